@@ -1,0 +1,65 @@
+# Each library comes from the system when it is there, and otherwise from a pinned release.
+include(FetchContent)
+
+macro(holdall_fetch name repository tag)
+  FetchContent_Declare(${name} GIT_REPOSITORY https://github.com/${repository}.git GIT_TAG ${tag}
+                       GIT_SHALLOW ON SYSTEM ${ARGN})
+  FetchContent_MakeAvailable(${name})
+endmacro()
+
+macro(holdall_dependency package repository tag)
+  find_package(${package} QUIET)
+  if(NOT ${package}_FOUND)
+    holdall_fetch(${package} ${repository} ${tag})
+  endif()
+endmacro()
+
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(Threads REQUIRED)
+find_package(ZLIB REQUIRED)
+
+set(HWY_ENABLE_TESTS OFF CACHE BOOL "")
+set(HWY_ENABLE_EXAMPLES OFF CACHE BOOL "")
+set(HWY_ENABLE_CONTRIB OFF CACHE BOOL "")
+holdall_dependency(hwy google/highway 1.0.3)
+if(NOT TARGET hwy::hwy)
+  add_library(hwy::hwy ALIAS hwy)
+endif()
+
+set(SPDLOG_FMT_EXTERNAL ON CACHE BOOL "")
+holdall_dependency(fmt fmtlib/fmt 9.1.0)
+holdall_dependency(spdlog gabime/spdlog v1.10.0)
+holdall_dependency(nlohmann_json nlohmann/json v3.11.2)
+holdall_dependency(tomlplusplus marzer/tomlplusplus v3.3.0)
+holdall_dependency(FastFloat fastfloat/fast_float v3.9.0)
+
+# xxHash is used as a header alone.
+find_path(XXHASH_INCLUDE_DIR xxhash.h)
+if(NOT XXHASH_INCLUDE_DIR)
+  holdall_fetch(xxhash Cyan4973/xxHash v0.8.1)
+  set(XXHASH_INCLUDE_DIR ${xxhash_SOURCE_DIR})
+endif()
+add_library(holdall_xxhash INTERFACE)
+target_include_directories(holdall_xxhash SYSTEM INTERFACE ${XXHASH_INCLUDE_DIR})
+target_compile_definitions(holdall_xxhash INTERFACE XXH_INLINE_ALL)
+
+# Debian's CMake package for oneDNN demands the OpenCL headers, which Holdall does not use.
+find_path(DNNL_INCLUDE_DIR oneapi/dnnl/dnnl.h)
+find_library(DNNL_LIBRARY dnnl)
+add_library(holdall_dnnl INTERFACE)
+if(DNNL_INCLUDE_DIR AND DNNL_LIBRARY)
+  target_include_directories(holdall_dnnl SYSTEM INTERFACE ${DNNL_INCLUDE_DIR})
+  target_link_libraries(holdall_dnnl INTERFACE ${DNNL_LIBRARY})
+else()
+  set(DNNL_BUILD_TESTS OFF CACHE BOOL "")
+  set(DNNL_BUILD_EXAMPLES OFF CACHE BOOL "")
+  holdall_fetch(dnnl uxlfoundation/oneDNN v2.6.3)
+  target_link_libraries(holdall_dnnl INTERFACE dnnl)
+endif()
+
+if(HOLDALL_BUILD_CLI)
+  holdall_dependency(CLI11 CLIUtils/CLI11 v2.1.2)
+endif()
+if(HOLDALL_BUILD_TESTS)
+  holdall_dependency(GTest google/googletest release-1.12.1)
+endif()

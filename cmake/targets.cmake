@@ -1,0 +1,27 @@
+# Compiler settings for every target of the project. They are private: users' code keeps its own.
+function(holdall_compile_options target)
+  # Without errno, square roots vectorise.
+  target_compile_options(${target} PRIVATE -Wall -Wextra -Wshadow -Wno-missing-field-initializers
+                                           -fno-math-errno)
+  # GCC 12 reports overlapping copies in every "literal" + std::string.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
+  if(HOLDALL_WERROR)
+    target_compile_options(${target} PRIVATE -Werror)
+  endif()
+  if(HOLDALL_SANITIZE)
+    target_compile_options(${target} PRIVATE -fsanitize=address,undefined -fno-sanitize-recover=all
+                                             -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS)
+    target_link_options(${target} PUBLIC -fsanitize=address,undefined)
+  endif()
+endfunction()
+
+# One folder of holdall/ as the target holdall::<name>.
+function(holdall_library name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;PUBLIC;PRIVATE" ${ARGN})
+  add_library(holdall_${name} STATIC ${ARG_SOURCES})
+  add_library(holdall::${name} ALIAS holdall_${name})
+  target_compile_features(holdall_${name} PUBLIC cxx_std_20)
+  target_include_directories(holdall_${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
+  target_link_libraries(holdall_${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE} fmt::fmt)
+  holdall_compile_options(holdall_${name})
+endfunction()

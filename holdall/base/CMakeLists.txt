@@ -1,0 +1,12 @@
+holdall_library(base
+  SOURCES error.cpp log.cpp memory.cpp parallel.cpp simd.cpp text.cpp version.cpp
+  PRIVATE OpenMP::OpenMP_CXX Threads::Threads hwy::hwy spdlog::spdlog)
+set_source_files_properties(version.cpp PROPERTIES COMPILE_DEFINITIONS HOLDALL_VERSION="${PROJECT_VERSION}")
+
+# SSSE3 and the AVX-512 variants would lengthen the build and gain nothing. With Highway's portable
+# fallback, three x86 levels remain: SSE4, AVX2 and AVX-512.
+add_library(holdall_highway INTERFACE)
+target_link_libraries(holdall_highway INTERFACE hwy::hwy)
+target_compile_definitions(holdall_highway INTERFACE
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_AVX3_DL|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
+target_link_libraries(holdall_base PRIVATE holdall_highway)

@@ -1,0 +1,89 @@
+#include "holdall/base/parallel.h"
+
+#include <omp.h>
+#include <pthread.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <exception>
+#include <fstream>
+#include <mutex>
+
+#include "holdall/base/fail.h"
+#include "holdall/base/memory.h"
+
+namespace holdall {
+namespace {
+
+std::atomic<int> chosen_threads{0};
+std::atomic<bool> forked{false};
+[[maybe_unused]] const int kForkHandler = pthread_atfork(nullptr, nullptr, [] { forked = true; });
+
+int default_threads() {
+  if (const char* text = std::getenv("OMP_NUM_THREADS")) {
+    const long threads = std::strtol(text, nullptr, 10);
+    if (threads > 0) return static_cast<int>(std::min<long>(threads, kMaxThreads));
+  }
+  std::int64_t threads = omp_get_num_procs();
+  // A container may see every core of its host and be allowed the time of a few.
+  std::int64_t quota = 0;
+  std::int64_t period = 0;
+  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && period > 0) {
+    threads = std::min(threads, (quota + period - 1) / period);
+  }
+  return static_cast<int>(std::clamp<std::int64_t>(threads, 1, kMaxThreads));
+}
+
+}  // namespace
+
+void set_num_threads(int threads) {
+  if (threads < 0 || threads > kMaxThreads) {
+    detail::fail("the thread count must be from 0 to {}, not {}", kMaxThreads, threads);
+  }
+  chosen_threads = threads;
+}
+
+int get_num_threads() {
+  static const int default_count = default_threads();
+  if (forked) return 1;
+  const int chosen = chosen_threads;
+  return chosen == 0 ? default_count : chosen;
+}
+
+namespace detail {
+
+void run_tasks(std::int64_t tasks, int threads, TaskFunction function, const void* body) {
+  if (threads <= 1 || tasks <= 1 || omp_in_parallel() != 0) {
+    for (std::int64_t task = 0; task < tasks; ++task) function(body, task, 0);
+    return;
+  }
+  alignas(kCacheLine) std::atomic<std::int64_t> next{0};
+  alignas(kCacheLine) std::int64_t failed_task = tasks;
+  std::exception_ptr failure;
+  std::mutex failure_mutex;
+  // The team keeps one size even for few tasks: the GNU runtime ends the threads that a region leaves out.
+#pragma omp parallel num_threads(threads)
+  {
+    const int worker = omp_get_thread_num();
+    for (std::int64_t task = next++; task < tasks; task = next++) {
+      try {
+        function(body, task, worker);
+      } catch (...) {
+        next = tasks;
+        const std::scoped_lock lock(failure_mutex);
+        if (task < failed_task) {
+          failed_task = task;
+          failure = std::current_exception();
+        }
+      }
+    }
+  }
+  if (failure) std::rethrow_exception(failure);
+}
+
+SerialScope::SerialScope() : previous_(omp_get_max_threads()) { omp_set_num_threads(1); }
+
+SerialScope::~SerialScope() { omp_set_num_threads(previous_); }
+
+}  // namespace detail
+}  // namespace holdall

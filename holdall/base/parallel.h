@@ -1,0 +1,51 @@
+// Internal: the one place where Holdall starts threads for computing.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "holdall/base/threads.h"
+
+namespace holdall::detail {
+
+using TaskFunction = void (*)(const void* body, std::int64_t task, int worker);
+void run_tasks(std::int64_t tasks, int threads, TaskFunction function, const void* body);
+
+/// Calls `body(task, worker)` for each task in [0, tasks), with `worker` in [0, threads). Free workers
+/// take tasks in order. If tasks throw, the lowest one's exception is rethrown, whatever the timing.
+template <class Body>
+void parallel_for(std::int64_t tasks, int threads, const Body& body) {
+  run_tasks(
+      tasks, threads,
+      [](const void* erased, std::int64_t task, int worker) {
+        (*static_cast<const Body*>(erased))(task, worker);
+      },
+      &body);
+}
+
+/// Calls `body(task)` for each task, on the process's thread count.
+template <class Body>
+void parallel_for(std::int64_t tasks, const Body& body) {
+  parallel_for(tasks, get_num_threads(), [&](std::int64_t task, int) { body(task); });
+}
+
+/// Calls `body(begin, end)` on pieces of [0, count) that hold `grain` items, the last one fewer.
+template <class Body>
+void parallel_ranges(std::int64_t count, std::int64_t grain, const Body& body) {
+  parallel_for((count + grain - 1) / grain,
+               [&](std::int64_t task) { body(task * grain, std::min(count, (task + 1) * grain)); });
+}
+
+/// While one lives, other OpenMP libraries called from this thread start no threads of their own.
+class SerialScope {
+ public:
+  SerialScope();
+  ~SerialScope();
+  SerialScope(const SerialScope&) = delete;
+  SerialScope& operator=(const SerialScope&) = delete;
+
+ private:
+  int previous_;
+};
+
+}  // namespace holdall::detail

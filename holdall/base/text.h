@@ -1,0 +1,43 @@
+// Internal: small helpers for text and messages.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace holdall::detail {
+
+constexpr std::string_view trim(std::string_view text) {
+  while (!text.empty() && (text.front() == ' ' || text.front() == '\t')) text.remove_prefix(1);
+  while (!text.empty() && (text.back() == ' ' || text.back() == '\t')) text.remove_suffix(1);
+  return text;
+}
+
+std::string lowercase(std::string_view text);
+
+std::string join(std::span<const std::string> items, std::string_view separator = ", ");
+
+/// The length of the valid UTF-8 character that starts `text`, or 0 if there is none.
+std::size_t utf8_length(std::string_view text);
+
+bool is_utf8(std::string_view text);
+
+/// A user's text made safe for a terminal: control characters and invalid bytes become escapes.
+std::string printable(std::string_view text);
+
+/// A user's text for a message: printable, cut short if long, in double quotes.
+std::string quote(std::string_view text);
+
+/// `; did you mean "x"?` for the candidate nearest to `name`, or nothing if none is near.
+std::string suggestion(std::string_view name, std::span<const std::string> candidates);
+
+/// Such as "1.5 GiB".
+std::string format_bytes(std::size_t bytes);
+
+/// Such as "1,234,567".
+std::string format_count(std::int64_t count);
+
+}  // namespace holdall::detail

@@ -1,0 +1,124 @@
+#include "holdall/io/atomic.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <cstdio>
+#include <system_error>
+
+#include "holdall/base/fail.h"
+
+namespace holdall::detail {
+namespace {
+
+namespace fs = std::filesystem;
+
+void check(const std::error_code& error, const fs::path& target) {
+  if (error) throw IoError("cannot write " + display(target), error.value());
+}
+
+bool is_stream(const fs::path& path) {
+  std::error_code ignored;
+  return fs::is_other(path, ignored);
+}
+
+// Follows links, so that a link keeps pointing at the new output.
+fs::path resolve(const fs::path& target) {
+  if (target.empty()) fail("the output path is empty");
+  if (is_stream(target)) return target;
+  std::error_code error;
+  fs::path resolved = fs::weakly_canonical(fs::absolute(target), error);
+  check(error, target);
+  if (!resolved.has_filename()) resolved = resolved.parent_path();
+  fs::create_directories(resolved.parent_path(), error);
+  check(error, target);
+  return resolved;
+}
+
+fs::path staging_beside(const fs::path& target) {
+  static std::atomic<int> counter{0};
+  return target.parent_path() / fmt::format(".holdall-partial-{}-{}", getpid(), counter++);
+}
+
+File create_staging(const fs::path& staging, const fs::path& target) {
+  std::error_code ignored;
+  if (fs::is_directory(target, ignored)) throw IoError("cannot write " + display(target), EISDIR);
+  try {
+    return File::create(staging.empty() ? target : staging);
+  } catch (const IoError& error) {
+    throw IoError("cannot write " + display(target), error.error_number());
+  }
+}
+
+bool exchange([[maybe_unused]] const fs::path& first, [[maybe_unused]] const fs::path& second) {
+#ifdef RENAME_EXCHANGE
+  return renameat2(AT_FDCWD, first.c_str(), AT_FDCWD, second.c_str(), RENAME_EXCHANGE) == 0;
+#else
+  return false;
+#endif
+}
+
+}  // namespace
+
+AtomicFile::AtomicFile(const fs::path& target)
+    : target_(resolve(target)),
+      staging_(is_stream(target_) ? fs::path() : staging_beside(target_)),
+      file_(create_staging(staging_, target_)) {}
+
+AtomicFile::~AtomicFile() {
+  std::error_code ignored;
+  if (!staging_.empty()) fs::remove(staging_, ignored);
+}
+
+void AtomicFile::commit() {
+  if (staging_.empty()) return;
+  file_.sync();
+  std::error_code error;
+  fs::rename(staging_, target_, error);
+  check(error, target_);
+  File::open(target_.parent_path()).sync();
+}
+
+AtomicDirectory::AtomicDirectory(const fs::path& target)
+    : target_(resolve(target)), staging_(staging_beside(target_)) {
+  std::error_code error;
+  fs::remove_all(staging_, error);
+  fs::create_directory(staging_, error);
+  check(error, target);
+}
+
+AtomicDirectory::~AtomicDirectory() {
+  std::error_code ignored;
+  fs::remove_all(staging_, ignored);
+}
+
+void AtomicDirectory::commit() {
+  for (const auto& entry : fs::directory_iterator(staging_)) File::open(entry.path()).sync();
+  File::open(staging_).sync();
+  std::error_code error;
+  if (!fs::exists(target_, error)) {
+    fs::rename(staging_, target_, error);
+    check(error, target_);
+  } else if (!exchange(staging_, target_)) {
+    // Where the file system cannot swap, a crash between these renames leaves the old folder beside.
+    const fs::path old = staging_beside(target_);
+    fs::rename(target_, old, error);
+    check(error, target_);
+    fs::rename(staging_, target_, error);
+    std::error_code ignored;
+    if (error) fs::rename(old, target_, ignored);
+    check(error, target_);
+    staging_ = old;
+  }
+  File::open(target_.parent_path()).sync();
+}
+
+void write_atomically(const fs::path& target, std::string_view text) {
+  AtomicFile output(target);
+  output.file().write(text);
+  output.commit();
+}
+
+}  // namespace holdall::detail

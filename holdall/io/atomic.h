@@ -1,0 +1,47 @@
+// Internal: outputs that appear whole or not at all.
+#pragma once
+
+#include <filesystem>
+#include <string_view>
+
+#include "holdall/io/file.h"
+
+namespace holdall::detail {
+
+/// A file written beside its target and renamed over it by `commit`. A pipe or device is written directly.
+class AtomicFile {
+ public:
+  explicit AtomicFile(const std::filesystem::path& target);
+  ~AtomicFile();
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+
+  File& file() { return file_; }
+  void commit();
+
+ private:
+  std::filesystem::path target_;
+  std::filesystem::path staging_;
+  File file_;
+};
+
+/// A folder filled beside its target and swapped into its place by `commit`, which deletes the old one.
+class AtomicDirectory {
+ public:
+  explicit AtomicDirectory(const std::filesystem::path& target);
+  ~AtomicDirectory();
+  AtomicDirectory(const AtomicDirectory&) = delete;
+  AtomicDirectory& operator=(const AtomicDirectory&) = delete;
+
+  /// Where to write the contents.
+  const std::filesystem::path& path() const { return staging_; }
+  void commit();
+
+ private:
+  std::filesystem::path target_;
+  std::filesystem::path staging_;
+};
+
+void write_atomically(const std::filesystem::path& target, std::string_view text);
+
+}  // namespace holdall::detail

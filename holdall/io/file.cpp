@@ -1,0 +1,135 @@
+#include "holdall/io/file.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <cstdlib>
+#include <utility>
+
+#include "holdall/base/fail.h"
+#include "holdall/base/text.h"
+
+namespace holdall::detail {
+namespace {
+
+[[noreturn]] void throw_errno(const char* action, const std::string& name) {
+  const int error_number = errno;
+  throw IoError(fmt::format("cannot {} {}", action, name), error_number);
+}
+
+// Repeats a read or write until `size` bytes are done or the file ends.
+template <class Call>
+std::size_t transfer(std::size_t size, const char* action, const std::string& name, Call call) {
+  std::size_t done = 0;
+  while (done < size) {
+    const ssize_t count = call(done);
+    if (count == 0) break;
+    if (count > 0) {
+      done += static_cast<std::size_t>(count);
+    } else if (errno != EINTR) {
+      throw_errno(action, name);
+    }
+  }
+  return done;
+}
+
+}  // namespace
+
+std::string display(const std::filesystem::path& path) { return printable(path.string()); }
+
+File::File(int descriptor, std::string name) : descriptor_(descriptor), name_(std::move(name)) {}
+
+File::File(File&& other) noexcept
+    : descriptor_(std::exchange(other.descriptor_, -1)), name_(std::move(other.name_)) {}
+
+File& File::operator=(File&& other) noexcept {
+  std::swap(descriptor_, other.descriptor_);
+  std::swap(name_, other.name_);
+  return *this;
+}
+
+File::~File() {
+  if (descriptor_ >= 0) ::close(descriptor_);
+}
+
+File File::open(const std::filesystem::path& path) {
+  File file(-1, display(path));
+  file.descriptor_ = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (file.descriptor_ < 0) throw_errno("open", file.name_);
+  return file;
+}
+
+File File::create(const std::filesystem::path& path) {
+  File file(-1, display(path));
+  file.descriptor_ = ::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+  if (file.descriptor_ < 0) throw_errno("create", file.name_);
+  return file;
+}
+
+File File::temporary(const std::filesystem::path& directory) {
+  std::filesystem::path folder = directory;
+  if (folder.empty()) {
+    const char* chosen = std::getenv("TMPDIR");
+    folder = chosen != nullptr && *chosen != '\0' ? chosen : "/tmp";
+  }
+  std::string path = folder / "holdall-XXXXXX";
+  File file(-1, "a temporary file in " + display(folder));
+  file.descriptor_ = ::mkostemp(path.data(), O_CLOEXEC);
+  if (file.descriptor_ < 0) throw_errno("create", file.name_);
+  ::unlink(path.c_str());
+  return file;
+}
+
+std::size_t File::read(std::span<std::byte> bytes) {
+  return transfer(bytes.size(), "read", name_,
+                  [&](std::size_t done) { return ::read(descriptor_, &bytes[done], bytes.size() - done); });
+}
+
+void File::write(std::span<const std::byte> bytes) {
+  const std::size_t written = transfer(bytes.size(), "write", name_, [&](std::size_t done) {
+    return ::write(descriptor_, &bytes[done], bytes.size() - done);
+  });
+  if (written != bytes.size()) throw IoError("cannot write " + name_, EIO);
+}
+
+void File::read_at(std::uint64_t offset, std::span<std::byte> bytes) const {
+  const std::size_t got = transfer(bytes.size(), "read", name_, [&](std::size_t done) {
+    return ::pread(descriptor_, &bytes[done], bytes.size() - done, static_cast<off_t>(offset + done));
+  });
+  if (got != bytes.size()) fail("{} is cut short: it ends at byte {}", name_, size());
+}
+
+void File::write_at(std::uint64_t offset, std::span<const std::byte> bytes) const {
+  const std::size_t written = transfer(bytes.size(), "write", name_, [&](std::size_t done) {
+    return ::pwrite(descriptor_, &bytes[done], bytes.size() - done, static_cast<off_t>(offset + done));
+  });
+  if (written != bytes.size()) throw IoError("cannot write " + name_, EIO);
+}
+
+std::uint64_t File::size() const {
+  struct stat status{};
+  if (::fstat(descriptor_, &status) != 0) throw_errno("examine", name_);
+  return S_ISREG(status.st_mode) ? static_cast<std::uint64_t>(status.st_size) : 0;
+}
+
+void File::sync() const {
+  // Pipes and some file systems have nothing to flush, and say so with EINVAL.
+  if (::fsync(descriptor_) != 0 && errno != EINVAL) throw_errno("write", name_);
+}
+
+std::string read_text(const std::filesystem::path& path, std::size_t max_bytes) {
+  File file = File::open(path);
+  std::string text;
+  std::array<char, 16384> piece{};
+  while (const std::size_t count = file.read(std::as_writable_bytes(std::span(piece)))) {
+    text.append(piece.data(), count);
+    if (text.size() > max_bytes)
+      fail("{} is larger than the limit of {}", file.name(), format_bytes(max_bytes));
+  }
+  return text;
+}
+
+}  // namespace holdall::detail

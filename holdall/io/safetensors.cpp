@@ -1,0 +1,92 @@
+#include "holdall/io/safetensors.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <nlohmann/json.hpp>
+
+#include "holdall/base/fail.h"
+#include "holdall/base/text.h"
+#include "holdall/io/checksum.h"
+
+namespace holdall::detail {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "safetensors files are little-endian");
+
+constexpr std::uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
+constexpr const char* kMetadata = "__metadata__";
+
+std::string checksum_key(const std::string& name) { return "xxh3:" + name; }
+
+}  // namespace
+
+void write_safetensors(const std::filesystem::path& path, std::span<const Tensor> tensors) {
+  // Wide types first keeps every tensor aligned for readers that map the file.
+  std::vector<Tensor> ordered(tensors.begin(), tensors.end());
+  std::ranges::stable_sort(ordered, std::greater{}, [](const Tensor& tensor) {
+    return tensor.info.dtype.substr(tensor.info.dtype.size() - 2);
+  });
+  nlohmann::json header = {{kMetadata, {{"format", "pt"}}}};
+  std::uint64_t offset = 0;
+  for (const auto& [info, bytes] : ordered) {
+    header[info.name] = {
+        {"dtype", info.dtype}, {"shape", info.shape}, {"data_offsets", {offset, offset + bytes.size()}}};
+    header[kMetadata][checksum_key(info.name)] = checksum(bytes);
+    offset += bytes.size();
+  }
+  std::string text = header.dump();
+  text.resize((text.size() + 7) / 8 * 8, ' ');
+  const std::uint64_t length = text.size();
+  File file = File::create(path);
+  file.write(std::as_bytes(std::span(&length, 1)));
+  file.write(text);
+  for (const Tensor& tensor : ordered) file.write(tensor.bytes);
+}
+
+SafetensorsReader::SafetensorsReader(const std::filesystem::path& path) : file_(File::open(path)) {
+  std::uint64_t length = 0;
+  file_.read_at(0, std::as_writable_bytes(std::span(&length, 1)));
+  if (length > kMaxHeaderBytes || length > file_.size() - sizeof length) {
+    fail("{} is damaged: its header does not fit in it", file_.name());
+  }
+  std::string text(length, '\0');
+  file_.read_at(sizeof length, std::as_writable_bytes(std::span(text)));
+  const std::uint64_t start = sizeof length + length;
+  try {
+    const auto header = nlohmann::json::parse(text);
+    for (const auto& [name, item] : header.items()) {
+      if (name == kMetadata) continue;
+      const auto [begin, end] = item.at("data_offsets").get<std::array<std::uint64_t, 2>>();
+      if (begin > end || end > file_.size() - start) {
+        fail("{} is cut short: tensor {} does not fit in it", file_.name(), quote(name));
+      }
+      entries_[name] = {{name, item.at("dtype"), item.at("shape").get<std::vector<std::int64_t>>()},
+                        start + begin,
+                        end - begin,
+                        header.at(kMetadata).at(checksum_key(name))};
+    }
+  } catch (const nlohmann::json::exception& error) {
+    fail("{} is damaged: {}", file_.name(), printable(error.what()));
+  }
+}
+
+const SafetensorsReader::Entry& SafetensorsReader::find(const std::string& name) const {
+  const auto found = entries_.find(name);
+  if (found == entries_.end()) fail("{} has no tensor {}", file_.name(), quote(name));
+  return found->second;
+}
+
+void SafetensorsReader::read(const Tensor& tensor) const {
+  const Entry& entry = find(tensor.info.name);
+  if (entry.info.dtype != tensor.info.dtype || entry.info.shape != tensor.info.shape ||
+      entry.bytes != tensor.bytes.size()) {
+    fail("{}: tensor {} has the wrong type or shape", file_.name(), quote(tensor.info.name));
+  }
+  file_.read_at(entry.offset, tensor.bytes);
+  if (checksum(tensor.bytes) != entry.checksum) {
+    fail("{} is damaged: tensor {} fails its checksum", file_.name(), quote(tensor.info.name));
+  }
+}
+
+}  // namespace holdall::detail

@@ -1,0 +1,57 @@
+// Internal: the safetensors format, with a checksum per tensor in its metadata.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "holdall/io/file.h"
+
+namespace holdall::detail {
+
+struct TensorInfo {
+  std::string name;
+  /// The format's own name: "F32", "F16", "BF16", "F64", "I64" or "U64".
+  std::string dtype;
+  std::vector<std::int64_t> shape;
+};
+
+struct Tensor {
+  TensorInfo info;
+  std::span<std::byte> bytes;
+};
+
+void write_safetensors(const std::filesystem::path& path, std::span<const Tensor> tensors);
+
+class SafetensorsReader {
+ public:
+  explicit SafetensorsReader(const std::filesystem::path& path);
+
+  /// Fills `tensor.bytes`, after checking type and shape, and verifies the checksum.
+  void read(const Tensor& tensor) const;
+
+  template <class T>
+  std::vector<T> read_vector(const std::string& name, const std::string& dtype) const {
+    std::vector<T> values(find(name).bytes / sizeof(T));
+    read({{name, dtype, {std::ssize(values)}}, std::as_writable_bytes(std::span(values))});
+    return values;
+  }
+
+ private:
+  struct Entry {
+    TensorInfo info;
+    std::uint64_t offset = 0;
+    std::uint64_t bytes = 0;
+    std::string checksum;
+  };
+  const Entry& find(const std::string& name) const;
+
+  File file_;
+  std::map<std::string, Entry> entries_;
+};
+
+}  // namespace holdall::detail
