@@ -19,6 +19,7 @@ include(cmake/dependencies.cmake)
 include(cmake/targets.cmake)
 
 add_subdirectory(holdall)
+add_subdirectory(benchmarks)
 if(HOLDALL_BUILD_CLI)
   add_subdirectory(cli)
 endif()

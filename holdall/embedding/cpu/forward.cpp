@@ -1,0 +1,133 @@
+#include "holdall/embedding/cpu/forward.h"
+
+#include <algorithm>
+#include <atomic>
+
+#include "holdall/base/parallel.h"
+#include "holdall/embedding/cpu/cost.h"
+#include "holdall/embedding/cpu/kernels.h"
+
+namespace holdall::detail {
+namespace {
+
+constexpr std::size_t kPiecesPerThread = 16;
+// A piece's ids should still be in the cache when they are used.
+constexpr std::size_t kLargestPiece = 32768;
+
+// Checks the offsets between ranges, and returns the work that they hold, or -1 if they are malformed.
+std::int64_t total_cost(std::span<const TableView> tables, const Batch& batch,
+                        std::span<const BagRange> ranges) {
+  const IndexSpan& offsets = batch.offsets;
+  const auto ids = static_cast<std::int64_t>(batch.indices.size());
+  if (offsets[0] < 0 || offsets[offsets.size() - 1] != ids) return -1;
+  std::size_t cost = 0;
+  for (const BagRange& range : ranges) {
+    const std::int64_t first = offsets[range.first_bag];
+    const std::int64_t end = offsets[range.end_bag];
+    if (end < first || end > ids) return -1;
+    cost += (end - first + range.end_bag - range.first_bag) * cost_of_row(tables[range.table].dim);
+  }
+  return static_cast<std::int64_t>(cost);
+}
+
+// The first bag after `piece.first_bag` before which the piece would hold `size` ids and bags together.
+std::size_t find_cut(const IndexSpan& offsets, const Piece& piece, std::size_t size) {
+  const auto wanted = static_cast<std::int64_t>(piece.first_id + piece.first_bag + size);
+  std::size_t low = piece.first_bag + 1;
+  std::size_t high = piece.end_bag;
+  while (low < high) {
+    const std::size_t middle = low + (high - low) / 2;
+    if (offsets[middle] < wanted - static_cast<std::int64_t>(middle)) {
+      low = middle + 1;
+    } else {
+      high = middle;
+    }
+  }
+  return low;
+}
+
+// Cuts a range into even pieces of at most about `size` ids and bags. False if an offset is malformed.
+bool cut_into_pieces(const IndexSpan& offsets, const BagRange& range, std::size_t size, LookupState& lookup) {
+  Piece rest{range, static_cast<std::size_t>(offsets[range.first_bag]),
+             static_cast<std::size_t>(offsets[range.end_bag])};
+  while (rest.bags() != 0) {
+    Piece piece = rest;
+    const std::size_t left = rest.ids() + rest.bags();
+    if (left > size) {
+      piece.end_bag = find_cut(offsets, rest, left / ((left + size - 1) / size));
+      piece.end_id = static_cast<std::size_t>(offsets[piece.end_bag]);
+      if (piece.end_id < rest.first_id || piece.end_id > rest.end_id) return false;
+    }
+    // Neighbouring pieces share these two, so neither may write them while the threads run.
+    lookup.offsets[piece.first_bag] = static_cast<std::uint32_t>(piece.first_id);
+    lookup.offsets[piece.end_bag] = static_cast<std::uint32_t>(piece.end_id);
+    lookup.pieces.push_back(piece);
+    rest.first_bag = piece.end_bag;
+    rest.first_id = piece.end_id;
+    rest.output_start += piece.bags() * piece.output_stride;
+  }
+  return true;
+}
+
+bool run_piece(const TableView& table, Pooling pooling, const Batch& batch, float* output,
+               LookupState& lookup, Piece& piece) {
+  const BagShape shape = narrow_offsets(batch.offsets, piece.first_bag, piece.end_bag, lookup.offsets.data());
+  if (shape == BagShape::malformed) return false;
+  piece.one_id_per_bag = shape == BagShape::one_id_each || pooling == Pooling::none;
+  if (pooling == Pooling::none) {
+    piece.first_bag = piece.first_id;
+    piece.end_bag = piece.end_id;
+    piece.output_start = piece.first_id * table.dim;
+    piece.output_stride = table.dim;
+  }
+  piece.bad_ids = narrow_ids(batch.indices, piece.first_id, piece.end_id, table.rows, lookup.ids.data());
+  if (!batch.weights.empty()) {
+    std::ranges::copy(batch.weights.subspan(piece.first_id, piece.ids()),
+                      lookup.weights.data() + piece.first_id);
+  }
+  sum_bags({.source = table.weights,
+            .precision = table.precision,
+            .stride = table.dim,
+            .dim = table.dim,
+            .ids = lookup.ids.data(),
+            .weights = batch.weights.empty() ? nullptr : lookup.weights.data(),
+            .offsets = piece.one_id_per_bag ? nullptr : &lookup.offsets[piece.first_bag],
+            .first_item = piece.first_id,
+            .bags = piece.bags(),
+            .end_item = piece.end_id,
+            .mean = pooling == Pooling::mean,
+            .output = output + piece.output_start,
+            .output_stride = piece.output_stride});
+  return true;
+}
+
+}  // namespace
+
+ForwardResult cpu_forward(std::span<const TableView> tables, Pooling pooling, const Batch& batch,
+                          std::span<float> output, LookupState& lookup) {
+  const std::int64_t cost = total_cost(tables, batch, lookup.ranges);
+  if (cost < 0) return {.bad_offsets = true};
+  const int threads = threads_for(cost);
+  const std::size_t piece_cost = std::max(kSmallestTask, cost / (threads * kPiecesPerThread));
+
+  lookup.ids.resize(batch.indices.size());
+  lookup.offsets.resize(batch.offsets.size());
+  lookup.weights.resize(batch.weights.size());
+  lookup.pieces.clear();
+  for (const BagRange& range : lookup.ranges) {
+    const std::size_t size =
+        std::clamp<std::size_t>(piece_cost / cost_of_row(tables[range.table].dim), 1, kLargestPiece);
+    if (!cut_into_pieces(batch.offsets, range, size, lookup)) return {.bad_offsets = true};
+  }
+
+  std::atomic<bool> bad_offsets = false;
+  parallel_for(std::ssize(lookup.pieces), threads, [&](std::int64_t index, int) {
+    Piece& piece = lookup.pieces[index];
+    if (!run_piece(tables[piece.table], pooling, batch, output.data(), lookup, piece)) bad_offsets = true;
+  });
+  ForwardResult result{.bad_offsets = bad_offsets};
+  for (const Piece& piece : lookup.pieces) result.bad_ids += piece.bad_ids;
+  return result;
+}
+
+}  // namespace holdall::detail

@@ -1,0 +1,24 @@
+// Internal: the forward pass on the CPU.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "holdall/embedding/lookup_state.h"
+#include "holdall/embedding/table_storage.h"
+
+namespace holdall::detail {
+
+struct ForwardResult {
+  /// The pass gave up, and the output is incomplete. A first offset above 0 does not count here.
+  bool bad_offsets = false;
+  /// These were looked up as row 0.
+  std::int64_t bad_ids = 0;
+};
+
+/// Checks the batch, copies it to `lookup` and pools it, piece by piece, while each piece is in the cache.
+/// `lookup.ranges` must describe the batch.
+ForwardResult cpu_forward(std::span<const TableView> tables, Pooling pooling, const Batch& batch,
+                          std::span<float> output, LookupState& lookup);
+
+}  // namespace holdall::detail

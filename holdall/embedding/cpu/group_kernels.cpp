@@ -1,0 +1,152 @@
+// Finding the uses of each distinct row, without sorting and without a branch that depends on the ids.
+#include <algorithm>
+#include <bit>
+
+#include "holdall/base/random.h"
+#include "holdall/embedding/cpu/kernels.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "holdall/embedding/cpu/group_kernels.cpp"
+#include <hwy/foreach_target.h>
+
+#include "holdall/embedding/cpu/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace holdall::detail::HWY_NAMESPACE {
+namespace {
+
+// A row's leader is its last use. Every use writes its position to its row's slot, then reads the slot
+// back. Slots need no clearing, as each is written before it is read.
+void find_leaders_directly(const RowUses& uses, std::uint32_t* HWY_RESTRICT slots,
+                           std::uint32_t* HWY_RESTRICT leaders, std::uint32_t* HWY_RESTRICT counts) {
+  const std::uint32_t* HWY_RESTRICT rows = uses.rows;
+  const auto count = static_cast<std::uint32_t>(uses.count);
+  for (std::uint32_t i = 0; i < count; ++i) slots[rows[i]] = i;
+  for (std::uint32_t i = 0; i < count; ++i) {
+    leaders[i] = slots[rows[i]];
+    ++counts[leaders[i]];
+  }
+}
+
+// The same with hashed slots. Rows that lose their slot to another row try again with another hash.
+void find_leaders_by_hash(const RowUses& uses, int slot_bits, std::uint32_t* HWY_RESTRICT slots,
+                          std::uint32_t* HWY_RESTRICT losers, std::uint32_t* HWY_RESTRICT leaders,
+                          std::uint32_t* HWY_RESTRICT counts) {
+  const std::uint32_t* HWY_RESTRICT rows = uses.rows;
+  const auto round = [&](std::uint64_t number, std::size_t count, auto position) HWY_ATTR {
+    const std::uint64_t multiplier = mix64(number + kGoldenGamma) | 1;
+    const int shift = 64 - slot_bits;
+    for (std::size_t k = 0; k < count; ++k) slots[(rows[position(k)] * multiplier) >> shift] = position(k);
+    std::size_t lost = 0;
+    for (std::size_t k = 0; k < count; ++k) {
+      const std::uint32_t i = position(k);
+      const std::uint32_t leader = slots[(rows[i] * multiplier) >> shift];
+      const bool found = rows[leader] == rows[i];
+      leaders[i] = leader;
+      counts[leader] += found ? 1 : 0;
+      losers[lost] = i;
+      lost += found ? 0 : 1;
+    }
+    return lost;
+  };
+  std::size_t lost = round(0, uses.count, [](std::size_t k) { return static_cast<std::uint32_t>(k); });
+  for (std::uint64_t number = 1; lost != 0; ++number) {
+    lost = round(number, lost, [&](std::size_t k) { return losers[k]; });
+  }
+}
+
+HWY_INLINE void append(Words values, hn::Mask<WordTag> chosen, std::uint32_t* to) {
+  // Compressing straight into memory is very slow on AMD's Zen 4.
+  hn::StoreU(hn::Compress(values, chosen), kWords, to);
+}
+
+// Lists the single uses, and puts the leaders of the other rows in `groups.rows`. The counts of those
+// leaders stay; all others become `uses.count`, a spare place to which single uses can be scattered.
+void separate_singles(const RowUses& uses, RowGroups& groups) {
+  std::uint32_t* single_rows = groups.single_rows.resize(uses.count + kVectorSlack);
+  std::uint32_t* single_places = groups.single_places.resize(uses.count + kVectorSlack);
+  std::uint32_t* repeated = groups.rows.resize(uses.count + kVectorSlack);
+  std::uint32_t* counts = groups.counts.data();
+  const Words most_for_single = splat_word(uses.scales == nullptr ? 1 : 0);
+  const Words spare = splat_word(static_cast<std::uint32_t>(uses.count));
+  std::size_t singles = 0;
+  std::size_t others = 0;
+  for_each_vector(uses.count, [&](std::size_t first, std::size_t lanes) HWY_ATTR {
+    const Words count = hn::LoadU(kWords, counts + first);
+    const auto is_repeated = hn::Gt(count, most_for_single);
+    const auto is_single = hn::AndNot(is_repeated, hn::Eq(count, splat_word(1)));
+    append(load_lanes(kWords, uses.rows + first, lanes), is_single, single_rows + singles);
+    append(load_lanes(kWords, uses.places + first, lanes), is_single, single_places + singles);
+    append(hn::Iota(kWords, 0) + splat_word(static_cast<std::uint32_t>(first)), is_repeated,
+           repeated + others);
+    hn::StoreU(hn::IfThenElse(is_repeated, count, spare), kWords, counts + first);
+    singles += hn::CountTrue(kWords, is_single);
+    others += hn::CountTrue(kWords, is_repeated);
+  });
+  groups.single_rows.resize(singles);
+  groups.single_places.resize(singles);
+  groups.rows.resize(others);
+}
+
+// A counting sort of the repeated rows' uses.
+void gather_repeats(const RowUses uses, RowGroups& groups) {
+  const std::size_t repeated = groups.rows.size();
+  std::uint32_t* HWY_RESTRICT rows = groups.rows.data();
+  std::uint32_t* HWY_RESTRICT cursors = groups.counts.data();
+  std::uint32_t* HWY_RESTRICT offsets = groups.offsets.resize(repeated + 1);
+  std::uint32_t total = 0;
+  for (std::size_t r = 0; r < repeated; ++r) {
+    const std::uint32_t leader = rows[r];
+    rows[r] = uses.rows[leader];
+    offsets[r] = total;
+    total += std::exchange(cursors[leader], total);
+  }
+  offsets[repeated] = total;
+
+  const std::uint32_t* HWY_RESTRICT leaders = groups.leaders.data();
+  std::uint32_t* HWY_RESTRICT places = groups.places.resize(uses.count + 1);
+  if (uses.scales == nullptr) {
+    for (std::size_t i = 0; i < uses.count; ++i) places[cursors[leaders[i]]++] = uses.places[i];
+    return;
+  }
+  float* HWY_RESTRICT scales = groups.scales.resize(uses.count + 1);
+  for (std::size_t i = 0; i < uses.count; ++i) {
+    const std::uint32_t to = cursors[leaders[i]]++;
+    places[to] = uses.places[i];
+    scales[to] = uses.scales[i];
+  }
+}
+
+}  // namespace
+
+void group_rows(const RowUses& uses, std::size_t table_rows, RowGroups& groups) {
+  std::uint32_t* leaders = groups.leaders.resize(uses.count);
+  std::uint32_t* counts = groups.counts.resize(uses.count + kVectorSlack);
+  std::fill_n(counts, groups.counts.size(), 0);
+  constexpr std::size_t kCachedSlots = 1 << 16;
+  const int slot_bits = static_cast<int>(std::bit_width(uses.count)) + 1;
+  const std::size_t hashed_slots = std::size_t{1} << slot_bits;
+  if (table_rows <= std::max(hashed_slots, kCachedSlots)) {
+    find_leaders_directly(uses, groups.slots.resize(table_rows), leaders, counts);
+  } else {
+    find_leaders_by_hash(uses, slot_bits, groups.slots.resize(hashed_slots),
+                         groups.places.resize(uses.count + 1), leaders, counts);
+  }
+  separate_singles(uses, groups);
+  if (groups.rows.size() != 0) gather_repeats(uses, groups);
+}
+
+}  // namespace holdall::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace holdall::detail {
+
+HWY_EXPORT(group_rows);
+
+void group_rows(const RowUses& uses, std::size_t table_rows, RowGroups& groups) {
+  HWY_DYNAMIC_DISPATCH(group_rows)(uses, table_rows, groups);
+}
+
+}  // namespace holdall::detail
+#endif

@@ -1,0 +1,101 @@
+// The embedding operator. See docs/operator.md.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "holdall/base/error.h"
+#include "holdall/embedding/batch.h"
+#include "holdall/embedding/optimizer.h"
+#include "holdall/embedding/options.h"
+#include "holdall/embedding/table.h"
+
+namespace holdall {
+
+namespace detail {
+struct LookupState;
+}
+
+/// What a forward pass leaves for its backward pass. Keep several to have several passes open at once,
+/// and reuse them to avoid allocating.
+class Lookup {
+ public:
+  Lookup();
+  ~Lookup();
+  Lookup(Lookup&&) noexcept;
+  Lookup& operator=(Lookup&&) noexcept;
+
+ private:
+  friend class EmbeddingTables;
+  std::unique_ptr<detail::LookupState> state_;
+};
+
+/// The gradient of `Batch::weights`, which `backward` can return.
+struct WeightGradient {
+  /// One value for each id, or empty for no gradient.
+  std::span<float> values;
+  /// One flag for each feature, or empty for all. A feature with flag 0 gets zeros.
+  std::span<const std::uint8_t> features;
+};
+
+/// Many embedding tables behind one lookup, with the optimizer fused into the backward pass.
+/// Const methods may run on several threads at once; the others need the object to themselves.
+class EmbeddingTables {
+ public:
+  explicit EmbeddingTables(std::vector<Table> tables, const Optimizer& optimizer = {},
+                           EmbeddingOptions options = {});
+  ~EmbeddingTables();
+  EmbeddingTables(EmbeddingTables&&) noexcept;
+  EmbeddingTables& operator=(EmbeddingTables&&) noexcept;
+
+  /// How many floats `forward` writes for this batch.
+  std::size_t output_size(const Batch& batch) const;
+
+  /// Looks up and pools the rows. The output is `[batch size, output_dim()]`; without pooling it is
+  /// `[ids, dim]`; with `batch_sizes` it holds, for each rank and then each feature, `[bags, dim]`.
+  void forward(const Batch& batch, std::span<float> output);
+  std::vector<float> forward(const Batch& batch);
+  void forward(const Batch& batch, std::span<float> output, Lookup& lookup) const;
+
+  /// Updates the rows of the last `forward`, or of `lookup`, from the gradient of its output, with the
+  /// optimizer settings of that moment. A forward pass allows one backward pass.
+  void backward(std::span<const float> gradient, const WeightGradient& weight_gradient = {});
+  void backward(Lookup& lookup, std::span<const float> gradient, const WeightGradient& weight_gradient = {});
+
+  const std::vector<Table>& tables() const;
+  /// `feature_tables` is filled in.
+  const EmbeddingOptions& options() const;
+  /// The sum of the features' widths.
+  std::int64_t output_dim() const;
+
+  const Optimizer& optimizer() const;
+  /// Changes any setting but the kind.
+  void set_optimizer(const Optimizer& optimizer);
+  void set_learning_rate(float learning_rate);
+  /// The number of backward passes so far, which Adam, LAMB and stochastic rounding depend on.
+  std::int64_t step() const;
+  void set_step(std::int64_t step);
+
+  /// Copies whole rows from `first_row` on, converting between float32 and the table's precision.
+  void read_rows(std::size_t table, std::int64_t first_row, std::span<float> values) const;
+  void write_rows(std::size_t table, std::int64_t first_row, std::span<const float> values);
+  /// The table's own memory: `[rows, dim]` in its precision, without padding.
+  std::span<std::byte> weights(std::size_t table);
+  std::span<const std::byte> weights(std::size_t table) const;
+  /// The optimizer's state arrays for a table, each `[rows, dim]` or `[rows]`.
+  std::vector<std::span<float>> optimizer_state(std::size_t table);
+
+  /// The bad ids and offsets that were repaired so far.
+  std::int64_t bounds_violations() const;
+  /// The size of the tables and their optimizer state.
+  std::size_t memory_bytes() const;
+
+ private:
+  struct Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace holdall

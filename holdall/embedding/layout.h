@@ -1,0 +1,39 @@
+// Internal: where the bags of a batch lie in its arrays and in the output, and what is wrong with a bad one.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "holdall/embedding/batch.h"
+#include "holdall/embedding/options.h"
+#include "holdall/embedding/table.h"
+
+namespace holdall::detail {
+
+/// Consecutive bags of one feature whose outputs are evenly spaced.
+struct BagRange {
+  std::size_t feature = 0;
+  std::size_t table = 0;
+  std::size_t first_bag = 0;
+  std::size_t end_bag = 0;
+  /// In floats. Without pooling both are unused: an id's output follows from its position.
+  std::size_t output_start = 0;
+  std::size_t output_stride = 0;
+};
+
+/// Fills `ranges`, in bag order, and returns the output's size. Throws ValueError if the batch's
+/// array lengths disagree. It reads no offset and no id.
+std::size_t lay_out(const Batch& batch, std::span<const Table> tables, const EmbeddingOptions& options,
+                    std::vector<BagRange>& ranges);
+
+/// Describes the first malformed offset, or else the first id outside its table. Empty if all is well.
+std::string first_violation(const Batch& batch, std::span<const Table> tables,
+                            std::span<const BagRange> ranges);
+
+/// Clamps the offsets into a rising sequence that ends at the number of ids. Returns how many changed.
+std::int64_t repair_offsets(const Batch& batch, Pooling pooling, std::vector<std::int64_t>& repaired);
+
+}  // namespace holdall::detail

@@ -1,0 +1,40 @@
+// Internal: a checked copy of a batch, from its forward pass to its backward pass.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "holdall/base/memory.h"
+#include "holdall/embedding/layout.h"
+#include "holdall/embedding/optimizer.h"
+
+namespace holdall::detail {
+
+/// Bags that one thread handles in one go.
+struct Piece : BagRange {
+  std::size_t first_id = 0;
+  std::size_t end_id = 0;
+  /// Every bag holds exactly one id, so `LookupState::offsets` is not filled in for this piece.
+  bool one_id_per_bag = false;
+  std::int64_t bad_ids = 0;
+
+  std::size_t ids() const { return end_id - first_id; }
+  std::size_t bags() const { return end_bag - first_bag; }
+};
+
+struct LookupState {
+  /// The operator that awaits a backward pass for this lookup, or 0.
+  std::uint64_t owner = 0;
+  Optimizer optimizer;
+  std::size_t output_size = 0;
+  std::vector<BagRange> ranges;
+  /// In bag order. Without pooling, each id counts as a bag.
+  std::vector<Piece> pieces;
+  Scratch<std::uint32_t> ids;
+  Scratch<std::uint32_t> offsets;
+  /// Empty if the batch has none.
+  Scratch<float> weights;
+};
+
+}  // namespace holdall::detail

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "holdall/base/dtype.h"
+
+namespace holdall {
+
+inline constexpr std::int64_t kMaxTableRows = (std::int64_t{1} << 32) - 1;
+inline constexpr std::int64_t kMaxTableDim = 65536;
+
+struct Table {
+  /// Used in messages. An unnamed table is called by its position.
+  std::string name;
+  std::int64_t rows = 0;
+  std::int64_t dim = 0;
+  Precision precision = Precision::fp32;
+  /// Weights start uniform in (-init_bound, init_bound), decided by seed, table, row and column.
+  float init_bound = 0.01F;
+};
+
+}  // namespace holdall

@@ -1,0 +1,116 @@
+#include "holdall/embedding/table_storage.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "holdall/base/fail.h"
+#include "holdall/base/parallel.h"
+#include "holdall/base/random.h"
+#include "holdall/base/text.h"
+
+namespace holdall::detail {
+namespace {
+
+std::array<std::size_t, 2> state_dims(OptimizerKind kind, std::size_t dim) {
+  using enum OptimizerKind;
+  switch (kind) {
+    case sgd: return {0, 0};
+    case rowwise_adagrad: return {1, 0};
+    case adagrad:
+    case lars: return {dim, 0};
+    case adam:
+    case lamb: return {dim, dim};
+    case partial_rowwise_adam:
+    case partial_rowwise_lamb: return {dim, 1};
+  }
+  fail("unknown optimizer");
+}
+
+void validate(const Table& table, const std::string& label) {
+  if (table.rows < 1 || table.rows > kMaxTableRows) {
+    fail("{} has {} rows; it needs from 1 to {}", label, table.rows, kMaxTableRows);
+  }
+  if (table.dim < 1 || table.dim > kMaxTableDim) {
+    fail("{} has dim {}; it needs from 1 to {}", label, table.dim, kMaxTableDim);
+  }
+  if (!std::isfinite(table.init_bound) || table.init_bound < 0) {
+    fail("{} has init_bound {}; it needs a finite one of at least 0", label, table.init_bound);
+  }
+}
+
+std::size_t whole_lines(std::size_t bytes) { return (bytes + kCacheLine - 1) / kCacheLine * kCacheLine; }
+
+void initialise(const TableView& view, float bound, std::uint64_t key) {
+  constexpr std::int64_t kValuesPerTask = 1 << 19;
+  parallel_ranges(static_cast<std::int64_t>(view.rows * view.dim), kValuesPerTask, [&](auto begin, auto end) {
+    std::array<float, 1024> values{};
+    for (std::int64_t first = begin; first < end; first += std::ssize(values)) {
+      const std::int64_t count = std::min(std::ssize(values), end - first);
+      for (std::int64_t i = 0; i < count; ++i) {
+        const auto bits = static_cast<std::int32_t>(mix64(key + (first + i) * kGoldenGamma) >> 32);
+        values[i] = (static_cast<float>(bits >> 8) + 0.5F) * 0x1p-23F * bound;
+      }
+      view.write(first, std::span(values).first(count));
+    }
+  });
+}
+
+}  // namespace
+
+void TableView::read(std::size_t first_value, std::span<float> values) const {
+  if (precision == Precision::fp32) {
+    std::copy_n(reinterpret_cast<const float*>(weights) + first_value, values.size(), values.begin());
+    return;
+  }
+  const std::span bits(reinterpret_cast<const std::uint16_t*>(weights) + first_value, values.size());
+  std::ranges::transform(bits, values.begin(), precision == Precision::fp16 ? fp16_to_float : bf16_to_float);
+}
+
+void TableView::write(std::size_t first_value, std::span<const float> values) const {
+  if (precision == Precision::fp32) {
+    std::ranges::copy(values, reinterpret_cast<float*>(weights) + first_value);
+    return;
+  }
+  std::ranges::transform(values, reinterpret_cast<std::uint16_t*>(weights) + first_value, [&](float value) {
+    return precision == Precision::fp16 ? float_to_fp16(value) : float_to_bf16(value);
+  });
+}
+
+std::string table_label(std::span<const Table> tables, std::size_t index) {
+  return "table " + (tables[index].name.empty() ? std::to_string(index) : quote(tables[index].name));
+}
+
+TableStorage::TableStorage(std::span<const Table> tables, OptimizerKind optimizer, std::uint64_t seed) {
+  // The kernel would grant more than there is, and kill the process once it was used.
+  const std::size_t limit = memory_limit();
+  std::size_t bytes = 0;
+  for (std::size_t index = 0; index < tables.size(); ++index) {
+    const Table& table = tables[index];
+    validate(table, table_label(tables, index));
+    TableView& view = views_.emplace_back();
+    view.rows = table.rows;
+    view.dim = table.dim;
+    view.precision = table.precision;
+    view.state_dim = state_dims(optimizer, view.dim);
+    bytes += whole_lines(view.rows * view.row_bytes());
+    for (const std::size_t dim : view.state_dim) bytes += whole_lines(view.rows * dim * sizeof(float));
+    if (bytes > limit) {
+      fail("the tables up to {} need {} with their optimizer state, and this machine has {}",
+           table_label(tables, index), format_bytes(bytes), format_bytes(limit));
+    }
+  }
+  memory_ = Memory(bytes);
+  std::byte* next = memory_.data();
+  for (std::size_t index = 0; index < tables.size(); ++index) {
+    TableView& view = views_[index];
+    view.weights = next;
+    next += whole_lines(view.rows * view.row_bytes());
+    for (std::size_t slot = 0; slot < view.state.size(); ++slot) {
+      view.state[slot] = reinterpret_cast<float*>(next);
+      next += whole_lines(view.rows * view.state_dim[slot] * sizeof(float));
+    }
+    if (tables[index].init_bound > 0) initialise(view, tables[index].init_bound, random_bits(seed, index));
+  }
+}
+
+}  // namespace holdall::detail

@@ -1,0 +1,47 @@
+// Internal: the memory of the tables and of their optimizer state.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "holdall/base/memory.h"
+#include "holdall/embedding/optimizer.h"
+#include "holdall/embedding/table.h"
+
+namespace holdall::detail {
+
+struct TableView {
+  std::byte* weights = nullptr;
+  std::size_t rows = 0;
+  std::size_t dim = 0;
+  Precision precision = Precision::fp32;
+  std::array<float*, 2> state{};
+  /// Floats per row in each state array: 0, 1 or `dim`.
+  std::array<std::size_t, 2> state_dim{};
+
+  std::size_t row_bytes() const { return dim * bytes_per_value(precision); }
+  void read(std::size_t first_value, std::span<float> values) const;
+  void write(std::size_t first_value, std::span<const float> values) const;
+};
+
+/// `table "items"`, or `table 3` for one without a name.
+std::string table_label(std::span<const Table> tables, std::size_t index);
+
+/// All tables share one allocation, so that small ones also lie on huge pages.
+class TableStorage {
+ public:
+  TableStorage(std::span<const Table> tables, OptimizerKind optimizer, std::uint64_t seed);
+
+  const std::vector<TableView>& views() const { return views_; }
+  std::size_t bytes() const { return memory_.size(); }
+
+ private:
+  Memory memory_;
+  std::vector<TableView> views_;
+};
+
+}  // namespace holdall::detail
