@@ -52,7 +52,8 @@ Measurement measure(const Workload& workload, const MeasureOptions& options) {
   for (const TableShape& shape : workload.tables) {
     specs.push_back({.rows = shape.rows, .dim = shape.dim, .precision = options.precision});
   }
-  EmbeddingTables tables(specs, options.optimizer, {.seed = options.seed});
+  EmbeddingTables tables(specs, options.optimizer,
+                         {.stochastic_rounding = options.stochastic_rounding, .seed = options.seed});
   // State is allocated as it is first touched. Touching it all makes the memory figure the worst case.
   for (std::size_t table = 0; table < specs.size(); ++table) {
     for (const std::span<float> state : tables.optimizer_state(table)) std::ranges::fill(state, 0.0F);

@@ -13,6 +13,7 @@ namespace holdall::bench {
 struct MeasureOptions {
   Optimizer optimizer;
   Precision precision = Precision::fp32;
+  bool stochastic_rounding = true;
   double seconds = 2;
   /// Also time the step on one thread.
   bool scaling = false;

@@ -41,6 +41,9 @@ class SafetensorsReader {
     return values;
   }
 
+  /// The header holds each tensor's checksum, so this one stands for the whole file.
+  const std::string& header_checksum() const { return header_checksum_; }
+
  private:
   struct Entry {
     TensorInfo info;
@@ -51,6 +54,7 @@ class SafetensorsReader {
   const Entry& find(const std::string& name) const;
 
   File file_;
+  std::string header_checksum_;
   std::map<std::string, Entry> entries_;
 };
 

@@ -1,0 +1,7 @@
+add_executable(holdall bench.cpp config.cpp eval.cpp generate.cpp inspect.cpp main.cpp output.cpp predict.cpp
+                       progress_bar.cpp program_settings.cpp train.cpp)
+target_link_libraries(holdall PRIVATE holdall::holdall holdall::benchmarks CLI11::CLI11 fmt::fmt
+                                      nlohmann_json::nlohmann_json)
+holdall_compile_options(holdall)
+# The argument parser is slow to optimise and runs once.
+set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O1)

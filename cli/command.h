@@ -1,0 +1,60 @@
+// How a command describes itself. Only main.cpp sees the argument parser, which is slow to compile.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "cli/program_settings.h"
+#include "cli/progress_bar.h"
+
+namespace holdall::cli {
+
+enum class Arity : std::uint8_t { flag, optional, required, repeated, at_least_one };
+
+struct Argument {
+  /// `--name` for an option, or `NAME` for a positional argument.
+  std::string name;
+  Arity arity = Arity::optional;
+  std::string value_name;
+  std::string help;
+  /// The config key that the option sets, if any.
+  std::string key;
+};
+
+/// One run of a command.
+struct Invocation {
+  bool has(const std::string& name) const { return !arguments.at(name).empty(); }
+  const std::vector<std::string>& all(const std::string& name) const { return arguments.at(name); }
+  const std::string& one(const std::string& name) const { return arguments.at(name).front(); }
+  Paths paths(const std::string& name) const { return {all(name).begin(), all(name).end()}; }
+
+  std::map<std::string, std::vector<std::string>> arguments;
+  config::Config<ProgramSettings> config;
+  ProgressBar progress;
+};
+
+struct Command {
+  std::string name;
+  std::string summary;
+  /// Ends the command's help.
+  std::string examples;
+  std::vector<Argument> arguments;
+  /// The config keys and sections that affect it. `--set` refuses the others.
+  std::vector<std::string> keys;
+  void (*run)(Invocation&) = nullptr;
+};
+
+/// `--label`, `--ignore` and the other options that say what the columns are.
+std::vector<Argument> column_arguments();
+
+Command train_command();
+Command eval_command();
+Command predict_command();
+Command inspect_command();
+Command generate_command();
+Command bench_command();
+Command config_command();
+
+}  // namespace holdall::cli

@@ -1,0 +1,32 @@
+#include <nlohmann/json.hpp>
+
+#include "cli/command.h"
+#include "cli/output.h"
+#include "holdall/base/text.h"
+#include "holdall/model/model.h"
+
+namespace holdall::cli {
+namespace {
+
+void run(Invocation& invocation) {
+  const Metrics metrics =
+      Model::load(invocation.one("MODEL"))
+          .evaluate(invocation.paths("DATA"), invocation.config.values().read, invocation.progress.handler());
+  invocation.progress.clear();
+  if (invocation.has("--json")) return print_json(detail::to_json(metrics));
+  print(detail::format_count(metrics.rows) + " rows  " + format_metrics(metrics) + '\n');
+}
+
+}  // namespace
+
+Command eval_command() {
+  return {"eval",
+          "Score a model on labelled rows",
+          "  holdall eval run test.csv",
+          {{"MODEL", Arity::required, "DIR", "A folder from `holdall train --out`"},
+           {"DATA", Arity::at_least_one, "FILE", "Files with the training data's columns"}},
+          {"read"},
+          run};
+}
+
+}  // namespace holdall::cli

@@ -1,0 +1,122 @@
+#include "holdall/data/inspect.h"
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "cli/command.h"
+#include "cli/output.h"
+#include "holdall/base/fail.h"
+#include "holdall/base/text.h"
+#include "holdall/model/model.h"
+
+namespace holdall::cli {
+namespace {
+
+using detail::format_count;
+
+void show_data(const DataSummary& summary, bool json) {
+  Json columns = Json::array();
+  std::vector<std::vector<std::string>> table = {{"column", "kind", "missing", "values"}};
+  for (const ColumnSummary& column : summary.columns) {
+    columns.push_back({{"name", column.name}, {"kind", name_of(column.kind)}});
+    table.push_back({column.name, std::string(name_of(column.kind))});
+    if (column.kind == ColumnKind::ignored) continue;
+    columns.back()["missing"] = column.missing;
+    table.back().push_back(format_count(column.missing));
+    if (column.kind == ColumnKind::category || column.kind == ColumnKind::list) {
+      columns.back()["distinct"] = column.distinct;
+      table.back().push_back(format_count(column.distinct) + " distinct");
+    } else if (!std::isnan(column.mean)) {
+      columns.back().update({{"min", column.lowest}, {"max", column.highest}, {"mean", column.mean}});
+      table.back().push_back(
+          fmt::format("{:.10g} to {:.10g}, mean {:.4g}", column.lowest, column.highest, column.mean));
+    }
+  }
+  if (json) {
+    return print_json({{"rows", summary.rows},
+                       {"label", summary.label.empty() ? Json() : Json(summary.label)},
+                       {"columns", columns}});
+  }
+  print(fmt::format("{} rows; {}\n\n", format_count(summary.rows),
+                    summary.label.empty() ? "no obvious label, so choose one with --label"
+                                          : "the label is " + detail::quote(summary.label)));
+  print_table(table);
+}
+
+void show_model(const Model& model, bool json) {
+  const Schema& schema = model.schema();
+  Json columns = Json::array();
+  Json tables = Json::array();
+  std::vector<std::vector<std::string>> rows = {{"column", "kind", "table", "rows", "dim"}};
+  std::int64_t table_parameters = 0;
+  for (const Table& table : model.tables()) {
+    tables.push_back({{"name", table.name},
+                      {"rows", table.rows},
+                      {"dim", table.dim},
+                      {"precision", name_of(table.precision)}});
+    table_parameters += table.rows * table.dim;
+  }
+  for (const Column& column : schema.columns) {
+    columns.push_back({{"name", column.name}, {"kind", name_of(column.kind)}});
+    rows.push_back({column.name, std::string(name_of(column.kind))});
+    if (!column.is_feature()) continue;
+    const Table& table = *std::ranges::find(model.tables(), column.table, &Table::name);
+    columns.back()["table"] = table.name;
+    rows.back().insert(rows.back().end(), {table.name, format_count(table.rows), std::to_string(table.dim)});
+  }
+  const std::string_view kind = name_of(model.settings().model.kind);
+  const std::string_view task = name_of(schema.label.task.value_or(Task{}));
+  const TrainReport& report = model.report();
+  if (json) {
+    return print_json({{"model", kind},
+                       {"task", task},
+                       {"label", schema.label_text()},
+                       {"columns", columns},
+                       {"tables", tables},
+                       {"dense_parameters", model.dense_parameters()},
+                       {"run", detail::to_json(report)}});
+  }
+  print(fmt::format("{} for {} of {}, trained on {} rows for {} epochs\n", kind, task,
+                    detail::quote(schema.label_text()), format_count(report.rows), report.best_epoch));
+  print(fmt::format("{} {} values in tables, {} in dense layers\n", format_count(table_parameters),
+                    name_of(model.settings().model.precision), format_count(model.dense_parameters())));
+  if (report.valid) print("valid " + format_metrics(*report.valid) + '\n');
+  if (report.test) print("test  " + format_metrics(*report.test) + '\n');
+  print("\n");
+  print_table(rows);
+}
+
+void run(Invocation& invocation) {
+  const Paths paths = invocation.paths("PATH");
+  std::error_code ignored;
+  if (paths.size() == 1 && std::filesystem::is_directory(paths.front(), ignored)) {
+    for (const config::Entry& entry : invocation.config.entries()) {
+      const bool about_data = entry.key == "columns" || entry.key.find('.') != std::string::npos;
+      if (about_data && entry.origin.starts_with("--"))
+        detail::fail("{} applies to data, not to a model", entry.origin);
+    }
+    return show_model(Model::load(paths.front()), invocation.has("--json"));
+  }
+  const ProgramSettings settings = invocation.config.values();
+  const DataSummary summary =
+      inspect(paths, settings.read, settings.data, settings.columns, invocation.progress.handler());
+  invocation.progress.clear();
+  show_data(summary, invocation.has("--json"));
+}
+
+}  // namespace
+
+Command inspect_command() {
+  std::vector<Argument> arguments = {
+      {"PATH", Arity::at_least_one, "DATA|MODEL", "Data files, or a model's folder"}};
+  std::ranges::copy(column_arguments(), std::back_inserter(arguments));
+  return {"inspect",
+          "Show how a file is read, or what a model holds",
+          "  holdall inspect clicks.csv --kind zip=category\n  holdall inspect run",
+          std::move(arguments),
+          {"read", "columns", "data.label", "data.ignore", "data.weight", "data.time", "data.counting_bytes",
+           "data.temp_dir"},
+          run};
+}
+
+}  // namespace holdall::cli

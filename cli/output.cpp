@@ -1,0 +1,49 @@
+#include "cli/output.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cmath>
+#include <cstdio>
+#include <nlohmann/json.hpp>
+
+#include "holdall/base/error.h"
+#include "holdall/base/text.h"
+
+namespace holdall::cli {
+
+void print(std::string_view text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
+    const int error_number = errno;
+    throw IoError("cannot write to standard output", error_number);
+  }
+}
+
+void print_json(const Json& json) { print(json.dump(2, ' ', false, Json::error_handler_t::replace) + '\n'); }
+
+void print_table(const std::vector<std::vector<std::string>>& rows) {
+  std::vector<std::size_t> widths;
+  for (const auto& row : rows) {
+    widths.resize(std::max(widths.size(), row.size()));
+    for (std::size_t i = 0; i < row.size(); ++i)
+      widths[i] = std::max(widths[i], detail::printable(row[i]).size());
+  }
+  std::string text;
+  for (const auto& row : rows) {
+    std::string line;
+    for (std::size_t i = 0; i < row.size(); ++i)
+      line += fmt::format("{:<{}}  ", detail::printable(row[i]), widths[i]);
+    text += line.substr(0, line.find_last_not_of(' ') + 1) + '\n';
+  }
+  print(text);
+}
+
+std::string format_metrics(const Metrics& metrics) {
+  if (metrics.task == Task::regression) return fmt::format("RMSE {:.5g}", metrics.rmse);
+  const std::string auc =
+      std::isnan(metrics.auc) ? "undefined (one class only)" : fmt::format("{:.4f}", metrics.auc);
+  return fmt::format("AUC {}, log loss {:.4f}", auc, metrics.logloss);
+}
+
+}  // namespace holdall::cli

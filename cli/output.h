@@ -1,0 +1,25 @@
+// Results, on standard output.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "holdall/model/metrics.h"
+#include "holdall/model/schema_json.h"
+
+namespace holdall::cli {
+
+using detail::Json;
+
+/// Throws IoError if the output cannot be written, as on a full disk.
+void print(std::string_view text);
+void print_json(const Json& json);
+
+/// Prints rows in aligned columns.
+void print_table(const std::vector<std::vector<std::string>>& rows);
+
+/// Such as "AUC 0.7512, log loss 0.4920".
+std::string format_metrics(const Metrics& metrics);
+
+}  // namespace holdall::cli

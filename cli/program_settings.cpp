@@ -1,0 +1,108 @@
+#include "cli/program_settings.h"
+
+#include <algorithm>
+
+#include "cli/command.h"
+#include "holdall/base/fail.h"
+#include "holdall/base/log.h"
+#include "holdall/base/simd.h"
+#include "holdall/base/text.h"
+#include "holdall/base/threads.h"
+
+namespace holdall::cli {
+namespace {
+
+using detail::fail;
+using detail::quote;
+
+void apply_set(const Command& command, const std::string& assignment, config::ConfigBase& config) {
+  const std::size_t equals = assignment.find('=');
+  if (equals == std::string::npos) fail("--set needs KEY=VALUE, not {}", quote(assignment));
+  const std::string key(detail::trim(std::string_view(assignment).substr(0, equals)));
+  config.parse(key, assignment.substr(equals + 1), "--set");
+  const auto covers = [&](const std::string& used) {
+    return used.empty() || key == used || key.starts_with(used + '.');
+  };
+  if (key != "threads" && key != "device" && key != "instruction_set" &&
+      std::ranges::none_of(command.keys, covers)) {
+    fail("--set: {} has no effect on `holdall {}`", key, command.name);
+  }
+}
+
+// These two add to what the config file says about the columns.
+void apply_column_flags(Invocation& invocation) {
+  ProgramSettings settings = invocation.config.values();
+  for (const std::string& name : invocation.all("--ignore")) settings.data.ignore.push_back(name);
+  for (const std::string& assignment : invocation.all("--kind")) {
+    const std::size_t equals = assignment.rfind('=');
+    if (equals == std::string::npos) fail("--kind needs COLUMN=KIND, not {}", quote(assignment));
+    try {
+      const std::string name = assignment.substr(0, equals);
+      settings.columns.push_back(
+          {.name = name, .kind = config::Codec<ColumnKind>::decode(assignment.substr(equals + 1))});
+      if (std::ranges::count(invocation.all("--ignore"), name) != 0)
+        fail("column {} is also given to --ignore", quote(name));
+      std::erase(settings.data.ignore, name);
+    } catch (const ValueError& error) {
+      fail("--kind: {}", error.what());
+    }
+  }
+  const auto store = [&]<class T>(const char* key, const T& value, const char* origin) {
+    if (config::Codec<T>::encode(value) != invocation.config.get(key))
+      invocation.config.set(key, config::Codec<T>::encode(value), origin);
+  };
+  store("data.ignore", settings.data.ignore, "--ignore");
+  store("columns", settings.columns, "--kind");
+}
+
+}  // namespace
+
+void describe(config::Fields& fields, ProgramSettings& settings) {
+  holdall::describe(fields, static_cast<Settings&>(settings));
+  fields.add("threads", settings.threads, "How many threads to use; 0 means all cores")
+      .at_least(0)
+      .at_most(kMaxThreads)
+      .unsaved();
+  fields.add("device", settings.device, "Where to compute; this build has cpu").unsaved();
+  fields
+      .add("instruction_set", settings.instruction_set,
+           "The operator's kernels, such as avx2; auto takes the fastest")
+      .unsaved();
+}
+
+std::vector<Argument> column_arguments() {
+  return {
+      {"--label", Arity::optional, "COLUMN", "The column to predict, or a rule such as 'rating>=4'",
+       "data.label"},
+      {"--ignore", Arity::repeated, "COLUMN", "Leave a column out"},
+      {"--kind", Arity::repeated, "COLUMN=KIND",
+       "Override a column's kind: number, category, list or ignored"},
+      {"--weight", Arity::optional, "COLUMN", "The column with each row's weight", "data.weight"},
+      {"--time", Arity::optional, "COLUMN", "Hold back the latest rows by this column, not random ones",
+       "data.time"},
+  };
+}
+
+void configure(const Command& command, Invocation& invocation) {
+  auto& config = invocation.config;
+  for (const std::string& path : invocation.all("--config")) config.load_file(path);
+  for (const std::string& message : config.load_environment("HOLDALL")) log(LogLevel::warning, message);
+  for (const std::string& assignment : invocation.all("--set")) apply_set(command, assignment, config);
+  for (const Argument& argument : command.arguments) {
+    if (argument.key.empty() || !invocation.has(argument.name)) continue;
+    const config::Entry before = config.entry(argument.key);
+    config.parse(argument.key, invocation.one(argument.name), argument.name);
+    if (before.origin == "--set" && before.value != config.get(argument.key)) {
+      fail("{} and --set {} disagree", argument.name, argument.key);
+    }
+  }
+  if (invocation.arguments.contains("--kind")) apply_column_flags(invocation);
+
+  const ProgramSettings settings = config.values();
+  if (settings.device != "cpu" && settings.device != "auto")
+    fail("there is no device {}; this build has cpu", quote(settings.device));
+  set_num_threads(settings.threads);
+  set_instruction_set(settings.instruction_set);
+}
+
+}  // namespace holdall::cli

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <chrono>
+#include <string>
+#include <string_view>
+
+#include "holdall/data/progress.h"
+
+namespace holdall::cli {
+
+/// A line at the bottom of standard error, drawn only if that is a terminal.
+class ProgressBar {
+ public:
+  ProgressBar();
+  ~ProgressBar() { clear(); }
+  ProgressBar(const ProgressBar&) = delete;
+  ProgressBar& operator=(const ProgressBar&) = delete;
+
+  ProgressHandler handler();
+  /// Prints a line of the log in its place.
+  void print(std::string_view line);
+  void clear();
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  void draw(const Progress& progress);
+
+  bool enabled_;
+  bool visible_ = false;
+  std::string stage_;
+  Clock::time_point stage_start_;
+  Clock::time_point last_drawn_;
+};
+
+}  // namespace holdall::cli

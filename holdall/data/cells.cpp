@@ -1,0 +1,110 @@
+#include "holdall/data/cells.h"
+
+#include <fast_float/fast_float.h>
+#include <xxhash.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <initializer_list>
+
+namespace holdall::detail {
+namespace {
+
+bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
+
+bool is_one_of(std::string_view cell, std::initializer_list<std::string_view> lowercase_words) {
+  const auto lower = [](char letter) { return letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter; };
+  return std::ranges::any_of(
+      lowercase_words, [&](std::string_view word) { return std::ranges::equal(cell, word, {}, lower); });
+}
+
+// Takes one of `separators`, if there are any, and then a number of `digits` digits.
+std::optional<int> take_field(std::string_view& text, std::string_view separators, std::size_t digits) {
+  const std::size_t skip = separators.empty() ? 0 : 1;
+  if (text.size() < skip + digits || (skip != 0 && separators.find(text[0]) == std::string_view::npos))
+    return {};
+  int value = 0;
+  for (const char letter : text.substr(skip, digits)) {
+    if (!is_digit(letter)) return {};
+    value = value * 10 + (letter - '0');
+  }
+  text.remove_prefix(skip + digits);
+  return value;
+}
+
+// What follows the date, in seconds after midnight UTC.
+std::optional<double> time_of_day(std::string_view text) {
+  if (text.empty()) return 0;
+  const auto hour = take_field(text, "T ", 2);
+  const auto minute = take_field(text, ":", 2);
+  if (!hour || !minute || *hour > 24 || *minute > 59) return {};
+  double seconds = *hour * 3600 + *minute * 60 + take_field(text, ":", 2).value_or(0);
+  if (text.starts_with('.')) {
+    const std::string_view fraction = text.substr(0, text.find_first_not_of("0123456789", 1));
+    seconds += to_number(fraction).value_or(0);
+    text.remove_prefix(fraction.size());
+  }
+  if (text.empty() || text == "Z" || text == " UTC") return seconds;
+  const int sign = text.starts_with('-') ? -1 : 1;
+  const auto zone_hours = take_field(text, "+-", 2);
+  const int zone_minutes = take_field(text, text.starts_with(':') ? ":" : "", 2).value_or(0);
+  if (!zone_hours || !text.empty()) return {};
+  return seconds - sign * (*zone_hours * 3600 + zone_minutes * 60);
+}
+
+}  // namespace
+
+std::optional<double> to_number(std::string_view cell) {
+  if (cell.starts_with('+') && !cell.starts_with("+-")) cell.remove_prefix(1);
+  double number = 0;
+  const char* end = cell.data() + cell.size();
+  const auto result = fast_float::from_chars(cell.data(), end, number);
+  if (result.ec != std::errc() || result.ptr != end || !std::isfinite(number)) return {};
+  return number;
+}
+
+bool is_missing(std::string_view cell) {
+  return cell.empty() ||
+         is_one_of(cell, {"na", "n/a", "nan", "null", "none", "nil", "\\n", "?", "#n/a", "<na>"});
+}
+
+bool is_infinity(std::string_view cell) {
+  if (cell.starts_with('+') || cell.starts_with('-')) cell.remove_prefix(1);
+  return is_one_of(cell, {"inf", "infinity"});
+}
+
+std::optional<double> to_label(std::string_view cell) {
+  if (const auto number = to_number(cell)) return number;
+  if (is_one_of(cell, {"true", "yes", "t", "y"})) return 1;
+  if (is_one_of(cell, {"false", "no", "f", "n"})) return 0;
+  return {};
+}
+
+std::optional<double> to_time(std::string_view cell) {
+  if (const auto number = to_number(cell)) return number;
+  const auto year = take_field(cell, "", 4);
+  const auto month = take_field(cell, "-/", 2);
+  const auto day = take_field(cell, "-/", 2);
+  const auto seconds = time_of_day(cell);
+  if (!year || !month || !day || !seconds) return {};
+  const auto date = std::chrono::year(*year) / *month / *day;
+  if (!date.ok()) return {};
+  return static_cast<double>(std::chrono::sys_days(date).time_since_epoch().count()) * 86400 + *seconds;
+}
+
+std::uint64_t key_of(std::string_view value) {
+  return XXH3_64bits(value.empty() ? "" : value.data(), value.size());
+}
+
+std::optional<LibfmCell> to_libfm_cell(std::string_view cell) {
+  const std::size_t colon = cell.find(':');
+  if (colon == 0 || colon == std::string_view::npos) return {};
+  std::string_view id = cell.substr(0, colon);
+  const auto value = to_number(cell.substr(colon + 1));
+  if (!value || !std::ranges::all_of(id, is_digit)) return {};
+  while (id.size() > 1 && id.front() == '0') id.remove_prefix(1);
+  return LibfmCell{id, *value};
+}
+
+}  // namespace holdall::detail

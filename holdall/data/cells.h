@@ -1,0 +1,35 @@
+// Internal: the meaning of a cell's text.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+namespace holdall::detail {
+
+/// A finite decimal number.
+std::optional<double> to_number(std::string_view cell);
+
+/// Empty, or one of the usual spellings of a missing number: NA, NaN, null and the like.
+bool is_missing(std::string_view cell);
+
+bool is_infinity(std::string_view cell);
+
+/// A number, or 1 and 0 for true/false and yes/no.
+std::optional<double> to_label(std::string_view cell);
+
+/// A number, or the seconds since 1970 of a date such as 2024-05-17 or 2024-05-17T08:30:00+02:00.
+std::optional<double> to_time(std::string_view cell);
+
+/// The 64-bit hash by which a vocabulary knows a value. Saved models depend on it.
+std::uint64_t key_of(std::string_view value);
+
+struct LibfmCell {
+  std::string_view id;
+  double value = 0;
+};
+
+/// Reads `id:value`.
+std::optional<LibfmCell> to_libfm_cell(std::string_view cell);
+
+}  // namespace holdall::detail

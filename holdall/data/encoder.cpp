@@ -1,0 +1,71 @@
+#include "holdall/data/encoder.h"
+
+#include <algorithm>
+#include <map>
+
+#include "holdall/base/parallel.h"
+
+namespace holdall::detail {
+namespace {
+
+std::uint32_t float_word(double value) { return std::bit_cast<std::uint32_t>(static_cast<float>(value)); }
+
+}  // namespace
+
+Encoder::Encoder(Schema its_schema) : schema(std::move(its_schema)) {
+  std::map<std::string, int> indices;
+  for (const Column& column : schema.columns) {
+    if (!column.is_feature()) continue;
+    const bool number = column.kind == ColumnKind::number;
+    const auto [entry, is_new] = indices.emplace(column.table, static_cast<int>(tables.size()));
+    if (is_new) {
+      TableCoding& table =
+          tables.emplace_back(TableCoding{column.table, column.width, number, Vocabulary(), NumberBins()});
+      table.row_counts = {0};
+    }
+    const FeatureType other = schema.is_bag(column) ? FeatureType::bag : FeatureType::category;
+    features.push_back({number ? FeatureType::number : other, entry->second});
+  }
+}
+
+void Encoder::encode(RawRow row, std::vector<std::uint32_t>& words) const {
+  const std::size_t start = words.size();
+  double label = row.label();
+  if (schema.label.task == Task::classification) label = label == schema.label.positive ? 1 : 0;
+  words.insert(words.end(), {0, float_word(label), float_word(row.weight())});
+  const std::uint64_t* next = row.features();
+  for (const Feature& feature : features) {
+    const TableCoding& table = tables[feature.table];
+    const std::uint64_t word = *next++;
+    if (feature.type == FeatureType::category) {
+      words.push_back(table.vocabulary.row(word));
+    } else if (feature.type == FeatureType::number) {
+      const NumberBins::Coded coded = table.bins.code(std::bit_cast<double>(word));
+      words.push_back(coded.row);
+      words.push_back(float_word(coded.rank));
+    } else {
+      words.push_back(static_cast<std::uint32_t>(word));
+      for (std::uint64_t item = 0; item < word; ++item, next += 2) {
+        words.push_back(table.vocabulary.row(next[0]));
+        words.push_back(float_word(std::bit_cast<double>(next[1])));
+      }
+    }
+  }
+  words[start] = static_cast<std::uint32_t>(words.size() - start);
+}
+
+std::vector<std::vector<std::uint32_t>> Encoder::encode(std::span<const RawBlock> blocks) const {
+  std::vector<std::vector<std::uint32_t>> encoded(blocks.size());
+  parallel_for(std::ssize(blocks), [&](std::int64_t index) {
+    std::vector<std::uint32_t> words;
+    for_each_row(blocks[index].words, [&](RawRow row) { encode(row, words); });
+    encoded[index] = std::move(words);
+  });
+  return encoded;
+}
+
+std::size_t Encoder::count_of(FeatureType type) const {
+  return std::ranges::count(features, type, &Feature::type);
+}
+
+}  // namespace holdall::detail

@@ -1,0 +1,58 @@
+// Internal: raw rows to examples, by the vocabularies and bins of the training data.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "holdall/data/number_bins.h"
+#include "holdall/data/raw_rows.h"
+#include "holdall/data/schema.h"
+#include "holdall/data/vocabulary.h"
+
+namespace holdall::detail {
+
+enum class FeatureType : std::uint8_t { number, category, bag };
+
+struct Feature {
+  FeatureType type = FeatureType::category;
+  int table = 0;
+};
+
+/// What gives the values of one embedding table their rows.
+struct TableCoding {
+  std::string name;
+  /// 0 means the model's width.
+  int width = 0;
+  bool holds_numbers = false;
+  Vocabulary vocabulary;
+  NumberBins bins;
+  /// How often each row occurs in the training data.
+  std::vector<std::int64_t> row_counts;
+
+  std::int64_t rows() const { return holds_numbers ? bins.rows() : vocabulary.rows(); }
+};
+
+/// An example is 32-bit words: its length, label and weight, then for each feature a row and a rank (a
+/// number), a row (a category), or a count followed by that many pairs of row and weight. Reals are floats.
+inline constexpr std::size_t kExampleHeadWords = 3;
+
+struct Encoder {
+  /// The tables have their names, and no values yet.
+  explicit Encoder(Schema its_schema);
+
+  /// Appends one example to `words`. A classifier's label becomes 0 or 1.
+  void encode(RawRow row, std::vector<std::uint32_t>& words) const;
+
+  /// The examples of each block.
+  std::vector<std::vector<std::uint32_t>> encode(std::span<const RawBlock> blocks) const;
+
+  std::size_t count_of(FeatureType type) const;
+
+  Schema schema;
+  std::vector<Feature> features;
+  std::vector<TableCoding> tables;
+};
+
+}  // namespace holdall::detail

@@ -1,0 +1,259 @@
+#include "holdall/data/infer_schema.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <set>
+
+#include "holdall/base/fail.h"
+#include "holdall/base/parallel.h"
+#include "holdall/base/text.h"
+#include "holdall/data/cells.h"
+#include "holdall/data/infer_kind.h"
+
+namespace holdall::detail {
+namespace {
+
+constexpr std::size_t kSampleRows = 50'000;
+constexpr std::size_t kCriteoNumbers = 13;
+constexpr std::size_t kCriteoCategories = 26;
+constexpr std::size_t kMaxLibfmFields = 64;
+
+Cells numbered(Cells names, const char* prefix, std::size_t count) {
+  for (std::size_t number = 1; number <= count; ++number) names.push_back(prefix + std::to_string(number));
+  return names;
+}
+
+Cells criteo_names() { return numbered(numbered({"label"}, "I", kCriteoNumbers), "C", kCriteoCategories); }
+
+bool is_criteo_row(const Cells& row) {
+  if (row.size() != 1 + kCriteoNumbers + kCriteoCategories || (row[0] != "0" && row[0] != "1")) return false;
+  const auto is_count = [](const std::string& cell) { return cell.empty() || to_number(cell); };
+  const auto is_hash = [](const std::string& cell) { return cell.empty() || cell.size() == 8; };
+  const auto hashes = row.begin() + 1 + kCriteoNumbers;
+  return std::all_of(row.begin() + 1, hashes, is_count) && std::all_of(hashes, row.end(), is_hash);
+}
+
+std::string some_names(std::span<const std::string> names) {
+  constexpr std::size_t kShown = 12;
+  Cells shown;
+  for (const std::string& name : names.first(std::min(names.size(), kShown))) shown.push_back(quote(name));
+  return join(shown) + (names.size() > kShown ? fmt::format(" and {} more", names.size() - kShown) : "");
+}
+
+class SchemaBuilder {
+ public:
+  SchemaBuilder(Source& source, const DataOptions& options) : file_(source.name()), options_(options) {
+    sample_ = source.sample(kSampleRows + 1);
+    schema_.format = source.dialect().format;
+    if (schema_.format == FileFormat::libfm) {
+      const std::size_t longest = std::ranges::max_element(sample_, {}, &Cells::size)->size();
+      names_ = numbered({"label"}, "f", std::clamp<std::size_t>(longest - 1, 1, kMaxLibfmFields));
+    } else {
+      schema_.header = source.options().header.value_or(looks_like_header(sample_));
+      if (schema_.header) {
+        names_ = header_names(sample_.front(), file_);
+        unnamed_first_ = sample_.front().front().empty() || names_.front() == "Unnamed: 0";
+        sample_.erase(sample_.begin());
+        if (sample_.empty()) fail("{} has a header but no rows", file_);
+      } else {
+        names_ = is_criteo_row(sample_.front()) ? criteo_names() : numbered({}, "c", sample_.front().size());
+      }
+      if (names_.size() < 2) {
+        fail("{} has one column, {}; if its cells are separated in an unusual way, set read.delimiter", file_,
+             quote(names_.front()));
+      }
+    }
+    sample_.resize(std::min(sample_.size(), kSampleRows));
+    for (const std::string& name : names_) schema_.columns.push_back({.name = name});
+    chosen_.resize(names_.size());
+    is_criteo_ = names_ == criteo_names();
+  }
+
+  Schema build(std::span<const ColumnOptions> overrides, LabelNeed need) {
+    for (const ColumnOptions& column : overrides) apply(column);
+    for (const std::string& name : options_.ignore) chosen_[find(name, "to ignore")] = ColumnKind::ignored;
+    choose_label(need);
+    if (!options_.weight.empty()) schema_.weight_column = set_aside(options_.weight, "for the weight");
+    if (!options_.time.empty()) schema_.time_column = set_aside(options_.time, "for the time");
+    parallel_for(std::ssize(names_),
+                 [&](std::int64_t column) { schema_.columns[column].kind = kind_of(column); });
+    assign_tables();
+    return std::move(schema_);
+  }
+
+ private:
+  std::size_t find(const std::string& name, std::string_view purpose) const {
+    return find_column(names_, name, purpose, file_);
+  }
+
+  std::vector<std::string_view> cells_of(std::size_t column) const {
+    std::vector<std::string_view> cells;
+    for (const Cells& row : sample_) {
+      if (row.size() == names_.size()) cells.emplace_back(row[column]);
+    }
+    return cells;
+  }
+
+  void apply(const ColumnOptions& options) {
+    const std::size_t column = find(options.name, "to configure");
+    if (options.kind) chosen_[column] = options.kind;
+    if (options.width) schema_.columns[column].width = *options.width;
+    if (!options.table.empty()) schema_.columns[column].table = options.table;
+  }
+
+  // The column is no feature, unless the user gave it a kind.
+  std::size_t set_aside(const std::string& name, std::string_view purpose) {
+    if (schema_.format == FileFormat::libfm)
+      fail("{} is a libFM file, which has no column {}", file_, purpose);
+    const std::size_t column = find(name, purpose);
+    if (column == schema_.label.column)
+      fail("column {} is the label, so it cannot be used {}", quote(name), purpose);
+    if (!chosen_[column]) chosen_[column] = ColumnKind::ignored;
+    return column;
+  }
+
+  void parse_label(const std::string& text) {
+    Label& label = schema_.label;
+    const std::size_t start = text.find_first_of("<>=!");
+    if (start == std::string::npos || std::ranges::count(names_, text) != 0) {
+      label.column = find(text, "for the label");
+      return;
+    }
+    const std::size_t end = std::min(text.find_first_not_of("<>=!", start), text.size());
+    label.column = find(std::string(trim(std::string_view(text).substr(0, start))), "for the label");
+    label.comparison = text.substr(start, end - start) == "=" ? "==" : text.substr(start, end - start);
+    label.operand = trim(std::string_view(text).substr(end));
+    const bool equality = label.comparison == "==" || label.comparison == "!=";
+    const bool order = std::set<std::string>{"<", "<=", ">", ">="}.contains(label.comparison);
+    if (!(equality && !label.operand.empty()) && !(order && to_number(label.operand))) {
+      fail("the label {} is neither a column nor a rule such as rating>=4 or action==buy", quote(text));
+    }
+  }
+
+  std::size_t obvious_label() const {
+    const std::vector<Cells> tiers = {{"label", "click", "target"}, {"clicked", "is_click", "y", "rating"}};
+    for (const Cells& tier : tiers) {
+      Cells found;
+      for (std::size_t column = 0; column < names_.size(); ++column) {
+        if (!chosen_[column] && std::ranges::count(tier, lowercase(names_[column])) != 0)
+          found.push_back(names_[column]);
+      }
+      if (found.size() > 1)
+        fail("{}: any of {} could be the label; choose with --label", file_, some_names(found));
+      if (found.size() == 1) return find(found.front(), "");
+    }
+    const auto is_flag = [](std::string_view cell) {
+      return std::abs(to_label(cell).value_or(2) - 0.5) == 0.5 || cell == "-1";
+    };
+    return !schema_.header && !chosen_[0] && std::ranges::all_of(cells_of(0), is_flag) ? 0 : kNoLabel;
+  }
+
+  void choose_label(LabelNeed need) {
+    const auto marked = std::ranges::find(chosen_, ColumnKind::label);
+    if (!options_.label.empty()) {
+      parse_label(options_.label);
+    } else {
+      schema_.label.column = marked != chosen_.end() ? marked - chosen_.begin() : obvious_label();
+    }
+    const std::size_t column = schema_.label.column;
+    if (column == kNoLabel) {
+      if (need == LabelNeed::optional) return;
+      fail("{} has no obvious label; choose one of its columns with --label: {}", file_, some_names(names_));
+    }
+    if (schema_.format == FileFormat::libfm && column != 0)
+      fail("{}: a libFM file's label is its first field", file_);
+    if (chosen_[column].value_or(ColumnKind::label) != ColumnKind::label) {
+      fail("column {} is the label, so it cannot also be {}", quote(names_[column]),
+           name_of(*chosen_[column]));
+    }
+    chosen_[column] = ColumnKind::label;
+    if (std::ranges::count(chosen_, ColumnKind::label) > 1) fail("more than one column is set as the label");
+  }
+
+  ColumnKind kind_of(std::size_t column) const {
+    const std::optional<ColumnKind> chosen = chosen_[column];
+    if (schema_.format == FileFormat::libfm) {
+      if (chosen == ColumnKind::number) fail("{}: a libFM file's cells are ids, not numbers", file_);
+      return chosen.value_or(ColumnKind::category);
+    }
+    if (chosen) return *chosen;
+    if (is_criteo_) return column <= kCriteoNumbers ? ColumnKind::number : ColumnKind::category;
+    // pandas and R write the row numbers there.
+    if (column == 0 && unnamed_first_) return ColumnKind::ignored;
+    return infer_kind(names_[column], cells_of(column));
+  }
+
+  void assign_tables() {
+    std::map<std::string, std::vector<Column*>> tables;
+    for (Column& column : schema_.columns) {
+      if (!column.is_feature()) {
+        if (column.width != 0 || !column.table.empty()) {
+          fail("column {} is {}, so it has no width and no table", quote(column.name), name_of(column.kind));
+        }
+        continue;
+      }
+      // An id in a libFM file means the same wherever it stands in a line.
+      if (column.table.empty()) column.table = schema_.format == FileFormat::libfm ? "features" : column.name;
+      tables[column.table].push_back(&column);
+    }
+    if (tables.empty()) fail("{} has no column left to learn from", file_);
+    for (const auto& [table, columns] : tables) {
+      const int width = std::ranges::max(columns, {}, &Column::width)->width;
+      for (Column* column : columns) {
+        if (column->kind == ColumnKind::number && columns.size() > 1) {
+          fail("column {} holds numbers, so it cannot share table {}; set its kind to category",
+               quote(column->name), quote(table));
+        }
+        if (column->width != 0 && column->width != width) {
+          fail("the columns of table {} have different widths, {} and {}", quote(table), column->width,
+               width);
+        }
+        column->width = width;
+      }
+    }
+  }
+
+  std::string file_;
+  const DataOptions& options_;
+  std::vector<Cells> sample_;
+  Cells names_;
+  bool unnamed_first_ = false;
+  bool is_criteo_ = false;
+  std::vector<std::optional<ColumnKind>> chosen_;
+  Schema schema_;
+};
+
+}  // namespace
+
+Cells header_names(Cells cells, const std::string& file) {
+  std::map<std::string, std::size_t> seen;
+  for (std::size_t column = 0; column < cells.size(); ++column) {
+    if (cells[column].empty()) cells[column] = "c" + std::to_string(column + 1);
+    const auto [first, is_new] = seen.emplace(cells[column], column);
+    if (!is_new) {
+      fail("{}: columns {} and {} of the header are both named {}", file, first->second + 1, column + 1,
+           quote(cells[column]));
+    }
+  }
+  return cells;
+}
+
+std::size_t find_column(std::span<const std::string> names, const std::string& name, std::string_view purpose,
+                        const std::string& file) {
+  if (const auto found = std::ranges::find(names, name); found != names.end()) return found - names.begin();
+  const double number = to_number(name).value_or(0);
+  if (number >= 1 && number <= static_cast<double>(names.size()) && number == std::floor(number)) {
+    return static_cast<std::size_t>(number) - 1;
+  }
+  const std::string hint = suggestion(name, names);
+  fail("{} has no column {} {}{}", file, quote(name), purpose,
+       hint.empty() ? "; it has " + some_names(names) : hint);
+}
+
+Schema infer_schema(Source& source, const DataOptions& options, std::span<const ColumnOptions> overrides,
+                    LabelNeed need) {
+  return SchemaBuilder(source, options).build(overrides, need);
+}
+
+}  // namespace holdall::detail

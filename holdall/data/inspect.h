@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "holdall/data/options.h"
+#include "holdall/data/progress.h"
+
+namespace holdall {
+
+struct ColumnSummary {
+  std::string name;
+  ColumnKind kind = ColumnKind::category;
+  /// For features: the rows in which it is empty.
+  std::int64_t missing = 0;
+  /// For categories and lists.
+  std::int64_t distinct = 0;
+  /// For numbers and the label. NaN if there are none.
+  double lowest = 0;
+  double highest = 0;
+  double mean = 0;
+};
+
+struct DataSummary {
+  std::int64_t rows = 0;
+  /// Empty if there is no obvious label.
+  std::string label;
+  std::vector<ColumnSummary> columns;
+};
+
+/// Reads the files as training would, and tells what they hold.
+DataSummary inspect(const Paths& files, const ReadOptions& read = {}, const DataOptions& data = {},
+                    std::span<const ColumnOptions> columns = {}, const ProgressHandler& progress = {});
+
+}  // namespace holdall

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "holdall/data/schema.h"
+
+namespace holdall {
+
+namespace config {
+class Fields;
+}
+
+using Paths = std::vector<std::filesystem::path>;
+
+/// How files are read, for training and for prediction alike. What is unset is detected.
+struct ReadOptions {
+  std::optional<FileFormat> format;
+  std::string delimiter;
+  std::optional<bool> header;
+  bool quotes = true;
+  std::int64_t max_line_bytes = 1 << 24;
+  std::int64_t max_columns = 4096;
+};
+
+/// How rows become training examples.
+struct DataOptions {
+  std::string label;
+  std::optional<Task> task;
+  std::string weight;
+  std::string time;
+  std::vector<std::string> ignore;
+  double holdout = 0.1;
+  std::int64_t min_count = 2;
+  std::int64_t max_vocabulary = 20'000'000;
+  int bins = 64;
+  std::int64_t counting_bytes = 1 << 28;
+  std::int64_t shuffle_rows = 1 << 18;
+  std::string temp_dir;
+};
+
+/// Overrides for one column.
+struct ColumnOptions {
+  std::string name;
+  std::optional<ColumnKind> kind;
+  std::optional<int> width;
+  std::string table;
+};
+
+void describe(config::Fields& fields, ReadOptions& options);
+void describe(config::Fields& fields, DataOptions& options);
+void describe(config::Fields& fields, ColumnOptions& options);
+
+}  // namespace holdall

@@ -1,0 +1,44 @@
+// Internal: from training files to examples on disk.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "holdall/data/encoder.h"
+#include "holdall/data/examples.h"
+#include "holdall/data/options.h"
+#include "holdall/data/progress.h"
+
+namespace holdall::detail {
+
+struct PrepareOptions {
+  const ReadOptions& read;
+  const DataOptions& data;
+  std::span<const ColumnOptions> columns;
+  std::uint64_t seed = 0;
+  /// Hold back `data.holdout` of the rows.
+  bool hold_back = false;
+  const ProgressHandler& progress;
+};
+
+/// Of the rows that are trained on, with labels as the encoder gives them.
+struct LabelMoments {
+  double mean = 0;
+  double deviation = 1;
+  double mean_weight = 1;
+};
+
+struct TrainingData {
+  Encoder encoder;
+  LabelMoments labels;
+  ExampleStore train;
+  ExampleStore held_back;
+};
+
+/// Parses the files once. Vocabularies and bins come from the rows that are not held back.
+TrainingData prepare_training(const Paths& files, const PrepareOptions& options);
+
+/// Labelled files as examples for an encoder that is already fitted.
+ExampleStore prepare_evaluation(const Paths& files, const Encoder& encoder, const PrepareOptions& options);
+
+}  // namespace holdall::detail

@@ -1,0 +1,128 @@
+#include "holdall/data/records.h"
+
+#include <algorithm>
+
+#include "holdall/base/fail.h"
+
+namespace holdall::detail {
+namespace {
+
+constexpr std::size_t kNone = std::string_view::npos;
+
+bool is_padding(char letter, char delimiter) {
+  return (letter == ' ' || letter == '\t' || letter == '\r') && letter != delimiter;
+}
+
+// `from` is just past an opening quote. Two quotes in a row stand for one.
+std::size_t closing_quote(std::string_view text, std::size_t from) {
+  std::size_t quote = text.find('"', from);
+  while (quote != kNone && quote + 1 < text.size() && text[quote + 1] == '"')
+    quote = text.find('"', quote + 2);
+  return quote;
+}
+
+bool starts_cell(std::string_view text, std::size_t position, char delimiter) {
+  while (position > 0 && is_padding(text[position - 1], delimiter)) --position;
+  return position == 0 || text[position - 1] == delimiter || text[position - 1] == '\n';
+}
+
+}  // namespace
+
+std::size_t whole_records_length(std::string_view text, const Dialect& dialect) {
+  const bool quotes = dialect.quotes && dialect.format == FileFormat::delimited;
+  std::size_t length = 0;
+  std::size_t from = 0;
+  while (true) {
+    const std::size_t quote = quotes ? text.find('"', from) : kNone;
+    const std::size_t line_break = text.substr(from, quote - from).rfind('\n');
+    if (line_break != kNone) length = from + line_break + 1;
+    if (quote == kNone) return length;
+    const std::size_t end =
+        starts_cell(text, quote, dialect.delimiter) ? closing_quote(text, quote + 1) : quote;
+    if (end == kNone) return length;
+    from = end + 1;
+  }
+}
+
+std::string RecordSplitter::place() const { return fmt::format("{}:{}", file_, line_); }
+
+bool RecordSplitter::next() {
+  while (!rest_.empty()) {
+    line_ = next_line_++;
+    cells_.clear();
+    unescaped_.clear();
+    const auto* first =
+        std::ranges::find_if(rest_, [&](char letter) { return !is_padding(letter, dialect_.delimiter); });
+    if (first == rest_.end() || *first == '\n') {
+      rest_.remove_prefix(std::min<std::size_t>(first - rest_.begin() + 1, rest_.size()));
+    } else if (dialect_.format == FileFormat::libfm) {
+      split_words();
+    } else {
+      split_delimited();
+    }
+    if (!cells_.empty()) return true;
+  }
+  return false;
+}
+
+std::string_view RecordSplitter::take_quoted() {
+  const std::size_t end = closing_quote(rest_, 1);
+  if (end == kNone) {
+    fail(
+        "{}: the quote that opens cell {} is never closed; if quotes are plain text here, set "
+        "read.quotes=false",
+        place(), cells_.size() + 1);
+  }
+  const std::string_view cell = rest_.substr(1, end - 1);
+  rest_.remove_prefix(end + 1);
+  while (!rest_.empty() && is_padding(rest_.front(), dialect_.delimiter)) rest_.remove_prefix(1);
+  if (!rest_.empty() && rest_.front() != dialect_.delimiter && rest_.front() != '\n') {
+    fail(
+        "{}: text follows the closing quote of cell {}; if quotes are plain text here, set read.quotes=false",
+        place(), cells_.size() + 1);
+  }
+  if (std::ranges::none_of(cell, [](char letter) { return letter == '"' || letter == '\n'; })) return cell;
+  next_line_ += std::ranges::count(cell, '\n');
+  std::string& plain = unescaped_.emplace_back();
+  for (std::size_t i = 0; i < cell.size(); i += cell[i] == '"' ? 2 : 1) {
+    if (!cell.substr(i).starts_with("\r\n")) plain += cell[i];
+  }
+  return plain;
+}
+
+void RecordSplitter::split_delimited() {
+  const char delimiter = dialect_.delimiter;
+  while (true) {
+    while (!rest_.empty() && is_padding(rest_.front(), delimiter)) rest_.remove_prefix(1);
+    std::string_view cell;
+    if (dialect_.quotes && rest_.starts_with('"')) {
+      cell = take_quoted();
+      while (!cell.empty() && is_padding(cell.front(), '\0')) cell.remove_prefix(1);
+    } else {
+      std::size_t length = 0;
+      while (length < rest_.size() && rest_[length] != delimiter && rest_[length] != '\n') ++length;
+      cell = rest_.substr(0, length);
+      rest_.remove_prefix(length);
+    }
+    while (!cell.empty() && is_padding(cell.back(), '\0')) cell.remove_suffix(1);
+    cells_.push_back(cell);
+    if (rest_.empty()) return;
+    const char ending = rest_.front();
+    rest_.remove_prefix(1);
+    if (ending == '\n') return;
+  }
+}
+
+void RecordSplitter::split_words() {
+  std::string_view line = rest_.substr(0, rest_.find('\n'));
+  rest_.remove_prefix(std::min(line.size() + 1, rest_.size()));
+  line = line.substr(0, line.find('#'));
+  while (!line.empty()) {
+    std::size_t length = 0;
+    while (length < line.size() && !is_padding(line[length], '\0')) ++length;
+    if (length != 0) cells_.push_back(line.substr(0, length));
+    line.remove_prefix(std::min(length + 1, line.size()));
+  }
+}
+
+}  // namespace holdall::detail

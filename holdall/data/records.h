@@ -1,0 +1,57 @@
+// Internal: splitting text into records, and records into cells.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "holdall/data/schema.h"
+
+namespace holdall::detail {
+
+struct Dialect {
+  FileFormat format = FileFormat::delimited;
+  char delimiter = ',';
+  bool quotes = true;
+};
+
+/// Whole records of a file.
+struct TextBlock {
+  std::string text;
+  std::int64_t first_line = 1;
+};
+
+/// The length of the whole records at the start of `text`. A quoted cell may hold line breaks.
+std::size_t whole_records_length(std::string_view text, const Dialect& dialect);
+
+class RecordSplitter {
+ public:
+  RecordSplitter(std::string_view text, std::int64_t first_line, const Dialect& dialect,
+                 std::string_view file)
+      : rest_(text), next_line_(first_line), dialect_(dialect), file_(file) {}
+
+  /// Moves to the next record that is not blank. False at the end.
+  bool next();
+
+  /// Without quotes and surrounding spaces. They last until the next call of `next`.
+  const std::vector<std::string_view>& cells() const { return cells_; }
+  /// The record's first line, as `file:line`.
+  std::string place() const;
+
+ private:
+  void split_delimited();
+  void split_words();
+  std::string_view take_quoted();
+
+  std::string_view rest_;
+  std::int64_t line_ = 0;
+  std::int64_t next_line_;
+  Dialect dialect_;
+  std::string_view file_;
+  std::vector<std::string_view> cells_;
+  std::deque<std::string> unescaped_;
+};
+
+}  // namespace holdall::detail

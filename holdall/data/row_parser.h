@@ -1,0 +1,22 @@
+// Internal: records to raw rows.
+#pragma once
+
+#include <string>
+
+#include "holdall/data/binding.h"
+#include "holdall/data/raw_rows.h"
+
+namespace holdall::detail {
+
+struct ParseContext {
+  const Schema& schema;
+  Binding binding;
+  Dialect dialect;
+  Purpose purpose;
+  std::string file;
+};
+
+/// Throws ValueError with file, line, column and cause at the first malformed record.
+RawBlock parse_block(const TextBlock& text, const ParseContext& context, bool starts_with_header);
+
+}  // namespace holdall::detail

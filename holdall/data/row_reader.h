@@ -1,0 +1,26 @@
+// Internal: streaming files through the parser, on all threads.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+
+#include "holdall/data/binding.h"
+#include "holdall/data/progress.h"
+#include "holdall/data/raw_rows.h"
+
+namespace holdall::detail {
+
+struct ReadJob {
+  const Schema& schema;
+  Purpose purpose;
+  std::span<const std::string> keep;
+  const ProgressHandler& progress;
+  /// Gets the rows in file order, some blocks at a time, on the calling thread.
+  std::function<void(std::span<RawBlock>)> consume;
+};
+
+void read_rows(Source& source, const ReadJob& job);
+void read_rows(std::span<const std::filesystem::path> files, const ReadOptions& options, const ReadJob& job);
+
+}  // namespace holdall::detail

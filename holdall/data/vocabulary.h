@@ -1,0 +1,36 @@
+// Internal: from a value's key to its row.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "holdall/data/key_counter.h"
+
+namespace holdall::detail {
+
+/// Row 0 is for rare and unseen values; `keys()[i]` has row i + 1.
+class Vocabulary {
+ public:
+  explicit Vocabulary(std::vector<std::uint64_t> keys = {});
+
+  /// Keeps the `max_size` commonest keys that occur `min_count` times, commonest first. `row_counts`
+  /// gets how often each row occurs.
+  static Vocabulary from_counts(KeyCounter& counter, std::int64_t min_count, std::int64_t max_size,
+                                std::vector<std::int64_t>& row_counts);
+
+  std::uint32_t row(std::uint64_t key) const {
+    const std::size_t mask = slots_.size() - 1;
+    std::size_t slot = key & mask;
+    while (slots_[slot] != 0 && keys_[slots_[slot] - 1] != key) slot = (slot + 1) & mask;
+    return slots_[slot];
+  }
+
+  std::int64_t rows() const { return std::ssize(keys_) + 1; }
+  const std::vector<std::uint64_t>& keys() const { return keys_; }
+
+ private:
+  std::vector<std::uint64_t> keys_;
+  std::vector<std::uint32_t> slots_;
+};
+
+}  // namespace holdall::detail

@@ -1,0 +1,80 @@
+#include "holdall/model/defaults.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "holdall/base/fail.h"
+#include "holdall/base/log.h"
+#include "holdall/config/fields.h"
+
+namespace holdall::detail {
+namespace {
+
+float default_learning_rate(OptimizerKind kind, int batch_size) {
+  using enum OptimizerKind;
+  switch (kind) {
+    // The loss is a mean, so this is a fixed step for each example.
+    case sgd: return 0.02F * static_cast<float>(batch_size);
+    case adagrad:
+    case rowwise_adagrad: return 0.05F;
+    case adam:
+    case partial_rowwise_adam: return 0.005F;
+    case lamb:
+    case partial_rowwise_lamb: return 0.05F;
+    case lars: return 10;
+  }
+  return 0;
+}
+
+}  // namespace
+
+void check_settings(const Settings& settings) {
+  config::validate(settings);
+  try {
+    validate(optimizer_for(settings.sparse, 1));
+  } catch (const ValueError& error) {
+    fail("sparse.{}", error.what());
+  }
+  const ModelOptions& model = settings.model;
+  const ModelOptions usual;
+  const bool has_hidden = model.kind != ModelKind::linear && model.kind != ModelKind::fm;
+  const auto warn_if = [&](bool unused, const char* key) {
+    if (unused)
+      log(LogLevel::warning, fmt::format("{} has no effect on a {} model", key, name_of(model.kind)));
+  };
+  warn_if(model.kind == ModelKind::linear && model.dim != usual.dim, "model.dim");
+  warn_if(model.kind == ModelKind::linear &&
+              std::ranges::any_of(settings.columns,
+                                  [](const ColumnOptions& column) { return column.width.has_value(); }),
+          "a column's width");
+  warn_if(!has_hidden && model.hidden != usual.hidden, "model.hidden");
+  warn_if(!has_hidden && model.dropout != usual.dropout, "model.dropout");
+  warn_if(model.kind != ModelKind::dcnv2 && model.cross_layers != usual.cross_layers, "model.cross_layers");
+  warn_if(model.kind != ModelKind::dcnv2 && model.cross_rank != usual.cross_rank, "model.cross_rank");
+}
+
+int batch_size_for(const TrainOptions& options, std::int64_t rows) {
+  // A small file needs small batches to get enough steps out of an epoch.
+  return options.batch_size.value_or(
+      static_cast<int>(std::bit_floor<std::uint64_t>(std::clamp<std::int64_t>(rows / 64, 64, 1024))));
+}
+
+Optimizer optimizer_for(const SparseOptions& options, int batch_size) {
+  const bool adagrad =
+      options.optimizer == OptimizerKind::adagrad || options.optimizer == OptimizerKind::rowwise_adagrad;
+  return {
+      .kind = options.optimizer,
+      .learning_rate = options.learning_rate.value_or(default_learning_rate(options.optimizer, batch_size)),
+      // With a tiny eps, Adagrad moves a row by a full step on its first example, which is mostly noise.
+      .eps = options.eps.value_or(adagrad ? 0.1F / static_cast<float>(batch_size) : Optimizer{}.eps),
+      .beta1 = options.beta1,
+      .beta2 = options.beta2,
+      .momentum = options.momentum,
+      .eta = options.eta,
+      .weight_decay = options.weight_decay,
+      .weight_decay_mode = options.weight_decay_mode,
+      .max_gradient = options.max_gradient,
+      .max_norm = options.max_norm};
+}
+
+}  // namespace holdall::detail

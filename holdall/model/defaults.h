@@ -1,0 +1,17 @@
+// Internal: the rules for settings that the user leaves unset.
+#pragma once
+
+#include <cstdint>
+
+#include "holdall/model/settings.h"
+
+namespace holdall::detail {
+
+/// Throws for settings that are out of range or contradict each other, and warns of those with no effect.
+void check_settings(const Settings& settings);
+
+int batch_size_for(const TrainOptions& options, std::int64_t rows);
+
+Optimizer optimizer_for(const SparseOptions& options, int batch_size);
+
+}  // namespace holdall::detail

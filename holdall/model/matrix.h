@@ -1,0 +1,37 @@
+// Internal: views of row-major matrices, and their product.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "holdall/base/memory.h"
+
+namespace holdall::detail {
+
+struct Matrix {
+  float* data = nullptr;
+  std::size_t rows = 0;
+  std::size_t columns = 0;
+  std::size_t stride = 0;
+  /// Only `multiply` heeds this.
+  bool transposed = false;
+
+  float* operator[](std::size_t row) const { return data + row * stride; }
+  Matrix slice(std::size_t first_column, std::size_t count) const {
+    return {data + first_column, rows, count, stride};
+  }
+  Matrix t() const { return {data, rows, columns, stride, !transposed}; }
+};
+
+/// A matrix in `memory`, with whatever values it holds.
+Matrix matrix_in(Scratch<float>& memory, std::size_t rows, std::size_t columns);
+
+enum class Write : std::uint8_t { replace, add };
+
+/// On the calling thread alone, so the result does not depend on the thread count.
+void multiply(const Matrix& left, const Matrix& right, const Matrix& product, Write write = Write::replace);
+
+void fill(const Matrix& matrix, float value);
+void copy(const Matrix& from, const Matrix& to, Write write = Write::replace);
+
+}  // namespace holdall::detail

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "holdall/data/progress.h"
+#include "holdall/embedding/table.h"
+#include "holdall/model/report.h"
+#include "holdall/model/settings.h"
+
+namespace holdall {
+
+namespace detail {
+struct ModelState;
+}
+
+/// Predictions for consecutive rows.
+struct Predictions {
+  /// The probability of the label's higher value, or for a regression the label itself.
+  std::span<const float> values;
+  /// `[rows, kept columns]`.
+  std::span<const std::string> kept;
+};
+
+/// A trained model with its schema and vocabularies. It never changes, so threads may share it.
+class Model {
+ public:
+  /// Use `train` or `load`.
+  explicit Model(std::shared_ptr<detail::ModelState> state) : state_(std::move(state)) {}
+
+  static Model load(const std::filesystem::path& folder);
+  /// The folder appears whole or not at all. It replaces an earlier model, and refuses anything else.
+  void save(const std::filesystem::path& folder) const;
+  /// Throws what `save` would, if the folder is taken or cannot be written.
+  static void check_can_save(const std::filesystem::path& folder);
+
+  Metrics evaluate(const Paths& files, const ReadOptions& read = {},
+                   const ProgressHandler& progress = {}) const;
+
+  /// One prediction for each row, in order. The files need no label.
+  std::vector<float> predict(const Paths& files, const ReadOptions& read = {}) const;
+  /// The same as a stream, with the text of the columns in `keep`.
+  void predict(const Paths& files, const ReadOptions& read, std::span<const std::string> keep,
+               const std::function<void(const Predictions&)>& consume,
+               const ProgressHandler& progress = {}) const;
+
+  const Schema& schema() const;
+  const Settings& settings() const;
+  const TrainReport& report() const;
+  const std::vector<Table>& tables() const;
+  std::int64_t dense_parameters() const;
+
+ private:
+  std::shared_ptr<detail::ModelState> state_;
+};
+
+}  // namespace holdall

@@ -1,0 +1,15 @@
+// Internal: a model on disk. docs/model-format.md describes the files.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+
+#include "holdall/model/model_state.h"
+
+namespace holdall::detail {
+
+void check_can_write_model(const std::filesystem::path& folder);
+void write_model(ModelState& model, const std::filesystem::path& folder);
+std::shared_ptr<ModelState> read_model(const std::filesystem::path& folder);
+
+}  // namespace holdall::detail

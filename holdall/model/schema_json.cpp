@@ -1,0 +1,107 @@
+#include "holdall/model/schema_json.h"
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "holdall/base/fail.h"
+#include "holdall/config/codec.h"
+
+namespace holdall::detail {
+namespace {
+
+template <NamedEnum E>
+E enum_from(const Json& json) {
+  return config::Codec<E>::decode(json.get<std::string>());
+}
+
+// JSON has no NaN, and the library writes null for it.
+double real_from(const Json& json) { return json.is_null() ? NAN : json.get<double>(); }
+
+std::optional<Metrics> metrics_from(const Json& parent, const char* key) {
+  if (!parent.contains(key)) return {};
+  const Json& json = parent[key];
+  if (json.contains("rmse"))
+    return Metrics{.task = Task::regression, .rows = json.at("rows"), .rmse = real_from(json["rmse"])};
+  return Metrics{
+      .rows = json.at("rows"), .auc = real_from(json.at("auc")), .logloss = real_from(json.at("logloss"))};
+}
+
+}  // namespace
+
+Json to_json(const Schema& schema) {
+  Json columns = Json::array();
+  for (const Column& column : schema.columns) {
+    columns.push_back({{"name", column.name},
+                       {"kind", name_of(column.kind)},
+                       {"table", column.table},
+                       {"width", column.width}});
+  }
+  const Label& label = schema.label;
+  Json json = {{"format", name_of(schema.format)},
+               {"header", schema.header},
+               {"columns", columns},
+               {"label",
+                {{"column", label.column},
+                 {"comparison", label.comparison},
+                 {"operand", label.operand},
+                 {"task", name_of(label.task.value_or(Task::classification))},
+                 {"negative", label.negative},
+                 {"positive", label.positive}}}};
+  if (schema.weight_column) json["weight_column"] = *schema.weight_column;
+  if (schema.time_column) json["time_column"] = *schema.time_column;
+  return json;
+}
+
+Schema schema_from_json(const Json& json) {
+  Schema schema{.format = enum_from<FileFormat>(json.at("format")), .header = json.at("header")};
+  for (const Json& column : json.at("columns")) {
+    schema.columns.push_back({column.at("name"), enum_from<ColumnKind>(column.at("kind")), column.at("table"),
+                              column.at("width")});
+  }
+  const auto position = [&](const Json& value) {
+    if (value.get<std::size_t>() >= schema.columns.size()) fail("there is no column {}", value.dump());
+    return value.get<std::size_t>();
+  };
+  const Json& label = json.at("label");
+  schema.label = {position(label.at("column")),      label.at("comparison"), label.at("operand"),
+                  enum_from<Task>(label.at("task")), label.at("negative"),   label.at("positive")};
+  if (json.contains("weight_column")) schema.weight_column = position(json["weight_column"]);
+  if (json.contains("time_column")) schema.time_column = position(json["time_column"]);
+  return schema;
+}
+
+Json to_json(const Metrics& metrics) {
+  if (metrics.task == Task::regression) return {{"rows", metrics.rows}, {"rmse", metrics.rmse}};
+  return {{"rows", metrics.rows}, {"auc", metrics.auc}, {"logloss", metrics.logloss}};
+}
+
+Json to_json(const TrainReport& report) {
+  Json json = {
+      {"train",
+       {{"rows", report.rows}, {"epochs", report.epochs.size()}, {"best_epoch", report.best_epoch}}}};
+  if (report.valid) json["valid"] = to_json(*report.valid);
+  if (report.test) json["test"] = to_json(*report.test);
+  Json& history = json["history"] = Json::array();
+  for (const EpochReport& epoch : report.epochs) {
+    history.push_back({{"epoch", epoch.epoch},
+                       {"train_loss", epoch.train_loss},
+                       {"prior", epoch.prior},
+                       {"seconds", epoch.seconds}});
+    if (epoch.valid) history.back()["valid"] = to_json(*epoch.valid);
+  }
+  return json;
+}
+
+TrainReport report_from_json(const Json& json) {
+  TrainReport report{.rows = json.at("train").at("rows"),
+                     .best_epoch = json.at("train").at("best_epoch"),
+                     .valid = metrics_from(json, "valid"),
+                     .test = metrics_from(json, "test")};
+  for (const Json& epoch : json.at("history")) {
+    report.epochs.push_back({epoch.at("epoch"), real_from(epoch.at("train_loss")),
+                             metrics_from(epoch, "valid"), epoch.at("prior"), epoch.at("seconds")});
+  }
+  return report;
+}
+
+}  // namespace holdall::detail

@@ -1,0 +1,33 @@
+// Internal: metrics from predictions.
+#pragma once
+
+#include <vector>
+
+#include "holdall/model/metrics.h"
+
+namespace holdall::detail {
+
+class Scorer {
+ public:
+  explicit Scorer(Task task) : task_(task) {}
+
+  /// For a classifier, `prediction` is a probability strictly between 0 and 1.
+  void add(float prediction, float label, float weight);
+  Metrics finish();
+
+ private:
+  struct Scored {
+    float prediction;
+    float weight;
+  };
+  double area_under_curve();
+
+  Task task_;
+  std::int64_t rows_ = 0;
+  double weight_ = 0;
+  double loss_ = 0;
+  std::vector<Scored> negatives_;
+  std::vector<Scored> positives_;
+};
+
+}  // namespace holdall::detail

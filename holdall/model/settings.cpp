@@ -1,0 +1,63 @@
+#include "holdall/model/settings.h"
+
+#include "holdall/embedding/optimizer_fields.h"
+
+namespace holdall {
+
+void describe(config::Fields& fields, ModelOptions& options) {
+  fields.add("kind", options.kind, "The model");
+  fields.add("dim", options.dim, "The width of an embedding").at_least(1).at_most(4096);
+  fields.add("hidden", options.hidden, "The hidden layers of DeepFM, DLRM and DCN-V2")
+      .at_least(1)
+      .at_most(65536);
+  fields.add("dropout", options.dropout, "The share of hidden units dropped in training")
+      .at_least(0)
+      .below(1);
+  fields.add("cross_layers", options.cross_layers, "The number of DCN-V2's cross layers")
+      .at_least(1)
+      .at_most(64);
+  fields.add("cross_rank", options.cross_rank, "The rank of DCN-V2's cross layers").at_least(1).at_most(4096);
+  fields.add("precision", options.precision, "How the tables store their weights");
+}
+
+void describe(config::Fields& fields, TrainOptions& options) {
+  fields.add("epochs", options.epochs, "The most passes over the data").at_least(1);
+  fields
+      .add("patience", options.patience,
+           "Stop after this many epochs that were no better; 0 runs all and keeps the last")
+      .at_least(0);
+  fields
+      .add("batch_size", options.batch_size, "Rows in each step; from 64 to 1024 by the data's size if unset")
+      .at_least(1)
+      .at_most(1 << 20);
+  fields.add("seed", options.seed, "Decides the first weights, the order of rows and what is held back")
+      .at_least(0);
+}
+
+void describe(config::Fields& fields, SparseOptions& options) {
+  fields.add("optimizer", options.optimizer, "How embedding rows are updated");
+  detail::describe_hyperparameters(fields, options);
+  fields.add("stochastic_rounding", options.stochastic_rounding, "Round fp16 and bf16 weights by chance");
+  fields
+      .add("prior", options.prior,
+           "The pull of each row towards zero, per epoch; adapted to the data if unset")
+      .at_least(0);
+}
+
+void describe(config::Fields& fields, DenseOptions& options) {
+  fields.add("learning_rate", options.learning_rate, "Adam's step size for the dense layers").at_least(0);
+  fields.add("weight_decay", options.weight_decay, "Decoupled decay of the dense layers").at_least(0);
+}
+
+void describe(config::Fields& fields, Settings& settings) {
+  fields.nest("read", settings.read);
+  fields.nest("data", settings.data);
+  fields.add("columns", settings.columns,
+             "[[columns]] entries, each with a name and any of kind, width and table");
+  fields.nest("model", settings.model);
+  fields.nest("train", settings.train);
+  fields.nest("sparse", settings.sparse);
+  fields.nest("dense", settings.dense);
+}
+
+}  // namespace holdall

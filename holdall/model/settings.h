@@ -1,0 +1,78 @@
+// Everything that can be set about a training run. `holdall config` lists it.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "holdall/base/dtype.h"
+#include "holdall/data/options.h"
+#include "holdall/embedding/optimizer.h"
+
+namespace holdall {
+
+enum class ModelKind : std::uint8_t { linear, fm, deepfm, dlrm, dcnv2 };
+
+constexpr auto enum_names(ModelKind) {
+  return std::to_array<std::string_view>({"linear", "fm", "deepfm", "dlrm", "dcnv2"});
+}
+
+struct ModelOptions {
+  ModelKind kind = ModelKind::deepfm;
+  int dim = 16;
+  std::vector<int> hidden = {128, 64};
+  float dropout = 0.2F;
+  int cross_layers = 2;
+  int cross_rank = 32;
+  Precision precision = Precision::fp32;
+};
+
+struct TrainOptions {
+  int epochs = 50;
+  int patience = 3;
+  std::optional<int> batch_size;
+  std::int64_t seed = 0;
+};
+
+/// The tables' optimizer. What is unset gets a value that suits the optimizer and the batch size.
+struct SparseOptions {
+  OptimizerKind optimizer = OptimizerKind::adagrad;
+  std::optional<float> learning_rate;
+  std::optional<float> eps;
+  float beta1 = Optimizer{}.beta1;
+  float beta2 = Optimizer{}.beta2;
+  float momentum = Optimizer{}.momentum;
+  float eta = Optimizer{}.eta;
+  float weight_decay = 0;
+  std::optional<WeightDecayMode> weight_decay_mode;
+  float max_gradient = 0;
+  float max_norm = 0;
+  bool stochastic_rounding = true;
+  std::optional<float> prior;
+};
+
+/// The dense layers' optimizer, Adam.
+struct DenseOptions {
+  float learning_rate = 0.002F;
+  float weight_decay = 0;
+};
+
+struct Settings {
+  ReadOptions read;
+  DataOptions data;
+  std::vector<ColumnOptions> columns;
+  ModelOptions model;
+  TrainOptions train;
+  SparseOptions sparse;
+  DenseOptions dense;
+};
+
+void describe(config::Fields& fields, ModelOptions& options);
+void describe(config::Fields& fields, TrainOptions& options);
+void describe(config::Fields& fields, SparseOptions& options);
+void describe(config::Fields& fields, DenseOptions& options);
+void describe(config::Fields& fields, Settings& settings);
+
+}  // namespace holdall

@@ -1,0 +1,179 @@
+#include "holdall/model/train.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <utility>
+
+#include "holdall/base/fail.h"
+#include "holdall/base/log.h"
+#include "holdall/base/random.h"
+#include "holdall/base/text.h"
+#include "holdall/data/prepare.h"
+#include "holdall/model/defaults.h"
+#include "holdall/model/trainer.h"
+
+namespace holdall {
+namespace {
+
+using detail::format_count;
+using detail::ModelState;
+
+// The weights of the best epoch so far. They wait on disk, so that the tables are in memory only once.
+class Snapshot {
+ public:
+  explicit Snapshot(ModelState& model) : file_(detail::File::temporary(model.settings.data.temp_dir)) {
+    arrays_.push_back(std::as_writable_bytes(model.parameters.span()));
+    for (std::size_t table = 0; table < model.encoder.tables.size(); ++table)
+      arrays_.push_back(model.tables.weights(table));
+  }
+
+  void take() const {
+    std::uint64_t offset = 0;
+    for (const auto array : arrays_) file_.write_at(std::exchange(offset, offset + array.size()), array);
+  }
+
+  void restore() const {
+    std::uint64_t offset = 0;
+    for (const auto array : arrays_) file_.read_at(std::exchange(offset, offset + array.size()), array);
+  }
+
+ private:
+  detail::File file_;
+  std::vector<std::span<std::byte>> arrays_;
+};
+
+void log_data(const detail::TrainingData& data, const Settings& settings, bool has_valid_files) {
+  const Schema& schema = data.encoder.schema;
+  std::vector<std::string> kinds;
+  for (const ColumnKind kind :
+       {ColumnKind::number, ColumnKind::category, ColumnKind::list, ColumnKind::ignored}) {
+    const auto count = std::ranges::count(schema.columns, kind, &Column::kind);
+    if (count != 0) kinds.push_back(fmt::format("{} {}", count, name_of(kind)));
+  }
+  log(LogLevel::info,
+      fmt::format("{} of {} on {} rows; columns: {}", name_of(schema.label.task.value_or(Task{})),
+                  detail::quote(schema.label_text()), format_count(data.train.size()), detail::join(kinds)));
+  if (has_valid_files) {
+    if (settings.data.holdout != DataOptions{}.holdout)
+      log(LogLevel::warning, "data.holdout has no effect with validation files");
+  } else if (data.held_back.size() == 0) {
+    log(LogLevel::info, "no rows are held back, so there is no early stopping");
+  } else {
+    log(LogLevel::info,
+        fmt::format("held back {} rows for validation: {}", format_count(data.held_back.size()),
+                    schema.time_column
+                        ? "the latest by " + detail::quote(schema.columns[*schema.time_column].name)
+                        : "a random share"));
+  }
+}
+
+detail::OutputScale output_scale(const detail::TrainingData& data) {
+  const detail::LabelMoments& labels = data.labels;
+  if (data.encoder.schema.label.task == Task::regression) return {labels.mean, labels.deviation};
+  return {std::log(labels.mean / (1 - labels.mean)), 1};
+}
+
+[[noreturn]] void fail_diverged(std::string_view when) {
+  detail::fail<Error>(
+      "the loss became NaN or infinite {}; lower sparse.learning_rate or dense.learning_rate, or set "
+      "sparse.max_gradient",
+      when);
+}
+
+class Run {
+ public:
+  Run(ModelState& model, const detail::TrainingData& data, const detail::ExampleStore& valid,
+      const TrainHandlers& handlers)
+      : model_(model),
+        settings_(model.settings),
+        data_(data),
+        valid_(valid),
+        handlers_(handlers),
+        trainer_(model) {}
+
+  void run() {
+    TrainReport& report = model_.report;
+    report.rows = data_.train.size();
+    const bool stops_early = valid_.size() != 0 && settings_.train.patience != 0;
+    const Snapshot best(model_);
+    float prior = settings_.sparse.prior.value_or(1);
+    for (int epoch = 1; epoch <= settings_.train.epochs; ++epoch) {
+      const EpochReport& result = report.epochs.emplace_back(run_epoch(epoch, prior));
+      if (handlers_.epoch) handlers_.epoch(result);
+      if (!stops_early || !report.valid || result.valid->loss() < report.valid->loss()) {
+        report.best_epoch = epoch;
+        report.valid = result.valid;
+        if (stops_early) best.take();
+      } else if (epoch - report.best_epoch >= settings_.train.patience) {
+        break;
+      }
+    }
+    if (report.best_epoch != std::ssize(report.epochs)) best.restore();
+  }
+
+ private:
+  EpochReport run_epoch(int epoch, float prior) {
+    const auto start = std::chrono::steady_clock::now();
+    const int batch_size = detail::batch_size_for(settings_.train, data_.train.size());
+    const detail::StepOptions options{
+        .loss_scale = static_cast<float>(1 / (batch_size * data_.labels.mean_weight)),
+        .prior = prior / static_cast<float>(batch_size),
+        .dense = settings_.dense};
+    const std::string stage = fmt::format("epoch {}", epoch);
+    const auto rows = static_cast<double>(data_.train.size());
+    detail::ExampleStream stream(data_.train, detail::random_bits(settings_.train.seed, 's', epoch),
+                                 settings_.data.shuffle_rows);
+    double loss = 0;
+    std::int64_t done = 0;
+    for (auto batch = stream.next(batch_size); !batch.empty(); batch = stream.next(batch_size)) {
+      loss += trainer_.step(batch, options);
+      if (!std::isfinite(loss))
+        fail_diverged(fmt::format("in step {} of epoch {}", done / batch_size + 1, epoch));
+      done += std::ssize(batch);
+      if (handlers_.progress) handlers_.progress({stage, static_cast<double>(done) / rows, done});
+    }
+    loss /= rows * data_.labels.mean_weight;
+    EpochReport result{
+        .epoch = epoch,
+        .train_loss = model_.task() == Task::regression ? std::sqrt(loss) * model_.output.scale : loss,
+        .prior = prior};
+    if (valid_.size() != 0) {
+      result.valid = detail::evaluate(model_, valid_);
+      if (!std::isfinite(result.valid->loss()))
+        fail_diverged(fmt::format("on the validation rows after epoch {}", epoch));
+    }
+    result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    return result;
+  }
+
+  ModelState& model_;
+  const Settings& settings_;
+  const detail::TrainingData& data_;
+  const detail::ExampleStore& valid_;
+  const TrainHandlers& handlers_;
+  detail::Trainer trainer_;
+};
+
+}  // namespace
+
+Model train(const TrainFiles& files, const Settings& settings, const TrainHandlers& handlers) {
+  detail::check_settings(settings);
+  const detail::PrepareOptions options{settings.read,       settings.data,
+                                       settings.columns,    static_cast<std::uint64_t>(settings.train.seed),
+                                       files.valid.empty(), handlers.progress};
+  detail::TrainingData data = detail::prepare_training(files.train, options);
+  const detail::ExampleStore valid = detail::prepare_evaluation(files.valid, data.encoder, options);
+  const detail::ExampleStore test = detail::prepare_evaluation(files.test, data.encoder, options);
+  log_data(data, settings, !files.valid.empty());
+
+  const Optimizer optimizer =
+      detail::optimizer_for(settings.sparse, detail::batch_size_for(settings.train, data.train.size()));
+  const detail::OutputScale output = output_scale(data);
+  auto model = std::make_shared<ModelState>(settings, std::move(data.encoder), output, optimizer, true);
+  Run(*model, data, files.valid.empty() ? data.held_back : valid, handlers).run();
+  if (test.size() != 0) model->report.test = detail::evaluate(*model, test);
+  return Model(std::move(model));
+}
+
+}  // namespace holdall

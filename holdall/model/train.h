@@ -1,0 +1,26 @@
+#pragma once
+
+#include <functional>
+
+#include "holdall/model/model.h"
+
+namespace holdall {
+
+struct TrainFiles {
+  Paths train;
+  /// For early stopping. Without any, `data.holdout` of the training rows are held back.
+  Paths valid;
+  /// Scored once, at the end.
+  Paths test;
+};
+
+struct TrainHandlers {
+  ProgressHandler progress;
+  std::function<void(const EpochReport&)> epoch;
+};
+
+/// Trains a model and returns it as it was after its best epoch; `Model::report` tells how the run went.
+/// The same files and settings give the same model on any number of threads.
+Model train(const TrainFiles& files, const Settings& settings = {}, const TrainHandlers& handlers = {});
+
+}  // namespace holdall
