@@ -103,7 +103,7 @@ void run(Invocation& invocation) {
     for (const bench::Workload& workload : workloads) {
       invocation.progress.print(
           fmt::format("running {} with {}", detail::printable(workload.name), name_of(kind)));
-      options.optimizer = detail::optimizer_for(settings.sparse, static_cast<int>(workload.batch));
+      options.optimizer = detail::optimizer_for(settings, static_cast<int>(workload.batch));
       const bench::Measurement result = bench::measure(workload, options);
       json["results"].push_back(result_json(workload, options, result));
       table.push_back(result_row(workload, options, result));

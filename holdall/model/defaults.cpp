@@ -10,13 +10,13 @@
 namespace holdall::detail {
 namespace {
 
-float default_learning_rate(OptimizerKind kind, int batch_size) {
+float default_learning_rate(OptimizerKind kind, ModelKind model, int batch_size) {
   using enum OptimizerKind;
   switch (kind) {
-    // The loss is a mean, so this is a fixed step for each example.
-    case sgd: return 0.02F * static_cast<float>(batch_size);
+    // The loss is a mean, so this is a fixed step for each example, up to what the commonest rows can bear.
+    case sgd: return std::min(0.004F * static_cast<float>(batch_size), 2.0F);
     case adagrad:
-    case rowwise_adagrad: return 0.05F;
+    case rowwise_adagrad: return model == ModelKind::linear ? 0.12F : 0.05F;
     case adam:
     case partial_rowwise_adam: return 0.005F;
     case lamb:
@@ -31,7 +31,7 @@ float default_learning_rate(OptimizerKind kind, int batch_size) {
 void check_settings(const Settings& settings) {
   config::validate(settings);
   try {
-    validate(optimizer_for(settings.sparse, 1));
+    validate(optimizer_for(settings, 1));
   } catch (const ValueError& error) {
     fail("sparse.{}", error.what());
   }
@@ -59,22 +59,23 @@ int batch_size_for(const TrainOptions& options, std::int64_t rows) {
       static_cast<int>(std::bit_floor<std::uint64_t>(std::clamp<std::int64_t>(rows / 64, 64, 1024))));
 }
 
-Optimizer optimizer_for(const SparseOptions& options, int batch_size) {
+Optimizer optimizer_for(const Settings& settings, int batch_size) {
+  const SparseOptions& options = settings.sparse;
   const bool adagrad =
       options.optimizer == OptimizerKind::adagrad || options.optimizer == OptimizerKind::rowwise_adagrad;
-  return {
-      .kind = options.optimizer,
-      .learning_rate = options.learning_rate.value_or(default_learning_rate(options.optimizer, batch_size)),
-      // With a tiny eps, Adagrad moves a row by a full step on its first example, which is mostly noise.
-      .eps = options.eps.value_or(adagrad ? 0.1F / static_cast<float>(batch_size) : Optimizer{}.eps),
-      .beta1 = options.beta1,
-      .beta2 = options.beta2,
-      .momentum = options.momentum,
-      .eta = options.eta,
-      .weight_decay = options.weight_decay,
-      .weight_decay_mode = options.weight_decay_mode,
-      .max_gradient = options.max_gradient,
-      .max_norm = options.max_norm};
+  return {.kind = options.optimizer,
+          .learning_rate = options.learning_rate.value_or(
+              default_learning_rate(options.optimizer, settings.model.kind, batch_size)),
+          // With a tiny eps, Adagrad moves a row by a full step on its first example, which is mostly noise.
+          .eps = options.eps.value_or(adagrad ? 0.1F / static_cast<float>(batch_size) : Optimizer{}.eps),
+          .beta1 = options.beta1,
+          .beta2 = options.beta2,
+          .momentum = options.momentum,
+          .eta = options.eta,
+          .weight_decay = options.weight_decay,
+          .weight_decay_mode = options.weight_decay_mode,
+          .max_gradient = options.max_gradient,
+          .max_norm = options.max_norm};
 }
 
 }  // namespace holdall::detail

@@ -12,6 +12,6 @@ void check_settings(const Settings& settings);
 
 int batch_size_for(const TrainOptions& options, std::int64_t rows);
 
-Optimizer optimizer_for(const SparseOptions& options, int batch_size);
+Optimizer optimizer_for(const Settings& settings, int batch_size);
 
 }  // namespace holdall::detail

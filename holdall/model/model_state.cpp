@@ -16,12 +16,14 @@ constexpr std::size_t kMaxTiles = 32;
 
 EmbeddingTables make_tables(const Settings& settings, const Encoder& encoder, const Optimizer& optimizer,
                             bool random_start) {
+  // DLRM sees embeddings only through their products, whose gradient vanishes near zero.
+  const float init_bound = settings.model.kind == ModelKind::dlrm ? 0.1F : 0.01F;
   std::vector<Table> tables;
   tables.reserve(encoder.tables.size());
   for (const TableCoding& table : encoder.tables) {
     tables.push_back({table.name, table.rows(),
                       static_cast<std::int64_t>(table_dim(settings.model, table.width)),
-                      settings.model.precision, random_start ? 0.01F : 0});
+                      settings.model.precision, random_start ? init_bound : 0});
   }
   EmbeddingOptions options{.stochastic_rounding = settings.sparse.stochastic_rounding,
                            .seed = static_cast<std::uint64_t>(settings.train.seed)};

@@ -19,6 +19,20 @@ namespace {
 using detail::format_count;
 using detail::ModelState;
 
+// No one strength suits all data: a strong prior is best for noisy clicks, and wipes out interactions that
+// a small file only just shows. So it starts weak, and grows each time the model overfits.
+constexpr float kFirstPrior = 4;
+constexpr float kPriorGrowth = 4;
+constexpr float kLargestPrior = 256;
+// A smaller share of the validation loss is not worth more epochs.
+constexpr double kRealGain = 1e-4;
+
+// For an epoch that validates worse than the best. If the training loss is flat too, the model is on a
+// plateau, which a stronger prior would keep it from leaving.
+bool overfits(const EpochReport& worse, const EpochReport& best) {
+  return worse.train_loss < 0.99 * best.train_loss || worse.prior > best.prior;
+}
+
 // The weights of the best epoch so far. They wait on disk, so that the tables are in memory only once.
 class Snapshot {
  public:
@@ -97,17 +111,22 @@ class Run {
     report.rows = data_.train.size();
     const bool stops_early = valid_.size() != 0 && settings_.train.patience != 0;
     const Snapshot best(model_);
-    float prior = settings_.sparse.prior.value_or(1);
+    float prior = settings_.sparse.prior.value_or(kFirstPrior);
+    int last_real_gain = 0;
     for (int epoch = 1; epoch <= settings_.train.epochs; ++epoch) {
-      const EpochReport& result = report.epochs.emplace_back(run_epoch(epoch, prior));
+      const EpochReport result = report.epochs.emplace_back(run_epoch(epoch, prior));
       if (handlers_.epoch) handlers_.epoch(result);
-      if (!stops_early || !report.valid || result.valid->loss() < report.valid->loss()) {
+      const double gain = report.valid && result.valid ? 1 - result.valid->loss() / report.valid->loss() : 1;
+      if (gain > 0 || !stops_early) {
         report.best_epoch = epoch;
         report.valid = result.valid;
         if (stops_early) best.take();
-      } else if (epoch - report.best_epoch >= settings_.train.patience) {
-        break;
+      } else if (!settings_.sparse.prior && overfits(result, report.epochs[report.best_epoch - 1])) {
+        best.restore();
+        prior = std::min(prior * kPriorGrowth, kLargestPrior);
       }
+      if (gain > kRealGain) last_real_gain = epoch;
+      if (stops_early && epoch - last_real_gain >= settings_.train.patience) break;
     }
     if (report.best_epoch != std::ssize(report.epochs)) best.restore();
   }
@@ -168,7 +187,7 @@ Model train(const TrainFiles& files, const Settings& settings, const TrainHandle
   log_data(data, settings, !files.valid.empty());
 
   const Optimizer optimizer =
-      detail::optimizer_for(settings.sparse, detail::batch_size_for(settings.train, data.train.size()));
+      detail::optimizer_for(settings, detail::batch_size_for(settings.train, data.train.size()));
   const detail::OutputScale output = output_scale(data);
   auto model = std::make_shared<ModelState>(settings, std::move(data.encoder), output, optimizer, true);
   Run(*model, data, files.valid.empty() ? data.held_back : valid, handlers).run();
