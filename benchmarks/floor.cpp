@@ -19,6 +19,7 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 using detail::kCacheLine;
+using detail::prefetch_line;
 
 constexpr std::size_t kRowsPerTurn = 2048;
 
@@ -35,8 +36,8 @@ HWY_INLINE void walk_rows(const FloorRows& group, std::size_t thread, std::size_
     const std::size_t end = std::min(first + kRowsPerTurn, count);
     for (std::size_t i = first; i < end; ++i) {
       const std::byte* later = rows[std::min(i + ahead, end - 1)];
-      for (std::size_t line = 0; line < bytes; line += kCacheLine) __builtin_prefetch(later + line);
-      if (straddles) __builtin_prefetch(later + bytes - 1);
+      for (std::size_t line = 0; line < bytes; line += kCacheLine) prefetch_line(later + line);
+      if (straddles) prefetch_line(later + bytes - 1);
       std::byte* row = rows[i];
       for (std::size_t line = 0; line < bytes; line += kCacheLine) touch(row[line]);
       if (straddles) touch(row[bytes - 1]);

@@ -10,6 +10,12 @@ namespace holdall::detail {
 
 inline constexpr std::size_t kCacheLine = 64;
 
+inline void prefetch_line(const void* address) {
+  __builtin_prefetch(address);
+  // GCC takes a function that only prefetches to have no effect, and deletes the calls to it.
+  asm volatile("");
+}
+
 /// Zeroed bytes that start on a cache line. Large blocks lie on huge pages, where the system has them,
 /// because random rows otherwise miss the TLB on nearly every access.
 class Memory {

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "holdall/base/fail.h"
+#include "holdall/base/memory.h"
 #include "holdall/base/parallel.h"
 #include "holdall/base/random.h"
 
@@ -23,7 +24,7 @@ void ExampleBatch::assemble(std::span<const std::uint32_t* const> examples,
   for (std::size_t i = 0; i < count; ++i) {
     // Shuffled examples lie far apart, and most span a few lines.
     for (const int line : {0, 1, 2, 3})
-      __builtin_prefetch(examples[std::min(i + 8, count - 1)] + std::ptrdiff_t{16} * line);
+      prefetch_line(examples[std::min(i + 8, count - 1)] + std::ptrdiff_t{16} * line);
     most_ids += examples[i][0];
     labels[i] = std::bit_cast<float>(examples[i][1]);
     weights[i] = std::bit_cast<float>(examples[i][2]);

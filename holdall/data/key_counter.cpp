@@ -4,6 +4,8 @@
 #include <queue>
 #include <utility>
 
+#include "holdall/base/memory.h"
+
 namespace holdall::detail {
 namespace {
 
@@ -67,7 +69,7 @@ void KeyCounter::make_room() {
 void KeyCounter::add(std::span<const std::uint64_t> keys) {
   constexpr std::size_t kAhead = 16;
   for (std::size_t i = 0; i < keys.size(); ++i) {
-    if (i + kAhead < keys.size()) __builtin_prefetch(&slots_[keys[i + kAhead] & (slots_.size() - 1)]);
+    if (i + kAhead < keys.size()) prefetch_line(&slots_[keys[i + kAhead] & (slots_.size() - 1)]);
     insert({keys[i], 1});
     if (used_ * 3 > slots_.size() * 2) make_room();
   }

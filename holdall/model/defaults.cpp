@@ -14,7 +14,7 @@ float default_learning_rate(OptimizerKind kind, ModelKind model, int batch_size)
   using enum OptimizerKind;
   switch (kind) {
     // The loss is a mean, so this is a fixed step for each example, up to what the commonest rows can bear.
-    case sgd: return std::min(0.004F * static_cast<float>(batch_size), 2.0F);
+    case sgd: return std::min(0.004F * static_cast<float>(batch_size), 0.5F);
     case adagrad:
     case rowwise_adagrad: return model == ModelKind::linear ? 0.12F : 0.05F;
     case adam:

@@ -45,13 +45,13 @@ void sum_columns(const SumJob& job, std::size_t column, std::size_t last_lanes) 
   const auto prefetch_item = [&](std::size_t item) HWY_ATTR {
     const Value* row = source + ids[item] * stride;
     prefetch(row, kBytes, false);
-    if (straddles) __builtin_prefetch(row + width - 1);
+    if (straddles) prefetch_line(row + width - 1);
   };
   const auto sum_bag = [&](std::size_t bag, std::size_t begin, std::size_t end) HWY_ATTR {
     if (bag + kOutputAhead < bags) {
       const float* later = output + (bag + kOutputAhead) * output_stride;
       prefetch(later, kOutputBytes, false);
-      if (output_straddles) __builtin_prefetch(later + width - 1);
+      if (output_straddles) prefetch_line(later + width - 1);
     }
     std::array<Floats, kVectors> sums;
     sums.fill(hn::Zero(kFloats));

@@ -81,8 +81,8 @@ HWY_INLINE void for_each_vector(std::size_t dim, const Body& body) {
 /// Prefetches the lines of `bytes` bytes. With `straddles` they may start in the middle of a line.
 HWY_INLINE void prefetch(const void* start, std::size_t bytes, bool straddles) {
   const auto* first = static_cast<const char*>(start);
-  for (std::size_t offset = 0; offset < bytes; offset += kCacheLine) __builtin_prefetch(first + offset);
-  if (straddles) __builtin_prefetch(first + bytes - 1);
+  for (std::size_t offset = 0; offset < bytes; offset += kCacheLine) prefetch_line(first + offset);
+  if (straddles) prefetch_line(first + bytes - 1);
 }
 
 /// Whether blocks of `bytes` bytes, at `start` plus multiples of `spacing`, may touch one line more than
