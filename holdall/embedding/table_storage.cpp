@@ -11,21 +11,6 @@
 namespace holdall::detail {
 namespace {
 
-std::array<std::size_t, 2> state_dims(OptimizerKind kind, std::size_t dim) {
-  using enum OptimizerKind;
-  switch (kind) {
-    case sgd: return {0, 0};
-    case rowwise_adagrad: return {1, 0};
-    case adagrad:
-    case lars: return {dim, 0};
-    case adam:
-    case lamb: return {dim, dim};
-    case partial_rowwise_adam:
-    case partial_rowwise_lamb: return {dim, 1};
-  }
-  fail("unknown optimizer");
-}
-
 void validate(const Table& table, const std::string& label) {
   if (table.rows < 1 || table.rows > kMaxTableRows) {
     fail("{} has {} rows; it needs from 1 to {}", label, table.rows, kMaxTableRows);

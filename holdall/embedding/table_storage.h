@@ -14,13 +14,29 @@
 
 namespace holdall::detail {
 
+/// Floats per row in each of an optimizer's state arrays.
+constexpr std::array<std::size_t, 2> state_dims(OptimizerKind kind, std::size_t dim) {
+  using enum OptimizerKind;
+  switch (kind) {
+    case sgd: return {0, 0};
+    case rowwise_adagrad: return {1, 0};
+    case adagrad:
+    case lars: return {dim, 0};
+    case adam:
+    case lamb: return {dim, dim};
+    case partial_rowwise_adam:
+    case partial_rowwise_lamb: return {dim, 1};
+  }
+  return {};
+}
+
 struct TableView {
   std::byte* weights = nullptr;
   std::size_t rows = 0;
   std::size_t dim = 0;
   Precision precision = Precision::fp32;
   std::array<float*, 2> state{};
-  /// Floats per row in each state array: 0, 1 or `dim`.
+
   std::array<std::size_t, 2> state_dim{};
 
   std::size_t row_bytes() const { return dim * bytes_per_value(precision); }

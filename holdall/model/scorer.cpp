@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "holdall/base/fail.h"
 #include "holdall/base/parallel.h"
 
 namespace holdall::detail {
@@ -42,6 +43,7 @@ double Scorer::area_under_curve() {
 }
 
 Metrics Scorer::finish() {
+  if (rows_ != 0 && weight_ == 0) fail("all {} rows to be scored have weight 0", rows_);
   if (task_ == Task::regression) return {.task = task_, .rows = rows_, .rmse = std::sqrt(loss_ / weight_)};
   return {.task = task_, .rows = rows_, .auc = area_under_curve(), .logloss = loss_ / weight_};
 }

@@ -1,12 +1,14 @@
 #include "holdall/model/train.h"
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <cmath>
 #include <utility>
 
 #include "holdall/base/fail.h"
 #include "holdall/base/log.h"
+#include "holdall/base/parallel.h"
 #include "holdall/base/random.h"
 #include "holdall/base/text.h"
 #include "holdall/data/prepare.h"
@@ -88,11 +90,25 @@ detail::OutputScale output_scale(const detail::TrainingData& data) {
   return {std::log(labels.mean / (1 - labels.mean)), 1};
 }
 
-[[noreturn]] void fail_diverged(std::string_view when) {
-  detail::fail<Error>(
-      "the loss became NaN or infinite {}; lower sparse.learning_rate or dense.learning_rate, or set "
-      "sparse.max_gradient",
-      when);
+bool weights_are_finite(const ModelState& model) {
+  const auto finite = [](std::span<const float> values) {
+    return std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
+  };
+  std::atomic<bool> all_finite = finite(model.parameters.span());
+  for (std::size_t index = 0; index < model.tables.tables().size(); ++index) {
+    const Table& table = model.tables.tables()[index];
+    detail::parallel_ranges(table.rows, 1024, [&](std::int64_t begin, std::int64_t end) {
+      std::vector<float> values((end - begin) * table.dim);
+      model.tables.read_rows(index, begin, values);
+      if (!finite(values)) all_finite = false;
+    });
+  }
+  return all_finite;
+}
+
+[[noreturn]] void fail_diverged(std::string_view what, std::string_view when) {
+  detail::fail<Error>("{} became NaN or infinite {}; lower sparse.learning_rate or dense.learning_rate", what,
+                      when);
 }
 
 class Run {
@@ -129,6 +145,8 @@ class Run {
       if (stops_early && epoch - last_real_gain >= settings_.train.patience) break;
     }
     if (report.best_epoch != std::ssize(report.epochs)) best.restore();
+    if (!weights_are_finite(model_))
+      fail_diverged("a weight", fmt::format("by the end of epoch {}", report.best_epoch));
   }
 
  private:
@@ -148,7 +166,7 @@ class Run {
     for (auto batch = stream.next(batch_size); !batch.empty(); batch = stream.next(batch_size)) {
       loss += trainer_.step(batch, options);
       if (!std::isfinite(loss))
-        fail_diverged(fmt::format("in step {} of epoch {}", done / batch_size + 1, epoch));
+        fail_diverged("the loss", fmt::format("in step {} of epoch {}", done / batch_size + 1, epoch));
       done += std::ssize(batch);
       if (handlers_.progress) handlers_.progress({stage, static_cast<double>(done) / rows, done});
     }
@@ -160,7 +178,7 @@ class Run {
     if (valid_.size() != 0) {
       result.valid = detail::evaluate(model_, valid_);
       if (!std::isfinite(result.valid->loss()))
-        fail_diverged(fmt::format("on the validation rows after epoch {}", epoch));
+        fail_diverged("the loss", fmt::format("on the validation rows after epoch {}", epoch));
     }
     result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     return result;

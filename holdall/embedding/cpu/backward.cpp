@@ -15,9 +15,12 @@ namespace {
 // Grouping this many ids stays in a core's own cache.
 constexpr std::size_t kIdsPerPart = 32768;
 constexpr std::size_t kMaxParts = 1024;
-constexpr std::size_t kTasksPerThread = 2;
+// A scan for one part costs about a twentieth of sorting by part; more for means, whose factors are not
+// vectorised.
+constexpr std::size_t kMostSelectingParts = 16;
+constexpr std::size_t kTasksPerThread = 3;
 // Summed gradients wait for their update in a buffer that stays in the first-level cache.
-constexpr std::size_t kSumFloats = 1024;
+constexpr std::size_t kSumFloats = 2048;
 
 UpdateRule make_rule(const BackwardPass& pass) {
   const Optimizer& optimizer = pass.lookup.optimizer;
@@ -81,9 +84,9 @@ void describe_uses(const BackwardPass& pass, const Piece& piece, std::uint32_t* 
 }  // namespace
 
 void CpuBackward::UseBuffers::resize(std::size_t count, bool has_scales) {
-  rows.resize(count);
+  rows.resize(count + kVectorSlack);
   places.resize(count + kVectorSlack);
-  scales.resize(has_scales ? count : 0);
+  scales.resize(has_scales ? count + kVectorSlack : 0);
 }
 
 int CpuBackward::plan(const BackwardPass& pass) {
@@ -121,7 +124,9 @@ int CpuBackward::plan(const BackwardPass& pass) {
     if (work.parts > static_cast<std::size_t>(threads)) work.parts -= work.parts % threads;
     for (std::size_t part = 0; part < work.parts; ++part)
       tasks_.push_back({table, part, cost_of(table) / work.parts});
-    if (work.parts == 1) continue;
+    work.presorted =
+        work.parts > (pass.options.pooling == Pooling::mean ? kMostSelectingParts / 4 : kMostSelectingParts);
+    if (!work.presorted) continue;
     for (const std::size_t index : work.pieces) {
       split_pieces_.push_back(index);
       part_offsets_start_[index] = std::exchange(part_offsets, part_offsets + work.parts + 1);
@@ -147,13 +152,9 @@ void CpuBackward::split_piece(const BackwardPass& pass, std::size_t index, Worke
   float* scales = pass.has_scales() ? worker.uses.scales.data() : nullptr;
   describe_uses(pass, piece, places, scales);
 
-  // Neighbouring rows share cache lines of state, so they go to one part where the table has enough rows.
-  const int neighbour_bits = pass.tables[piece.table].rows > 4096 ? 4 : 0;
+  const RowSplit split(pass.tables[piece.table].rows, parts);
   std::uint32_t* part_of = worker.uses.rows.data();
-  for (std::size_t i = 0; i < count; ++i) {
-    part_of[i] =
-        ((((rows[i] >> neighbour_bits) * 0x9E3779B1U) >> 16) * static_cast<std::uint32_t>(parts)) >> 16;
-  }
+  for (std::size_t i = 0; i < count; ++i) part_of[i] = split.part_of(rows[i]);
   std::array<std::uint32_t, kMaxParts> cursors;
   std::fill_n(cursors.begin(), parts, 0);
   for (std::size_t i = 0; i < count; ++i) ++cursors[part_of[i]];
@@ -209,6 +210,36 @@ RowUses CpuBackward::collect_part(const BackwardPass& pass, const Task& task, Wo
   return {uses.rows.data(), uses.places.data(), pass.has_scales() ? uses.scales.data() : nullptr, total};
 }
 
+RowUses CpuBackward::select_uses(const BackwardPass& pass, const Task& task, Worker& worker) const {
+  const TableWork& work = work_[task.table];
+  UseBuffers& uses = worker.uses;
+  uses.resize(work.ids, pass.has_scales());
+  std::size_t done = 0;
+  for (const std::size_t index : work.pieces) {
+    const Piece& piece = pass.lookup.pieces[index];
+    worker.piece_uses.resize(piece.ids(), pass.has_scales());
+    float* scales = pass.has_scales() ? worker.piece_uses.scales.data() : nullptr;
+    describe_uses(pass, piece, worker.piece_uses.places.data(), scales);
+    done +=
+        select_part({&pass.lookup.ids[piece.first_id], worker.piece_uses.places.data(), scales, piece.ids()},
+                    RowSplit(pass.tables[task.table].rows, work.parts), static_cast<std::uint32_t>(task.part),
+                    &uses.rows[done], &uses.places[done], pass.has_scales() ? &uses.scales[done] : nullptr);
+  }
+  return {uses.rows.data(), uses.places.data(), pass.has_scales() ? uses.scales.data() : nullptr, done};
+}
+
+void CpuBackward::run_task(const BackwardPass& pass, const UpdateRule& rule, const Task& task,
+                           Worker& worker) const {
+  const TableWork& work = work_[task.table];
+  const TableView& table = pass.tables[task.table];
+  const RowUses uses = work.parts == 1  ? collect_table(pass, task, worker)
+                       : work.presorted ? collect_part(pass, task, worker)
+                                        : select_uses(pass, task, worker);
+  if (uses.count == 0) return;
+  group_rows(uses, table.rows, worker.groups);
+  update(pass, rule, task.table, worker);
+}
+
 void CpuBackward::update(const BackwardPass& pass, const UpdateRule& rule, std::size_t table,
                          Worker& worker) {
   const RowGroups& groups = worker.groups;
@@ -228,6 +259,7 @@ void CpuBackward::update(const BackwardPass& pass, const UpdateRule& rule, std::
   const std::size_t block = std::max<std::size_t>(1, kSumFloats / dim);
   job.gradients = worker.sums.resize(block * dim);
   job.places = nullptr;
+
   for (std::size_t first = 0; first < repeated; first += block) {
     job.rows = &groups.rows[first];
     job.known_rows = repeated - first;
@@ -263,14 +295,8 @@ void CpuBackward::run(BackwardPass pass) {
   parallel_for(std::ssize(split_pieces_), threads, [&](std::int64_t index, int worker) {
     split_piece(pass, split_pieces_[index], workers_[worker]);
   });
-  parallel_for(std::ssize(tasks_), threads, [&](std::int64_t index, int worker_index) {
-    const Task& task = tasks_[index];
-    Worker& worker = workers_[worker_index];
-    const RowUses uses =
-        work_[task.table].parts == 1 ? collect_table(pass, task, worker) : collect_part(pass, task, worker);
-    if (uses.count == 0) return;
-    group_rows(uses, pass.tables[task.table].rows, worker.groups);
-    update(pass, rule, task.table, worker);
+  parallel_for(std::ssize(tasks_), threads, [&](std::int64_t index, int worker) {
+    run_task(pass, rule, tasks_[index], workers_[worker]);
   });
 }
 

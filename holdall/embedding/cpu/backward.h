@@ -39,6 +39,8 @@ class CpuBackward {
   };
   struct alignas(kCacheLine) Worker {
     UseBuffers uses;
+    UseBuffers piece_uses;
+
     RowGroups groups;
     Scratch<float> sums;
     Scratch<float> row;
@@ -47,6 +49,8 @@ class CpuBackward {
     std::vector<std::size_t> pieces;
     std::size_t ids = 0;
     std::size_t parts = 1;
+    /// The uses are sorted by part beforehand. With few parts, each one picks its own out of them all.
+    bool presorted = false;
   };
   struct Task {
     std::size_t table = 0;
@@ -57,7 +61,9 @@ class CpuBackward {
   int plan(const BackwardPass& pass);
   void split_piece(const BackwardPass& pass, std::size_t index, Worker& worker);
   RowUses collect_table(const BackwardPass& pass, const Task& task, Worker& worker) const;
+  RowUses select_uses(const BackwardPass& pass, const Task& task, Worker& worker) const;
   RowUses collect_part(const BackwardPass& pass, const Task& task, Worker& worker) const;
+  void run_task(const BackwardPass& pass, const UpdateRule& rule, const Task& task, Worker& worker) const;
   static void update(const BackwardPass& pass, const UpdateRule& rule, std::size_t table, Worker& worker);
 
   std::vector<Worker> workers_;

@@ -10,7 +10,7 @@
 namespace holdall::detail {
 namespace {
 
-constexpr std::size_t kPiecesPerThread = 16;
+constexpr std::size_t kPiecesPerThread = 6;
 // A piece's ids should still be in the cache when they are used.
 constexpr std::size_t kLargestPiece = 32768;
 

@@ -41,11 +41,12 @@ void find_leaders_by_hash(const RowUses& uses, int slot_bits, std::uint32_t* HWY
     for (std::size_t k = 0; k < count; ++k) {
       const std::uint32_t i = position(k);
       const std::uint32_t leader = slots[(rows[i] * multiplier) >> shift];
-      const bool found = rows[leader] == rows[i];
+      // Arithmetic, because the compiler turns a comparison into a branch.
+      const auto found = static_cast<std::uint32_t>((std::uint64_t{rows[leader] ^ rows[i]} - 1) >> 63);
       leaders[i] = leader;
-      counts[leader] += found ? 1 : 0;
+      counts[leader] += found;
       losers[lost] = i;
-      lost += found ? 0 : 1;
+      lost += 1 - found;
     }
     return lost;
   };
@@ -136,6 +137,27 @@ void group_rows(const RowUses& uses, std::size_t table_rows, RowGroups& groups) 
   if (groups.rows.size() != 0) gather_repeats(uses, groups);
 }
 
+std::size_t select_part(const RowUses& all, RowSplit split, std::uint32_t part, std::uint32_t* rows,
+                        std::uint32_t* places, float* scales) {
+  const RowUses uses = all;
+  std::size_t count = 0;
+  for_each_vector(uses.count, [&](std::size_t first, std::size_t lanes) HWY_ATTR {
+    const Words some = load_lanes(kWords, uses.rows + first, lanes);
+    const Words hash = hn::ShiftRight<16>(hn::ShiftRightSame(some, split.neighbour_bits) *
+                                          splat_word(RowSplit::kMultiplier));
+    const auto chosen = hn::And(hn::Eq(hn::ShiftRight<16>(hash * splat_word(split.parts)), splat_word(part)),
+                                hn::FirstN(kWords, lanes));
+    append(some, chosen, rows + count);
+    append(load_lanes(kWords, uses.places + first, lanes), chosen, places + count);
+    if (uses.scales != nullptr) {
+      hn::StoreU(hn::Compress(Fp32::load(uses.scales + first, lanes), hn::RebindMask(kFloats, chosen)),
+                 kFloats, scales + count);
+    }
+    count += hn::CountTrue(kWords, chosen);
+  });
+  return count;
+}
+
 }  // namespace holdall::detail::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -143,6 +165,12 @@ HWY_AFTER_NAMESPACE();
 namespace holdall::detail {
 
 HWY_EXPORT(group_rows);
+HWY_EXPORT(select_part);
+
+std::size_t select_part(const RowUses& uses, RowSplit split, std::uint32_t part, std::uint32_t* rows,
+                        std::uint32_t* places, float* scales) {
+  return HWY_DYNAMIC_DISPATCH(select_part)(uses, split, part, rows, places, scales);
+}
 
 void group_rows(const RowUses& uses, std::size_t table_rows, RowGroups& groups) {
   HWY_DYNAMIC_DISPATCH(group_rows)(uses, table_rows, groups);

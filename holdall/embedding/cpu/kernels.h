@@ -91,6 +91,25 @@ struct RowGroups {
 
 void group_rows(const RowUses& uses, std::size_t table_rows, RowGroups& groups);
 
+/// The part, out of `parts`, that updates a row. Neighbouring rows share cache lines, so they go to one
+/// part if the table has enough rows.
+struct RowSplit {
+  RowSplit(std::size_t table_rows, std::size_t its_parts)
+      : neighbour_bits(table_rows > 4096 ? 4 : 0), parts(static_cast<std::uint32_t>(its_parts)) {}
+
+  static constexpr std::uint32_t kMultiplier = 0x85EBCA6BU;
+  std::uint32_t part_of(std::uint32_t row) const {
+    return ((((row >> neighbour_bits) * kMultiplier) >> 16) * parts) >> 16;
+  }
+
+  int neighbour_bits;
+  std::uint32_t parts;
+};
+
+/// Copies the uses that belong to `part` to the three arrays, which need slack. Returns how many.
+std::size_t select_part(const RowUses& uses, RowSplit split, std::uint32_t part, std::uint32_t* rows,
+                        std::uint32_t* places, float* scales);
+
 // update_kernels.cpp
 
 /// An optimizer's settings for one step, in the form that the kernels use.

@@ -94,7 +94,7 @@ HWY_INLINE float trust_ratio(float numerator, float denominator) {
 }
 
 struct Sgd {
-  static constexpr std::size_t kStates = 0;
+  static constexpr OptimizerKind kKind = OptimizerKind::sgd;
 
   template <class Storage>
   static HWY_INLINE void update(const UpdateRule& rule, const Row<Storage>& row) {
@@ -104,7 +104,7 @@ struct Sgd {
 };
 
 struct Adagrad {
-  static constexpr std::size_t kStates = 1;
+  static constexpr OptimizerKind kKind = OptimizerKind::adagrad;
 
   template <class Storage>
   static HWY_INLINE void update(const UpdateRule& rule, const Row<Storage>& row) {
@@ -118,7 +118,7 @@ struct Adagrad {
 };
 
 struct RowwiseAdagrad {
-  static constexpr std::size_t kStates = 1;
+  static constexpr OptimizerKind kKind = OptimizerKind::rowwise_adagrad;
 
   template <class Storage>
   static HWY_INLINE void update(const UpdateRule& rule, const Row<Storage>& row) {
@@ -131,7 +131,9 @@ struct RowwiseAdagrad {
 /// Adam, or with kTrustRatio LAMB. With kRowwise the second moment is one number for the row.
 template <bool kRowwise, bool kTrustRatio>
 struct Moments {
-  static constexpr std::size_t kStates = 2;
+  static constexpr OptimizerKind kKind =
+      kTrustRatio ? (kRowwise ? OptimizerKind::partial_rowwise_lamb : OptimizerKind::lamb)
+                  : (kRowwise ? OptimizerKind::partial_rowwise_adam : OptimizerKind::adam);
 
   template <class Storage>
   static HWY_INLINE void update(const UpdateRule& rule, const Row<Storage>& row) {
@@ -175,7 +177,7 @@ struct Moments {
 };
 
 struct Lars {
-  static constexpr std::size_t kStates = 1;
+  static constexpr OptimizerKind kKind = OptimizerKind::lars;
 
   template <class Storage>
   static HWY_INLINE void update(const UpdateRule& rule, const Row<Storage>& row) {

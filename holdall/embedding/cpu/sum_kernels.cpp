@@ -1,5 +1,7 @@
 // Adding up rows in registers.
 #include <algorithm>
+#include <bit>
+#include <utility>
 
 #include "holdall/embedding/cpu/kernels.h"
 
@@ -15,83 +17,146 @@ namespace {
 
 // Wider rows take several passes. This many sums fit in the registers of every instruction set.
 constexpr std::size_t kMaxVectors = 8;
-constexpr std::size_t kBytesAhead = 4096;
-constexpr std::size_t kOutputBytesAhead = 2048;
+// This is far, because with skewed ids only a few of the rows ahead are misses.
+constexpr std::size_t kBytesAhead = 12288;
+constexpr std::size_t kOutputBytesAhead = 4096;
 
-// Sums the columns from `column` on that fill kVectors vectors, the last with `last_lanes` lanes.
-template <class Storage, std::size_t kVectors, bool kWeighted>
-void sum_columns(const SumJob& job, std::size_t column, std::size_t last_lanes) {
+// Sums kVectors vectors' worth of columns. kPlain promises that the last vector is full too, and that rows
+// and outputs touch no more cache lines than their size needs.
+template <class Storage, std::size_t kVectors, bool kWeighted, bool kPlain>
+class ColumnSums {
+ public:
+  HWY_NOINLINE HWY_FLATTEN static void run(const SumJob& job, std::size_t column, std::size_t width) {
+    const ColumnSums sums(job, column, width);
+    const std::size_t first = job.offsets != nullptr ? job.offsets[0] : job.first_item;
+    if (!job.continues) {
+      sums.touch(first, first + kAhead);
+      for (std::size_t item = first; item < first + kAhead; ++item) sums.fetch_rest(item);
+    }
+    if (job.offsets == nullptr) {
+      sums.copy_rows(first);
+    } else {
+      sums.sum_bags(first);
+    }
+  }
+
+ private:
   using Value = typename Storage::Value;
-  constexpr std::size_t kBytes = kVectors * kLanes * sizeof(Value);
-  constexpr std::size_t kOutputBytes = kVectors * kLanes * sizeof(float);
-  constexpr std::size_t kAhead = kBytesAhead / std::max(kBytes, kCacheLine);
-  constexpr std::size_t kOutputAhead = kOutputBytesAhead / std::max(kOutputBytes, kCacheLine);
+  using Sums = std::array<Floats, kVectors>;
+  static constexpr std::size_t kBytes = kVectors * kLanes * sizeof(Value);
+  static constexpr std::size_t kOutputBytes = kVectors * kLanes * sizeof(float);
+  static constexpr std::size_t kAhead = std::min<std::size_t>(kBytesAhead / kBytes, 192);
+  static constexpr std::size_t kOutputAhead = std::min<std::size_t>(kOutputBytesAhead / kOutputBytes, 32);
 
-  // Copies, because the compiler must assume that a store to the output changes `job`.
-  const Value* source = static_cast<const Value*>(job.source) + column;
-  const std::uint32_t* ids = job.ids;
-  const std::uint32_t* offsets = job.offsets;
-  const float* weights = job.weights;
-  const std::size_t stride = job.stride;
-  const std::size_t output_stride = job.output_stride;
-  const std::size_t bags = job.bags;
-  const std::size_t end_item = job.end_item;
-  const bool mean = job.mean;
-  float* output = job.output + column;
+  ColumnSums(const SumJob& job, std::size_t column, std::size_t width)
+      : job_(job),
+        source_(static_cast<const Value*>(job.source) + column),
+        output_(job.output + column),
+        width_(width) {}
 
-  const std::size_t width = (kVectors - 1) * kLanes + last_lanes;
-  const bool straddles = may_straddle(source, job.dim * sizeof(Value), width * sizeof(Value));
-  const bool output_straddles = may_straddle(output, output_stride * sizeof(float), width * sizeof(float));
-  const auto prefetch_item = [&](std::size_t item) HWY_ATTR {
-    const Value* row = source + ids[item] * stride;
-    prefetch(row, kBytes, false);
-    if (straddles) prefetch_line(row + width - 1);
-  };
-  const auto sum_bag = [&](std::size_t bag, std::size_t begin, std::size_t end) HWY_ATTR {
-    if (bag + kOutputAhead < bags) {
-      const float* later = output + (bag + kOutputAhead) * output_stride;
-      prefetch(later, kOutputBytes, false);
-      if (output_straddles) prefetch_line(later + width - 1);
-    }
-    std::array<Floats, kVectors> sums;
-    sums.fill(hn::Zero(kFloats));
-    for (std::size_t item = begin; item < end; ++item) {
-      if (item + kAhead < end_item) prefetch_item(item + kAhead);
-      const Value* row = source + ids[item] * stride;
+  const Value* row(std::size_t item) const { return source_ + job_.ids[item] * job_.stride; }
+  std::size_t lanes(std::size_t vector) const {
+    return kPlain || vector + 1 < kVectors ? kLanes : width_ - vector * kLanes;
+  }
+
+  void touch(std::size_t begin, std::size_t end) const {
+    end = std::min(end, job_.end_item);
+#pragma GCC unroll 4
+    for (std::size_t item = begin; item < end; ++item) prefetch_line(row(item));
+  }
+
+  void fetch_rest(std::size_t item) const {
+    if ((kPlain && kBytes <= kCacheLine) || item >= job_.end_item) return;
+    prefetch_rest(row(item), kBytes, false);
+    if (!kPlain) prefetch_line(row(item) + width_ - 1);
+  }
+
+  void fetch_output(std::size_t bag) const {
+    if (bag >= job_.bags) return;
+    const float* output = output_ + bag * job_.output_stride;
+    prefetch_line(output);
+    prefetch_rest(output, kOutputBytes, false);
+    if (!kPlain) prefetch_line(output + width_ - 1);
+  }
+
+  static Sums zeros() {
+    Sums sums;
 #pragma GCC unroll 8
-      for (std::size_t v = 0; v < kVectors; ++v) {
-        const Floats values = Storage::load(row + v * kLanes, v + 1 < kVectors ? kLanes : last_lanes);
-        sums[v] = kWeighted ? hn::MulAdd(values, splat(weights[item]), sums[v]) : sums[v] + values;
-      }
-    }
-    if (mean && end - begin > 1) {
-      const Floats share = splat(1.0F / static_cast<float>(end - begin));
-#pragma GCC unroll 8
-      for (std::size_t v = 0; v < kVectors; ++v) sums[v] *= share;
-    }
+    for (std::size_t v = 0; v < kVectors; ++v) sums[v] = hn::Zero(kFloats);
+    return sums;
+  }
+
+  void add(std::size_t item, Sums& sums) const {
+    fetch_rest(item + kAhead);
+    const Value* values = row(item);
 #pragma GCC unroll 8
     for (std::size_t v = 0; v < kVectors; ++v) {
-      Fp32::store(sums[v], output + bag * output_stride + v * kLanes, v + 1 < kVectors ? kLanes : last_lanes);
+      const Floats some = Storage::load(values + v * kLanes, lanes(v));
+      sums[v] = kWeighted ? hn::MulAdd(some, splat(job_.weights[item]), sums[v]) : sums[v] + some;
     }
-  };
+  }
 
-  const std::size_t first = offsets != nullptr ? offsets[0] : job.first_item;
-  if (!job.continues) {
-    for (std::size_t item = first; item < std::min(first + kAhead, end_item); ++item) prefetch_item(item);
+  void store(std::size_t bag, const Sums& sums) const {
+    fetch_output(bag + kOutputAhead);
+#pragma GCC unroll 8
+    for (std::size_t v = 0; v < kVectors; ++v)
+      Fp32::store(sums[v], output_ + bag * job_.output_stride + v * kLanes, lanes(v));
   }
-  if (offsets == nullptr) {
-    for (std::size_t bag = 0; bag < bags; ++bag) sum_bag(bag, first + bag, first + bag + 1);
-  } else {
-    for (std::size_t bag = 0; bag < bags; ++bag) sum_bag(bag, offsets[bag], offsets[bag + 1]);
+
+  void copy_rows(std::size_t first) const {
+    for (std::size_t block = 0; block < job_.bags; block += kBurst) {
+      touch(first + block + kAhead, first + block + kAhead + kBurst);
+      for (std::size_t bag = block; bag < std::min(block + kBurst, job_.bags); ++bag) {
+        Sums sums = zeros();
+        add(first + bag, sums);
+        store(bag, sums);
+      }
+    }
   }
-}
+
+  void sum_bags(std::size_t item) const {
+    std::size_t next_burst = item;
+    for (std::size_t bag = 0; bag < job_.bags; ++bag) {
+      const std::size_t end = job_.offsets[bag + 1];
+      const std::size_t count = end - item;
+      Sums sums = zeros();
+      for (; item < end; ++item) {
+        if (HWY_UNLIKELY(item == next_burst)) {
+          next_burst += kBurst;
+          touch(item + kAhead, next_burst + kAhead);
+        }
+        add(item, sums);
+      }
+      if (job_.mean && count > 1) {
+        const Floats share = splat(1.0F / static_cast<float>(count));
+#pragma GCC unroll 8
+        for (std::size_t v = 0; v < kVectors; ++v) sums[v] *= share;
+      }
+      store(bag, sums);
+    }
+  }
+
+  // A copy, because the compiler must assume that a store to the output changes the original.
+  SumJob job_;
+  const Value* source_;
+  float* output_;
+  std::size_t width_;
+};
 
 template <class Storage, bool kWeighted, std::size_t... kIndex>
 void sum_all_columns(const SumJob& job, std::index_sequence<kIndex...>) {
-  static constexpr std::array kByVectors = {&sum_columns<Storage, kIndex + 1, kWeighted>...};
-  for (std::size_t column = 0; column < job.dim; column += kMaxVectors * kLanes) {
-    const std::size_t width = std::min(job.dim - column, kMaxVectors * kLanes);
-    kByVectors[(width - 1) / kLanes](job, column, (width - 1) % kLanes + 1);
+  // The usual widths alone get a plain version, to keep the build short.
+  static constexpr std::array kGeneral = {&ColumnSums<Storage, kIndex + 1, kWeighted, false>::run...};
+  static constexpr std::array kUsual = {&ColumnSums < Storage, kIndex + 1, kWeighted,
+                                        kIsWideTarget && std::has_single_bit(kIndex + 1) > ::run...};
+  const std::size_t value_bytes = sizeof(typename Storage::Value);
+  const std::size_t pass_width = std::min(job.dim, kMaxVectors * kLanes);
+  const bool plain = job.dim % kLanes == 0 &&
+                     !may_straddle(job.source, job.dim * value_bytes, pass_width * value_bytes) &&
+                     !may_straddle(job.output, job.output_stride * sizeof(float), pass_width * sizeof(float));
+  for (std::size_t column = 0; column < job.dim; column += pass_width) {
+    const std::size_t width = std::min(job.dim - column, pass_width);
+    (plain ? kUsual : kGeneral)[(width - 1) / kLanes](job, column, width);
   }
 }
 

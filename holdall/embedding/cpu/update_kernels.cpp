@@ -14,7 +14,7 @@ HWY_BEFORE_NAMESPACE();
 namespace holdall::detail::HWY_NAMESPACE {
 namespace {
 
-constexpr std::size_t kBytesAhead = 4096;
+constexpr std::size_t kBytesAhead = 6144;
 
 template <class Storage>
 HWY_INLINE Row<Storage> row_at(const UpdateJob& job, const TableView& table, const UpdateRule& rule,
@@ -30,33 +30,67 @@ HWY_INLINE Row<Storage> row_at(const UpdateJob& job, const TableView& table, con
           .noise_key = static_cast<std::uint32_t>(mix64(job.rounding_key + row * kGoldenGamma))};
 }
 
-// The arguments are copies, because the compiler must assume that a store to a row changes the originals.
-template <class Storage, class Method>
-HWY_NOINLINE HWY_FLATTEN void update_with(const UpdateJob job, const TableView table, const UpdateRule rule) {
+// With kDim 0 the width is a variable. The arguments are copies, because the compiler must assume that a
+// store to a row changes the originals.
+template <class Storage, class Method, std::size_t kDim>
+HWY_NOINLINE HWY_FLATTEN void update_with(const UpdateJob job, TableView table, const UpdateRule rule) {
+  if (kDim != 0) table.dim = kDim;
+  table.state_dim = state_dims(Method::kKind, table.dim);
   const std::size_t row_bytes = table.dim * sizeof(typename Storage::Value);
   const std::size_t float_bytes = table.dim * sizeof(float);
   const std::size_t all_bytes = row_bytes + (table.state_dim[0] + table.state_dim[1]) * sizeof(float);
   const std::size_t ahead = std::clamp<std::size_t>(kBytesAhead / all_bytes, 2, 32);
-  const bool row_straddles = may_straddle(table.weights, row_bytes, row_bytes);
+  const bool row_straddles = may_straddle(nullptr, row_bytes, row_bytes);
   const bool state_straddles = may_straddle(nullptr, float_bytes, float_bytes);
   const bool gradient_straddles = may_straddle(job.gradients, float_bytes, float_bytes);
-  const auto prefetch_row = [&](std::size_t i) HWY_ATTR {
-    const std::size_t row = job.rows[i];
-    prefetch(table.weights + row * row_bytes, row_bytes, row_straddles);
-    for (std::size_t slot = 0; slot < Method::kStates; ++slot) {
-      const std::size_t width = table.state_dim[slot];
-      prefetch(table.state[slot] + row * width, width * sizeof(float), state_straddles);
+
+  const auto touch = [&](std::size_t begin, std::size_t end) HWY_ATTR {
+    end = std::min(end, job.known_rows);
+    for (std::size_t i = begin; i < end; ++i) {
+      const std::size_t row = job.rows[i];
+      prefetch_line(table.weights + row * row_bytes);
+      if (table.state_dim[0] != 0) prefetch_line(table.state[0] + row * table.state_dim[0]);
+      if (table.state_dim[1] != 0) prefetch_line(table.state[1] + row * table.state_dim[1]);
     }
-    if (job.places != nullptr) prefetch(job.gradients + job.places[i], float_bytes, gradient_straddles);
+    for (std::size_t i = begin; i < end && job.places != nullptr; ++i)
+      prefetch_line(job.gradients + job.places[i]);
+  };
+  const auto fetch_rest = [&](std::size_t i) HWY_ATTR {
+    if (i >= job.known_rows) return;
+    const std::size_t row = job.rows[i];
+    prefetch_rest(table.weights + row * row_bytes, row_bytes, row_straddles);
+    if (table.state_dim[0] > 1) prefetch_rest(table.state[0] + row * table.dim, float_bytes, state_straddles);
+    if (table.state_dim[1] > 1) prefetch_rest(table.state[1] + row * table.dim, float_bytes, state_straddles);
+    if (job.places != nullptr) prefetch_rest(job.gradients + job.places[i], float_bytes, gradient_straddles);
   };
 
   if (!job.continues) {
-    for (std::size_t i = 0; i < std::min(ahead, job.known_rows); ++i) prefetch_row(i);
+    touch(0, ahead);
+    for (std::size_t i = 0; i < ahead; ++i) fetch_rest(i);
   }
-  for (std::size_t i = 0; i < job.count; ++i) {
-    if (i + ahead < job.known_rows) prefetch_row(i + ahead);
-    Method::update(rule, row_at<Storage>(job, table, rule, i));
+  for (std::size_t first = 0; first < job.count; first += kBurst) {
+    const std::size_t end = std::min(first + kBurst, job.count);
+    touch(first + ahead, end + ahead);
+    for (std::size_t i = first; i < end; ++i) {
+      fetch_rest(i + ahead);
+      Method::update(rule, row_at<Storage>(job, table, rule, i));
+    }
   }
+}
+
+// In a narrow row the loops cost as much as the arithmetic, so the usual widths are compiled in.
+template <class Storage, class Method>
+void update_usual(const UpdateJob& job) {
+  if constexpr (kIsWideTarget) {
+    if (job.table->dim == 16) return update_with<Storage, Method, 16>(job, *job.table, *job.rule);
+    if (job.table->dim == 32) return update_with<Storage, Method, 32>(job, *job.table, *job.rule);
+  }
+  update_with<Storage, Method, 0>(job, *job.table, *job.rule);
+}
+
+template <class Storage, class Method>
+void update_any(const UpdateJob& job) {
+  update_with<Storage, Method, 0>(job, *job.table, *job.rule);
 }
 
 template <class Storage>
@@ -75,16 +109,16 @@ HWY_NOINLINE void limit_norms(UpdateJob job) {
 template <class Storage>
 void update_stored(const UpdateJob& job) {
   // In the order of OptimizerKind.
-  static constexpr std::array kByKind = {&update_with<Storage, Sgd>,
-                                         &update_with<Storage, Adagrad>,
-                                         &update_with<Storage, RowwiseAdagrad>,
-                                         &update_with<Storage, Moments<false, false>>,
-                                         &update_with<Storage, Moments<true, false>>,
-                                         &update_with<Storage, Moments<false, true>>,
-                                         &update_with<Storage, Moments<true, true>>,
-                                         &update_with<Storage, Lars>};
+  static constexpr std::array kByKind = {&update_usual<Storage, Sgd>,
+                                         &update_usual<Storage, Adagrad>,
+                                         &update_usual<Storage, RowwiseAdagrad>,
+                                         &update_usual<Storage, Moments<false, false>>,
+                                         &update_any<Storage, Moments<true, false>>,
+                                         &update_any<Storage, Moments<false, true>>,
+                                         &update_any<Storage, Moments<true, true>>,
+                                         &update_any<Storage, Lars>};
   static_assert(kByKind.size() == enum_names(OptimizerKind{}).size());
-  kByKind[static_cast<std::size_t>(job.rule->optimizer.kind)](job, *job.table, *job.rule);
+  kByKind[static_cast<std::size_t>(job.rule->optimizer.kind)](job);
   if (job.rule->optimizer.max_norm > 0) limit_norms<Storage>(job);
 }
 

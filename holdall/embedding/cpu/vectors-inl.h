@@ -33,6 +33,9 @@ inline constexpr WordTag kWords;
 inline constexpr HalfWordTag kHalfWords;
 inline constexpr std::size_t kLanes = hn::MaxLanes(FloatTag());
 
+// Older instruction sets get no special versions of the kernels.
+inline constexpr bool kIsWideTarget = kLanes >= 8 || HWY_TARGET == HWY_NEON;
+
 // Whether the hardware has masked loads and stores that leave the other lanes' memory alone.
 template <class T>
 inline constexpr bool kHasMaskedAccess =
@@ -78,10 +81,15 @@ HWY_INLINE void for_each_vector(std::size_t dim, const Body& body) {
   if (HWY_UNLIKELY(column < dim)) body(column, dim - column);
 }
 
-/// Prefetches the lines of `bytes` bytes. With `straddles` they may start in the middle of a line.
-HWY_INLINE void prefetch(const void* start, std::size_t bytes, bool straddles) {
+// Rows are fetched in two moves. A prefetch that misses the TLB holds up the instructions behind it, so
+// the first lines of this many rows are fetched in one tight loop, where those waits overlap. The other
+// lines then cost no wait, and are fetched between the computations.
+inline constexpr std::size_t kBurst = 32;
+
+/// Prefetches all lines of `bytes` bytes but the first. With `straddles` they may start inside a line.
+HWY_INLINE void prefetch_rest(const void* start, std::size_t bytes, bool straddles) {
   const auto* first = static_cast<const char*>(start);
-  for (std::size_t offset = 0; offset < bytes; offset += kCacheLine) prefetch_line(first + offset);
+  for (std::size_t offset = kCacheLine; offset < bytes; offset += kCacheLine) prefetch_line(first + offset);
   if (straddles) prefetch_line(first + bytes - 1);
 }
 
