@@ -1,6 +1,7 @@
 // Random operators and batches, against the double-precision twin and across thread counts.
 #include <array>
 
+#include "holdall/base/memory.h"
 #include "holdall/base/random.h"
 #include "tests/embedding/twin.h"
 #include "tests/support/support.h"
@@ -128,7 +129,11 @@ void check_step(Scenario& scenario, EmbeddingTables& real) {
   if (scenario.chance()) view.indices = indices32;
   if (scenario.chance()) view.offsets = offsets32;
 
-  std::vector<float> output(real.output_size(view), NAN);
+  // Outputs that start on a cache line get kernels of their own.
+  const std::size_t misalignment = scenario.chance() ? 0 : 1;
+  const detail::Scratch<float> memory(real.output_size(view) + misalignment);
+  const std::span<float> output = memory.span().subspan(misalignment);
+  std::ranges::fill(output, NAN);
   real.forward(view, output);
   const Doubles expected_output = twin.forward(batch);
   ASSERT_TRUE(close(output, expected_output));
@@ -171,6 +176,18 @@ TEST_P(Property, LargeBatchesMatchTheTwin) {
   check_against_twin(24, true);
 }
 
+// With this many threads, a lone table is cut into enough parts to have its ids sorted by part.
+TEST_P(Property, ATableOfManyPartsMatchesTheTwin) {
+  const ScopedThreads threads(16);
+  for (int seed = 200; seed < 208; ++seed) {
+    Scenario scenario(seed, true);
+    scenario.tables = {{.rows = 20000, .dim = 3}};
+    scenario.options.feature_tables = {0, 0, 0, 0};
+    EmbeddingTables real(scenario.tables, scenario.optimizer, scenario.options);
+    for (int step = 0; step < 2; ++step) ASSERT_NO_FATAL_FAILURE(check_step(scenario, real)) << seed;
+  }
+}
+
 TEST_P(Property, EveryThreadCountGivesTheSameBits) {
   const auto run = [](int seed, int thread_count) {
     const ScopedThreads threads(thread_count);
@@ -195,7 +212,8 @@ TEST_P(Property, EveryThreadCountGivesTheSameBits) {
   };
   for (int seed = 100; seed < 116; ++seed) {
     const std::string expected = run(seed, 1);
-    for (const int threads : {2, 3, 8}) ASSERT_TRUE(run(seed, threads) == expected) << seed << " " << threads;
+    for (const int threads : {2, 3, 16})
+      ASSERT_TRUE(run(seed, threads) == expected) << seed << " " << threads;
   }
 }
 

@@ -1,0 +1,80 @@
+import json
+import os
+import random
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--holdall", default=ROOT / "build/bin/holdall", help="the program to test")
+
+
+class Holdall:
+    def __init__(self, program):
+        self.program = Path(program).resolve()
+
+    def run(self, *arguments, status=0, env=None, **options):
+        clean = {name: value for name, value in os.environ.items() if not name.startswith("HOLDALL_")}
+        result = subprocess.run(
+            [self.program, *map(str, arguments)],
+            capture_output=True,
+            text=True,
+            timeout=600,
+            env=clean | (env or {}),
+            check=False,
+            **options,
+        )
+        assert result.returncode == status, result.stderr
+        return result
+
+    def json(self, *arguments, **options):
+        return json.loads(self.run(*arguments, "--json", **options).stdout)
+
+    def error(self, *arguments, status=2, **options):
+        """The message of a run that must fail and print no result."""
+        result = self.run(*arguments, status=status, **options)
+        assert result.stdout == ""
+        assert result.stderr.count("holdall: error: ") == 1
+        return result.stderr
+
+    def predict(self, *arguments):
+        return [float(line) for line in self.run("predict", *arguments).stdout.splitlines()]
+
+
+@pytest.fixture(scope="session")
+def holdall(request):
+    return Holdall(request.config.getoption("--holdall"))
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = ROOT.parent / "shared/data"
+    if not folder.is_dir():
+        pytest.skip("the public data sets are not in ../shared/data")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def ratings(tmp_path_factory):
+    rng = random.Random(0)
+    lines = ["user,item,rating,weight,day"]
+    for row in range(4000):
+        user, item = rng.randrange(30), rng.randrange(20)
+        rating = min(5, max(1, round(1 + user % 3 + item % 3 + rng.gauss(0, 0.7))))
+        lines.append(f"{user},i{item},{rating},{rng.choice([0.5, 1, 4])},2024-01-{1 + row // 200:02}")
+    path = tmp_path_factory.mktemp("data") / "ratings.csv"
+    path.write_text("\n".join(lines) + "\n")
+    return path
+
+
+@pytest.fixture(scope="session")
+def model(holdall, ratings, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models") / "liked"
+    holdall.run(
+        "train", ratings, "--label", "rating>=4", "--ignore", "weight", "--ignore", "day", "--out", folder
+    )
+    return folder

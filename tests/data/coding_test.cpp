@@ -1,0 +1,62 @@
+#include <cmath>
+#include <map>
+
+#include "holdall/base/zipf.h"
+#include "holdall/data/number_bins.h"
+#include "holdall/data/vocabulary.h"
+#include "tests/support/support.h"
+
+namespace holdall::test {
+namespace {
+
+TEST(KeyCounter, IsExactWithAnyAmountOfMemory) {
+  detail::RandomStream random(4);
+  const detail::ZipfIds ids(20000, 0.9);
+  std::vector<std::uint64_t> keys(60000);
+  std::map<std::uint64_t, std::int64_t> expected;
+  for (std::uint64_t& key : keys) ++expected[key = detail::mix64(ids.rank(random))];
+  for (const std::size_t bytes : {1, 20'000, 100'000'000}) {
+    detail::Spill spill("");
+    detail::KeyCounter counter(bytes, spill);
+    counter.add(keys);
+    const bool spilled = spill.append(std::vector<char>()).offset != 0;
+    EXPECT_EQ(spilled, bytes < 1'000'000);
+    std::map<std::uint64_t, std::int64_t> counted;
+    counter.drain([&](detail::KeyCount item) { EXPECT_TRUE(counted.emplace(item.key, item.count).second); });
+    EXPECT_TRUE(counted == expected) << bytes;
+  }
+}
+
+TEST(Vocabulary, RareAndUnseenValuesShareRowZero) {
+  detail::Spill spill("");
+  std::vector<std::int64_t> counts;
+  const auto build = [&](std::int64_t min_count, std::int64_t max_size) {
+    detail::KeyCounter counter(4096, spill);
+    counter.add(std::vector<std::uint64_t>{5, 9, 9, 9, 7, 7, 6});
+    return detail::Vocabulary::from_counts(counter, min_count, max_size, counts);
+  };
+  const detail::Vocabulary vocabulary = build(2, 100);
+  EXPECT_THAT((std::array{vocabulary.row(9), vocabulary.row(7), vocabulary.row(5), vocabulary.row(1)}),
+              ElementsAre(1, 2, 0, 0));
+  EXPECT_THAT(counts, ElementsAre(2, 3, 2));
+  EXPECT_THAT(build(1, 1).keys(), ElementsAre(9));
+  EXPECT_THAT(counts, ElementsAre(4, 3));
+}
+
+TEST(NumberBins, ShareTheValuesEvenly) {
+  std::vector<double> sample(1000, 0.0);
+  for (int i = 1; i <= 900; ++i) sample.push_back(std::exp(i / 2.0));
+  sample.push_back(NAN);
+  std::vector<std::int64_t> counts;
+  const auto bins = detail::NumberBins::from_sample(sample, 10, counts);
+  EXPECT_THAT(counts, ElementsAre(1, 1000, 100, 100, 100, 100, 100, 100, 100, 100, 100));
+  std::vector<std::int64_t> coded(counts.size());
+  for (const double value : sample) ++coded.at(bins.code(value).row);
+  EXPECT_EQ(coded, counts);
+  EXPECT_EQ(bins.code(-1e308).rank, -1);
+  EXPECT_EQ(bins.code(1e308).rank, 1);
+  EXPECT_EQ(detail::NumberBins().code(3).row, 0U);
+}
+
+}  // namespace
+}  // namespace holdall::test

@@ -1,0 +1,143 @@
+#include <zlib.h>
+
+#include <cmath>
+
+#include "holdall/data/cells.h"
+#include "tests/data/reading.h"
+
+namespace holdall::test {
+namespace {
+
+using detail::key_of;
+
+constexpr std::string_view kClean = "label,user,price,tags\n1,zoé,1.5,a|b\n0,bob,,c\n";
+
+std::uint64_t real(double value) { return std::bit_cast<std::uint64_t>(value); }
+
+std::string gzipped(std::string_view text) {
+  const TempDir dir;
+  gzFile file = gzopen((dir / "a.gz").c_str(), "wb1");
+  gzwrite(file, text.data(), static_cast<unsigned>(text.size()));
+  gzclose(file);
+  return contents(dir / "a.gz");
+}
+
+TEST(Reader, ParsesEachKind) {
+  const Parsed parsed = parse(kClean);
+  EXPECT_EQ(parsed.kinds(), "label:label user:category price:number tags:list");
+  const std::uint64_t half = real(1 / std::sqrt(2.0));
+  EXPECT_THAT(parsed.words, ElementsAre(11, real(1), real(1), 0, key_of("zoé"), real(1.5), 2, key_of("a"),
+                                        half, key_of("b"), half, 9, real(0), real(1), 0, key_of("bob"),
+                                        real(NAN), 1, key_of("c"), real(1)));
+}
+
+TEST(Reader, KeysNeverChange) { EXPECT_EQ(key_of(""), 0x2D06800538D394C2U); }
+
+TEST(Reader, HoweverItWasSavedAFileReadsAlike) {
+  const std::vector<std::string> spellings = {
+      "label,user,price,tags\r\n1,zoé,1.5,a|b\r\n0,bob,,c\r\n",
+      "label,user,price,tags\r1,zoé,1.5,a|b\r0,bob,,c\r",
+      "\xef\xbb\xbflabel,user,price,tags\n1,zoé,1.5,a|b\n0,bob,,c",
+      "\n\nlabel, user, price, tags \n\n1, zoé, 15e-1, a | b\n  \n0, \"bob\" , NA, c\n\n",
+      "\"label\",\"user\",\"price\",\"tags\"\n\"1\",\"zoé\",\"1.5\",\"a|b\"\n\"0\",\"bob\",\"\",\"c\"\n",
+      "label\tuser\tprice\ttags\ntrue\tzoé\t+1.5\ta|b\nFalse\tbob\t\\N\tc\n",
+      "label;user;price;tags\n1.0;zo\xe9;1.5;a|b\n0.0;bob;null;c\n",
+      "1,zoé,1.5,a|b\n0,bob,,c\n",
+      gzipped(kClean),
+      gzipped(kClean.substr(0, 30)) + gzipped(kClean.substr(30))};
+  for (const std::string& text : spellings) EXPECT_EQ(parse(text).words, parse(kClean).words) << text;
+}
+
+TEST(Reader, QuotedCellsSurviveTheEdgesOfBlocks) {
+  const ScopedThreads threads(3);
+  constexpr int kRows = 70000;
+  const std::string text = "label,note,size\n" + repeated("1,\"a,\"\"b\"\"\nc\",5\" disk\n", kRows);
+  const Parsed parsed = parse(text);
+  int rows = 0;
+  detail::for_each_row(parsed.words, [&](detail::RawRow row) {
+    rows += row.features()[0] == key_of("a,\"b\"\nc") && row.features()[1] == key_of("5\" disk") ? 1 : 0;
+  });
+  EXPECT_EQ(rows, kRows);
+  EXPECT_THAT(parse_error(text + "1,x\n"),
+              HasSubstr("in.txt:140002: the line has 2 cells, but the header has 3"));
+}
+
+TEST(Reader, TheFirstBadLineIsNamedOnAnyThreadCount) {
+  const std::string good = repeated("1,0.5\n", 200000);
+  for (const int count : {1, 4}) {
+    const ScopedThreads threads(count);
+    EXPECT_THAT(parse_error("label,x\n" + good + "0,abc\n" + good + "oops\n"),
+                HasSubstr("in.txt:200002: column \"x\": \"abc\" is not a number"));
+  }
+}
+
+TEST(Reader, MalformedInputIsExplained) {
+  EXPECT_THAT(parse_error(""), HasSubstr("in.txt is empty"));
+  EXPECT_THAT(parse_error("label,a\n"), HasSubstr("no rows"));
+  EXPECT_THAT(parse_error("label,a\n1,x\n,y\n"),
+              HasSubstr("in.txt:3: column \"label\": an empty cell is not a label"));
+  EXPECT_THAT(parse_error("label,a\n1,x\nnan,y\n"), HasSubstr("in.txt:3: column \"label\""));
+  EXPECT_THAT(parse_error("label,a\n1,x\n0,\"y\n1,z\n"),
+              HasSubstr("in.txt:3: the quote that opens cell 2 is never closed"));
+  EXPECT_THAT(parse_error("label,a,a\n1,x,y\n"),
+              HasSubstr("columns 2 and 3 of the header are both named \"a\""));
+  EXPECT_THAT(parse_error("1 3:1\n0 4:x\n"),
+              HasSubstr("in.txt:2: column \"f1\": \"4:x\" is not libFM's id:value"));
+  EXPECT_THAT(parse_error(std::string("\xff\xfel\0a\0", 6)), HasSubstr("UTF-16"));
+  EXPECT_THAT(parse_error(repeated("1,x\n", 500) + '\0'), HasSubstr("in.txt:501: the line holds a NUL"));
+  EXPECT_THAT(parse_error(gzipped(kClean).substr(0, 40)), HasSubstr("cut short"));
+  EXPECT_THAT(parse_error(gzipped(kClean) + "junk"), HasSubstr("damaged"));
+}
+
+TEST(Reader, LimitsAreEnforced) {
+  EXPECT_THAT(
+      parse_error("label,a\n1,x\n0," + std::string(100, 'y') + "\n", {.read = {.max_line_bytes = 50}}),
+      HasSubstr("in.txt:3: the line is longer than read.max_line_bytes"));
+  EXPECT_THAT(parse_error(kClean, {.read = {.max_columns = 3}}), HasSubstr("read.max_columns"));
+}
+
+TEST(Reader, LibfmCellsAreFieldsOfOneTable) {
+  const Parsed parsed = parse("# note\n-1 7:1 08:0.5 # more\n1\n1\t9:2\n");
+  EXPECT_EQ(parsed.kinds(), "label:label f1:category f2:category");
+  EXPECT_EQ(parsed.schema.columns[1].table, parsed.schema.columns[2].table);
+  EXPECT_THAT(parsed.labels(), ElementsAre(-1, 1, 1));
+  EXPECT_THAT(std::span(parsed.words).subspan(4, 6),
+              ElementsAre(1, key_of("7"), real(1), 1, key_of("8"), real(0.5)));
+}
+
+TEST(Reader, LabelRules) {
+  const auto labels = [](const char* rule) {
+    return parse("r,act\n3,buy\n4,view\n5,buy\n", {.data = {.label = rule}}).labels();
+  };
+  EXPECT_THAT(labels("r>=4"), ElementsAre(0, 1, 1));
+  EXPECT_THAT(labels("r > 4"), ElementsAre(0, 0, 1));
+  EXPECT_THAT(labels("r<=4"), ElementsAre(1, 1, 0));
+  EXPECT_THAT(labels("1<4"), ElementsAre(1, 0, 0));
+  EXPECT_THAT(labels("r!=4"), ElementsAre(1, 0, 1));
+  EXPECT_THAT(labels("r=4.0"), ElementsAre(0, 1, 0));
+  EXPECT_THAT(labels("act==buy"), ElementsAre(1, 0, 1));
+  EXPECT_THAT(error_of([&] { labels("r=>4"); }), HasSubstr("neither a column nor a rule"));
+}
+
+TEST(Reader, LaterFilesAreMatchedByNameOrPosition) {
+  const TempDir dir;
+  const Schema schema = parse(kClean).schema;
+  const auto words = [&](std::string_view text) {
+    detail::Source source(dir.write("new.csv", text), {});
+    return words_of(source, schema, detail::Purpose::prediction);
+  };
+  EXPECT_EQ(words("tags\textra\tprice\tuser\na|b\t?\t1.5\tzoé\nc\t?\t\tbob\n"), words(kClean));
+  EXPECT_EQ(words("zoé,1.5,a|b\nbob,,c\n"), words(kClean));
+  EXPECT_THAT(error_of([&] { words("User,price,tags\nbob,1,c\n"); }),
+              HasSubstr("no column \"user\", which the training data had; did you mean \"User\""));
+}
+
+TEST(Cells, Times) {
+  EXPECT_EQ(detail::to_time("1970-01-02"), 86400);
+  EXPECT_EQ(detail::to_time("2024-02-29T12:30:15.5+02:00"), 1709202615.5);
+  EXPECT_EQ(detail::to_time("2024-02-30"), std::nullopt);
+  EXPECT_EQ(detail::to_time("05/06/2024"), std::nullopt);
+}
+
+}  // namespace
+}  // namespace holdall::test

@@ -1,0 +1,69 @@
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "holdall/base/random.h"
+#include "holdall/data/infer_kind.h"
+#include "holdall/data/synthetic.h"
+#include "tests/data/reading.h"
+
+namespace holdall::test {
+namespace {
+
+template <class Draw>
+std::string_view kind_of(std::string_view name, const Draw& draw) {
+  detail::RandomStream random(3);
+  std::vector<std::string> texts(5000);
+  for (std::string& text : texts) text = fmt::format("{}", draw(random));
+  return name_of(detail::infer_kind(name, std::vector<std::string_view>(texts.begin(), texts.end())));
+}
+
+TEST(Schema, TellsIdsFromQuantities) {
+  const auto uniform = [](auto& random) { return random.below(500); };
+  const auto count = [](auto& random) { return static_cast<int>(std::expm1(7 * random.uniform())); };
+  const auto scattered = [&](auto& random) { return count(random) * 7919 % 10007; };
+  EXPECT_EQ(kind_of("x", uniform), "category");
+  EXPECT_EQ(kind_of("x", scattered), "category");
+  EXPECT_EQ(kind_of("x", count), "number");
+  EXPECT_EQ(kind_of("movieId", count), "category");
+  EXPECT_EQ(kind_of("paid", count), "number");
+  EXPECT_EQ(kind_of("user_age", uniform), "number");
+  EXPECT_EQ(kind_of("x", [](auto& random) { return random.uniform(); }), "number");
+  EXPECT_EQ(kind_of("x", [](auto& random) { return random.below(1'000'000'000); }), "number");
+  EXPECT_EQ(kind_of("x", [](auto& random) { return random.bits(); }), "category");
+  EXPECT_EQ(kind_of("x", [](auto& random) { return fmt::format("{:05}", random.below(100000)); }),
+            "category");
+}
+
+TEST(Schema, RecognisesCriteosFormat) {
+  const TempDir dir;
+  generate_click_log(dir / "log.gz", 300);
+  EXPECT_THAT(parse(contents(dir / "log.gz")).kinds(),
+              AllOf(HasSubstr("label:label I1:number"), HasSubstr("I13:number C1:category"),
+                    HasSubstr("C26:category")));
+}
+
+TEST(Schema, OverridesWin) {
+  const Parsed parsed = parse(",a.b,c,d,w,y\n0,0.5,x,x,2,1\n1,1.5,y,y,1,0\n",
+                              {.data = {.weight = "w", .ignore = {"4"}},
+                               .columns = {{.name = "a.b", .kind = ColumnKind::category, .table = "t"},
+                                           {.name = "c", .width = 4, .table = "t"}}});
+  EXPECT_EQ(parsed.kinds(), "c1:ignored a.b:category c:category d:ignored w:ignored y:label");
+  EXPECT_EQ(parsed.schema.columns[1].width, 4);
+}
+
+TEST(Schema, ContradictionsAreErrors) {
+  const auto error = [](const ReadSettings& settings) {
+    return parse_error("label,user,price\n1,a,0.5\n0,b,2\n", settings);
+  };
+  EXPECT_THAT(error({.data = {.label = "lable"}}), HasSubstr("did you mean \"label\""));
+  EXPECT_THAT(error({.data = {.label = "user", .ignore = {"user"}}}), HasSubstr("is the label"));
+  EXPECT_THAT(error({.data = {.ignore = {"user", "price"}}}), HasSubstr("no column left"));
+  EXPECT_THAT(error({.columns = {{.name = "price", .table = "user"}}}), HasSubstr("cannot share"));
+  EXPECT_THAT(error({.columns = {{.name = "label", .width = 2}}}), HasSubstr("no width"));
+  EXPECT_THAT(parse_error("a,b\n1,2\n3,4\n"), HasSubstr("no obvious label"));
+  EXPECT_THAT(parse_error("click,target,a\n1,0,x\n"), HasSubstr("could be the label"));
+}
+
+}  // namespace
+}  // namespace holdall::test
