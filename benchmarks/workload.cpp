@@ -23,7 +23,8 @@ enum class Kind : std::uint8_t { whole, real };
 
 double number(const Json& value, const char* key, Kind kind, double lowest, double highest) {
   const double result = value.is_number() ? value.get<double>() : NAN;
-  if (!(result >= lowest && result <= highest) || (kind == Kind::whole && result != std::floor(result))) {
+  if (std::isnan(result) || result < lowest || result > highest ||
+      (kind == Kind::whole && result != std::floor(result))) {
     fail("\"{}\" must be a {}number from {} to {}", key, kind == Kind::whole ? "whole " : "", lowest,
          highest);
   }

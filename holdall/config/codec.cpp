@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <memory>
 
 #include "holdall/base/fail.h"
 #include "holdall/base/text.h"
@@ -23,8 +24,8 @@ const T& expect(const Value& value, std::string_view what) {
 
 template <class T>
 bool parse_whole(std::string_view text, T& number) {
-  const char* end = text.data() + text.size();
-  const auto result = std::from_chars(text.data(), end, number);
+  const char* end = std::to_address(text.end());
+  const auto result = std::from_chars(std::to_address(text.begin()), end, number);
   return result.ec == std::errc() && result.ptr == end;
 }
 

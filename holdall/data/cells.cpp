@@ -7,6 +7,8 @@
 #include <chrono>
 #include <cmath>
 #include <initializer_list>
+#include <memory>
+#include <string>
 
 namespace holdall::detail {
 namespace {
@@ -58,8 +60,8 @@ std::optional<double> time_of_day(std::string_view text) {
 std::optional<double> to_number(std::string_view cell) {
   if (cell.starts_with('+') && !cell.starts_with("+-")) cell.remove_prefix(1);
   double number = 0;
-  const char* end = cell.data() + cell.size();
-  const auto result = fast_float::from_chars(cell.data(), end, number);
+  const char* end = std::to_address(cell.end());
+  const auto result = fast_float::from_chars(std::to_address(cell.begin()), end, number);
   if (result.ec != std::errc() || result.ptr != end || !std::isfinite(number)) return {};
   return number;
 }
@@ -93,7 +95,45 @@ std::optional<double> to_time(std::string_view cell) {
   return static_cast<double>(std::chrono::sys_days(date).time_since_epoch().count()) * 86400 + *seconds;
 }
 
+bool is_localised_number(std::string_view cell) {
+  if (cell.starts_with('-')) cell.remove_prefix(1);
+  if (cell.empty() || !is_digit(cell.front()) || !is_digit(cell.back()) || to_number(cell)) return false;
+  // French and others group digits with a space that does not break.
+  for (const std::string_view space : {"\u00a0", "\u202f"}) {
+    if (cell.find(space) == std::string_view::npos || cell.size() > 40) continue;
+    std::string plain(cell);
+    return is_localised_number(plain.replace(plain.find(space), space.size(), " "));
+  }
+  const auto take_digits = [&] {
+    const std::size_t count = std::ranges::find_if_not(cell, is_digit) - cell.begin();
+    cell.remove_prefix(count);
+    return count;
+  };
+  const std::size_t leading = take_digits();
+  if (cell.empty()) return false;
+  const char separator = cell.front();
+  bool grouped = false;
+  while (leading <= 3 && std::string_view(",. '").find(separator) != std::string_view::npos &&
+         cell.starts_with(separator) && std::min(cell.find_first_not_of("0123456789", 1), cell.size()) == 4) {
+    cell.remove_prefix(4);
+    grouped = true;
+  }
+  if (cell.empty()) return true;
+  const bool has_fraction =
+      grouped ? cell.front() != separator && (cell.front() == '.' || cell.front() == ',') : separator == ',';
+  cell.remove_prefix(1);
+  return has_fraction && take_digits() != 0 && cell.empty();
+}
+
 std::uint64_t key_of(std::string_view value) {
+  if (value.size() > 2 && value.back() == '0') {
+    const std::size_t point = value.find_last_not_of('0');
+    const std::size_t sign = value.front() == '-' ? 1 : 0;
+    if (point != std::string_view::npos && point > sign && value[point] == '.' &&
+        std::ranges::all_of(value.substr(sign, point - sign), is_digit)) {
+      value = value.substr(0, point);
+    }
+  }
   return XXH3_64bits(value.empty() ? "" : value.data(), value.size());
 }
 

@@ -21,7 +21,11 @@ std::optional<double> to_label(std::string_view cell);
 /// A number, or the seconds since 1970 of a date such as 2024-05-17 or 2024-05-17T08:30:00+02:00.
 std::optional<double> to_time(std::string_view cell);
 
-/// The 64-bit hash by which a vocabulary knows a value. Saved models depend on it.
+/// Such as 1,234 or 1 234 or 1.234.567 or 4,5: a number, but which one depends on the country.
+bool is_localised_number(std::string_view cell);
+
+/// The 64-bit hash by which a vocabulary knows a value. Saved models depend on it. "17.0" counts as "17",
+/// because pandas writes the ids of a column that way as soon as one is missing.
 std::uint64_t key_of(std::string_view value);
 
 struct LibfmCell {

@@ -84,6 +84,7 @@ bool is_quantity(std::vector<double> values) {
 ColumnKind infer_kind(std::string_view name, std::span<const std::string_view> cells) {
   std::vector<double> values;
   std::size_t words = 0;
+  std::size_t localised = 0;
   bool written_like_ids = false;
   bool fractions = false;
   for (const std::string_view cell : cells) {
@@ -92,13 +93,16 @@ ColumnKind infer_kind(std::string_view name, std::span<const std::string_view> c
       values.push_back(*number);
       fractions = fractions || *number != std::floor(*number);
       written_like_ids = written_like_ids || is_written_like_an_id(cell);
+    } else if (is_localised_number(cell)) {
+      ++localised;
     } else if (!is_missing(cell) && !is_infinity(cell)) {
       ++words;
     }
   }
   // A stray word among numbers is a fault to report, not a reason to treat each number as a name.
-  if (values.empty() || words * 100 > values.size()) return ColumnKind::category;
+  if (values.size() + localised == 0 || words * 100 > values.size() + localised) return ColumnKind::category;
   const std::vector<std::string> name_words = words_of(name);
+  if (localised != 0) return names_an_id(name_words) ? ColumnKind::category : ColumnKind::number;
   if (fractions && !is_among(name_words.back(), {"id", "code"})) return ColumnKind::number;
   if (written_like_ids || names_an_id(name_words)) return ColumnKind::category;
   return names_a_quantity(name_words) || is_quantity(std::move(values)) ? ColumnKind::number

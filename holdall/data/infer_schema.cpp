@@ -27,7 +27,9 @@ Cells numbered(Cells names, const char* prefix, std::size_t count) {
 Cells criteo_names() { return numbered(numbered({"label"}, "I", kCriteoNumbers), "C", kCriteoCategories); }
 
 bool is_criteo_row(const Cells& row) {
-  if (row.size() != 1 + kCriteoNumbers + kCriteoCategories || (row[0] != "0" && row[0] != "1")) return false;
+  constexpr std::size_t kCells = 1 + kCriteoNumbers + kCriteoCategories;
+  if (row.size() - (row.size() > kCells && row.back().empty() ? 1 : 0) != kCells) return false;
+  if (const double label = to_number(row[0]).value_or(2); label != 0 && label != 1) return false;
   const auto is_count = [](const std::string& cell) { return cell.empty() || to_number(cell); };
   const auto is_hash = [](const std::string& cell) { return cell.empty() || cell.size() == 8; };
   const auto hashes = row.begin() + 1 + kCriteoNumbers;
@@ -53,11 +55,17 @@ class SchemaBuilder {
       schema_.header = source.options().header.value_or(looks_like_header(sample_));
       if (schema_.header) {
         names_ = header_names(sample_.front(), file_);
-        unnamed_first_ = sample_.front().front().empty() || names_.front() == "Unnamed: 0";
+        // pandas and R write the row numbers there.
+        if (sample_.front().front().empty() || names_.front() == "Unnamed: 0") unnamed_.push_back(0);
         sample_.erase(sample_.begin());
         if (sample_.empty()) fail("{} has a header but no rows", file_);
       } else {
-        names_ = is_criteo_row(sample_.front()) ? criteo_names() : numbered({}, "c", sample_.front().size());
+        names_ = numbered({}, "c", sample_.front().size());
+        const Cells criteo = criteo_names();
+        if (names_.size() >= criteo.size() &&
+            std::ranges::count_if(sample_, is_criteo_row) * 2 > std::ssize(sample_)) {
+          std::ranges::copy(criteo, names_.begin());
+        }
       }
       if (names_.size() < 2) {
         fail("{} has one column, {}; if its cells are separated in an unusual way, set read.delimiter", file_,
@@ -67,7 +75,13 @@ class SchemaBuilder {
     sample_.resize(std::min(sample_.size(), kSampleRows));
     for (const std::string& name : names_) schema_.columns.push_back({.name = name});
     chosen_.resize(names_.size());
-    is_criteo_ = names_ == criteo_names();
+    std::erase_if(sample_, [](const Cells& row) { return std::ranges::all_of(row, &std::string::empty); });
+    // A separator at the end of each line makes a column without a name or values.
+    const std::size_t last = names_.size() - 1;
+    const bool trailing = names_[last] == "c" + std::to_string(last + 1) &&
+                          std::ranges::all_of(cells_of(last), &std::string_view::empty);
+    if (trailing) unnamed_.push_back(last);
+    is_criteo_ = std::ranges::equal(std::span(names_).first(trailing ? last : last + 1), criteo_names());
   }
 
   Schema build(std::span<const ColumnOptions> overrides, LabelNeed need) {
@@ -126,18 +140,17 @@ class SchemaBuilder {
     label.operand = trim(std::string_view(text).substr(end));
     const bool equality = label.comparison == "==" || label.comparison == "!=";
     const bool order = std::set<std::string>{"<", "<=", ">", ">="}.contains(label.comparison);
-    if (!(equality && !label.operand.empty()) && !(order && to_number(label.operand))) {
+    const bool valid = equality ? !label.operand.empty() : order && to_number(label.operand);
+    if (!valid) {
       fail("the label {} is neither a column nor a rule such as rating>=4 or action==buy", quote(text));
     }
   }
 
   std::size_t obvious_label() const {
-    const std::vector<Cells> tiers = {{"label", "click", "target"}, {"clicked", "is_click", "y", "rating"}};
-    for (const Cells& tier : tiers) {
+    for (const int rank : {2, 1}) {
       Cells found;
       for (std::size_t column = 0; column < names_.size(); ++column) {
-        if (!chosen_[column] && std::ranges::count(tier, lowercase(names_[column])) != 0)
-          found.push_back(names_[column]);
+        if (!chosen_[column] && label_name_rank(names_[column]) == rank) found.push_back(names_[column]);
       }
       if (found.size() > 1)
         fail("{}: any of {} could be the label; choose with --label", file_, some_names(found));
@@ -178,9 +191,9 @@ class SchemaBuilder {
       return chosen.value_or(ColumnKind::category);
     }
     if (chosen) return *chosen;
+    if (std::ranges::count(unnamed_, column) != 0) return ColumnKind::ignored;
     if (is_criteo_) return column <= kCriteoNumbers ? ColumnKind::number : ColumnKind::category;
-    // pandas and R write the row numbers there.
-    if (column == 0 && unnamed_first_) return ColumnKind::ignored;
+
     return infer_kind(names_[column], cells_of(column));
   }
 
@@ -218,7 +231,7 @@ class SchemaBuilder {
   const DataOptions& options_;
   std::vector<Cells> sample_;
   Cells names_;
-  bool unnamed_first_ = false;
+  std::vector<std::size_t> unnamed_;
   bool is_criteo_ = false;
   std::vector<std::optional<ColumnKind>> chosen_;
   Schema schema_;

@@ -1,5 +1,6 @@
 #include "holdall/data/row_parser.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
@@ -28,6 +29,8 @@ class RowParser {
   RawBlock parse(bool starts_with_header) {
     if (starts_with_header) records_.next();
     while (records_.next()) {
+      // Spreadsheets leave such rows. They get a prediction, to keep the others in line, but teach nothing.
+      if (reads_label_ && std::ranges::all_of(records_.cells(), &std::string_view::empty)) continue;
       const std::size_t start = block_.words.size();
       block_.words.push_back(0);
       if (schema_.format == FileFormat::libfm) {
@@ -49,6 +52,11 @@ class RowParser {
          cell.empty() ? "an empty cell" : quote(cell), cause);
   }
 
+  void refuse_localised(std::size_t column, std::string_view cell) const {
+    if (is_localised_number(cell))
+      refuse(column, cell, "has a decimal comma or a thousands separator; write numbers like 1234.5");
+  }
+
   bool rule_holds(std::string_view cell) const {
     const Label& label = schema_.label;
     const std::optional<double> number = to_label(cell);
@@ -60,10 +68,13 @@ class RowParser {
 
   double parse_label(std::string_view cell) {
     const Label& label = schema_.label;
-    if (cell.empty()) refuse(label.column, cell, "is not a label");
+    if (cell.empty()) refuse(label.column, cell, "is not a label; drop the rows that have none");
     if (!label.comparison.empty()) return rule_holds(cell) ? 1 : 0;
     const std::optional<double> parsed = to_label(cell);
     if (!parsed) {
+      refuse_localised(label.column, cell);
+      if (is_missing(cell) || is_infinity(cell))
+        refuse(label.column, cell, "is not a label; drop the rows that have none");
       refuse(label.column, cell,
              "is not a number, true/false or yes/no; for other labels give a rule such as --label "
              "'action==buy'");
@@ -100,6 +111,7 @@ class RowParser {
     if (const auto number = to_number(cell)) return *number;
     if (is_missing(cell)) return NAN;
     if (is_infinity(cell)) return std::numeric_limits<double>::max() * (cell.starts_with('-') ? -1 : 1);
+    refuse_localised(column, cell);
     const std::string flag = schema_.columns[column].name + "=category";
     refuse(column, cell, "is not a number; if the column holds names, train with --kind " + quote(flag));
   }

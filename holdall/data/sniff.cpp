@@ -46,6 +46,10 @@ std::pair<bool, bool> delimiter_score(std::string_view start, const Dialect& dia
   return {first > 1, agreeing * 10 > lines * 8};
 }
 
+bool starts_with_number(std::string_view text) {
+  return to_number(text.substr(0, text.find(' '))).has_value();
+}
+
 }  // namespace
 
 void refuse_binary(std::string_view start, const std::string& file) {
@@ -89,15 +93,25 @@ Dialect sniff_dialect(std::string_view start, const ReadOptions& options) {
     };
     // A tie goes to the earlier one, as commas and bars also occur inside cells.
     dialect.delimiter = std::ranges::max(std::array{'\t', ';', ',', '|'}, {}, score);
+    if (score(' ') > std::max(score(dialect.delimiter), std::pair(true, false)) && starts_with_number(start))
+      return {.delimiter = ' ', .quotes = options.quotes};
     if (!score(dialect.delimiter).first) dialect.delimiter = ',';
   }
   return dialect;
+}
+
+int label_name_rank(std::string_view name) {
+  const std::string lower = lowercase(name);
+  if (lower == "label" || lower == "click" || lower == "target") return 2;
+  return lower == "clicked" || lower == "is_click" || lower == "y" || lower == "rating" ? 1 : 0;
 }
 
 bool looks_like_header(std::span<const Cells> rows) {
   const Cells& first = rows.front();
   const auto rest = rows.subspan(1, std::min<std::size_t>(rows.size() - 1, 1000));
   bool could_be_names = true;
+  std::size_t words_over_numbers = 0;
+  std::size_t numbers_over_numbers = 0;
   bool counts_from_zero = first.size() >= 3;
   for (std::size_t column = 0; column < first.size(); ++column) {
     const std::string& cell = first[column];
@@ -113,12 +127,16 @@ bool looks_like_header(std::span<const Cells> rows) {
     const bool is_word = !to_number(cell) && !is_missing(cell) && !is_infinity(cell) && !recurs;
     // Hexadecimal ids are sometimes all digits, so a few rows prove little unless the word is no such id.
     const bool is_hex = cell.size() >= 6 && cell.find_first_not_of("0123456789abcdef") == std::string::npos;
-    if (is_word && !is_hex && numbers > 0 && words * 50 <= numbers && (!to_label(cell) || rest.size() > 20))
-      return true;
+    if (numbers > 0 && words * 50 <= numbers) {
+      if (is_word && label_name_rank(cell) > 0) return true;
+      words_over_numbers += is_word && !is_hex && (!to_label(cell) || rest.size() > 20) ? 1 : 0;
+      numbers_over_numbers += to_number(cell) ? 1 : 0;
+    }
     could_be_names = could_be_names && ((is_word && !to_label(cell)) || (column == 0 && cell.empty()));
   }
   // pandas numbers the columns of a frame that has no names.
-  return could_be_names || counts_from_zero;
+  if (counts_from_zero) return true;
+  return could_be_names || (words_over_numbers > 0 && words_over_numbers >= numbers_over_numbers);
 }
 
 }  // namespace holdall::detail

@@ -18,6 +18,9 @@ void refuse_binary(std::string_view start, const std::string& file);
 
 Dialect sniff_dialect(std::string_view start, const ReadOptions& options);
 
+/// 2 for a name that means "label", 1 for one that often does, and otherwise 0.
+int label_name_rank(std::string_view name);
+
 /// Whether the first of `rows` looks like names and not like the others.
 bool looks_like_header(std::span<const Cells> rows);
 

@@ -45,7 +45,7 @@ EmbeddingOptions complete(EmbeddingOptions options, std::span<const Table> table
   return options;
 }
 
-const Optimizer& validated(const Optimizer& optimizer) {
+Optimizer validated(const Optimizer& optimizer) {
   validate(optimizer);
   return optimizer;
 }

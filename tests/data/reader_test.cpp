@@ -33,6 +33,30 @@ TEST(Reader, ParsesEachKind) {
 
 TEST(Reader, KeysNeverChange) { EXPECT_EQ(key_of(""), 0x2D06800538D394C2U); }
 
+TEST(Reader, WholeNumbersAreOneIdWithOrWithoutAPoint) {
+  EXPECT_EQ(key_of("170.0"), key_of("170"));
+  EXPECT_EQ(key_of("-1.00"), key_of("-1"));
+  for (const char* other : {"170.50", "1700", "170.", "0170"})
+    EXPECT_NE(key_of(other), key_of("170")) << other;
+  EXPECT_NE(key_of("v1.0"), key_of("v1"));
+}
+
+TEST(Reader, LocalisedNumbersAreNotTakenForNames) {
+  for (const std::string number :
+       {"4,5", "1,234", "-1,234.5", "12 345", "1\u00a0234\u00a0567", "1.234.567", "1.234,5"}) {
+    EXPECT_THAT(parse_error("label;x\n1;7\n0;" + number + "\n"),
+                HasSubstr("in.txt:3: column \"x\": \"" + number + "\" has a decimal comma"));
+  }
+  for (const std::string name : {"10.0.0.1", "1,2,3", "1.2.3", "2024-01-01", "1 2"}) {
+    EXPECT_EQ(parse("label;x\n1;" + name + "\n").kinds(), "label:label x:category");
+  }
+}
+
+TEST(Reader, ABadFirstLineIsNoHeader) {
+  EXPECT_THAT(parse_error("1,oops,2.5\n" + repeated("0,0.5,1.5\n", 200)),
+              HasSubstr("in.txt:1: column \"c2\""));
+}
+
 TEST(Reader, HoweverItWasSavedAFileReadsAlike) {
   const std::vector<std::string> spellings = {
       "label,user,price,tags\r\n1,zoé,1.5,a|b\r\n0,bob,,c\r\n",
@@ -43,6 +67,8 @@ TEST(Reader, HoweverItWasSavedAFileReadsAlike) {
       "label\tuser\tprice\ttags\ntrue\tzoé\t+1.5\ta|b\nFalse\tbob\t\\N\tc\n",
       "label;user;price;tags\n1.0;zo\xe9;1.5;a|b\n0.0;bob;null;c\n",
       "1,zoé,1.5,a|b\n0,bob,,c\n",
+      "label,user,price,tags,\n1,zoé,1.5,a|b,\n,,,,\n0,bob,,c,\n,,,,\n",
+      "1 zoé 1.5 a|b\n0 bob NA c\n",
       gzipped(kClean),
       gzipped(kClean.substr(0, 30)) + gzipped(kClean.substr(30))};
   for (const std::string& text : spellings) EXPECT_EQ(parse(text).words, parse(kClean).words) << text;
@@ -64,10 +90,10 @@ TEST(Reader, QuotedCellsSurviveTheEdgesOfBlocks) {
 
 TEST(Reader, TheFirstBadLineIsNamedOnAnyThreadCount) {
   const std::string good = repeated("1,0.5\n", 200000);
+  const std::string text = "label,x\n" + good + "0,abc\n" + good + "oops\n";
   for (const int count : {1, 4}) {
     const ScopedThreads threads(count);
-    EXPECT_THAT(parse_error("label,x\n" + good + "0,abc\n" + good + "oops\n"),
-                HasSubstr("in.txt:200002: column \"x\": \"abc\" is not a number"));
+    EXPECT_THAT(parse_error(text), HasSubstr("in.txt:200002: column \"x\": \"abc\" is not a number"));
   }
 }
 

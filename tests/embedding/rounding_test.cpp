@@ -52,8 +52,8 @@ TEST_P(Rounding, EveryValueIsReadAndStoredExactly) {
 
 TEST_P(Rounding, TiesGoToEven) {
   for (const Precision precision : {Precision::fp16, Precision::bf16}) {
-    std::vector<float> ties;
-    for (unsigned i = 0; i < 0x7B00; ++i) ties.push_back((widen(precision, i) + widen(precision, i + 1)) / 2);
+    std::vector<float> ties(0x7B00);
+    for (unsigned i = 0; i < ties.size(); ++i) ties[i] = (widen(precision, i) + widen(precision, i + 1)) / 2;
     const std::vector<float> result = stored(precision, false, ties, 16);
     for (unsigned i = 0; i < ties.size(); ++i) ASSERT_EQ(result[i], widen(precision, i + i % 2)) << i;
   }

@@ -80,9 +80,11 @@ class OnEveryInstructionSet : public ::testing::TestWithParam<std::string> {
   void TearDown() override { set_instruction_set("auto"); }
 };
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument names a type
 #define HOLDALL_ON_EVERY_INSTRUCTION_SET(Suite)                                  \
   using Suite = ::holdall::test::OnEveryInstructionSet;                          \
   INSTANTIATE_TEST_SUITE_P(Simd, Suite, ::testing::ValuesIn(instruction_sets()), \
                            [](const auto& test) { return test.param; })
+// NOLINTEND(bugprone-macro-parentheses)
 
 }  // namespace holdall::test
