@@ -9,9 +9,9 @@ namespace holdall::cli {
 namespace {
 
 void run(Invocation& invocation) {
-  const Metrics metrics =
-      Model::load(invocation.one("MODEL"))
-          .evaluate(invocation.paths("DATA"), invocation.config.values().read, invocation.progress.handler());
+  const Model model = Model::load(invocation.one("MODEL"));
+  const Metrics metrics = model.evaluate(invocation.paths("DATA"), read_options_for(model, invocation.config),
+                                         invocation.progress.handler());
   invocation.progress.clear();
   if (invocation.has("--json")) return print_json(detail::to_json(metrics));
   print(detail::format_count(metrics.rows) + " rows  " + format_metrics(metrics) + '\n');

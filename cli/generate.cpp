@@ -15,6 +15,7 @@ void run(Invocation& invocation) {
   const auto* rows = parsed.get_if<std::int64_t>();
   if (rows == nullptr) detail::fail("--rows needs a whole number, not {}", detail::quote(text));
   const std::string& path = invocation.one("--out");
+  if (path == "-") detail::fail("--out needs a file; for standard output, give /dev/stdout");
   generate_click_log(path, *rows, invocation.config.values().train.seed, invocation.progress.handler());
   invocation.progress.print(
       fmt::format("wrote {} synthetic rows to {}", detail::format_count(*rows), detail::printable(path)));

@@ -60,7 +60,27 @@ std::string usage_error(const CLI::ParseError& error, const CLI::App& app,
          (hint.empty() ? "; see `" + help + '`' : hint);
 }
 
+// `train a.csv --test b*.csv` must not train on all test files but the first.
+void refuse_stray_files(const CLI::App& parsed) {
+  int runs = 0;
+  std::string after;
+  const CLI::Option* previous = nullptr;
+  for (const CLI::Option* option : parsed.parse_order()) {
+    if (option->get_name() == "DATA" && option != previous) {
+      ++runs;
+      if (previous != nullptr && (previous->get_name() == "--valid" || previous->get_name() == "--test"))
+        after = previous->get_name();
+    }
+    previous = option;
+  }
+  if (runs > 1 && !after.empty()) {
+    throw ValueError(after + " takes one file, and more follow it; repeat " + after +
+                     " for each, and keep the training files together");
+  }
+}
+
 void run(const Command& command, const CLI::App& parsed) {
+  refuse_stray_files(parsed);
   Invocation invocation;
   for (const Argument& argument : command.arguments) {
     invocation.arguments[argument.name] = parsed.get_option(argument.name)->results();

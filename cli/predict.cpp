@@ -84,8 +84,9 @@ void run(Invocation& invocation) {
       values.add("{}{}{}", json ? separator : "", value, json ? "" : "\n");
     }
   };
-  Model::load(invocation.one("MODEL"))
-      .predict(invocation.paths("DATA"), settings.read, keep, consume, invocation.progress.handler());
+  const Model model = Model::load(invocation.one("MODEL"));
+  model.predict(invocation.paths("DATA"), read_options_for(model, invocation.config), keep, consume,
+                invocation.progress.handler());
   invocation.progress.clear();
   if (!json) return values.release();
 

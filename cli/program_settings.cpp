@@ -83,6 +83,16 @@ std::vector<Argument> column_arguments() {
   };
 }
 
+ReadOptions read_options_for(const Model& model, const config::ConfigBase& config) {
+  constexpr std::string_view kSection = "read.";
+  config::Config<ReadOptions> read(model.read_options());
+  for (const config::Entry& entry : config.entries()) {
+    if (entry.key.starts_with(kSection) && entry.origin != "default")
+      read.set(entry.key.substr(kSection.size()), entry.value);
+  }
+  return read.values();
+}
+
 void configure(const Command& command, Invocation& invocation) {
   auto& config = invocation.config;
   for (const std::string& path : invocation.all("--config")) config.load_file(path);

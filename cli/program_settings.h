@@ -4,7 +4,7 @@
 #include <string>
 
 #include "holdall/config/config.h"
-#include "holdall/model/settings.h"
+#include "holdall/model/model.h"
 
 namespace holdall::cli {
 
@@ -21,5 +21,8 @@ struct Invocation;
 
 /// Fills `invocation.config`, and applies the settings that hold for the whole process.
 void configure(const Command& command, Invocation& invocation);
+
+/// The model's way of reading files, with whatever the user set for this command.
+ReadOptions read_options_for(const Model& model, const config::ConfigBase& config);
 
 }  // namespace holdall::cli

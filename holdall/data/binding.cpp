@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "holdall/base/fail.h"
+#include "holdall/base/log.h"
 #include "holdall/base/text.h"
 #include "holdall/data/cells.h"
 #include "holdall/data/infer_schema.h"
@@ -12,12 +13,28 @@
 namespace holdall::detail {
 namespace {
 
-// How many cells of `row` are names of the schema's columns.
-std::size_t known_names(const Cells& row, const Schema& schema) {
+// Whether most cells of `row` name the schema's columns. Numbers count only if every cell is such a name.
+bool names_columns(const Cells& row, const Schema& schema) {
   const std::unordered_set<std::string> cells(row.begin(), row.end());
-  return std::ranges::count_if(schema.columns, [&](const Column& column) {
-    return cells.contains(column.name) && !to_number(column.name);
-  });
+  std::size_t names = 0;
+  std::size_t words = 0;
+  for (const Column& column : schema.columns) {
+    names += cells.count(column.name);
+    words += to_number(column.name) ? 0 : cells.count(column.name);
+  }
+  return names == row.size() || words * 2 > row.size();
+}
+
+// For a first line that does not name the columns. A wrong guess would add or drop a row, so in doubt it
+// asks.
+bool has_foreign_header(std::span<const Cells> rows, const Schema& schema, const std::string& file) {
+  const HeaderSigns signs = header_signs(rows);
+  if (schema.header) return signs != HeaderSigns::none;
+  if (signs != HeaderSigns::strong) return false;
+  fail(
+      "{}: the first line may be a header, though the training data had none; set read.header to true or "
+      "false",
+      file);
 }
 
 // The names that a file's cells have when they are in the training files' order.
@@ -32,19 +49,6 @@ Cells names_by_position(const Schema& schema, std::size_t cells, Purpose purpose
          names.size());
   }
   return names;
-}
-
-// Whether the row has numbers wherever the schema wants them.
-bool fits_kinds(const Cells& row, const Cells& names, const Schema& schema) {
-  std::size_t cell = 0;
-  for (const Column& column : schema.columns) {
-    if (cell == names.size() || names[cell] != column.name) continue;
-    const bool numeric = column.kind == ColumnKind::number ||
-                         (column.kind == ColumnKind::label && schema.label.comparison.empty());
-    if (numeric && !to_label(row[cell]) && !is_missing(row[cell])) return false;
-    ++cell;
-  }
-  return true;
 }
 
 bool is_needed(const Schema& schema, std::size_t column, Purpose purpose) {
@@ -74,22 +78,27 @@ Binding bind_columns(Source& source, const Schema& schema, Purpose purpose,
     return binding;
   }
 
-  const std::size_t known = known_names(rows.front(), schema);
-  const bool could_be_data =
-      !schema.header && known == 0 &&
-      fits_kinds(rows.front(), names_by_position(schema, binding.cells, purpose, file), schema);
-  binding.header = source.options().header.value_or(known * 2 > binding.cells ||
-                                                    (!could_be_data && looks_like_header(rows)));
-  const bool by_name = binding.header && (schema.header || known * 2 > binding.cells);
+  const bool named = names_columns(rows.front(), schema);
+  const std::optional<bool> header = source.options().header;
+  binding.header = header ? *header : named || has_foreign_header(rows, schema, file);
+  const bool by_name = binding.header && (schema.header || named);
   const Cells names =
       by_name ? header_names(rows.front(), file) : names_by_position(schema, binding.cells, purpose, file);
   std::unordered_map<std::string_view, std::size_t> cells;
   for (std::size_t cell = 0; cell < names.size(); ++cell) cells[names[cell]] = cell;
   for (std::size_t column = 0; column < schema.columns.size(); ++column) {
     const std::string& name = schema.columns[column].name;
-    const bool needed = is_needed(schema, column, purpose);
+    bool needed = is_needed(schema, column, purpose);
     if (needed && !cells.contains(name)) {
-      fail("{} has no column {}, which the training data had{}", file, quote(name), suggestion(name, names));
+      if (purpose != Purpose::evaluation || column != schema.weight_column ||
+          schema.columns[column].is_feature()) {
+        const std::string hint = suggestion(name, names);
+        fail("{} has no column {}, which the training data had{}", file, quote(name),
+             named || !hint.empty() ? hint : "; if its first line is no header, set read.header=false");
+      }
+      log(LogLevel::warning,
+          fmt::format("{} has no column {}, so each of its rows has weight 1", file, quote(name)));
+      needed = false;
     }
     binding.column_cells.push_back(needed ? cells[name] : kAbsent);
   }

@@ -46,8 +46,10 @@ void Encoder::encode(RawRow row, std::vector<std::uint32_t>& words) const {
     } else {
       words.push_back(static_cast<std::uint32_t>(word));
       for (std::uint64_t item = 0; item < word; ++item, next += 2) {
-        words.push_back(table.vocabulary.row(next[0]));
-        words.push_back(float_word(std::bit_cast<double>(next[1])));
+        const std::uint32_t id = table.vocabulary.row(next[0]);
+        words.push_back(id);
+        words.push_back(float_word(std::bit_cast<double>(next[1]) /
+                                   (table.value_divisors.empty() ? 1 : table.value_divisors[id])));
       }
     }
   }

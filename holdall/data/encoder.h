@@ -1,6 +1,7 @@
 // Internal: raw rows to examples, by the vocabularies and bins of the training data.
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <span>
 #include <string>
@@ -30,6 +31,8 @@ struct TableCoding {
   NumberBins bins;
   /// How often each row occurs in the training data.
   std::vector<std::int64_t> row_counts;
+  /// For libFM, what each row's values are divided by: the largest in training, or 1. Otherwise empty.
+  std::vector<float> value_divisors;
 
   std::int64_t rows() const { return holds_numbers ? bins.rows() : vocabulary.rows(); }
 };
@@ -37,6 +40,9 @@ struct TableCoding {
 /// An example is 32-bit words: its length, label and weight, then for each feature a row and a rank (a
 /// number), a row (a category), or a count followed by that many pairs of row and weight. Reals are floats.
 inline constexpr std::size_t kExampleHeadWords = 3;
+
+inline float example_label(const std::uint32_t* example) { return std::bit_cast<float>(example[1]); }
+inline float example_weight(const std::uint32_t* example) { return std::bit_cast<float>(example[2]); }
 
 struct Encoder {
   /// The tables have their names, and no values yet.

@@ -26,8 +26,8 @@ void ExampleBatch::assemble(std::span<const std::uint32_t* const> examples,
     for (const int line : {0, 1, 2, 3})
       prefetch_line(examples[std::min(i + 8, count - 1)] + std::ptrdiff_t{16} * line);
     most_ids += examples[i][0];
-    labels[i] = std::bit_cast<float>(examples[i][1]);
-    weights[i] = std::bit_cast<float>(examples[i][2]);
+    labels[i] = example_label(examples[i]);
+    weights[i] = example_weight(examples[i]);
     cursors_[i] = examples[i] + kExampleHeadWords;
   }
   if (most_ids > INT32_MAX) fail("a batch of {} rows holds too many ids; lower train.batch_size", count);

@@ -52,7 +52,7 @@ class SchemaBuilder {
       const std::size_t longest = std::ranges::max_element(sample_, {}, &Cells::size)->size();
       names_ = numbered({"label"}, "f", std::clamp<std::size_t>(longest - 1, 1, kMaxLibfmFields));
     } else {
-      schema_.header = source.options().header.value_or(looks_like_header(sample_));
+      schema_.header = source.options().header.value_or(header_signs(sample_) != HeaderSigns::none);
       if (schema_.header) {
         names_ = header_names(sample_.front(), file_);
         // pandas and R write the row numbers there.

@@ -86,6 +86,12 @@ class LabelCensus {
       fail("the label {} has more than two values; to classify, give a rule such as --label 'rating>=4'",
            name);
     }
+    if (values_.size() > 2 && !wanted && unusual_ == 0) {
+      fail(
+          "the label {} has the values -1, 0 and 1; give a rule such as --label {}, or set "
+          "data.task=regression",
+          name, quote(schema.label_text() + ">0"));
+    }
     if (values_.size() > 2 && !wanted && unusual_ != 0 && unusual_ * 100 < usual_) {
       fail(
           "{}, though nearly all are 0 or 1; correct it, give a rule such as --label {}, or set "
@@ -194,12 +200,36 @@ void fit_tables(const RawStore& raw, const Holdout& holdout, const PrepareOption
   });
 }
 
+// libFM values are factors on embeddings, and a raw income of 50,000 would swamp everything else.
+void fit_value_divisors(const RawStore& raw, const Holdout& holdout, const ProgressHandler& progress,
+                        Encoder& encoder) {
+  for (TableCoding& table : encoder.tables) table.value_divisors.assign(table.rows(), 1);
+  using LargeValues = std::vector<std::pair<float*, float>>;
+  const auto find_large = [&](LargeValues& large, RawRow row, std::int64_t number) {
+    if (holdout.holds(row, number)) return;
+    const std::uint64_t* next = row.features();
+    for (const Feature& feature : encoder.features) {
+      TableCoding& table = encoder.tables[feature.table];
+      for (std::uint64_t items = *next++; items > 0; --items, next += 2) {
+        const auto size = static_cast<float>(std::abs(std::bit_cast<double>(next[1])));
+        if (size > 1) large.emplace_back(&table.value_divisors[table.vocabulary.row(next[0])], size);
+      }
+    }
+  };
+  raw.scan("scaling values", progress, LargeValues(), find_large,
+           [](const std::vector<LargeValues>& results) {
+             for (const LargeValues& large : results) {
+               for (const auto& [divisor, size] : large) *divisor = std::max(*divisor, size);
+             }
+           });
+}
+
 // A weighted form of Welford's running mean and variance.
 struct RunningMoments {
   void add(std::span<const std::uint32_t> words) {
     for (std::size_t start = 0; start < words.size(); start += words[start]) {
-      const double label = std::bit_cast<float>(words[start + 1]);
-      const double its_weight = std::bit_cast<float>(words[start + 2]);
+      const double label = example_label(&words[start]);
+      const double its_weight = example_weight(&words[start]);
       if (its_weight == 0) continue;
       weight += its_weight;
       const double surprise = label - mean;
@@ -234,6 +264,7 @@ TrainingData prepare_training(const Paths& files, const PrepareOptions& options)
   TrainingData data{
       Encoder(schema), {}, ExampleStore(options.data.temp_dir), ExampleStore(options.data.temp_dir)};
   fit_tables(raw, holdout, options, data.encoder);
+  if (schema.format == FileFormat::libfm) fit_value_divisors(raw, holdout, options.progress, data.encoder);
 
   using Parts = std::array<std::vector<std::uint32_t>, 2>;
   RunningMoments moments;
@@ -251,6 +282,13 @@ TrainingData prepare_training(const Paths& files, const PrepareOptions& options)
       });
   data.train.finish();
   data.held_back.finish();
+  if (schema.label.task == Task::regression &&
+      std::abs(moments.mean) > 1e5 * std::sqrt(moments.squares / moments.weight) && data.train.size() > 1) {
+    fail(
+        "the label {} is about {:.6g} in every row, and labels are held to 7 digits; subtract a constant "
+        "from it",
+        quote(schema.label_text()), moments.mean);
+  }
   if (!(moments.squares > 0)) {
     fail(
         "the label {} does not vary in the {} rows left to train on; are there too few, or are their weights "

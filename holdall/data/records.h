@@ -37,6 +37,7 @@ class RecordSplitter {
 
   /// Without quotes and surrounding spaces. They last until the next call of `next`.
   const std::vector<std::string_view>& cells() const { return cells_; }
+  bool spans_lines() const { return next_line_ > line_ + 1; }
   /// The record's first line, as `file:line`.
   std::string place() const;
 

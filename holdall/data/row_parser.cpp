@@ -15,6 +15,8 @@ namespace {
 // Labels and weights are later held as floats, and squared.
 constexpr double kLargestValue = 1e18;
 
+constexpr std::string_view kNoLabelCause = "is not a label; drop the rows that have none";
+
 class RowParser {
  public:
   RowParser(const TextBlock& text, const ParseContext& context)
@@ -60,7 +62,12 @@ class RowParser {
   bool rule_holds(std::string_view cell) const {
     const Label& label = schema_.label;
     const std::optional<double> number = to_label(cell);
-    if (!operand_) return (cell == label.operand) == (label.comparison == "==");
+    if (!operand_) {
+      // "none" is as likely to be the name of an outcome.
+      if (cell != label.operand && is_missing(cell) && lowercase(cell) != "none")
+        refuse(label.column, cell, kNoLabelCause);
+      return (cell == label.operand) == (label.comparison == "==");
+    }
     if (!number) refuse(label.column, cell, "is not a number, which the label's rule needs");
     if (*number == *operand_) return label.comparison.ends_with('=') && label.comparison != "!=";
     return label.comparison == "!=" || label.comparison.starts_with(*number < *operand_ ? '<' : '>');
@@ -68,13 +75,12 @@ class RowParser {
 
   double parse_label(std::string_view cell) {
     const Label& label = schema_.label;
-    if (cell.empty()) refuse(label.column, cell, "is not a label; drop the rows that have none");
+    if (cell.empty()) refuse(label.column, cell, kNoLabelCause);
     if (!label.comparison.empty()) return rule_holds(cell) ? 1 : 0;
     const std::optional<double> parsed = to_label(cell);
     if (!parsed) {
       refuse_localised(label.column, cell);
-      if (is_missing(cell) || is_infinity(cell))
-        refuse(label.column, cell, "is not a label; drop the rows that have none");
+      if (is_missing(cell) || is_infinity(cell)) refuse(label.column, cell, kNoLabelCause);
       refuse(label.column, cell,
              "is not a number, true/false or yes/no; for other labels give a rule such as --label "
              "'action==buy'");
@@ -134,6 +140,20 @@ class RowParser {
     }
   }
 
+  // TSV is often written without quoting. Two stray quotes would then make one row of all between them.
+  void refuse_swallowed_lines() const {
+    for (const std::string_view cell : records_.cells()) {
+      const auto breaks = static_cast<std::size_t>(std::ranges::count(cell, '\n'));
+      const auto tabs = static_cast<std::size_t>(std::ranges::count(cell, '\t'));
+      if (context_.dialect.delimiter == '\t' && tabs != 0 && tabs == breaks * (context_.binding.cells - 1)) {
+        fail(
+            "{}: a quoted cell holds what look like {} more rows; if quotes are plain text here, set "
+            "read.quotes=false",
+            records_.place(), breaks);
+      }
+    }
+  }
+
   void parse_delimited() {
     const auto& cells = records_.cells();
     const Binding& binding = context_.binding;
@@ -142,10 +162,12 @@ class RowParser {
            cells.size() == 1 ? "" : "s", binding.header ? "header" : "first line", binding.cells);
     }
     const auto cell_of = [&](std::size_t column) { return cells[binding.column_cells[column]]; };
-    const std::size_t weight =
-        context_.purpose != Purpose::prediction ? schema_.weight_column.value_or(kAbsent) : kAbsent;
-    const std::size_t time =
-        context_.purpose == Purpose::training ? schema_.time_column.value_or(kAbsent) : kAbsent;
+    const auto wanted = [&](std::optional<std::size_t> column, bool for_purpose) {
+      return for_purpose && column && binding.column_cells[*column] != kAbsent ? *column : kAbsent;
+    };
+    if (records_.spans_lines()) refuse_swallowed_lines();
+    const std::size_t weight = wanted(schema_.weight_column, context_.purpose != Purpose::prediction);
+    const std::size_t time = wanted(schema_.time_column, context_.purpose == Purpose::training);
     push_real(reads_label_ ? parse_label(cell_of(schema_.label.column)) : 0);
     push_real(weight != kAbsent ? parse_weight(weight, cell_of(weight)) : 1);
     push_real(time != kAbsent ? parse_time(time, cell_of(time)) : 0);

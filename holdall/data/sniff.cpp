@@ -106,7 +106,7 @@ int label_name_rank(std::string_view name) {
   return lower == "clicked" || lower == "is_click" || lower == "y" || lower == "rating" ? 1 : 0;
 }
 
-bool looks_like_header(std::span<const Cells> rows) {
+HeaderSigns header_signs(std::span<const Cells> rows) {
   const Cells& first = rows.front();
   const auto rest = rows.subspan(1, std::min<std::size_t>(rows.size() - 1, 1000));
   bool could_be_names = true;
@@ -128,15 +128,15 @@ bool looks_like_header(std::span<const Cells> rows) {
     // Hexadecimal ids are sometimes all digits, so a few rows prove little unless the word is no such id.
     const bool is_hex = cell.size() >= 6 && cell.find_first_not_of("0123456789abcdef") == std::string::npos;
     if (numbers > 0 && words * 50 <= numbers) {
-      if (is_word && label_name_rank(cell) > 0) return true;
+      if (is_word && label_name_rank(cell) > 0) return HeaderSigns::strong;
       words_over_numbers += is_word && !is_hex && (!to_label(cell) || rest.size() > 20) ? 1 : 0;
       numbers_over_numbers += to_number(cell) ? 1 : 0;
     }
     could_be_names = could_be_names && ((is_word && !to_label(cell)) || (column == 0 && cell.empty()));
   }
   // pandas numbers the columns of a frame that has no names.
-  if (counts_from_zero) return true;
-  return could_be_names || (words_over_numbers > 0 && words_over_numbers >= numbers_over_numbers);
+  if (words_over_numbers > 0 && words_over_numbers >= numbers_over_numbers) return HeaderSigns::strong;
+  return could_be_names || counts_from_zero ? HeaderSigns::weak : HeaderSigns::none;
 }
 
 }  // namespace holdall::detail

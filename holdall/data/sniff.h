@@ -21,7 +21,15 @@ Dialect sniff_dialect(std::string_view start, const ReadOptions& options);
 /// 2 for a name that means "label", 1 for one that often does, and otherwise 0.
 int label_name_rank(std::string_view name);
 
-/// Whether the first of `rows` looks like names and not like the others.
-bool looks_like_header(std::span<const Cells> rows);
+enum class HeaderSigns : std::uint8_t {
+  none,
+  /// Words that do not recur below, as a row of rare ids has too.
+  weak,
+  /// Words above columns of numbers.
+  strong
+};
+
+/// How much the first of `rows` looks like names and not like the others.
+HeaderSigns header_signs(std::span<const Cells> rows);
 
 }  // namespace holdall::detail

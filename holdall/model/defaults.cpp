@@ -59,13 +59,15 @@ int batch_size_for(const TrainOptions& options, std::int64_t rows) {
       static_cast<int>(std::bit_floor<std::uint64_t>(std::clamp<std::int64_t>(rows / 64, 64, 1024))));
 }
 
-Optimizer optimizer_for(const Settings& settings, int batch_size) {
+Optimizer optimizer_for(const Settings& settings, int batch_size, std::size_t features) {
+  // A step moves the rows of all of an example's features the same way, so their effects add up.
+  const float wide_file_factor = std::min(1.0F, 40 / static_cast<float>(features));
   const SparseOptions& options = settings.sparse;
   const bool adagrad =
       options.optimizer == OptimizerKind::adagrad || options.optimizer == OptimizerKind::rowwise_adagrad;
   return {.kind = options.optimizer,
           .learning_rate = options.learning_rate.value_or(
-              default_learning_rate(options.optimizer, settings.model.kind, batch_size)),
+              wide_file_factor * default_learning_rate(options.optimizer, settings.model.kind, batch_size)),
           // With a tiny eps, Adagrad moves a row by a full step on its first example, which is mostly noise.
           .eps = options.eps.value_or(adagrad ? 0.1F / static_cast<float>(batch_size) : Optimizer{}.eps),
           .beta1 = options.beta1,

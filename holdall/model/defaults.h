@@ -12,6 +12,6 @@ void check_settings(const Settings& settings);
 
 int batch_size_for(const TrainOptions& options, std::int64_t rows);
 
-Optimizer optimizer_for(const Settings& settings, int batch_size);
+Optimizer optimizer_for(const Settings& settings, int batch_size, std::size_t features = 1);
 
 }  // namespace holdall::detail

@@ -40,10 +40,17 @@ void Model::save(const std::filesystem::path& folder) const { detail::write_mode
 
 void Model::check_can_save(const std::filesystem::path& folder) { detail::check_can_write_model(folder); }
 
-Metrics Model::evaluate(const Paths& files, const ReadOptions& read, const ProgressHandler& progress) const {
+ReadOptions Model::read_options() const {
+  ReadOptions options = state_->settings.read;
+  options.header.reset();
+  return options;
+}
+
+Metrics Model::evaluate(const Paths& files, const std::optional<ReadOptions>& read,
+                        const ProgressHandler& progress) const {
   if (files.empty()) detail::fail("there are no files to evaluate on");
   detail::Scorer scorer(state_->task());
-  predict_files(*state_, files, read, detail::Purpose::evaluation, {}, progress,
+  predict_files(*state_, files, read.value_or(read_options()), detail::Purpose::evaluation, {}, progress,
                 [&](const detail::ExampleBatch& batch, const Predictions& predictions) {
                   for (std::size_t i = 0; i < batch.size(); ++i)
                     scorer.add(predictions.values[i], batch.labels[i], batch.weights[i]);
@@ -53,17 +60,17 @@ Metrics Model::evaluate(const Paths& files, const ReadOptions& read, const Progr
   return metrics;
 }
 
-std::vector<float> Model::predict(const Paths& files, const ReadOptions& read) const {
+std::vector<float> Model::predict(const Paths& files, const std::optional<ReadOptions>& read) const {
   std::vector<float> all;
   predict(files, read, {},
           [&](const Predictions& some) { all.insert(all.end(), some.values.begin(), some.values.end()); });
   return all;
 }
 
-void Model::predict(const Paths& files, const ReadOptions& read, std::span<const std::string> keep,
-                    const std::function<void(const Predictions&)>& consume,
+void Model::predict(const Paths& files, const std::optional<ReadOptions>& read,
+                    std::span<const std::string> keep, const std::function<void(const Predictions&)>& consume,
                     const ProgressHandler& progress) const {
-  predict_files(*state_, files, read, detail::Purpose::prediction, keep, progress,
+  predict_files(*state_, files, read.value_or(read_options()), detail::Purpose::prediction, keep, progress,
                 [&](const detail::ExampleBatch&, const Predictions& predictions) { consume(predictions); });
 }
 

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -39,13 +40,16 @@ class Model {
   /// Throws what `save` would, if the folder is taken or cannot be written.
   static void check_can_save(const std::filesystem::path& folder);
 
-  Metrics evaluate(const Paths& files, const ReadOptions& read = {},
+  /// How files are read unless the caller says otherwise: as in training, but each file's header is detected.
+  ReadOptions read_options() const;
+
+  Metrics evaluate(const Paths& files, const std::optional<ReadOptions>& read = {},
                    const ProgressHandler& progress = {}) const;
 
   /// One prediction for each row, in order. The files need no label.
-  std::vector<float> predict(const Paths& files, const ReadOptions& read = {}) const;
+  std::vector<float> predict(const Paths& files, const std::optional<ReadOptions>& read = {}) const;
   /// The same as a stream, with the text of the columns in `keep`.
-  void predict(const Paths& files, const ReadOptions& read, std::span<const std::string> keep,
+  void predict(const Paths& files, const std::optional<ReadOptions>& read, std::span<const std::string> keep,
                const std::function<void(const Predictions&)>& consume,
                const ProgressHandler& progress = {}) const;
 

@@ -67,6 +67,7 @@ void write_vocabularies(const Encoder& encoder, const fs::path& path) {
       add("keys", "U64", table.vocabulary.keys());
     }
     add("counts", "I64", table.row_counts);
+    if (encoder.schema.format == FileFormat::libfm) add("divisors", "F32", table.value_divisors);
   }
   write_safetensors(path, tensors);
 }
@@ -80,6 +81,10 @@ void read_vocabularies(const fs::path& path, Encoder& encoder) {
       table.vocabulary = Vocabulary(reader.read_vector<std::uint64_t>(table_tensor(table, "keys"), "U64"));
     }
     table.row_counts = reader.read_vector<std::int64_t>(table_tensor(table, "counts"), "I64");
+    if (encoder.schema.format != FileFormat::libfm) continue;
+    table.value_divisors.resize(table.rows());
+    reader.read({{table_tensor(table, "divisors"), "F32", {table.rows()}},
+                 std::as_writable_bytes(std::span(table.value_divisors))});
   }
 }
 

@@ -109,6 +109,17 @@ void ForwardPass::predict(std::span<const std::uint32_t* const> examples,
   }
 }
 
+Metrics evaluate_constant(const ModelState& model, const ExampleStore& examples) {
+  Scorer scorer(model.task());
+  const float mean = model.prediction(0);
+  ExampleStream stream(examples);
+  for (auto some = stream.next(kPredictionBatch); !some.empty(); some = stream.next(kPredictionBatch)) {
+    for (const std::uint32_t* example : some)
+      scorer.add(mean, example_label(example), example_weight(example));
+  }
+  return scorer.finish();
+}
+
 Metrics evaluate(const ModelState& model, const ExampleStore& examples) {
   Scorer scorer(model.task());
   ForwardPass pass(model);

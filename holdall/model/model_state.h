@@ -67,5 +67,7 @@ class ForwardPass {
 };
 
 Metrics evaluate(const ModelState& model, const ExampleStore& examples);
+/// The same for always predicting the training rows' mean.
+Metrics evaluate_constant(const ModelState& model, const ExampleStore& examples);
 
 }  // namespace holdall::detail

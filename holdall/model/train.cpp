@@ -65,12 +65,24 @@ void log_data(const detail::TrainingData& data, const Settings& settings, bool h
   for (const ColumnKind kind :
        {ColumnKind::number, ColumnKind::category, ColumnKind::list, ColumnKind::ignored}) {
     const auto count = std::ranges::count(schema.columns, kind, &Column::kind);
-    if (count != 0) kinds.push_back(fmt::format("{} {}", count, name_of(kind)));
+    if (count == 0) continue;
+    // Names, so that a wrong guess shows.
+    constexpr std::size_t kShown = 6;
+    std::vector<std::string> names;
+    for (const Column& column : schema.columns) {
+      if (column.kind == kind && names.size() < kShown) names.push_back(detail::quote(column.name));
+    }
+    kinds.push_back(
+        fmt::format("\n  {}: {}{}", name_of(kind), detail::join(names),
+                    count > std::ssize(names) ? fmt::format(" and {} more", count - std::ssize(names)) : ""));
   }
-  log(LogLevel::info,
-      fmt::format("{} of {} on {} rows; columns: {}", name_of(schema.label.task.value_or(Task{})),
-                  detail::quote(schema.label_text()), format_count(data.train.size()), detail::join(kinds)));
+  log(LogLevel::info, fmt::format("{} of {} on {} rows{}", name_of(schema.label.task.value_or(Task{})),
+                                  detail::quote(schema.label_text()), format_count(data.train.size()),
+                                  detail::join(kinds, "")));
   if (has_valid_files) {
+    if (schema.time_column)
+      log(LogLevel::warning,
+          "with validation files no rows are held back, so the time column is only left out");
     if (settings.data.holdout != DataOptions{}.holdout)
       log(LogLevel::warning, "data.holdout has no effect with validation files");
   } else if (data.held_back.size() == 0) {
@@ -145,11 +157,23 @@ class Run {
       if (stops_early && epoch - last_real_gain >= settings_.train.patience) break;
     }
     if (report.best_epoch != std::ssize(report.epochs)) best.restore();
+    warn_if_useless();
     if (!weights_are_finite(model_))
       fail_diverged("a weight", fmt::format("by the end of epoch {}", report.best_epoch));
   }
 
  private:
+  void warn_if_useless() const {
+    const std::optional<Metrics>& reached = model_.report.valid;
+    if (!reached) return;
+    const double constant = detail::evaluate_constant(model_, valid_).loss();
+    if (reached->loss() > 1.02 * constant) {
+      log(LogLevel::warning, fmt::format("the validation loss, {:.4g}, is worse than always predicting the "
+                                         "mean, {:.4g}; try a lower sparse.learning_rate or a simpler model",
+                                         reached->loss(), constant));
+    }
+  }
+
   EpochReport run_epoch(int epoch, float prior) {
     const auto start = std::chrono::steady_clock::now();
     const int batch_size = detail::batch_size_for(settings_.train, data_.train.size());
@@ -204,8 +228,8 @@ Model train(const TrainFiles& files, const Settings& settings, const TrainHandle
   const detail::ExampleStore test = detail::prepare_evaluation(files.test, data.encoder, options);
   log_data(data, settings, !files.valid.empty());
 
-  const Optimizer optimizer =
-      detail::optimizer_for(settings, detail::batch_size_for(settings.train, data.train.size()));
+  const Optimizer optimizer = detail::optimizer_for(
+      settings, detail::batch_size_for(settings.train, data.train.size()), data.encoder.features.size());
   const detail::OutputScale output = output_scale(data);
   auto model = std::make_shared<ModelState>(settings, std::move(data.encoder), output, optimizer, true);
   Run(*model, data, files.valid.empty() ? data.held_back : valid, handlers).run();

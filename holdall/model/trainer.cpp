@@ -41,7 +41,7 @@ void Trainer::add_prior(std::size_t index, float strength) {
         sum += rarity[batch.indices[id]];
         squares += batch.id_weights[id] * batch.id_weights[id];
       }
-      pulls[row][feature] = strength * sum / std::max(squares, 1.0F);
+      pulls[row][feature] = squares > 1e-12F ? strength * sum / squares : 0;
     }
   }
   const std::vector<Table>& tables = model_.tables.tables();

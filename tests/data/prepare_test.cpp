@@ -76,6 +76,20 @@ TEST(Prepare, TheLabelsDecideTheTask) {
               HasSubstr("in.csv:202: the label is \"7\", though nearly all are 0 or 1"));
 }
 
+TEST(Prepare, DoubtfulLabelsAreRefused) {
+  EXPECT_THAT(error_of([] { prepare("label,a\n1,x\n0,y\n-1,z\n"); }), HasSubstr("-1, 0 and 1"));
+  EXPECT_THAT(error_of([] { prepare("label,a\n1700000001,x\n1700000002,y\n1700000003,z\n"); }),
+              HasSubstr("subtract a constant"));
+}
+
+TEST(Prepare, LargeLibfmValuesAreScaled) {
+  const detail::TrainingData data = prepare("1 7:0.5 8:-4000\n0 7:0.25 8:1000\n");
+  detail::ExampleStream stream(data.train);
+  detail::ExampleBatch batch;
+  batch.assemble(stream.next(5), data.encoder.features);
+  EXPECT_THAT(batch.id_weights, ElementsAre(0.5, 0.25, -1, 0.25));
+}
+
 TEST(Prepare, BatchesAreFeatureMajor) {
   const detail::TrainingData data = prepare("label,tags,x,user\n1,a|a|a|b,0.5,u\n0,,,u\n", {.min_count = 1});
   detail::ExampleStream stream(data.train);

@@ -158,6 +158,30 @@ TEST(Reader, LaterFilesAreMatchedByNameOrPosition) {
               HasSubstr("no column \"user\", which the training data had; did you mean \"User\""));
 }
 
+TEST(Reader, AFirstLineIsNeitherDroppedNorScoredInDoubt) {
+  const TempDir dir;
+  const auto rows = [&](std::string_view training, std::string_view text) {
+    detail::Source source(dir.write("new.csv", text), {});
+    return Parsed{{}, words_of(source, parse(training).schema, detail::Purpose::prediction)}.labels().size();
+  };
+  EXPECT_EQ(rows("1,u1,i1\n0,u2,i2\n", "u1,i1\nu2,i2\n"), 2U);
+  EXPECT_THAT(error_of([&] { rows("1,5,6\n0,7,8\n", "uid,iid\n5,6\n"); }), HasSubstr("set read.header"));
+  EXPECT_THAT(error_of([&] { rows("1,u,0.5\n0,v,1.5\n", "u,-\nv,1\n"); }), HasSubstr("set read.header"));
+  EXPECT_THAT(error_of([&] { rows("label,user\n1,u\n", "u1\nu2\n"); }), HasSubstr("set read.header=false"));
+  EXPECT_EQ(rows("label,1,2\n1,5,6\n", "1,2\n5,6\n"), 1U);
+}
+
+TEST(Reader, StrayQuotesDoNotMergeRowsOfATsv) {
+  const std::string text = "label\tnote\n1\t\"best\n0\tfine\n1\tscreen 12\"\n";
+  EXPECT_THAT(parse_error(text), HasSubstr("in.txt:2: a quoted cell holds what look like 2 more rows"));
+  EXPECT_THAT(parse(text, {.read = {.quotes = false}}).labels(), ElementsAre(1, 0, 1));
+}
+
+TEST(Reader, AMissingLabelSatisfiesNoRule) {
+  EXPECT_THAT(parse_error("act,user\nview,a\nNA,b\n", {.data = {.label = "act!=view"}}),
+              HasSubstr("in.txt:3"));
+}
+
 TEST(Cells, Times) {
   EXPECT_EQ(detail::to_time("1970-01-02"), 86400);
   EXPECT_EQ(detail::to_time("2024-02-29T12:30:15.5+02:00"), 1709202615.5);

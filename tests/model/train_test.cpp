@@ -74,6 +74,35 @@ TEST_F(Training, ThePriorLeavesAPureInteractionAlone) {
   EXPECT_THAT(log_, HasSubstr("a random share"));
 }
 
+TEST_F(Training, AWideFileBeatsAConstant) {
+  detail::RandomStream random(1);
+  std::string text;
+  for (int row = 0; row < 2000; ++row) {
+    const bool click = random.below(2) == 0;
+    text += click ? '1' : '0';
+    for (int column = 0; column < 200; ++column)
+      text += fmt::format(",{:.2f}", random.uniform() + (click && column < 5 ? 0.4 : 0));
+    text += '\n';
+  }
+  Settings settings = small();
+  settings.train.epochs = 3;
+  const TrainFiles wide{{dir_.write("wide.csv", text)}};
+  EXPECT_LT(train(wide, settings).report().valid.value_or(Metrics{}).logloss, 0.6);
+  EXPECT_THAT(log_, Not(HasSubstr("worse than always predicting the mean")));
+  settings.sparse.learning_rate = 1;
+  train(wide, settings);
+  EXPECT_THAT(log_, HasSubstr("worse than always predicting the mean"));
+}
+
+TEST_F(Training, ASavedModelReadsFilesAsItsTrainingDid) {
+  std::string text = "label:user\n";
+  for (int row = 0; row < 500; ++row) text += "1:\"a\"\n0:a\n";
+  Settings settings = small();
+  settings.read = {.delimiter = ":", .quotes = false};
+  train({{dir_.write("odd.txt", text)}}, settings).save(dir_ / "run");
+  EXPECT_EQ(Model::load(dir_ / "run").evaluate({dir_ / "odd.txt"}).auc, 1);
+}
+
 TEST_F(Training, StopsEarlyAndKeepsTheBestEpoch) {
   Settings settings = small();
   settings.train.epochs = 100;
@@ -107,6 +136,8 @@ TEST_F(Training, RowsCountByTheirWeight) {
   const Model model = train({{dir_.write("weighted.csv", text)}}, settings);
   EXPECT_THAT(model.predict({dir_.write("new.csv", "user\na\nb\nunseen\n")}),
               ::testing::Pointwise(::testing::FloatNear(0.04F), std::vector{0.75F, 0.25F, 0.5F}));
+  EXPECT_EQ(model.evaluate({dir_.write("plain.csv", "label,user\n1,a\n0,b\n")}).auc, 1);
+  EXPECT_THAT(log_, HasSubstr("each of its rows has weight 1"));
 }
 
 TEST_F(Training, ADivergingRunStops) {
