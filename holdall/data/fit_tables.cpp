@@ -1,0 +1,94 @@
+#include "holdall/data/fit_tables.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace holdall::detail {
+namespace {
+
+// Many columns of numbers get a smaller sample.
+constexpr double kSampleValues = 8'000'000;
+
+void fit_rows(const RawStore& raw, const Holdout& holdout, const PrepareOptions& options, Encoder& encoder) {
+  const std::size_t tables = encoder.tables.size();
+  const std::size_t numbers = encoder.count_of(FeatureType::number);
+  const double sample_rows = std::min(kQuantileRows, kSampleValues / static_cast<double>(numbers + 1));
+  const double sampled = std::min(1.0, sample_rows / static_cast<double>(raw.rows()));
+  Spill runs(options.data.temp_dir);
+  std::vector<KeyCounter> counters(
+      tables, KeyCounter(options.data.counting_bytes / std::max<std::size_t>(tables - numbers, 1), runs));
+  std::vector<std::vector<double>> samples(tables);
+
+  using WordsByTable = std::vector<std::vector<std::uint64_t>>;
+  const auto sort_by_table = [&](WordsByTable& words, RawRow row, std::int64_t number) {
+    if (holdout.holds(row, number)) return;
+    const bool in_sample = is_sampled(number, sampled);
+    const std::uint64_t* next = row.features();
+    for (const Feature& feature : encoder.features) {
+      const std::uint64_t word = *next++;
+      if (feature.type == FeatureType::bag) {
+        for (std::uint64_t item = 0; item < word; ++item, next += 2) words[feature.table].push_back(*next);
+      } else if (feature.type == FeatureType::category || in_sample) {
+        words[feature.table].push_back(word);
+      }
+    }
+  };
+  raw.scan("counting values", options.progress, WordsByTable(tables), sort_by_table,
+           [&](const auto& results) {
+             parallel_for(static_cast<std::int64_t>(tables), [&](std::size_t table) {
+               for (const WordsByTable& words : results) {
+                 if (!encoder.tables[table].holds_numbers) {
+                   counters[table].add(words[table]);
+                   continue;
+                 }
+                 for (const std::uint64_t word : words[table])
+                   samples[table].push_back(std::bit_cast<double>(word));
+               }
+             });
+           });
+
+  parallel_for(static_cast<std::int64_t>(tables), [&](std::size_t index) {
+    TableCoding& table = encoder.tables[index];
+    if (!table.holds_numbers) {
+      table.vocabulary = Vocabulary::from_counts(counters[index], options.data.min_count,
+                                                 options.data.max_vocabulary, table.row_counts);
+      return;
+    }
+    table.bins = NumberBins::from_sample(std::move(samples[index]), options.data.bins, table.row_counts);
+    for (std::int64_t& count : table.row_counts) count = std::llround(static_cast<double>(count) / sampled);
+  });
+}
+
+// libFM values are factors on embeddings, and a raw income of 50,000 would swamp everything else.
+void fit_value_divisors(const RawStore& raw, const Holdout& holdout, const ProgressHandler& progress,
+                        Encoder& encoder) {
+  for (TableCoding& table : encoder.tables) table.value_divisors.assign(table.rows(), 1);
+  using LargeValues = std::vector<std::pair<float*, float>>;
+  const auto find_large = [&](LargeValues& large, RawRow row, std::int64_t number) {
+    if (holdout.holds(row, number)) return;
+    const std::uint64_t* next = row.features();
+    for (const Feature& feature : encoder.features) {
+      TableCoding& table = encoder.tables[feature.table];
+      for (std::uint64_t items = *next++; items > 0; --items, next += 2) {
+        const auto size = static_cast<float>(std::abs(std::bit_cast<double>(next[1])));
+        if (size > 1) large.emplace_back(&table.value_divisors[table.vocabulary.row(next[0])], size);
+      }
+    }
+  };
+  raw.scan("scaling values", progress, LargeValues(), find_large,
+           [](const std::vector<LargeValues>& results) {
+             for (const LargeValues& large : results) {
+               for (const auto& [divisor, size] : large) *divisor = std::max(*divisor, size);
+             }
+           });
+}
+
+}  // namespace
+
+void fit_tables(const RawStore& raw, const Holdout& holdout, const PrepareOptions& options,
+                Encoder& encoder) {
+  fit_rows(raw, holdout, options, encoder);
+  if (encoder.schema.format == FileFormat::libfm) fit_value_divisors(raw, holdout, options.progress, encoder);
+}
+
+}  // namespace holdall::detail

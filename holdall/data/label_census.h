@@ -1,0 +1,59 @@
+// Internal: deciding between classification and regression.
+#pragma once
+
+#include <cmath>
+#include <optional>
+#include <set>
+#include <string>
+
+#include "holdall/base/fail.h"
+#include "holdall/base/text.h"
+#include "holdall/data/raw_rows.h"
+#include "holdall/data/schema.h"
+
+namespace holdall::detail {
+
+class LabelCensus {
+ public:
+  void add(const RawBlock& block) {
+    if (first_unusual_.empty()) first_unusual_ = block.first_unusual_label;
+    for_each_row(block.words, [&](RawRow row) {
+      if (values_.size() < 3) values_.insert(row.label());
+      ++(row.label() == 0 || std::abs(row.label()) == 1 ? usual_ : unusual_);
+    });
+  }
+
+  void settle(Schema& schema, std::optional<Task> wanted) const {
+    const std::string name = quote(schema.label_text());
+    if (values_.size() == 1)
+      fail("the label {} is {} in every row, so there is nothing to learn", name, *values_.begin());
+    if (values_.size() > 2 && wanted == Task::classification) {
+      fail("the label {} has more than two values; to classify, give a rule such as --label 'rating>=4'",
+           name);
+    }
+    if (values_.size() > 2 && !wanted && unusual_ == 0) {
+      fail(
+          "the label {} has the values -1, 0 and 1; give a rule such as --label {}, or set "
+          "data.task=regression",
+          name, quote(schema.label_text() + ">0"));
+    }
+    if (values_.size() > 2 && !wanted && unusual_ != 0 && unusual_ * 100 < usual_) {
+      fail(
+          "{}, though nearly all are 0 or 1; correct it, give a rule such as --label {}, or set "
+          "data.task=regression",
+          first_unusual_, quote(schema.label_text() + ">0"));
+    }
+    schema.label.task = wanted.value_or(values_.size() == 2 ? Task::classification : Task::regression);
+    if (schema.label.task == Task::regression) return;
+    schema.label.negative = *values_.begin();
+    schema.label.positive = *values_.rbegin();
+  }
+
+ private:
+  std::set<double> values_;
+  std::int64_t usual_ = 0;
+  std::int64_t unusual_ = 0;
+  std::string first_unusual_;
+};
+
+}  // namespace holdall::detail
