@@ -91,7 +91,9 @@ Measurement measure(const Workload& workload, const MeasureOptions& options) {
   std::vector<double> floor_ms;
   std::vector<double> forward_ms;
   std::vector<double> step_ms;
-  std::vector<double> one_thread_ms;
+  std::vector<double> ratios;
+  std::vector<double> speed_ups;
+  std::vector<double> floor_speed_ups;
   const int threads = get_num_threads();
   const auto start = Clock::now();
   while (step_ms.size() < kFewestRounds || milliseconds_since(start) < options.seconds * 1000) {
@@ -102,10 +104,13 @@ Measurement measure(const Workload& workload, const MeasureOptions& options) {
     const auto [forward, step] = time_steps();
     forward_ms.push_back(forward);
     step_ms.push_back(step);
+    ratios.push_back(step / floor_ms.back());
     if (!options.scaling) continue;
     set_num_threads(1);
     time_steps();
-    one_thread_ms.push_back(time_steps().second);
+    speed_ups.push_back(time_steps().second / step);
+    time_floor();
+    floor_speed_ups.push_back(time_floor() / floor_ms.back());
     set_num_threads(threads);
   }
 
@@ -113,7 +118,9 @@ Measurement measure(const Workload& workload, const MeasureOptions& options) {
                      .backward_ms = median(step_ms) - median(forward_ms),
                      .step_ms = median(step_ms),
                      .floor_ms = median(floor_ms),
-                     .one_thread_ms = median(one_thread_ms),
+                     .ratio_to_floor = median(ratios),
+                     .speed_up = median(speed_ups),
+                     .floor_speed_up = median(floor_speed_ups),
                      .table_bytes = tables.memory_bytes(),
                      .resident_bytes = detail::resident_bytes()};
   for (int index = 0; index < kBatches; ++index) {

@@ -20,13 +20,16 @@ struct MeasureOptions {
   std::uint64_t seed = 0;
 };
 
-/// Times are for one step, and are medians over rounds in which the contenders take turns.
+/// Times are for one step. All figures are medians over rounds in which the contenders take turns.
 struct Measurement {
   double forward_ms = 0;
   double backward_ms = 0;
   double step_ms = 0;
   double floor_ms = 0;
-  double one_thread_ms = 0;
+  /// The ratios are taken within each round, where the machine's load is about the same for both sides.
+  double ratio_to_floor = 0;
+  double speed_up = 0;
+  double floor_speed_up = 0;
   double ids_per_step = 0;
   double distinct_rows_per_step = 0;
   std::size_t table_bytes = 0;

@@ -56,12 +56,13 @@ Json result_json(const bench::Workload& workload, const bench::MeasureOptions& o
                {"backward_ms", result.backward_ms},
                {"step_ms", result.step_ms},
                {"floor_ms", result.floor_ms},
-               {"ratio_to_floor", result.step_ms / result.floor_ms},
+               {"ratio_to_floor", result.ratio_to_floor},
                {"ids_per_step", result.ids_per_step},
                {"distinct_rows_per_step", result.distinct_rows_per_step},
                {"table_bytes", result.table_bytes},
                {"resident_bytes", result.resident_bytes}};
-  if (options.scaling) json["one_thread_ms"] = result.one_thread_ms;
+  if (options.scaling)
+    json.update({{"speed_up", result.speed_up}, {"floor_speed_up", result.floor_speed_up}});
   return json;
 }
 
@@ -70,15 +71,16 @@ std::vector<std::string> result_row(const bench::Workload& workload, const bench
   const auto fixed = [](double value) { return fmt::format("{:.2f}", value); };
   const double overhead =
       static_cast<double>(result.resident_bytes) / static_cast<double>(result.table_bytes) - 1;
-  return {workload.name,
-          std::string(name_of(options.optimizer.kind)),
-          fixed(result.forward_ms),
-          fixed(result.backward_ms),
-          fixed(result.step_ms),
-          fixed(result.floor_ms),
-          fixed(result.step_ms / result.floor_ms),
-          fmt::format("{} {:+.1f}%", detail::format_bytes(result.table_bytes), 100 * overhead),
-          options.scaling ? fixed(result.one_thread_ms / result.step_ms) : ""};
+  return {
+      workload.name,
+      std::string(name_of(options.optimizer.kind)),
+      fixed(result.forward_ms),
+      fixed(result.backward_ms),
+      fixed(result.step_ms),
+      fixed(result.floor_ms),
+      fixed(result.ratio_to_floor),
+      fmt::format("{} {:+.1f}%", detail::format_bytes(result.table_bytes), 100 * overhead),
+      options.scaling ? fmt::format("{:.2f} (floor {:.2f})", result.speed_up, result.floor_speed_up) : ""};
 }
 
 void run(Invocation& invocation) {
@@ -107,7 +109,7 @@ void run(Invocation& invocation) {
       const bench::Measurement result = bench::measure(workload, options);
       json["results"].push_back(result_json(workload, options, result));
       table.push_back(result_row(workload, options, result));
-      log_ratios += std::log(result.step_ms / result.floor_ms);
+      log_ratios += std::log(result.ratio_to_floor);
     }
     const double mean = std::exp(log_ratios / static_cast<double>(workloads.size()));
     json["geometric_mean_ratio_to_floor"][std::string(name_of(kind))] = mean;
