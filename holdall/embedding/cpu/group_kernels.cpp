@@ -1,6 +1,8 @@
 // Finding the uses of each distinct row, without sorting and without a branch that depends on the ids.
 #include <algorithm>
+#include <array>
 #include <bit>
+#include <utility>
 
 #include "holdall/base/random.h"
 #include "holdall/embedding/cpu/kernels.h"
@@ -56,9 +58,30 @@ void find_leaders_by_hash(const RowUses& uses, int slot_bits, std::uint32_t* HWY
   }
 }
 
-HWY_INLINE void append(Words values, hn::Mask<WordTag> chosen, std::uint32_t* to) {
-  // Compressing straight into memory is very slow on AMD's Zen 4.
-  hn::StoreU(hn::Compress(values, chosen), kWords, to);
+// For each choice of up to eight lanes, the numbers of the chosen ones.
+[[maybe_unused]] constexpr auto kChosenLanes = [] {
+  std::array<std::array<std::uint8_t, 8>, 256> table{};
+  for (unsigned choice = 0; choice < table.size(); ++choice) {
+    for (unsigned rest = choice, count = 0; rest != 0; rest &= rest - 1)
+      table[choice][count++] = std::countr_zero(rest);
+  }
+  return table;
+}();
+
+// Stores a whole vector that starts with the chosen lanes.
+template <class Tag>
+HWY_INLINE void append(Tag tag, hn::Vec<Tag> values, hn::Mask<WordTag> chosen, hn::TFromD<Tag>* to) {
+  if constexpr (kLanes == 4 || kLanes == 8) {
+    // Here Highway 1.0.3's Compress copies its own such table to the stack in every call.
+    std::array<std::uint8_t, 8> choice{};
+    hn::StoreMaskBits(kWords, chosen, choice.data());
+    const Words lanes =
+        hn::PromoteTo(kWords, hn::LoadU(hn::Rebind<std::uint8_t, Tag>(), kChosenLanes[choice[0]].data()));
+    hn::StoreU(hn::TableLookupLanes(values, hn::IndicesFromVec(tag, lanes)), tag, to);
+  } else {
+    // Compressing straight into memory is very slow on AMD's Zen 4.
+    hn::StoreU(hn::Compress(values, hn::RebindMask(tag, chosen)), tag, to);
+  }
 }
 
 // Lists the single uses, and puts the leaders of the other rows in `groups.rows`. The counts of those
@@ -76,9 +99,9 @@ void separate_singles(const RowUses& uses, RowGroups& groups) {
     const Words count = hn::LoadU(kWords, counts + first);
     const auto is_repeated = hn::Gt(count, most_for_single);
     const auto is_single = hn::AndNot(is_repeated, hn::Eq(count, splat_word(1)));
-    append(load_lanes(kWords, uses.rows + first, lanes), is_single, single_rows + singles);
-    append(load_lanes(kWords, uses.places + first, lanes), is_single, single_places + singles);
-    append(hn::Iota(kWords, 0) + splat_word(static_cast<std::uint32_t>(first)), is_repeated,
+    append(kWords, load_lanes(kWords, uses.rows + first, lanes), is_single, single_rows + singles);
+    append(kWords, load_lanes(kWords, uses.places + first, lanes), is_single, single_places + singles);
+    append(kWords, hn::Iota(kWords, 0) + splat_word(static_cast<std::uint32_t>(first)), is_repeated,
            repeated + others);
     hn::StoreU(hn::IfThenElse(is_repeated, count, spare), kWords, counts + first);
     singles += hn::CountTrue(kWords, is_single);
@@ -147,11 +170,10 @@ std::size_t select_part(const RowUses& all, RowSplit split, std::uint32_t part, 
                                           splat_word(RowSplit::kMultiplier));
     const auto chosen = hn::And(hn::Eq(hn::ShiftRight<16>(hash * splat_word(split.parts)), splat_word(part)),
                                 hn::FirstN(kWords, lanes));
-    append(some, chosen, rows + count);
-    append(load_lanes(kWords, uses.places + first, lanes), chosen, places + count);
+    append(kWords, some, chosen, rows + count);
+    append(kWords, load_lanes(kWords, uses.places + first, lanes), chosen, places + count);
     if (uses.scales != nullptr) {
-      hn::StoreU(hn::Compress(Fp32::load(uses.scales + first, lanes), hn::RebindMask(kFloats, chosen)),
-                 kFloats, scales + count);
+      append(kFloats, Fp32::load(uses.scales + first, lanes), chosen, scales + count);
     }
     count += hn::CountTrue(kWords, chosen);
   });

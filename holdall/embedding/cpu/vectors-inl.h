@@ -36,37 +36,51 @@ inline constexpr std::size_t kLanes = hn::MaxLanes(FloatTag());
 // Older instruction sets get no special versions of the kernels.
 inline constexpr bool kIsWideTarget = kLanes >= 8 || HWY_TARGET == HWY_NEON;
 
-// Whether the hardware has masked loads and stores that leave the other lanes' memory alone.
-template <class T>
-inline constexpr bool kHasMaskedAccess =
-    HWY_ARCH_X86 && (HWY_TARGET == HWY_AVX3 || (HWY_TARGET == HWY_AVX2 && sizeof(T) == 4));
-
 // Highway 1.0.3 emulates fp16 elsewhere, and gets rounding and infinities wrong.
 inline constexpr bool kHasFp16 = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_NEON;
+
+// Part of a vector is moved in exact halves, quarters and so on. A masked access would be shorter, but it
+// waits for the cache line behind the row, which nobody has fetched. `count` is below the lane count.
+template <class Tag>
+HWY_INLINE hn::Vec<Tag> load_part(Tag tag, [[maybe_unused]] const hn::TFromD<Tag>* from,
+                                  [[maybe_unused]] std::size_t count) {
+  constexpr std::size_t kHalf = hn::MaxLanes(Tag()) / 2;
+  if constexpr (kHalf == 0) {
+    return hn::Zero(tag);
+  } else {
+    const hn::Half<Tag> half;
+    const auto rest = load_part(half, from + (count & kHalf), count);
+    if ((count & kHalf) != 0) return Combine(tag, rest, hn::LoadU(half, from));
+    return Combine(tag, hn::Zero(half), rest);
+  }
+}
+
+template <class Tag>
+HWY_INLINE void store_part([[maybe_unused]] hn::Vec<Tag> values, Tag, [[maybe_unused]] hn::TFromD<Tag>* to,
+                           [[maybe_unused]] std::size_t count) {
+  constexpr std::size_t kHalf = hn::MaxLanes(Tag()) / 2;
+  if constexpr (kHalf != 0) {
+    const hn::Half<Tag> half;
+    auto rest = LowerHalf(half, values);
+    if ((count & kHalf) != 0) {
+      hn::StoreU(rest, half, to);
+      rest = UpperHalf(half, values);
+    }
+    store_part(rest, half, to + (count & kHalf), count);
+  }
+}
 
 /// Reads `count` lanes; the others are zero.
 template <class Tag>
 HWY_INLINE hn::Vec<Tag> load_lanes(Tag tag, const hn::TFromD<Tag>* from, std::size_t count) {
   if (HWY_LIKELY(count == kLanes)) return hn::LoadU(tag, from);
-  if constexpr (kHasMaskedAccess<hn::TFromD<Tag>>) {
-    return hn::MaskedLoad(hn::FirstN(tag, count), tag, from);
-  } else {
-    std::array<hn::TFromD<Tag>, kLanes> lanes{};
-    for (std::size_t lane = 0; lane < count && lane < kLanes; ++lane) lanes[lane] = from[lane];
-    return hn::LoadU(tag, lanes.data());
-  }
+  return load_part(tag, from, count);
 }
 
 template <class Tag>
 HWY_INLINE void store_lanes(hn::Vec<Tag> values, Tag tag, hn::TFromD<Tag>* to, std::size_t count) {
   if (HWY_LIKELY(count == kLanes)) return hn::StoreU(values, tag, to);
-  if constexpr (kHasMaskedAccess<hn::TFromD<Tag>>) {
-    hn::BlendedStore(values, hn::FirstN(tag, count), tag, to);
-  } else {
-    std::array<hn::TFromD<Tag>, kLanes> lanes{};
-    hn::StoreU(values, tag, lanes.data());
-    for (std::size_t lane = 0; lane < count && lane < kLanes; ++lane) to[lane] = lanes[lane];
-  }
+  store_part(values, tag, to, count);
 }
 
 HWY_INLINE Floats splat(float value) { return hn::Set(kFloats, value); }
