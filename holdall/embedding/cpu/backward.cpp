@@ -21,6 +21,7 @@ constexpr std::size_t kMostSelectingParts = 16;
 constexpr std::size_t kTasksPerThread = 3;
 // Summed gradients wait for their update in a buffer that stays in the first-level cache.
 constexpr std::size_t kSumFloats = 2048;
+constexpr std::size_t kLargestTally = std::size_t{160} << 10;
 
 UpdateRule make_rule(const BackwardPass& pass) {
   const Optimizer& optimizer = pass.lookup.optimizer;
@@ -236,23 +237,31 @@ void CpuBackward::run_task(const BackwardPass& pass, const UpdateRule& rule, con
                        : work.presorted ? collect_part(pass, task, worker)
                                         : select_uses(pass, task, worker);
   if (uses.count == 0) return;
-  group_rows(uses, table.rows, worker.groups);
-  update(pass, rule, task.table, worker);
+  UpdateJob job{.table = &table,
+                .rule = &rule,
+                .rounding_key = random_bits(pass.options.seed, task.table, pass.step),
+                .scratch = worker.row.resize(table.dim)};
+  // The choice follows from the whole table's ids, so that the number of parts cannot change a bit.
+  if (table.rows > work.ids || table.rows * std::max(table.dim * sizeof(float), kCacheLine) > kLargestTally) {
+    return update_by_groups(pass, uses, job, worker);
+  }
+  tally_gradients(uses, table, pass.gradient.data(), worker.tally);
+  job.rows = worker.tally.rows.data();
+  job.count = job.known_rows = worker.tally.rows.size();
+  job.gradients = worker.tally.sums.data();
+  job.places = worker.tally.places.data();
+  update_rows(job);
 }
 
-void CpuBackward::update(const BackwardPass& pass, const UpdateRule& rule, std::size_t table,
-                         Worker& worker) {
+void CpuBackward::update_by_groups(const BackwardPass& pass, const RowUses& uses, UpdateJob job,
+                                   Worker& worker) {
   const RowGroups& groups = worker.groups;
-  const std::size_t dim = pass.tables[table].dim;
-  UpdateJob job{.table = &pass.tables[table],
-                .rule = &rule,
-                .rounding_key = random_bits(pass.options.seed, table, pass.step),
-                .rows = groups.single_rows.data(),
-                .count = groups.single_rows.size(),
-                .known_rows = groups.single_rows.size(),
-                .gradients = pass.gradient.data(),
-                .places = groups.single_places.data(),
-                .scratch = worker.row.resize(dim)};
+  const std::size_t dim = job.table->dim;
+  group_rows(uses, job.table->rows, worker.groups);
+  job.rows = groups.single_rows.data();
+  job.count = job.known_rows = groups.single_rows.size();
+  job.gradients = pass.gradient.data();
+  job.places = groups.single_places.data();
   update_rows(job);
 
   const std::size_t repeated = groups.rows.size();

@@ -41,6 +41,7 @@ class CpuBackward {
     UseBuffers uses;
     UseBuffers piece_uses;
 
+    RowTally tally;
     RowGroups groups;
     Scratch<float> sums;
     Scratch<float> row;
@@ -64,7 +65,7 @@ class CpuBackward {
   RowUses select_uses(const BackwardPass& pass, const Task& task, Worker& worker) const;
   RowUses collect_part(const BackwardPass& pass, const Task& task, Worker& worker) const;
   void run_task(const BackwardPass& pass, const UpdateRule& rule, const Task& task, Worker& worker) const;
-  static void update(const BackwardPass& pass, const UpdateRule& rule, std::size_t table, Worker& worker);
+  static void update_by_groups(const BackwardPass& pass, const RowUses& uses, UpdateJob job, Worker& worker);
 
   std::vector<Worker> workers_;
   std::vector<TableWork> work_;

@@ -110,6 +110,21 @@ struct RowSplit {
 std::size_t select_part(const RowUses& uses, RowSplit split, std::uint32_t part, std::uint32_t* rows,
                         std::uint32_t* places, float* scales);
 
+// tally_kernels.cpp
+
+/// For a table so small that a sum for every row stays in the cache, which makes grouping needless.
+struct RowTally {
+  /// The rows that were used, and where in `sums` their gradients start.
+  Scratch<std::uint32_t> rows;
+  Scratch<std::uint32_t> places;
+  Scratch<float> sums;
+
+  // Working space.
+  Scratch<std::uint8_t> used;
+};
+
+void tally_gradients(const RowUses& uses, const TableView& table, const float* gradient, RowTally& tally);
+
 // update_kernels.cpp
 
 /// An optimizer's settings for one step, in the form that the kernels use.
