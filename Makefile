@@ -26,10 +26,11 @@ build: ## Build the command as build/bin/holdall
 	@$(CONFIGURE) -B $(BUILD)
 	@cmake --build $(BUILD) --parallel $(JOBS) --target holdall
 
-# The shell gets DATA through the environment, so that any file name stays a file name.
+# DATA and ARGS go through the environment, so that the shell runs no part of them.
 demo: export DEMO_DATA := $(value DATA)
+demo: export DEMO_ARGS := $(value ARGS)
 demo: build ## Train on a synthetic click log, or on DATA=file (with ARGS='--label ...' if it needs any)
-	@scripts/demo $(HOLDALL) $(BUILD)/demo $(ARGS)
+	@scripts/demo $(HOLDALL) $(BUILD)/demo
 
 test-build:
 	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES)

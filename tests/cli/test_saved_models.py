@@ -1,0 +1,12 @@
+"""A model in each format version, trained on made-up rows, must keep its predictions. Never rewrite one."""
+
+from pathlib import Path
+
+import pytest
+
+
+def test_version_1(holdall, tmp_path):
+    rows = tmp_path / "rows.csv"
+    rows.write_text("user,price,tags\n0,0.1,a\n2.0,0.9,c|b\n77,,new|a\n")
+    predictions = holdall.predict(Path(__file__).parent / "saved/version-1", rows)
+    assert predictions == pytest.approx([0.15008917, 0.96155846, 0.44809186], abs=1e-6)
