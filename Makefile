@@ -39,7 +39,7 @@ test-build:
 test: test-build $(VENV)/installed ## Run the C++ tests and the command's tests
 	@cmake --build $(BUILD) --parallel $(JOBS)
 	$(CTEST) $(BUILD)
-	$(VENV)/bin/pytest --holdall $(HOLDALL)
+	$(VENV)/bin/pytest tests/cli --holdall=$(HOLDALL)
 
 sanitize: ## Run the C++ tests under the address and undefined-behaviour sanitizers
 	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES)
