@@ -10,6 +10,7 @@
 #include <new>
 
 #include "holdall/base/fail.h"
+#include "holdall/base/round_up.h"
 #include "holdall/base/text.h"
 
 namespace holdall::detail {
@@ -18,8 +19,6 @@ namespace {
 constexpr std::size_t kHugePage = std::size_t{2} << 20;
 
 std::size_t page_size() { return static_cast<std::size_t>(sysconf(_SC_PAGESIZE)); }
-
-std::size_t round_up(std::size_t value, std::size_t unit) { return (value + unit - 1) / unit * unit; }
 
 // The sanitizer guards the edges of heap blocks only.
 bool is_mapped([[maybe_unused]] std::size_t bytes) {

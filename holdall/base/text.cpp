@@ -86,6 +86,12 @@ std::string quote(std::string_view text) {
   return '"' + printable(text.substr(0, kLongest)) + (text.size() > kLongest ? "...\"" : "\"");
 }
 
+std::string quote_some(std::span<const std::string> names, std::size_t shown) {
+  std::vector<std::string> quoted;
+  for (const std::string& name : names.first(std::min(names.size(), shown))) quoted.push_back(quote(name));
+  return join(quoted) + (names.size() > shown ? fmt::format(" and {} more", names.size() - shown) : "");
+}
+
 std::string suggestion(std::string_view name, std::span<const std::string> candidates) {
   constexpr std::size_t kLongest = 200;
   const std::string wanted = lowercase(name.substr(0, kLongest));

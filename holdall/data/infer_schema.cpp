@@ -36,13 +36,6 @@ bool is_criteo_row(const Cells& row) {
   return std::all_of(row.begin() + 1, hashes, is_count) && std::all_of(hashes, row.end(), is_hash);
 }
 
-std::string some_names(std::span<const std::string> names) {
-  constexpr std::size_t kShown = 12;
-  Cells shown;
-  for (const std::string& name : names.first(std::min(names.size(), kShown))) shown.push_back(quote(name));
-  return join(shown) + (names.size() > kShown ? fmt::format(" and {} more", names.size() - kShown) : "");
-}
-
 class SchemaBuilder {
  public:
   SchemaBuilder(Source& source, const DataOptions& options) : file_(source.name()), options_(options) {
@@ -153,7 +146,7 @@ class SchemaBuilder {
         if (!chosen_[column] && label_name_rank(names_[column]) == rank) found.push_back(names_[column]);
       }
       if (found.size() > 1)
-        fail("{}: any of {} could be the label; choose with --label", file_, some_names(found));
+        fail("{}: any of {} could be the label; choose with --label", file_, quote_some(found));
       if (found.size() == 1) return find(found.front(), "");
     }
     const auto is_flag = [](std::string_view cell) {
@@ -172,7 +165,7 @@ class SchemaBuilder {
     const std::size_t column = schema_.label.column;
     if (column == kNoLabel) {
       if (need == LabelNeed::optional) return;
-      fail("{} has no obvious label; choose one of its columns with --label: {}", file_, some_names(names_));
+      fail("{} has no obvious label; choose one of its columns with --label: {}", file_, quote_some(names_));
     }
     if (schema_.format == FileFormat::libfm && column != 0)
       fail("{}: a libFM file's label is its first field", file_);
@@ -261,7 +254,7 @@ std::size_t find_column(std::span<const std::string> names, const std::string& n
   }
   const std::string hint = suggestion(name, names);
   fail("{} has no column {} {}{}", file, quote(name), purpose,
-       hint.empty() ? "; it has " + some_names(names) : hint);
+       hint.empty() ? "; it has " + quote_some(names) : hint);
 }
 
 Schema infer_schema(Source& source, const DataOptions& options, std::span<const ColumnOptions> overrides,

@@ -11,6 +11,7 @@
 #include "holdall/base/random.h"
 #include "holdall/data/progress.h"
 #include "holdall/data/raw_rows.h"
+#include "holdall/data/row_reader.h"
 #include "holdall/data/spill.h"
 
 namespace holdall::detail {
@@ -36,7 +37,7 @@ class RawStore {
   template <class Result, class Visit, class Gather>
   void scan(std::string_view stage, const ProgressHandler& progress, const Result& empty, const Visit& visit,
             const Gather& gather) const {
-    const std::size_t per_round = std::min(4 * static_cast<std::size_t>(get_num_threads()), std::size_t{128});
+    const std::size_t per_round = blocks_per_round();
     for (std::size_t first = 0; first < blocks_.size(); first += per_round) {
       std::vector<Result> results(std::min(per_round, blocks_.size() - first));
       parallel_for(std::ssize(results), [&](std::size_t i) {

@@ -61,13 +61,13 @@ class RowParser {
 
   bool rule_holds(std::string_view cell) const {
     const Label& label = schema_.label;
-    const std::optional<double> number = to_label(cell);
     if (!operand_) {
       // "none" is as likely to be the name of an outcome.
       if (cell != label.operand && is_missing(cell) && lowercase(cell) != "none")
         refuse(label.column, cell, kNoLabelCause);
       return (cell == label.operand) == (label.comparison == "==");
     }
+    const std::optional<double> number = to_label(cell);
     if (!number) refuse(label.column, cell, "is not a number, which the label's rule needs");
     if (*number == *operand_) return label.comparison.ends_with('=') && label.comparison != "!=";
     return label.comparison == "!=" || label.comparison.starts_with(*number < *operand_ ? '<' : '>');

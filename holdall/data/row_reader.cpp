@@ -8,11 +8,14 @@
 
 namespace holdall::detail {
 
+std::size_t blocks_per_round() {
+  return std::min(4 * static_cast<std::size_t>(get_num_threads()), std::size_t{128});
+}
+
 void read_rows(Source& source, const ReadJob& job) {
   const ParseContext context{job.schema, bind_columns(source, job.schema, job.purpose, job.keep),
                              source.dialect(), job.purpose, source.name()};
-  const std::size_t blocks_per_round =
-      std::min(4 * static_cast<std::size_t>(get_num_threads()), std::size_t{128});
+  const std::size_t per_round = blocks_per_round();
   const std::string stage = "reading " + source.name();
 
   // A fault further on in the file must wait until the lines before it have had their say.
@@ -20,7 +23,7 @@ void read_rows(Source& source, const ReadJob& job) {
   std::vector<TextBlock> coming;
   const auto read_round = [&] {
     try {
-      while (!read_failure && coming.size() < blocks_per_round) {
+      while (!read_failure && coming.size() < per_round) {
         auto block = source.next();
         if (!block) break;
         coming.push_back(std::move(*block));

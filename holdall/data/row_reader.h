@@ -20,6 +20,9 @@ struct ReadJob {
   std::function<void(std::span<RawBlock>)> consume;
 };
 
+/// How many blocks are in memory at once: enough to keep the threads busy.
+std::size_t blocks_per_round();
+
 void read_rows(Source& source, const ReadJob& job);
 void read_rows(std::span<const std::filesystem::path> files, const ReadOptions& options, const ReadJob& job);
 

@@ -112,6 +112,7 @@ HeaderSigns header_signs(std::span<const Cells> rows) {
   bool could_be_names = true;
   std::size_t words_over_numbers = 0;
   std::size_t numbers_over_numbers = 0;
+  // pandas numbers the columns of a frame that has no names.
   bool counts_from_zero = first.size() >= 3;
   for (std::size_t column = 0; column < first.size(); ++column) {
     const std::string& cell = first[column];
@@ -134,7 +135,6 @@ HeaderSigns header_signs(std::span<const Cells> rows) {
     }
     could_be_names = could_be_names && ((is_word && !to_label(cell)) || (column == 0 && cell.empty()));
   }
-  // pandas numbers the columns of a frame that has no names.
   if (words_over_numbers > 0 && words_over_numbers >= numbers_over_numbers) return HeaderSigns::strong;
   return could_be_names || counts_from_zero ? HeaderSigns::weak : HeaderSigns::none;
 }

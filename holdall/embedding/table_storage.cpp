@@ -6,6 +6,7 @@
 #include "holdall/base/fail.h"
 #include "holdall/base/parallel.h"
 #include "holdall/base/random.h"
+#include "holdall/base/round_up.h"
 #include "holdall/base/text.h"
 
 namespace holdall::detail {
@@ -23,7 +24,7 @@ void validate(const Table& table, const std::string& label) {
   }
 }
 
-std::size_t whole_lines(std::size_t bytes) { return (bytes + kCacheLine - 1) / kCacheLine * kCacheLine; }
+std::size_t whole_lines(std::size_t bytes) { return round_up(bytes, kCacheLine); }
 
 void initialise(const TableView& view, float bound, std::uint64_t key) {
   constexpr std::int64_t kValuesPerTask = 1 << 19;

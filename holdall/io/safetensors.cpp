@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "holdall/base/fail.h"
+#include "holdall/base/round_up.h"
 #include "holdall/base/text.h"
 #include "holdall/io/checksum.h"
 
@@ -36,7 +37,7 @@ void write_safetensors(const std::filesystem::path& path, std::span<const Tensor
     offset += bytes.size();
   }
   std::string text = header.dump();
-  text.resize((text.size() + 7) / 8 * 8, ' ');
+  text.resize(round_up(text.size(), 8), ' ');
   const std::uint64_t length = text.size();
   File file = File::create(path);
   file.write(std::as_bytes(std::span(&length, 1)));

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "holdall/base/random.h"
+#include "holdall/base/round_up.h"
 
 namespace holdall::detail {
 namespace {
@@ -34,9 +35,8 @@ void drop_out(const Matrix& y, float share, std::uint64_t key) {
 
 ParameterBlock NetworkLayout::add_parameters(std::string name, std::size_t rows, std::size_t columns,
                                              float init_bound) {
-  constexpr std::size_t kLineFloats = kCacheLine / sizeof(float);
   blocks.push_back({std::move(name), parameters, rows, columns, init_bound});
-  parameters += (rows * columns + kLineFloats - 1) / kLineFloats * kLineFloats;
+  parameters += round_up(rows * columns, kCacheLine / sizeof(float));
   return blocks.back();
 }
 

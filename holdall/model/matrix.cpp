@@ -6,12 +6,12 @@
 
 #include "holdall/base/fail.h"
 #include "holdall/base/parallel.h"
+#include "holdall/base/round_up.h"
 
 namespace holdall::detail {
 
 Matrix matrix_in(Scratch<float>& memory, std::size_t rows, std::size_t columns) {
-  constexpr std::size_t kLineFloats = kCacheLine / sizeof(float);
-  const std::size_t stride = (columns + kLineFloats - 1) / kLineFloats * kLineFloats;
+  const std::size_t stride = round_up(columns, kCacheLine / sizeof(float));
   return {memory.resize(rows * stride), rows, columns, stride};
 }
 

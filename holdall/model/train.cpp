@@ -61,24 +61,19 @@ class Snapshot {
 
 void log_data(const detail::TrainingData& data, const Settings& settings, bool has_valid_files) {
   const Schema& schema = data.encoder.schema;
-  std::vector<std::string> kinds;
+  std::string kinds;
   for (const ColumnKind kind :
        {ColumnKind::number, ColumnKind::category, ColumnKind::list, ColumnKind::ignored}) {
-    const auto count = std::ranges::count(schema.columns, kind, &Column::kind);
-    if (count == 0) continue;
     // Names, so that a wrong guess shows.
-    constexpr std::size_t kShown = 6;
     std::vector<std::string> names;
     for (const Column& column : schema.columns) {
-      if (column.kind == kind && names.size() < kShown) names.push_back(detail::quote(column.name));
+      if (column.kind == kind) names.push_back(column.name);
     }
-    kinds.push_back(
-        fmt::format("\n  {}: {}{}", name_of(kind), detail::join(names),
-                    count > std::ssize(names) ? fmt::format(" and {} more", count - std::ssize(names)) : ""));
+    if (!names.empty()) kinds += fmt::format("\n  {}: {}", name_of(kind), detail::quote_some(names, 6));
   }
-  log(LogLevel::info, fmt::format("{} of {} on {} rows{}", name_of(schema.label.task.value_or(Task{})),
-                                  detail::quote(schema.label_text()), format_count(data.train.size()),
-                                  detail::join(kinds, "")));
+  log(LogLevel::info,
+      fmt::format("{} of {} on {} rows{}", name_of(schema.label.task.value_or(Task{})),
+                  detail::quote(schema.label_text()), format_count(data.train.size()), kinds));
   if (has_valid_files) {
     if (schema.time_column)
       log(LogLevel::warning,
@@ -149,12 +144,14 @@ class Run {
         report.best_epoch = epoch;
         report.valid = result.valid;
         if (stops_early) best.take();
-      } else if (!settings_.sparse.prior && overfits(result, report.epochs[report.best_epoch - 1])) {
-        best.restore();
-        prior = std::min(prior * kPriorGrowth, kLargestPrior);
       }
       if (gain > kRealGain) last_real_gain = epoch;
       if (stops_early && epoch - last_real_gain >= settings_.train.patience) break;
+      if (report.best_epoch != epoch && !settings_.sparse.prior &&
+          overfits(result, report.epochs[report.best_epoch - 1])) {
+        best.restore();
+        prior = std::min(prior * kPriorGrowth, kLargestPrior);
+      }
     }
     if (report.best_epoch != std::ssize(report.epochs)) best.restore();
     warn_if_useless();

@@ -15,7 +15,7 @@ namespace {
 // Grouping this many ids stays in a core's own cache.
 constexpr std::size_t kIdsPerPart = 32768;
 constexpr std::size_t kMaxParts = 1024;
-// A scan for one part costs about a twentieth of sorting by part; more for means, whose factors are not
+// With more parts, one sort by part replaces a scan for each. Means switch sooner, as their factors are not
 // vectorised.
 constexpr std::size_t kMostSelectingParts = 16;
 constexpr std::size_t kTasksPerThread = 3;

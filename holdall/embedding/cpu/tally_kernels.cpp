@@ -1,6 +1,7 @@
 // Adding up the gradients of a small table in place, in one pass over its uses.
 #include <algorithm>
 
+#include "holdall/base/round_up.h"
 #include "holdall/embedding/cpu/kernels.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -20,7 +21,7 @@ template <std::size_t kDim, bool kScaled>
 HWY_NOINLINE void add_up(const RowUses uses, std::size_t table_dim, const float* gradient, float* sums,
                          std::uint8_t* used) {
   const std::size_t dim = kDim != 0 ? kDim : table_dim;
-  const std::size_t stride = (dim + kLanes - 1) / kLanes * kLanes;
+  const std::size_t stride = round_up(dim, kLanes);
   const std::size_t bytes = dim * sizeof(float);
   const std::size_t ahead = std::clamp<std::size_t>(kBytesAhead / bytes, 2, 64);
   const bool straddles = may_straddle(gradient, bytes, bytes);
@@ -46,7 +47,7 @@ HWY_NOINLINE void add_up(const RowUses uses, std::size_t table_dim, const float*
 
 void tally_gradients(const RowUses& uses, const TableView& table, const float* gradient, RowTally& tally) {
   const std::size_t dim = table.dim;
-  const std::size_t stride = (dim + kLanes - 1) / kLanes * kLanes;
+  const std::size_t stride = round_up(dim, kLanes);
   float* sums = tally.sums.resize(table.rows * stride);
   std::uint8_t* used = tally.used.resize(table.rows);
   std::ranges::fill(tally.sums.span(), 0.0F);
