@@ -84,7 +84,7 @@ std::vector<std::string> result_row(const bench::Workload& workload, const bench
 }
 
 void run(Invocation& invocation) {
-  ProgramSettings settings = invocation.config.values();
+  detail::ProgramSettings settings = invocation.config.values();
   const std::vector<bench::Workload> workloads = choose_workloads(invocation.all("WORKLOAD"));
   std::vector<OptimizerKind> kinds = {OptimizerKind::sgd, OptimizerKind::rowwise_adagrad};
   if (invocation.config.entry("sparse.optimizer").origin != "default") kinds = {settings.sparse.optimizer};

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "cli/program_settings.h"
 #include "cli/progress_bar.h"
+#include "holdall/model/program_settings.h"
 
 namespace holdall::cli {
 
@@ -31,7 +31,7 @@ struct Invocation {
   Paths paths(const std::string& name) const { return {all(name).begin(), all(name).end()}; }
 
   std::map<std::string, std::vector<std::string>> arguments;
-  config::Config<ProgramSettings> config;
+  config::Config<detail::ProgramSettings> config;
   ProgressBar progress;
 };
 

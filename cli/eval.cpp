@@ -10,8 +10,9 @@ namespace {
 
 void run(Invocation& invocation) {
   const Model model = Model::load(invocation.one("MODEL"));
-  const Metrics metrics = model.evaluate(invocation.paths("DATA"), read_options_for(model, invocation.config),
-                                         invocation.progress.handler());
+  const Metrics metrics =
+      model.evaluate(invocation.paths("DATA"), detail::read_options_for(model, invocation.config),
+                     invocation.progress.handler());
   invocation.progress.clear();
   if (invocation.has("--json")) return print_json(detail::to_json(metrics));
   print(detail::format_count(metrics.rows) + " rows  " + format_metrics(metrics) + '\n');

@@ -97,7 +97,7 @@ void run(Invocation& invocation) {
     }
     return show_model(Model::load(paths.front()), invocation.has("--json"));
   }
-  const ProgramSettings settings = invocation.config.values();
+  const detail::ProgramSettings settings = invocation.config.values();
   const DataSummary summary =
       inspect(paths, settings.read, settings.data, settings.columns, invocation.progress.handler());
   invocation.progress.clear();

@@ -3,6 +3,7 @@
 #include <cstdio>
 
 #include "cli/command.h"
+#include "cli/configure.h"
 #include "holdall/base/log.h"
 #include "holdall/base/text.h"
 #include "holdall/base/version.h"

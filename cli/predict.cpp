@@ -60,7 +60,7 @@ class HeldText {
 };
 
 void run(Invocation& invocation) {
-  const ProgramSettings settings = invocation.config.values();
+  const detail::ProgramSettings settings = invocation.config.values();
   const std::vector<std::string>& keep = invocation.all("--keep");
   const bool json = invocation.has("--json");
   HeldText values(settings.data.temp_dir);
@@ -85,7 +85,7 @@ void run(Invocation& invocation) {
     }
   };
   const Model model = Model::load(invocation.one("MODEL"));
-  model.predict(invocation.paths("DATA"), read_options_for(model, invocation.config), keep, consume,
+  model.predict(invocation.paths("DATA"), detail::read_options_for(model, invocation.config), keep, consume,
                 invocation.progress.handler());
   invocation.progress.clear();
   if (!json) return values.release();

@@ -65,6 +65,19 @@ void Memory::Release::operator()(std::byte* block) const {
   }
 }
 
+void prefer_huge_pages([[maybe_unused]] std::span<std::byte> bytes) {
+#ifdef MADV_HUGEPAGE
+  // MADV_COLLAPSE, which Linux 6.1 has and its C library does not name. Both calls may fail harmlessly.
+  constexpr int kCollapse = 25;
+  const auto address = reinterpret_cast<std::uintptr_t>(bytes.data());
+  const std::size_t lead = round_up(address, kHugePage) - address;
+  if (bytes.size() < lead + kHugePage) return;
+  const std::size_t length = (bytes.size() - lead) / kHugePage * kHugePage;
+  madvise(bytes.data() + lead, length, MADV_HUGEPAGE);
+  madvise(bytes.data() + lead, length, kCollapse);
+#endif
+}
+
 std::size_t memory_limit() {
   std::size_t limit = static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) * page_size();
   for (const char* path : {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {

@@ -1,6 +1,7 @@
 // Internal: memory for tables and scratch space.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <memory>
 #include <span>
@@ -34,7 +35,10 @@ class Memory {
   std::unique_ptr<std::byte, Release> block_{nullptr, Release{0}};
 };
 
-/// An array that keeps its memory when it shrinks, and does not keep its values when it grows.
+/// Asks for huge pages under memory that someone else allocated, and moves what it already holds to them.
+void prefer_huge_pages(std::span<std::byte> bytes);
+
+/// An array that keeps its memory when it shrinks. Only `extend` keeps its values when it grows.
 template <class T>
   requires std::is_trivially_copyable_v<T>
 class Scratch {
@@ -52,6 +56,18 @@ class Scratch {
     }
     size_ = count;
     return data();
+  }
+
+  /// Adds `count` items, and returns the first of them.
+  T* extend(std::size_t count) {
+    const std::size_t needed = (size_ + count) * sizeof(T);
+    if (needed > memory_.size()) {
+      Memory larger(std::max(needed, 2 * memory_.size()));
+      std::copy_n(memory_.data(), size_ * sizeof(T), larger.data());
+      memory_ = std::move(larger);
+    }
+    size_ += count;
+    return data() + (size_ - count);
   }
 
   T* data() const { return reinterpret_cast<T*>(memory_.data()); }

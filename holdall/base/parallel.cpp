@@ -16,6 +16,7 @@ namespace holdall {
 namespace {
 
 std::atomic<int> chosen_threads{0};
+thread_local int host_threads = 0;
 std::atomic<bool> forked{false};
 [[maybe_unused]] const int kForkHandler = pthread_atfork(nullptr, nullptr, [] { forked = true; });
 
@@ -47,6 +48,7 @@ int get_num_threads() {
   static const int default_count = default_threads();
   if (forked) return 1;
   const int chosen = chosen_threads;
+  if (host_threads > 0) return std::min(host_threads, chosen == 0 ? kMaxThreads : chosen);
   return chosen == 0 ? default_count : chosen;
 }
 
@@ -80,6 +82,12 @@ void run_tasks(std::int64_t tasks, int threads, TaskFunction function, const voi
   }
   if (failure) std::rethrow_exception(failure);
 }
+
+HostThreadsScope::HostThreadsScope(int threads) : previous_(host_threads) {
+  if (threads > 0) host_threads = threads;
+}
+
+HostThreadsScope::~HostThreadsScope() { host_threads = previous_; }
 
 SerialScope::SerialScope() : previous_(omp_get_max_threads()) { omp_set_num_threads(1); }
 

@@ -36,6 +36,19 @@ void parallel_ranges(std::int64_t count, std::int64_t grain, const Body& body) {
                [&](std::int64_t task) { body(task * grain, std::min(count, (task + 1) * grain)); });
 }
 
+/// While one lives, work that this thread starts uses `threads` threads, or fewer if `set_num_threads` says
+/// so. A host such as PyTorch keeps its own team size this way. 0 changes nothing.
+class HostThreadsScope {
+ public:
+  explicit HostThreadsScope(int threads);
+  ~HostThreadsScope();
+  HostThreadsScope(const HostThreadsScope&) = delete;
+  HostThreadsScope& operator=(const HostThreadsScope&) = delete;
+
+ private:
+  int previous_;
+};
+
 /// While one lives, other OpenMP libraries called from this thread start no threads of their own.
 class SerialScope {
  public:

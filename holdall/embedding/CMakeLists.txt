@@ -1,6 +1,6 @@
 holdall_library(embedding
-  SOURCES embedding_tables.cpp layout.cpp optimizer.cpp table_storage.cpp
+  SOURCES accumulator.cpp embedding_tables.cpp layout.cpp optimizer.cpp table_storage.cpp
           cpu/backward.cpp cpu/forward.cpp cpu/group_kernels.cpp cpu/input_kernels.cpp cpu/sum_kernels.cpp
-          cpu/tally_kernels.cpp cpu/update_kernels.cpp
+          cpu/table_gradients.cpp cpu/tally_kernels.cpp cpu/update_kernels.cpp
   PUBLIC holdall::base holdall::config
   PRIVATE holdall_highway)

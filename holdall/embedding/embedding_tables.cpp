@@ -4,12 +4,15 @@
 #include <atomic>
 #include <cmath>
 #include <numeric>
+#include <optional>
 #include <utility>
 
 #include "holdall/base/fail.h"
 #include "holdall/base/log.h"
+#include "holdall/embedding/accumulator.h"
 #include "holdall/embedding/cpu/backward.h"
 #include "holdall/embedding/cpu/forward.h"
+#include "holdall/embedding/cpu/table_gradients.h"
 #include "holdall/embedding/lookup_state.h"
 #include "holdall/embedding/table_storage.h"
 
@@ -59,17 +62,22 @@ Lookup::~Lookup() = default;
 Lookup::Lookup(Lookup&&) noexcept = default;
 Lookup& Lookup::operator=(Lookup&&) noexcept = default;
 
+std::int64_t Lookup::bounds_violations() const { return state_ ? state_->violations : 0; }
+
 struct EmbeddingTables::Impl {
   Impl(std::vector<Table> its_tables, const Optimizer& its_optimizer, EmbeddingOptions its_options)
       : tables(std::move(its_tables)),
         optimizer(validated(its_optimizer)),
         options(complete(std::move(its_options), tables)),
-        storage(tables, optimizer.kind, options.seed) {}
+        storage(tables, optimizer.kind),
+        frozen(tables.size()) {}
 
-  const detail::TableView& view(std::size_t table) const {
+  std::size_t checked(std::size_t table) const {
     if (table >= tables.size()) fail<IndexError>("there is no table {}: there are {}", table, tables.size());
-    return storage.views()[table];
+    return table;
   }
+
+  const detail::TableView& view(std::size_t table) const { return storage.views()[checked(table)]; }
 
   // The position of the first value of `first_row`.
   std::size_t check_rows(std::size_t table, std::int64_t first_row, std::size_t values) const {
@@ -85,23 +93,82 @@ struct EmbeddingTables::Impl {
     return first_row * its.dim;
   }
 
-  // Runs after a pass that met bad ids or gave up on bad offsets.
-  void handle_violations(Batch batch, std::span<float> output, detail::LookupState& lookup,
-                         detail::ForwardResult result) const {
+  // Runs after a pass that met bad ids or gave up on bad offsets, and returns how many were repaired.
+  std::int64_t repair(Batch batch, std::span<float> output, detail::LookupState& lookup,
+                      detail::ForwardResult result) const {
     if (options.bounds_check == BoundsCheck::error) {
       throw IndexError(detail::first_violation(batch, tables, lookup.ranges));
     }
-    if (options.bounds_check == BoundsCheck::warn && !warned.exchange(true)) {
-      log(LogLevel::warning, detail::first_violation(batch, tables, lookup.ranges) +
-                                 ". This and later cases are repaired and counted");
+    if (!result.bad_offsets && batch.offsets[0] == 0) return result.bad_ids;
+    std::vector<std::int64_t> offsets;
+    const std::int64_t changed = detail::repair_offsets(batch, options.pooling, offsets);
+    batch.offsets = offsets;
+    return changed + detail::cpu_forward(storage.views(), options.pooling, batch, output, lookup).bad_ids;
+  }
+
+  // Without an output it only fills the lookup.
+  void look_up(const Batch& batch, std::optional<std::span<float>> output, Lookup& lookup) const {
+    if (!lookup.state_) lookup.state_ = std::make_unique<detail::LookupState>();
+    detail::LookupState& state = *lookup.state_;
+    state.owner = 0;
+    state.output_size = detail::lay_out(batch, tables, options, state.ranges);
+    if (output && output->size() != state.output_size) {
+      fail("the output holds {} floats, but this batch needs {}", output->size(), state.output_size);
     }
-    if (result.bad_offsets || batch.offsets[0] != 0) {
-      std::vector<std::int64_t> offsets;
-      violations += detail::repair_offsets(batch, options.pooling, offsets);
-      batch.offsets = offsets;
-      result = detail::cpu_forward(storage.views(), options.pooling, batch, output, lookup);
+    const std::span<float> target = output.value_or(std::span<float>());
+    const auto result = detail::cpu_forward(storage.views(), options.pooling, batch, target, state);
+    const bool is_clean = !result.bad_offsets && result.bad_ids == 0 && batch.offsets[0] == 0;
+    state.violations = is_clean ? 0 : repair(batch, target, state, result);
+    if (output && !is_clean) {
+      violations += state.violations;
+      if (options.bounds_check == BoundsCheck::warn && !warned.exchange(true)) {
+        log(LogLevel::warning, detail::first_violation(batch, tables, state.ranges) +
+                                   ". This and later cases are repaired and counted");
+      }
     }
-    violations += result.bad_ids;
+    state.optimizer = optimizer;
+    state.owner = id;
+  }
+
+  // Checks that the arguments of a backward pass belong together.
+  detail::BackwardPass pass_for(const Lookup& lookup, std::span<const float> gradient,
+                                const WeightGradient& weight_gradient = {}) const {
+    if (!lookup.state_ || lookup.state_->owner != id) {
+      fail("backward needs a successful forward pass of this operator, and each allows one backward pass");
+    }
+    const detail::LookupState& state = *lookup.state_;
+    if (gradient.size() != state.output_size) {
+      fail("the gradient holds {} floats, but the output held {}", gradient.size(), state.output_size);
+    }
+    const auto& [values, features] = weight_gradient;
+    if (!values.empty() && values.size() != state.weights.size()) {
+      fail("the weights' gradient holds {} floats, but the batch had {} weights", values.size(),
+           state.weights.size());
+    }
+    if (!features.empty() && features.size() != options.feature_tables.size()) {
+      fail("the weights' gradient has {} flags for {} features", features.size(),
+           options.feature_tables.size());
+    }
+    return {.tables = storage.views(),
+            .options = options,
+            .lookup = state,
+            .optimizer = state.optimizer,
+            .frozen = frozen,
+            .gradient = gradient,
+            .weight_gradient = values,
+            .weight_gradient_features = features};
+  }
+
+  void apply_accumulated(const Optimizer& settings) {
+    if (accumulator.passes() == 0) return;
+    backward.run({.tables = storage.views(),
+                  .options = options,
+                  .lookup = accumulator.lookup(),
+                  .optimizer = settings,
+                  .frozen = frozen,
+                  .step = ++step,
+                  .gradient = accumulator.gradient()});
+    accumulator.clear();
   }
 
   const std::uint64_t id = ++last_operator_id;
@@ -109,8 +176,10 @@ struct EmbeddingTables::Impl {
   Optimizer optimizer;
   EmbeddingOptions options;
   detail::TableStorage storage;
+  std::vector<std::uint8_t> frozen;
   std::int64_t step = 0;
   Lookup last_lookup;
+  detail::Accumulator accumulator;
   detail::CpuBackward backward;
   mutable std::atomic<std::int64_t> violations{0};
   mutable std::atomic<bool> warned{false};
@@ -118,8 +187,22 @@ struct EmbeddingTables::Impl {
 
 EmbeddingTables::EmbeddingTables(std::vector<Table> tables, const Optimizer& optimizer,
                                  EmbeddingOptions options)
-    : impl_(std::make_unique<Impl>(std::move(tables), optimizer, std::move(options))) {}
+    : impl_(std::make_unique<Impl>(std::move(tables), optimizer, std::move(options))) {
+  impl_->storage.allocate(impl_->tables, impl_->options.seed);
+}
 
+EmbeddingTables EmbeddingTables::without_memory(std::vector<Table> tables, const Optimizer& optimizer,
+                                                EmbeddingOptions options) {
+  EmbeddingTables result;
+  result.impl_ = std::make_unique<Impl>(std::move(tables), optimizer, std::move(options));
+  return result;
+}
+
+void EmbeddingTables::borrow(std::span<const TableMemory> memory) {
+  impl_->storage.borrow(impl_->tables, memory);
+}
+
+EmbeddingTables::EmbeddingTables() = default;
 EmbeddingTables::~EmbeddingTables() = default;
 EmbeddingTables::EmbeddingTables(EmbeddingTables&&) noexcept = default;
 EmbeddingTables& EmbeddingTables::operator=(EmbeddingTables&&) noexcept = default;
@@ -141,20 +224,11 @@ std::vector<float> EmbeddingTables::forward(const Batch& batch) {
 }
 
 void EmbeddingTables::forward(const Batch& batch, std::span<float> output, Lookup& lookup) const {
-  const Impl& self = *impl_;
-  if (!lookup.state_) lookup.state_ = std::make_unique<detail::LookupState>();
-  detail::LookupState& state = *lookup.state_;
-  state.owner = 0;
-  state.output_size = detail::lay_out(batch, self.tables, self.options, state.ranges);
-  if (output.size() != state.output_size) {
-    fail("the output holds {} floats, but this batch needs {}", output.size(), state.output_size);
-  }
-  const auto result = detail::cpu_forward(self.storage.views(), self.options.pooling, batch, output, state);
-  if (result.bad_offsets || result.bad_ids != 0 || batch.offsets[0] != 0) {
-    self.handle_violations(batch, output, state, result);
-  }
-  state.optimizer = self.optimizer;
-  state.owner = self.id;
+  impl_->look_up(batch, output, lookup);
+}
+
+void EmbeddingTables::prepare(const Batch& batch, Lookup& lookup) const {
+  impl_->look_up(batch, std::nullopt, lookup);
 }
 
 void EmbeddingTables::backward(std::span<const float> gradient, const WeightGradient& weight_gradient) {
@@ -163,32 +237,59 @@ void EmbeddingTables::backward(std::span<const float> gradient, const WeightGrad
 
 void EmbeddingTables::backward(Lookup& lookup, std::span<const float> gradient,
                                const WeightGradient& weight_gradient) {
-  Impl& self = *impl_;
-  if (!lookup.state_ || lookup.state_->owner != self.id) {
-    fail("backward needs a successful forward pass of this operator, and each allows one backward pass");
+  if (accumulated() != 0) {
+    accumulate(lookup, gradient, weight_gradient);
+    return impl_->apply_accumulated(lookup.state_->optimizer);
   }
-  detail::LookupState& state = *lookup.state_;
-  if (gradient.size() != state.output_size) {
-    fail("the gradient holds {} floats, but the output held {}", gradient.size(), state.output_size);
+  detail::BackwardPass pass = impl_->pass_for(lookup, gradient, weight_gradient);
+  lookup.state_->owner = 0;
+  pass.step = ++impl_->step;
+  impl_->backward.run(pass);
+}
+
+void EmbeddingTables::accumulate(std::span<const float> gradient, const WeightGradient& weight_gradient) {
+  accumulate(impl_->last_lookup, gradient, weight_gradient);
+}
+
+void EmbeddingTables::accumulate(Lookup& lookup, std::span<const float> gradient,
+                                 const WeightGradient& weight_gradient) {
+  impl_->backward.find_weight_gradient(impl_->pass_for(lookup, gradient, weight_gradient));
+  impl_->accumulator.add(*lookup.state_, gradient);
+  lookup.state_->owner = 0;
+}
+
+void EmbeddingTables::apply_accumulated() { impl_->apply_accumulated(impl_->optimizer); }
+
+void EmbeddingTables::discard_accumulated() { impl_->accumulator.clear(); }
+
+std::int64_t EmbeddingTables::accumulated() const { return impl_->accumulator.passes(); }
+
+void EmbeddingTables::weight_gradient(const Lookup& lookup, std::span<const float> gradient,
+                                      const WeightGradient& result) {
+  impl_->backward.find_weight_gradient(impl_->pass_for(lookup, gradient, result));
+}
+
+void EmbeddingTables::add_dense_gradient(const Lookup& lookup, std::span<const float> gradient,
+                                         std::span<const std::span<float>> sums) {
+  const std::vector<Table>& tables = impl_->tables;
+  if (sums.size() != tables.size()) fail("there are {} gradients for {} tables", sums.size(), tables.size());
+  for (std::size_t table = 0; table < tables.size(); ++table) {
+    const std::int64_t needed = tables[table].rows * tables[table].dim;
+    if (impl_->frozen[table] == 0 && std::ssize(sums[table]) != needed) {
+      fail("the gradient of {} needs {} floats, not {}", table_label(tables, table), needed,
+           sums[table].size());
+    }
   }
-  const auto& [values, features] = weight_gradient;
-  if (!values.empty() && values.size() != state.weights.size()) {
-    fail("the weights' gradient holds {} floats, but the batch had {} weights", values.size(),
-         state.weights.size());
-  }
-  if (!features.empty() && features.size() != self.options.feature_tables.size()) {
-    fail("the weights' gradient has {} flags for {} features", features.size(),
-         self.options.feature_tables.size());
-  }
-  state.owner = 0;
-  ++self.step;
-  self.backward.run({.tables = self.storage.views(),
-                     .options = self.options,
-                     .lookup = state,
-                     .step = self.step,
-                     .gradient = gradient,
-                     .weight_gradient = values,
-                     .weight_gradient_features = features});
+  detail::add_dense_gradient(impl_->backward, impl_->pass_for(lookup, gradient), sums);
+}
+
+std::vector<SparseGradient> EmbeddingTables::sparse_gradient(const Lookup& lookup,
+                                                             std::span<const float> gradient) {
+  return detail::sparse_gradient(impl_->backward, impl_->pass_for(lookup, gradient));
+}
+
+void EmbeddingTables::set_frozen(std::size_t table, bool frozen) {
+  impl_->frozen[impl_->checked(table)] = frozen ? 1 : 0;
 }
 
 const std::vector<Table>& EmbeddingTables::tables() const { return impl_->tables; }

@@ -28,6 +28,9 @@ class Lookup {
   Lookup(Lookup&&) noexcept;
   Lookup& operator=(Lookup&&) noexcept;
 
+  /// The bad ids and offsets that were repaired in its batch.
+  std::int64_t bounds_violations() const;
+
  private:
   friend class EmbeddingTables;
   std::unique_ptr<detail::LookupState> state_;
@@ -47,6 +50,12 @@ class EmbeddingTables {
  public:
   explicit EmbeddingTables(std::vector<Table> tables, const Optimizer& optimizer = {},
                            EmbeddingOptions options = {});
+  /// An operator that works in the caller's memory, which `borrow` gives it.
+  static EmbeddingTables without_memory(std::vector<Table> tables, const Optimizer& optimizer = {},
+                                        EmbeddingOptions options = {});
+  /// Uses this memory, as it is, until the next call. It must outlive that use.
+  void borrow(std::span<const TableMemory> memory);
+
   ~EmbeddingTables();
   EmbeddingTables(EmbeddingTables&&) noexcept;
   EmbeddingTables& operator=(EmbeddingTables&&) noexcept;
@@ -59,11 +68,34 @@ class EmbeddingTables {
   void forward(const Batch& batch, std::span<float> output);
   std::vector<float> forward(const Batch& batch);
   void forward(const Batch& batch, std::span<float> output, Lookup& lookup) const;
+  /// Fills `lookup` as `forward` would, without reading a row, and without logging or counting violations.
+  void prepare(const Batch& batch, Lookup& lookup) const;
 
   /// Updates the rows of the last `forward`, or of `lookup`, from the gradient of its output, with the
-  /// optimizer settings of that moment. A forward pass allows one backward pass.
+  /// optimizer settings of that moment. A forward pass allows one backward pass. Whatever was
+  /// accumulated joins in this update.
   void backward(std::span<const float> gradient, const WeightGradient& weight_gradient = {});
   void backward(Lookup& lookup, std::span<const float> gradient, const WeightGradient& weight_gradient = {});
+
+  /// Like `backward`, but it changes no row: it keeps a copy of the ids and the gradient for the next update.
+  void accumulate(std::span<const float> gradient, const WeightGradient& weight_gradient = {});
+  void accumulate(Lookup& lookup, std::span<const float> gradient,
+                  const WeightGradient& weight_gradient = {});
+  /// One update from all that was accumulated, if anything was, with the optimizer settings of now.
+  void apply_accumulated();
+  void discard_accumulated();
+  /// How many backward passes wait for an update.
+  std::int64_t accumulated() const;
+
+  /// These three serve an optimizer outside the operator. They change no row and leave `lookup` open.
+  void weight_gradient(const Lookup& lookup, std::span<const float> gradient, const WeightGradient& result);
+  /// Adds each table's gradient to its `[rows, dim]` array in `sums`. A frozen table's may be empty.
+  void add_dense_gradient(const Lookup& lookup, std::span<const float> gradient,
+                          std::span<const std::span<float>> sums);
+  std::vector<SparseGradient> sparse_gradient(const Lookup& lookup, std::span<const float> gradient);
+
+  /// A frozen table gets no update and no gradient.
+  void set_frozen(std::size_t table, bool frozen);
 
   const std::vector<Table>& tables() const;
   /// `feature_tables` is filled in.
@@ -75,7 +107,7 @@ class EmbeddingTables {
   /// Changes any setting but the kind.
   void set_optimizer(const Optimizer& optimizer);
   void set_learning_rate(float learning_rate);
-  /// The number of backward passes so far, which Adam, LAMB and stochastic rounding depend on.
+  /// The number of updates so far, which Adam, LAMB and stochastic rounding depend on.
   std::int64_t step() const;
   void set_step(std::int64_t step);
 
@@ -95,6 +127,8 @@ class EmbeddingTables {
 
  private:
   struct Impl;
+  EmbeddingTables();
+
   std::unique_ptr<Impl> impl_;
 };
 

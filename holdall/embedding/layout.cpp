@@ -8,10 +8,6 @@
 namespace holdall::detail {
 namespace {
 
-// Positions among the ids and in the output are held in 32 bits.
-constexpr std::size_t kMaxIds = (std::size_t{1} << 31) - 1;
-constexpr std::size_t kMaxOutput = (std::size_t{1} << 32) - 1;
-
 std::size_t lay_out_equal(std::size_t bags, std::span<const Table> tables,
                           std::span<const int> feature_tables, std::vector<BagRange>& ranges) {
   if (bags % feature_tables.size() != 0) {

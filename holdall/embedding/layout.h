@@ -13,6 +13,10 @@
 
 namespace holdall::detail {
 
+// Positions among the ids and in the output are held in 32 bits.
+inline constexpr std::size_t kMaxIds = (std::size_t{1} << 31) - 1;
+inline constexpr std::size_t kMaxOutput = (std::size_t{1} << 32) - 1;
+
 /// Consecutive bags of one feature whose outputs are evenly spaced.
 struct BagRange {
   std::size_t feature = 0;

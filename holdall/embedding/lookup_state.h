@@ -28,6 +28,7 @@ struct LookupState {
   std::uint64_t owner = 0;
   Optimizer optimizer;
   std::size_t output_size = 0;
+  std::int64_t violations = 0;
   std::vector<BagRange> ranges;
   /// In bag order. Without pooling, each id counts as a bag.
   std::vector<Piece> pieces;

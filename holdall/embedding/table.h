@@ -1,7 +1,10 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string>
+#include <vector>
 
 #include "holdall/base/dtype.h"
 
@@ -18,6 +21,22 @@ struct Table {
   Precision precision = Precision::fp32;
   /// Weights start uniform in (-init_bound, init_bound), decided by seed, table, row and column.
   float init_bound = 0.01F;
+};
+
+/// A table's arrays in memory that the caller owns.
+struct TableMemory {
+  /// `[rows, dim]` in the table's precision, without padding.
+  std::span<std::byte> weights;
+  /// The optimizer's state arrays, each `[rows, dim]` or `[rows]`.
+  std::vector<std::span<float>> state;
+};
+
+/// The gradient of one table's used rows.
+struct SparseGradient {
+  /// Distinct and rising.
+  std::vector<std::int64_t> rows;
+  /// `[rows, dim]`.
+  std::vector<float> values;
 };
 
 }  // namespace holdall

@@ -26,6 +26,31 @@ void validate(const Table& table, const std::string& label) {
 
 std::size_t whole_lines(std::size_t bytes) { return round_up(bytes, kCacheLine); }
 
+std::size_t bytes_of(const TableView& view) {
+  std::size_t bytes = whole_lines(view.rows * view.row_bytes());
+  for (const std::size_t dim : view.state_dim) bytes += whole_lines(view.rows * dim * sizeof(float));
+  return bytes;
+}
+
+void check_fit(const TableMemory& memory, const TableView& view, const std::string& label) {
+  if (memory.weights.size() != view.rows * view.row_bytes()) {
+    fail("{} needs {} bytes of weights, not {}", label, view.rows * view.row_bytes(), memory.weights.size());
+  }
+  if (reinterpret_cast<std::uintptr_t>(memory.weights.data()) % bytes_per_value(view.precision) != 0) {
+    fail("the weights of {} are not aligned to the size of one value", label);
+  }
+  const std::size_t arrays = view.state_dim.size() - std::ranges::count(view.state_dim, 0);
+  if (memory.state.size() != arrays) {
+    fail("{} needs {} arrays of optimizer state, not {}", label, arrays, memory.state.size());
+  }
+  for (std::size_t slot = 0; slot < arrays; ++slot) {
+    if (memory.state[slot].size() != view.rows * view.state_dim[slot]) {
+      fail("{} needs {} floats in optimizer state {}, not {}", label, view.rows * view.state_dim[slot], slot,
+           memory.state[slot].size());
+    }
+  }
+}
+
 void initialise(const TableView& view, float bound, std::uint64_t key) {
   constexpr std::int64_t kValuesPerTask = 1 << 19;
   parallel_ranges(static_cast<std::int64_t>(view.rows * view.dim), kValuesPerTask, [&](auto begin, auto end) {
@@ -66,10 +91,7 @@ std::string table_label(std::span<const Table> tables, std::size_t index) {
   return "table " + (tables[index].name.empty() ? std::to_string(index) : quote(tables[index].name));
 }
 
-TableStorage::TableStorage(std::span<const Table> tables, OptimizerKind optimizer, std::uint64_t seed) {
-  // The kernel would grant more than there is, and kill the process once it was used.
-  const std::size_t limit = memory_limit();
-  std::size_t bytes = 0;
+TableStorage::TableStorage(std::span<const Table> tables, OptimizerKind optimizer) {
   for (std::size_t index = 0; index < tables.size(); ++index) {
     const Table& table = tables[index];
     validate(table, table_label(tables, index));
@@ -78,8 +100,15 @@ TableStorage::TableStorage(std::span<const Table> tables, OptimizerKind optimize
     view.dim = table.dim;
     view.precision = table.precision;
     view.state_dim = state_dims(optimizer, view.dim);
-    bytes += whole_lines(view.rows * view.row_bytes());
-    for (const std::size_t dim : view.state_dim) bytes += whole_lines(view.rows * dim * sizeof(float));
+  }
+}
+
+void TableStorage::allocate(std::span<const Table> tables, std::uint64_t seed) {
+  // The kernel would grant more than there is, and kill the process once it was used.
+  const std::size_t limit = memory_limit();
+  std::size_t bytes = 0;
+  for (std::size_t index = 0; index < tables.size(); ++index) {
+    bytes += bytes_of(views_[index]);
     if (bytes > limit) {
       fail("the tables up to {} need {} with their optimizer state, and this machine has {}",
            table_label(tables, index), format_bytes(bytes), format_bytes(limit));
@@ -97,6 +126,32 @@ TableStorage::TableStorage(std::span<const Table> tables, OptimizerKind optimize
     }
     if (tables[index].init_bound > 0) initialise(view, tables[index].init_bound, random_bits(seed, index));
   }
+}
+
+void TableStorage::borrow(std::span<const Table> tables, std::span<const TableMemory> memory) {
+  if (memory_.size() != 0)
+    fail("this operator has its own memory; make one `without_memory` to lend it yours");
+  if (memory.size() != tables.size())
+    fail("there is memory for {} of {} tables", memory.size(), tables.size());
+  for (std::size_t index = 0; index < tables.size(); ++index) {
+    check_fit(memory[index], views_[index], table_label(tables, index));
+  }
+  for (std::size_t index = 0; index < tables.size(); ++index) {
+    views_[index].weights = memory[index].weights.data();
+    std::ranges::transform(memory[index].state, views_[index].state.begin(),
+                           [](auto array) { return array.data(); });
+  }
+}
+
+const std::vector<TableView>& TableStorage::views() const {
+  if (views_.front().weights == nullptr) fail("the tables have no memory yet; call `borrow` first");
+  return views_;
+}
+
+std::size_t TableStorage::bytes() const {
+  std::size_t bytes = 0;
+  for (const TableView& view : views_) bytes += bytes_of(view);
+  return bytes;
 }
 
 }  // namespace holdall::detail

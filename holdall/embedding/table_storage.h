@@ -50,10 +50,15 @@ std::string table_label(std::span<const Table> tables, std::size_t index);
 /// All tables share one allocation, so that small ones also lie on huge pages.
 class TableStorage {
  public:
-  TableStorage(std::span<const Table> tables, OptimizerKind optimizer, std::uint64_t seed);
+  /// Checks the tables. They have no memory until `allocate` or `borrow`.
+  TableStorage(std::span<const Table> tables, OptimizerKind optimizer);
 
-  const std::vector<TableView>& views() const { return views_; }
-  std::size_t bytes() const { return memory_.size(); }
+  void allocate(std::span<const Table> tables, std::uint64_t seed);
+  void borrow(std::span<const Table> tables, std::span<const TableMemory> memory);
+
+  /// Throws ValueError if the tables have no memory.
+  const std::vector<TableView>& views() const;
+  std::size_t bytes() const;
 
  private:
   Memory memory_;

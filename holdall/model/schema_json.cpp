@@ -75,6 +75,15 @@ Json to_json(const Metrics& metrics) {
   return {{"rows", metrics.rows}, {"auc", metrics.auc}, {"logloss", metrics.logloss}};
 }
 
+Json to_json(const EpochReport& epoch) {
+  Json json = {{"epoch", epoch.epoch},
+               {"train_loss", epoch.train_loss},
+               {"prior", epoch.prior},
+               {"seconds", epoch.seconds}};
+  if (epoch.valid) json["valid"] = to_json(*epoch.valid);
+  return json;
+}
+
 Json to_json(const TrainReport& report) {
   Json json = {
       {"train",
@@ -82,13 +91,7 @@ Json to_json(const TrainReport& report) {
   if (report.valid) json["valid"] = to_json(*report.valid);
   if (report.test) json["test"] = to_json(*report.test);
   Json& history = json["history"] = Json::array();
-  for (const EpochReport& epoch : report.epochs) {
-    history.push_back({{"epoch", epoch.epoch},
-                       {"train_loss", epoch.train_loss},
-                       {"prior", epoch.prior},
-                       {"seconds", epoch.seconds}});
-    if (epoch.valid) history.back()["valid"] = to_json(*epoch.valid);
-  }
+  for (const EpochReport& epoch : report.epochs) history.push_back(to_json(epoch));
   return json;
 }
 

@@ -12,6 +12,7 @@ using Json = nlohmann::ordered_json;
 
 Json to_json(const Schema& schema);
 Json to_json(const Metrics& metrics);
+Json to_json(const EpochReport& epoch);
 Json to_json(const TrainReport& report);
 
 Schema schema_from_json(const Json& json);

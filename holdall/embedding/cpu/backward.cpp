@@ -24,7 +24,7 @@ constexpr std::size_t kSumFloats = 2048;
 constexpr std::size_t kLargestTally = std::size_t{160} << 10;
 
 UpdateRule make_rule(const BackwardPass& pass) {
-  const Optimizer& optimizer = pass.lookup.optimizer;
+  const Optimizer& optimizer = pass.optimizer;
   const WeightDecayMode mode = optimizer.weight_decay_mode.value_or(
       optimizer.kind == OptimizerKind::lars ? WeightDecayMode::l2 : WeightDecayMode::decoupled);
   const auto correction = [&](double beta) {
@@ -51,9 +51,13 @@ void for_each_bag(const BackwardPass& pass, const Piece& piece, const Body& body
   }
 }
 
-void compute_weight_gradient(const BackwardPass& pass, int threads) {
+void compute_weight_gradient(const BackwardPass& pass) {
+  if (pass.weight_gradient.empty()) return;
+  std::size_t cost = 0;
+  for (const Piece& piece : pass.lookup.pieces)
+    cost += piece.ids() * cost_of_row(pass.tables[piece.table].dim);
   std::ranges::fill(pass.weight_gradient, 0.0F);
-  parallel_for(std::ssize(pass.lookup.pieces), threads, [&](std::int64_t index, int) {
+  parallel_for(std::ssize(pass.lookup.pieces), threads_for(cost), [&](std::int64_t index, int) {
     const Piece& piece = pass.lookup.pieces[index];
     if (!pass.weight_gradient_features.empty() && pass.weight_gradient_features[piece.feature] == 0) return;
     for_each_bag(pass, piece, [&](std::size_t bag, std::size_t first, std::size_t count, float share) {
@@ -98,7 +102,7 @@ int CpuBackward::plan(const BackwardPass& pass) {
     work.ids = 0;
   }
   for (std::size_t index = 0; index < pieces.size(); ++index) {
-    if (pieces[index].ids() == 0) continue;
+    if (pieces[index].ids() == 0 || (!pass.frozen.empty() && pass.frozen[pieces[index].table] != 0)) continue;
     work_[pieces[index].table].pieces.push_back(index);
     work_[pieces[index].table].ids += pieces[index].ids();
   }
@@ -289,18 +293,27 @@ void CpuBackward::update_by_groups(const BackwardPass& pass, const RowUses& uses
   }
 }
 
+void CpuBackward::clip(BackwardPass& pass) {
+  const float limit = pass.optimizer.max_gradient;
+  if (limit == 0) return;
+  float* clipped = clipped_.resize(pass.gradient.size());
+  parallel_ranges(std::ssize(pass.gradient), 1 << 16, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t i = begin; i < end; ++i) clipped[i] = std::clamp(pass.gradient[i], -limit, limit);
+  });
+  pass.gradient = clipped_.span();
+}
+
+void CpuBackward::find_weight_gradient(BackwardPass pass) {
+  if (pass.weight_gradient.empty()) return;
+  clip(pass);
+  compute_weight_gradient(pass);
+}
+
 void CpuBackward::run(BackwardPass pass) {
   const int threads = plan(pass);
   const UpdateRule rule = make_rule(pass);
-  if (const float limit = rule.optimizer.max_gradient; limit > 0) {
-    float* clipped = clipped_.resize(pass.gradient.size());
-    parallel_ranges(std::ssize(pass.gradient), 1 << 16, [&](std::int64_t begin, std::int64_t end) {
-      for (std::int64_t i = begin; i < end; ++i) clipped[i] = std::clamp(pass.gradient[i], -limit, limit);
-    });
-    pass.gradient = clipped_.span();
-  }
-  if (!pass.weight_gradient.empty()) compute_weight_gradient(pass, threads);
-
+  clip(pass);
+  compute_weight_gradient(pass);
   parallel_for(std::ssize(split_pieces_), threads, [&](std::int64_t index, int worker) {
     split_piece(pass, split_pieces_[index], workers_[worker]);
   });

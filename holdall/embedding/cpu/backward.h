@@ -14,6 +14,9 @@ struct BackwardPass {
   std::span<const TableView> tables;
   const EmbeddingOptions& options;
   const LookupState& lookup;
+  Optimizer optimizer;
+  /// A flag for each table that must not change, or empty.
+  std::span<const std::uint8_t> frozen;
   std::int64_t step = 0;
   std::span<const float> gradient;
   std::span<float> weight_gradient;
@@ -28,6 +31,8 @@ struct BackwardPass {
 class CpuBackward {
  public:
   void run(BackwardPass pass);
+  /// The part of `run` that changes no row.
+  void find_weight_gradient(BackwardPass pass);
 
  private:
   struct UseBuffers {
@@ -59,6 +64,7 @@ class CpuBackward {
     std::size_t cost = 0;
   };
 
+  void clip(BackwardPass& pass);
   int plan(const BackwardPass& pass);
   void split_piece(const BackwardPass& pass, std::size_t index, Worker& worker);
   RowUses collect_table(const BackwardPass& pass, const Task& task, Worker& worker) const;

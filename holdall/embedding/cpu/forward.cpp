@@ -85,6 +85,7 @@ bool run_piece(const TableView& table, Pooling pooling, const Batch& batch, floa
     std::ranges::copy(batch.weights.subspan(piece.first_id, piece.ids()),
                       lookup.weights.data() + piece.first_id);
   }
+  if (output == nullptr) return true;
   sum_bags({.source = table.weights,
             .precision = table.precision,
             .stride = table.dim,

@@ -17,7 +17,7 @@ struct ForwardResult {
 };
 
 /// Checks the batch, copies it to `lookup` and pools it, piece by piece, while each piece is in the cache.
-/// `lookup.ranges` must describe the batch.
+/// `lookup.ranges` must describe the batch. With a default-constructed `output` it does not pool.
 ForwardResult cpu_forward(std::span<const TableView> tables, Pooling pooling, const Batch& batch,
                           std::span<float> output, LookupState& lookup);
 

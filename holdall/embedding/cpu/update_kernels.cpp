@@ -40,8 +40,8 @@ HWY_NOINLINE HWY_FLATTEN void update_with(const UpdateJob job, TableView table, 
   const std::size_t float_bytes = table.dim * sizeof(float);
   const std::size_t all_bytes = row_bytes + (table.state_dim[0] + table.state_dim[1]) * sizeof(float);
   const std::size_t ahead = std::clamp<std::size_t>(kBytesAhead / all_bytes, 2, 32);
-  const bool row_straddles = may_straddle(nullptr, row_bytes, row_bytes);
-  const bool state_straddles = may_straddle(nullptr, float_bytes, float_bytes);
+  const bool row_straddles = may_straddle(table.weights, row_bytes, row_bytes);
+  const bool state_straddles = may_straddle(table.state[0], float_bytes, float_bytes);
   const bool gradient_straddles = may_straddle(job.gradients, float_bytes, float_bytes);
 
   const auto touch = [&](std::size_t begin, std::size_t end) HWY_ATTR {

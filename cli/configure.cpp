@@ -1,13 +1,11 @@
-#include "cli/program_settings.h"
+#include "cli/configure.h"
 
 #include <algorithm>
 
 #include "cli/command.h"
 #include "holdall/base/fail.h"
 #include "holdall/base/log.h"
-#include "holdall/base/simd.h"
 #include "holdall/base/text.h"
-#include "holdall/base/threads.h"
 
 namespace holdall::cli {
 namespace {
@@ -31,7 +29,7 @@ void apply_set(const Command& command, const std::string& assignment, config::Co
 
 // These two add to what the config file says about the columns.
 void apply_column_flags(Invocation& invocation) {
-  ProgramSettings settings = invocation.config.values();
+  detail::ProgramSettings settings = invocation.config.values();
   for (const std::string& name : invocation.all("--ignore")) settings.data.ignore.push_back(name);
   for (const std::string& assignment : invocation.all("--kind")) {
     const std::size_t equals = assignment.rfind('=');
@@ -57,19 +55,6 @@ void apply_column_flags(Invocation& invocation) {
 
 }  // namespace
 
-void describe(config::Fields& fields, ProgramSettings& settings) {
-  holdall::describe(fields, static_cast<Settings&>(settings));
-  fields.add("threads", settings.threads, "How many threads to use; 0 means all cores")
-      .at_least(0)
-      .at_most(kMaxThreads)
-      .unsaved();
-  fields.add("device", settings.device, "Where to compute; this build has cpu").unsaved();
-  fields
-      .add("instruction_set", settings.instruction_set,
-           "The operator's kernels, such as avx2; auto takes the fastest")
-      .unsaved();
-}
-
 std::vector<Argument> column_arguments() {
   return {
       {"--label", Arity::optional, "COLUMN", "The column to predict, or a rule such as 'rating>=4'",
@@ -81,16 +66,6 @@ std::vector<Argument> column_arguments() {
       {"--time", Arity::optional, "COLUMN", "Hold back the latest rows by this column, not random ones",
        "data.time"},
   };
-}
-
-ReadOptions read_options_for(const Model& model, const config::ConfigBase& config) {
-  constexpr std::string_view kSection = "read.";
-  config::Config<ReadOptions> read(model.read_options());
-  for (const config::Entry& entry : config.entries()) {
-    if (entry.key.starts_with(kSection) && entry.origin != "default")
-      read.set(entry.key.substr(kSection.size()), entry.value);
-  }
-  return read.values();
 }
 
 void configure(const Command& command, Invocation& invocation) {
@@ -108,11 +83,7 @@ void configure(const Command& command, Invocation& invocation) {
   }
   if (invocation.arguments.contains("--kind")) apply_column_flags(invocation);
 
-  const ProgramSettings settings = config.values();
-  if (settings.device != "cpu" && settings.device != "auto")
-    fail("there is no device {}; this build has cpu", quote(settings.device));
-  set_num_threads(settings.threads);
-  set_instruction_set(settings.instruction_set);
+  detail::apply_to_process(config.values());
 }
 
 }  // namespace holdall::cli

@@ -1,0 +1,53 @@
+#include "holdall/model/program_settings.h"
+
+#include <algorithm>
+
+#include "holdall/base/fail.h"
+#include "holdall/base/simd.h"
+#include "holdall/base/text.h"
+#include "holdall/base/threads.h"
+
+namespace holdall::detail {
+
+void describe(config::Fields& fields, ProgramSettings& settings) {
+  holdall::describe(fields, static_cast<Settings&>(settings));
+  fields.add("threads", settings.threads, "How many threads to use; 0 means all cores")
+      .at_least(0)
+      .at_most(kMaxThreads)
+      .unsaved();
+  fields.add("device", settings.device, "Where to compute; this build has cpu").unsaved();
+  fields
+      .add("instruction_set", settings.instruction_set,
+           "The operator's kernels, such as avx2; auto takes the fastest")
+      .unsaved();
+}
+
+void check_for_process(const ProgramSettings& settings) {
+  if (settings.device != "cpu" && settings.device != "auto")
+    fail("there is no device {}; this build has cpu", quote(settings.device));
+  const std::vector<std::string> sets = instruction_sets();
+  if (settings.instruction_set != "auto" && std::ranges::count(sets, settings.instruction_set) == 0) {
+    fail("this machine has no instruction set {}; it has {}", quote(settings.instruction_set), join(sets));
+  }
+}
+
+void apply_to_process(const ProgramSettings& settings) {
+  check_for_process(settings);
+  // Choosing again would disturb another thread's operator.
+  static std::string chosen = "auto";
+  if (settings.instruction_set != chosen) set_instruction_set(settings.instruction_set);
+  chosen = settings.instruction_set;
+  set_num_threads(settings.threads);
+}
+
+ReadOptions read_options_for(const Model& model, const config::ConfigBase& config) {
+  constexpr std::string_view kSection = "read.";
+  config::Config<ReadOptions> read(model.read_options());
+  for (const config::Entry& entry : config.entries()) {
+    if (entry.key.starts_with(kSection) && entry.origin != "default")
+      read.set(entry.key.substr(kSection.size()), entry.value);
+  }
+  return read.values();
+}
+
+}  // namespace holdall::detail
