@@ -3,23 +3,30 @@ BUILD ?= build
 JOBS ?= $(shell nproc)
 VENV := .venv
 HOLDALL := $(BUILD)/bin/holdall
+# The FBGEMM release, with its PyTorch and TorchRec, that requirements/ pins.
+FBGEMM ?= 1.9
+benchmark: FBGEMM = 1.8
 
 BUILD_PACKAGES := g++ cmake ninja-build ccache zlib1g-dev libhwy-dev libdnnl-dev libcli11-dev \
 	libtomlplusplus-dev nlohmann-json3-dev libfmt-dev libspdlog-dev libfast-float-dev libxxhash-dev
-TEST_PACKAGES := libgtest-dev libgmock-dev python3-venv
+TEST_PACKAGES := libgtest-dev libgmock-dev
+PYTHON_PACKAGES := python3-dev python3-venv
 LINT_PACKAGES := clang-format-19 clang-tidy-19 libomp-19-dev git
 
-CONFIGURE = cmake -S . -G Ninja --log-level=WARNING -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
-	$$(command -v ccache >/dev/null && echo -DCMAKE_CXX_COMPILER_LAUNCHER=ccache) $(CMAKE_FLAGS)
+CMAKE_OPTIONS = $$(command -v ccache >/dev/null && echo -DCMAKE_CXX_COMPILER_LAUNCHER=ccache) $(CMAKE_FLAGS)
+CONFIGURE = cmake -S . -G Ninja --log-level=WARNING -DCMAKE_EXPORT_COMPILE_COMMANDS=ON $(CMAKE_OPTIONS)
 CTEST = ctest --output-on-failure --no-tests=error --parallel $(JOBS) --test-dir
 CXX_FILES = git ls-files --cached --others --exclude-standard '*.h' '*.cpp'
 
-.PHONY: help build demo test test-build sanitize lint format clean
+.PHONY: help packages build demo python test test-build benchmark sanitize lint format clean
 .NOTPARALLEL:
 .DEFAULT_GOAL := build
 
 help: ## List the targets
-	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 10
+	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 11
+
+packages: ## Install the Debian packages that `pip install .` needs
+	@scripts/install-packages $(BUILD_PACKAGES) $(PYTHON_PACKAGES)
 
 build: ## Build the command as build/bin/holdall
 	@scripts/install-packages $(BUILD_PACKAGES)
@@ -32,14 +39,26 @@ demo: export DEMO_ARGS := $(value ARGS)
 demo: build ## Train on a synthetic click log, or on DATA=file (with ARGS='--label ...' if it needs any)
 	@scripts/demo $(HOLDALL) $(BUILD)/demo
 
-test-build:
-	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES)
-	@$(CONFIGURE) -B $(BUILD) -DHOLDALL_BUILD_TESTS=ON
+python: packages $(VENV)/installed ## Install the Python package in .venv
+	CMAKE_ARGS="$(CMAKE_OPTIONS)" $(VENV)/bin/pip install --quiet --disable-pip-version-check --no-deps \
+		--no-build-isolation --force-reinstall --config-settings=build-dir=$(BUILD)/wheel .
 
-test: test-build $(VENV)/installed ## Run the C++ tests and the command's tests
+test-build: packages $(VENV)/installed
+	@scripts/install-packages $(TEST_PACKAGES)
+	@$(CONFIGURE) -B $(BUILD) -DHOLDALL_BUILD_TESTS=ON -DHOLDALL_BUILD_PYTHON=ON \
+		-DPython_EXECUTABLE=$(abspath $(VENV))/bin/python
+
+test: test-build ## Run the C++ tests, then those of the command and the installed Python package
 	@cmake --build $(BUILD) --parallel $(JOBS)
 	$(CTEST) $(BUILD)
-	$(VENV)/bin/pytest tests/cli --holdall=$(HOLDALL)
+	@$(MAKE) --no-print-directory python
+	@scripts/install-peers $(VENV) $(FBGEMM)
+	$(VENV)/bin/pytest --holdall=$(HOLDALL)
+
+benchmark: export BENCHMARK_ARGS := $(value ARGS)
+benchmark: python ## Time the operator beside FBGEMM, PyTorch and TorchRec; ARGS=--help lists the options
+	@scripts/install-peers $(VENV) $(FBGEMM)
+	@printf '%s\n' "$$BENCHMARK_ARGS" | xargs $(VENV)/bin/python -m benchmarks.peers
 
 sanitize: ## Run the C++ tests under the address and undefined-behaviour sanitizers
 	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES)
@@ -48,11 +67,14 @@ sanitize: ## Run the C++ tests under the address and undefined-behaviour sanitiz
 	@cmake --build $(BUILD)/sanitize --parallel $(JOBS)
 	$(CTEST) $(BUILD)/sanitize
 
-lint: test-build $(VENV)/installed ## Check formatting, and run clang-tidy, ruff and mypy
+lint: test-build ## Check formatting, and run clang-tidy, ruff and mypy
 	@scripts/install-packages $(LINT_PACKAGES)
 	$(CXX_FILES) | xargs clang-format-19 --dry-run --Werror
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/ruff check .
+	@scripts/install-peers $(VENV) $(FBGEMM)
+	@cmake --build $(BUILD) --parallel $(JOBS) --target _core_stub
+	@cp $(BUILD)/python/_core.pyi python/holdall/
 	$(VENV)/bin/mypy
 	$(VENV)/bin/python scripts/tidy.py $(BUILD) --jobs $(JOBS)
 
@@ -64,7 +86,7 @@ format: $(VENV)/installed ## Format all code
 clean: ## Delete what was built
 	rm -rf $(BUILD)
 
-$(VENV)/installed: requirements-dev.txt
+$(VENV)/installed: requirements/dev.txt
 	@scripts/install-packages python3-venv
 	python3 -m venv $(VENV)
 	$(VENV)/bin/pip install --quiet --requirement $<

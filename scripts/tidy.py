@@ -58,7 +58,8 @@ def main() -> int:
     arguments = parser.parse_args()
     build = arguments.build.resolve()
     entries = json.loads((build / "compile_commands.json").read_text())
-    ours = [entry for entry in entries if not Path(entry["file"]).is_relative_to(build)]
+    foreign = (build, ROOT / ".venv")
+    ours = [entry for entry in entries if not any(map(Path(entry["file"]).is_relative_to, foreign))]
     with ThreadPoolExecutor(arguments.jobs) as pool:
         results = list(pool.map(lambda entry: passes(entry, build), ours))
     print(f"clang-tidy: {sum(results)} of {len(results)} files are clean")

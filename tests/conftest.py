@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[1]
 
 
 def pytest_addoption(parser):
@@ -48,6 +48,12 @@ class Holdall:
 @pytest.fixture(scope="session")
 def holdall(request):
     return Holdall(request.config.getoption("--holdall"))
+
+
+@pytest.fixture(scope="session")
+def command(holdall):
+    """The same, for tests that also import the package."""
+    return holdall
 
 
 @pytest.fixture(scope="session")

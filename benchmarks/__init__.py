@@ -1,0 +1,1 @@
+"""Benchmarks. The C++ ones here are what `holdall bench` runs."""

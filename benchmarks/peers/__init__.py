@@ -1,0 +1,1 @@
+"""Holdall beside FBGEMM, PyTorch and TorchRec. docs/performance.md has the method."""

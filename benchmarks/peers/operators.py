@@ -1,0 +1,120 @@
+"""The contenders' operators, each through its PyTorch module."""
+
+import dataclasses
+import importlib
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import torch
+
+from benchmarks.peers.timing import Step
+from benchmarks.peers.workloads import Batch, Workload
+from holdall.torch._tensors import prefer_huge_pages
+
+HOLDALL = "holdall.compat.fbgemm_gpu"
+FBGEMM = "fbgemm_gpu"
+LEARNING_RATE = 0.01
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    title: str
+    optimizer: str = "EXACT_ROWWISE_ADAGRAD"
+    precision: str = "FP32"
+    peer: str = "FBGEMM"
+    backward: bool = True
+    #: Replaces the workload's batch size.
+    batch: int | None = None
+    #: Through TorchRec: its sharded tables alone, or its whole DLRM.
+    torchrec: Literal["tables", "dlrm"] | None = None
+
+
+CASES = {
+    "rowwise": Case("Row-wise Adagrad, fp32"),
+    "sgd": Case("SGD, fp32", "EXACT_SGD"),
+    "adagrad": Case("Adagrad, fp32", "EXACT_ADAGRAD"),
+    "fp16": Case("Row-wise Adagrad, fp16", precision="FP16"),
+    "adam": Case("Adam, fp32", "ADAM", peer="PyTorch"),
+    "forward": Case("Forward alone, fp32", backward=False),
+    "small": Case("Batch of 16, row-wise Adagrad", batch=16),
+    "torchrec": Case("TorchRec's sharded tables", torchrec="tables"),
+    "dlrm": Case("TorchRec's whole DLRM", torchrec="dlrm"),
+}
+
+
+def contenders(case: Case, workload: Workload, *, tuned_peer: bool) -> dict[str, Step]:
+    """The peer runs twice, with int64 and with int32 ids. Holdall gets int64."""
+    batches = workload.batches()
+    narrow = [(indices.int(), offsets.int()) for indices, offsets in batches]
+    gradient = torch.randn(workload.batch, sum(workload.dims)) * 0.01
+    ours = _split_operator(HOLDALL, case, workload)
+    steps = {"Holdall": _operator_step(ours, batches, gradient if case.backward else None)}
+    if case.peer == "PyTorch":
+        # Two copies of the largest tables would not fit in 24 GiB beside two of Adam's state.
+        peer: Any = _SparseAdamBags(ours.split_embedding_weights(), huge_pages=tuned_peer)
+        return steps | {"int64": peer.step(batches, gradient), "int32": peer.step(narrow, gradient)}
+    peer = _split_operator(FBGEMM, case, workload)
+    if tuned_peer:
+        for tensor in peer.parameters():
+            prefer_huge_pages(tensor)
+    steps["int64"] = _operator_step(peer, batches, gradient if case.backward else None)
+    steps["int32"] = _operator_step(peer, narrow, gradient if case.backward else None)
+    return steps
+
+
+def _split_operator(package: str, case: Case, workload: Workload) -> Any:
+    ops = importlib.import_module(f"{package}.split_table_batched_embeddings_ops_training")
+    place = ops.EmbeddingLocation.HOST, ops.ComputeDevice.CPU
+    operator = ops.SplitTableBatchedEmbeddingBagsCodegen(
+        [(rows, dim, *place) for rows, dim in zip(workload.rows, workload.dims, strict=True)],
+        optimizer=ops.OptimType[case.optimizer],
+        weights_precision=ops.SparseType[case.precision],
+        learning_rate=LEARNING_RATE,
+    )
+    # Drawing every value would take longer than the measurement.
+    pattern = torch.empty(1 << 20, dtype=operator.weights_host.dtype).uniform_(-0.01, 0.01)
+    for part in operator.weights_host.detach().split(len(pattern)):
+        part.copy_(pattern[: len(part)])
+    return operator
+
+
+def _operator_step(operator: Any, batches: Sequence[Batch], gradient: torch.Tensor | None) -> Step:
+    if gradient is None:
+        return torch.no_grad()(lambda number: operator(*batches[number]))
+    return lambda number: operator(*batches[number]).backward(gradient)
+
+
+class _SparseAdamBags:
+    def __init__(self, weights: Sequence[torch.Tensor], *, huge_pages: bool) -> None:
+        self._bags = [
+            torch.nn.EmbeddingBag.from_pretrained(
+                table, freeze=False, mode="sum", sparse=True, include_last_offset=True
+            )
+            for table in weights
+        ]
+        self._optimizer = torch.optim.SparseAdam([bag.weight for bag in self._bags], lr=LEARNING_RATE)
+        for bag in self._bags if huge_pages else ():
+            moments = {name: torch.empty_like(bag.weight) for name in ("exp_avg", "exp_avg_sq")}
+            for moment in moments.values():
+                prefer_huge_pages(moment)
+                moment.zero_()
+            self._optimizer.state[bag.weight] = {"step": 0, **moments}
+
+    def step(self, batches: Sequence[Batch], gradient: torch.Tensor) -> Step:
+        """Batches and gradient are cut up by table beforehand, and the outputs are not joined."""
+        inputs = [self._by_table(*batch, len(gradient)) for batch in batches]
+        gradients = [
+            part.contiguous() for part in gradient.split([bag.embedding_dim for bag in self._bags], 1)
+        ]
+
+        def run(number: int) -> None:
+            outputs = [bag(*table) for bag, table in zip(self._bags, inputs[number], strict=True)]
+            torch.autograd.backward(outputs, gradients)
+            self._optimizer.step()
+            self._optimizer.zero_grad()
+
+        return run
+
+    def _by_table(self, indices: torch.Tensor, offsets: torch.Tensor, size: int) -> list[Batch]:
+        parts = [offsets[table * size : (table + 1) * size + 1] for table in range(len(self._bags))]
+        return [(indices[int(part[0]) : int(part[-1])], part - part[0]) for part in parts]

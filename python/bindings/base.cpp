@@ -1,0 +1,63 @@
+// Errors, the log, threads and memory.
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "holdall/base/error.h"
+#include "holdall/base/log.h"
+#include "holdall/base/memory.h"
+#include "holdall/base/simd.h"
+#include "holdall/base/text.h"
+#include "holdall/base/threads.h"
+#include "holdall/base/version.h"
+#include "python/bindings/arrays.h"
+
+namespace holdall::python {
+namespace {
+
+using namespace nb::literals;
+
+nb::str to_text(std::string_view text) {
+  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
+}
+
+void translate(const std::exception_ptr& thrown, void*) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const ValueError& error) {
+    PyErr_SetObject(PyExc_ValueError, to_text(error.what()).ptr());
+  } catch (const IndexError& error) {
+    PyErr_SetObject(PyExc_IndexError, to_text(error.what()).ptr());
+  } catch (const IoError& error) {
+    // Given the number, Python picks the subclass, such as FileNotFoundError.
+    PyErr_SetObject(PyExc_OSError, nb::make_tuple(error.error_number(), to_text(error.what())).ptr());
+  }
+}
+
+void log_through_python(LogLevel level, std::string_view message) {
+  const nb::gil_scoped_acquire gil;
+  const nb::object logger = nb::module_::import_("logging").attr("getLogger")("holdall");
+  logger.attr(level == LogLevel::warning ? "warning" : "info")("%s", to_text(message));
+}
+
+}  // namespace
+
+void bind_base(nb::module_& module) {
+  nb::register_exception_translator(translate);
+  set_log_handler(log_through_python);
+  nb::module_::import_("atexit").attr("register")(nb::cpp_function([] { set_log_handler({}); }));
+
+  module.def("version", [] { return std::string(version()); });
+  module.def("get_num_threads", &get_num_threads);
+  module.def("instruction_set", &instruction_set);
+  module.def("memory_limit", &detail::memory_limit);
+  module.def("format_bytes", &detail::format_bytes, "count"_a);
+  module.def(
+      "prefer_huge_pages",
+      [](const Writable& array) {
+        const nb::gil_scoped_release released;
+        detail::prefer_huge_pages(bytes_of(array));
+      },
+      "array"_a.noconvert());
+}
+
+}  // namespace holdall::python

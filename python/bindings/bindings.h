@@ -1,0 +1,21 @@
+// The extension module `holdall._core`. It is internal: the package's Python code converts arguments, and
+// holds the public names and their documentation.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include "holdall/config/value.h"
+
+namespace holdall::python {
+
+namespace nb = nanobind;
+
+void bind_base(nb::module_& module);
+void bind_config(nb::module_& module);
+void bind_embedding(nb::module_& module);
+void bind_model(nb::module_& module);
+
+config::Values to_values(const nb::dict& values);
+nb::dict to_dict(const config::Values& values);
+
+}  // namespace holdall::python

@@ -1,0 +1,269 @@
+// The embedding operator.
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <array>
+
+#include "holdall/base/fail.h"
+#include "holdall/config/fields.h"
+#include "holdall/embedding/table_storage.h"
+#include "python/bindings/shared_operator.h"
+
+namespace holdall::python {
+namespace {
+
+using namespace nb::literals;
+using detail::fail;
+using Floats = Dense<const float>;
+using TableFields = std::tuple<std::string, std::int64_t, std::int64_t, std::string, float>;
+using Flags = std::vector<std::uint8_t>;
+
+template <class Enum>
+Enum choice(const char* argument, const std::string& name) {
+  try {
+    return config::Codec<Enum>::decode(name);
+  } catch (const ValueError& error) {
+    fail("{}: {}", argument, error.what());
+  }
+}
+
+Optimizer to_optimizer(const nb::dict& fields) { return config::Codec<Optimizer>::decode(to_values(fields)); }
+
+IndexSpan to_indices(const Readable& array) {
+  if (!array.is_valid()) return {};
+  if (array.dtype() == nb::dtype<std::int32_t>()) {
+    return std::span(static_cast<const std::int32_t*>(array.data()), array.size());
+  }
+  if (array.dtype() != nb::dtype<std::int64_t>()) throw nb::type_error("expected int32 or int64 values");
+  return std::span(static_cast<const std::int64_t*>(array.data()), array.size());
+}
+
+void construct(SharedOperator* self, const std::vector<TableFields>& table_fields,
+               const nb::dict& optimizer_fields, const std::string& pooling,
+               const std::vector<int>& feature_tables, const std::string& bounds_check,
+               bool stochastic_rounding, std::uint64_t seed, bool owns_memory) {
+  std::vector<Table> tables;
+  tables.reserve(table_fields.size());
+  for (const auto& [name, rows, dim, precision, init_bound] : table_fields) {
+    tables.push_back({name, rows, dim, choice<Precision>("precision", precision), init_bound});
+  }
+  const Optimizer optimizer = to_optimizer(optimizer_fields);
+  const EmbeddingOptions options{choice<Pooling>("pooling", pooling), feature_tables,
+                                 choice<BoundsCheck>("bounds_check", bounds_check), stochastic_rounding,
+                                 seed};
+  const nb::gil_scoped_release released;
+  new (self)
+      SharedOperator(owns_memory ? EmbeddingTables(std::move(tables), optimizer, options)
+                                 : EmbeddingTables::without_memory(std::move(tables), optimizer, options));
+}
+
+// Each table comes as its weights, then its state.
+void borrow(SharedOperator& self, const std::vector<std::vector<Writable>>& tables) {
+  std::vector<TableMemory> memory;
+  std::vector<Writable> arrays;
+  for (const std::vector<Writable>& table : tables) {
+    TableMemory& its = memory.emplace_back(TableMemory{.weights = bytes_of(table.at(0))});
+    for (const Writable& array : std::span(table).subspan(1)) {
+      if (array.dtype() != nb::dtype<float>()) throw nb::type_error("optimizer state must be float32");
+      its.state.emplace_back(static_cast<float*>(array.data()), array.size());
+    }
+    arrays.insert(arrays.end(), table.begin(), table.end());
+  }
+  self.write([&](EmbeddingTables& operation) {
+    operation.borrow(memory);
+    self.borrowed.swap(arrays);
+  });
+}
+
+Result<float> forward(SharedOperator& self, SharedLookup& lookup, const Readable& indices,
+                      const Readable& offsets, const Floats& weights, const Readable& batch_sizes,
+                      int threads) {
+  const Batch batch{to_indices(indices), to_indices(offsets), span_of(weights), to_indices(batch_sizes)};
+  const EmbeddingTables& fixed = self.fixed();
+  const std::size_t size = fixed.output_size(batch);
+  const std::size_t width =
+      fixed.options().pooling == Pooling::none ? fixed.tables()[0].dim : fixed.output_dim();
+  const Result<float> output = batch.batch_sizes.size() != 0
+                                   ? self.outputs.take(std::array{size})
+                                   : self.outputs.take(std::array{size / width, width});
+  self.read(
+      [&](const EmbeddingTables& tables) {
+        const std::scoped_lock lock(lookup.mutex);
+        tables.forward(batch, span_of(output), lookup.lookup);
+      },
+      threads);
+  return output;
+}
+
+void prepare(SharedOperator& self, SharedLookup& lookup, const Readable& indices, const Readable& offsets,
+             const Floats& weights, const Readable& batch_sizes, int threads) {
+  const Batch batch{to_indices(indices), to_indices(offsets), span_of(weights), to_indices(batch_sizes)};
+  self.read(
+      [&](const EmbeddingTables& tables) {
+        const std::scoped_lock lock(lookup.mutex);
+        tables.prepare(batch, lookup.lookup);
+      },
+      threads);
+}
+
+// Binds a method of the operator that takes a lookup, a gradient and a WeightGradient.
+template <class Method>
+void def_backward(nb::class_<SharedOperator>& type, const char* name, Method method) {
+  const auto call = [method](SharedOperator& self, SharedLookup& lookup, const Floats& gradient,
+                             const Dense<float>& weight_gradient, const Flags& features, int threads) {
+    self.write(
+        [&](EmbeddingTables& tables) {
+          const std::scoped_lock lock(lookup.mutex);
+          (tables.*method)(lookup.lookup, span_of(gradient), {span_of(weight_gradient), features});
+        },
+        threads);
+  };
+  type.def(name, call, "lookup"_a, "gradient"_a.noconvert(), "weight_gradient"_a.noconvert().none(),
+           "features"_a, "threads"_a);
+}
+
+void add_dense_gradient(SharedOperator& self, SharedLookup& lookup, const Floats& gradient,
+                        const std::vector<Dense<float>>& sums, int threads) {
+  std::vector<std::span<float>> spans;
+  spans.reserve(sums.size());
+  for (const auto& sum : sums) spans.push_back(span_of(sum));
+  self.write(
+      [&](EmbeddingTables& tables) {
+        const std::scoped_lock lock(lookup.mutex);
+        tables.add_dense_gradient(lookup.lookup, span_of(gradient), spans);
+      },
+      threads);
+}
+
+auto sparse_gradient(SharedOperator& self, SharedLookup& lookup, const Floats& gradient, int threads) {
+  std::vector<SparseGradient> gradients = self.write(
+      [&](EmbeddingTables& tables) {
+        const std::scoped_lock lock(lookup.mutex);
+        return tables.sparse_gradient(lookup.lookup, span_of(gradient));
+      },
+      threads);
+  std::vector<std::pair<Result<std::int64_t>, Result<float>>> arrays;
+  arrays.reserve(gradients.size());
+  for (auto& [rows, values] : gradients)
+    arrays.emplace_back(adopt(std::move(rows)), adopt(std::move(values)));
+  return arrays;
+}
+
+// The weights as bytes, then the state. The views keep the operator alive.
+std::vector<Result<std::uint8_t>> memory_of(SharedOperator& self, std::size_t table) {
+  const auto spans = self.write([&](EmbeddingTables& tables) {
+    std::vector<std::span<std::byte>> all = {tables.weights(table)};
+    for (const std::span<float> state : tables.optimizer_state(table))
+      all.push_back(std::as_writable_bytes(state));
+    return all;
+  });
+  std::vector<Result<std::uint8_t>> arrays;
+  arrays.reserve(spans.size());
+  for (const auto bytes : spans) {
+    arrays.push_back({reinterpret_cast<std::uint8_t*>(bytes.data()), {bytes.size()}, nb::find(self)});
+  }
+  return arrays;
+}
+
+// These turn a method of the operator into one that takes the lock.
+template <class Returned, class... Arguments>
+auto locked(Returned (EmbeddingTables::*method)(Arguments...) const) {
+  return [method](const SharedOperator& self, Arguments... arguments) {
+    return self.read([&](const EmbeddingTables& tables) { return (tables.*method)(arguments...); });
+  };
+}
+
+template <class... Arguments>
+auto locked(void (EmbeddingTables::*method)(Arguments...)) {
+  return [method](SharedOperator& self, Arguments... arguments) {
+    self.write([&](EmbeddingTables& tables) { (tables.*method)(arguments...); });
+  };
+}
+
+void bind_passes(nb::class_<SharedOperator>& type) {
+  const auto def_pass = [&](const char* name, auto function) {
+    type.def(name, function, "lookup"_a, "indices"_a.noconvert(), "offsets"_a.noconvert(),
+             "weights"_a.noconvert().none(), "batch_sizes"_a.noconvert().none(), "threads"_a);
+  };
+  def_pass("forward", forward);
+  def_pass("prepare", prepare);
+  using Consuming = void (EmbeddingTables::*)(Lookup&, std::span<const float>, const WeightGradient&);
+  def_backward(type, "backward", static_cast<Consuming>(&EmbeddingTables::backward));
+  def_backward(type, "accumulate", static_cast<Consuming>(&EmbeddingTables::accumulate));
+  def_backward(type, "weight_gradient", &EmbeddingTables::weight_gradient);
+  type.def("add_dense_gradient", add_dense_gradient, "lookup"_a, "gradient"_a.noconvert(),
+           "sums"_a.noconvert(), "threads"_a)
+      .def("sparse_gradient", sparse_gradient, "lookup"_a, "gradient"_a.noconvert(), "threads"_a)
+      .def(
+          "apply_accumulated",
+          [](SharedOperator& self, int threads) {
+            self.write([](EmbeddingTables& tables) { tables.apply_accumulated(); }, threads);
+          },
+          "threads"_a)
+      .def("discard_accumulated", locked(&EmbeddingTables::discard_accumulated))
+      .def("accumulated", locked(&EmbeddingTables::accumulated));
+}
+
+void bind_contents(nb::class_<SharedOperator>& type) {
+  type.def("borrow", borrow, "tables"_a.noconvert())
+      .def("memory", memory_of, "table"_a)
+      .def(
+          "read_rows",
+          [](const SharedOperator& self, std::size_t table, std::int64_t first_row,
+             const Dense<float>& values) {
+            self.read(
+                [&](const EmbeddingTables& tables) { tables.read_rows(table, first_row, span_of(values)); });
+          },
+          "table"_a, "first_row"_a, "values"_a.noconvert())
+      .def(
+          "write_rows",
+          [](SharedOperator& self, std::size_t table, std::int64_t first_row, const Floats& values) {
+            self.write(
+                [&](EmbeddingTables& tables) { tables.write_rows(table, first_row, span_of(values)); });
+          },
+          "table"_a, "first_row"_a, "values"_a.noconvert())
+      .def(
+          "set_optimizer",
+          [](SharedOperator& self, const nb::dict& fields) {
+            const Optimizer optimizer = to_optimizer(fields);
+            self.write([&](EmbeddingTables& tables) { tables.set_optimizer(optimizer); });
+          },
+          "fields"_a)
+      .def("set_learning_rate", locked(&EmbeddingTables::set_learning_rate), "learning_rate"_a)
+      .def("set_frozen", locked(&EmbeddingTables::set_frozen), "table"_a, "frozen"_a)
+      .def("step", locked(&EmbeddingTables::step))
+      .def("set_step", locked(&EmbeddingTables::set_step), "step"_a)
+      .def("bounds_violations", locked(&EmbeddingTables::bounds_violations))
+      .def("memory_bytes", locked(&EmbeddingTables::memory_bytes));
+}
+
+}  // namespace
+
+void bind_embedding(nb::module_& module) {
+  module.def("check_optimizer", [](const nb::dict& fields) { validate(to_optimizer(fields)); }, "fields"_a);
+  module.def(
+      "state_dims",
+      [](const std::string& kind, std::size_t dim) {
+        const auto dims = detail::state_dims(choice<OptimizerKind>("kind", kind), dim);
+        return std::vector(dims.begin(), std::ranges::find(dims, 0));
+      },
+      "kind"_a, "dim"_a);
+
+  nb::class_<SharedLookup>(module, "Lookup")
+      .def(nb::init<>())
+      .def("bounds_violations", [](SharedLookup& self) {
+        const nb::gil_scoped_release released;
+        const std::scoped_lock lock(self.mutex);
+        return self.lookup.bounds_violations();
+      });
+
+  nb::class_<SharedOperator> type(module, "Operator");
+  type.def("__init__", construct, "tables"_a, "optimizer"_a, "pooling"_a, "feature_tables"_a,
+           "bounds_check"_a, "stochastic_rounding"_a, "seed"_a, "owns_memory"_a);
+  bind_passes(type);
+  bind_contents(type);
+}
+
+}  // namespace holdall::python

@@ -1,0 +1,91 @@
+// The trainer and its models.
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <chrono>
+#include <nlohmann/json.hpp>
+
+#include "holdall/model/program_settings.h"
+#include "holdall/model/schema_json.h"
+#include "holdall/model/train.h"
+#include "python/bindings/arrays.h"
+
+namespace holdall::python {
+namespace {
+
+using namespace nb::literals;
+using Release = nb::call_guard<nb::gil_scoped_release>;
+
+// Lets Python's signal handlers run, so that Ctrl-C stops the work.
+ProgressHandler check_signals() {
+  using Clock = std::chrono::steady_clock;
+  return [next = Clock::now()](const Progress&) mutable {
+    // Taking the GIL from a busy thread costs milliseconds.
+    if (Clock::now() < next) return;
+    const nb::gil_scoped_acquire gil;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    next = Clock::now() + std::chrono::milliseconds(100);
+  };
+}
+
+std::string dump(const detail::Json& json) {
+  return json.dump(-1, ' ', false, detail::Json::error_handler_t::replace);
+}
+
+Model train_model(const Paths& data, const Paths& valid, const Paths& test, const nb::dict& values,
+                  const nb::callable& on_epoch) {
+  const auto settings = config::Codec<detail::ProgramSettings>::decode(to_values(values));
+  const auto report_epoch = [&](const EpochReport& epoch) {
+    const nb::gil_scoped_acquire gil;
+    on_epoch(dump(detail::to_json(epoch)));
+  };
+  const nb::gil_scoped_release released;
+  return train({data, valid, test}, settings, {check_signals(), report_epoch});
+}
+
+ReadOptions read_options(const Model& model, const nb::dict& values) {
+  config::Config<detail::ProgramSettings> config;
+  config.update(to_values(values));
+  return detail::read_options_for(model, config);
+}
+
+Result<float> predict(const Model& model, const Paths& files, const nb::dict& values) {
+  const ReadOptions read = read_options(model, values);
+  std::vector<float> all;
+  {
+    const nb::gil_scoped_release released;
+    const auto keep = [&](const Predictions& some) {
+      all.insert(all.end(), some.values.begin(), some.values.end());
+    };
+    model.predict(files, read, {}, keep, check_signals());
+  }
+  return adopt(std::move(all));
+}
+
+std::string evaluate(const Model& model, const Paths& files, const nb::dict& values) {
+  const ReadOptions read = read_options(model, values);
+  const nb::gil_scoped_release released;
+  return dump(detail::to_json(model.evaluate(files, read, check_signals())));
+}
+
+nb::dict settings_of(const Model& model) {
+  return to_dict(config::Config<Settings>(model.settings()).flat());
+}
+
+}  // namespace
+
+void bind_model(nb::module_& module) {
+  nb::class_<Model>(module, "Model")
+      .def_static("load", &Model::load, "folder"_a, Release())
+      .def_static("check_can_save", &Model::check_can_save, "folder"_a, Release())
+      .def("save", &Model::save, "folder"_a, Release())
+      .def("predict", predict, "files"_a, "settings"_a)
+      .def("evaluate", evaluate, "files"_a, "settings"_a)
+      .def("settings", settings_of)
+      .def("report", [](const Model& model) { return dump(detail::to_json(model.report())); })
+      .def("schema", [](const Model& model) { return dump(detail::to_json(model.schema())); });
+  module.def("train", train_model, "data"_a, "valid"_a, "test"_a, "settings"_a, "on_epoch"_a);
+}
+
+}  // namespace holdall::python

@@ -1,0 +1,11 @@
+#include "python/bindings/bindings.h"
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the macro declares the parameter.
+NB_MODULE(_core, module) {
+  // Objects that live until the interpreter ends, as PyTorch keeps some, are no leak worth a report.
+  nanobind::set_leak_warnings(false);
+  holdall::python::bind_base(module);
+  holdall::python::bind_config(module);
+  holdall::python::bind_embedding(module);
+  holdall::python::bind_model(module);
+}

@@ -1,0 +1,68 @@
+"""Holdall: fast embedding tables for recommender systems.
+
+`holdall.EmbeddingTables` is the operator on NumPy arrays, and `holdall.train` trains a model from files.
+PyTorch modules are in `holdall.torch`, and FBGEMM's operators in `holdall.compat.fbgemm_gpu`. Only those two
+import PyTorch.
+"""
+
+import importlib as _importlib
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from holdall import _core, config, optim
+from holdall._config.fields import setting
+from holdall._config.mixin import BoundDict, ConfigMixin
+from holdall._config.modules import install_config_module, make_config_dataclass
+from holdall._embedding import EmbeddingTables, Lookup
+from holdall._model import Model, load, train
+from holdall._table import Table
+
+__version__: str = _core.version()
+
+__all__ = [
+    "BoundDict",
+    "ConfigMixin",
+    "EmbeddingTables",
+    "Lookup",
+    "Model",
+    "Table",
+    "config",
+    "get_num_threads",
+    "install_config_module",
+    "instruction_set",
+    "load",
+    "make_config_dataclass",
+    "optim",
+    "set_num_threads",
+    "setting",
+    "train",
+]
+
+# Pickles and messages then use the public names, which stay.
+for _class in (BoundDict, ConfigMixin, EmbeddingTables, Lookup, Model, Table):
+    _class.__module__ = __name__
+
+
+def set_num_threads(threads: int) -> None:
+    """Sets how many threads Holdall uses; 0 restores the default. No result depends on the count.
+
+    It is `holdall.config.threads`. PyTorch modules follow `torch.set_num_threads`, up to this count.
+    """
+    config.update(threads=threads)
+
+
+def get_num_threads() -> int:
+    """The count in use: the one that was set, or OMP_NUM_THREADS, or the cores that the process may use."""
+    return _core.get_num_threads()
+
+
+def instruction_set() -> str:
+    """The kernels in use, such as "avx2". `holdall.config.instruction_set` pins them."""
+    return _core.instruction_set()
+
+
+if not _TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name in ("torch", "compat"):
+            return _importlib.import_module(f"holdall.{name}")
+        raise AttributeError(f"module 'holdall' has no attribute {name!r}")

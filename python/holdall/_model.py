@@ -1,0 +1,190 @@
+"""The trainer and its models."""
+
+import copy
+import json
+import logging
+import os
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+import holdall.config
+from holdall import _core
+from holdall._config import store
+from holdall._settings import PROCESS_KEYS
+
+Path = str | os.PathLike[str]
+Files = Path | Iterable[Path]
+Overrides = Mapping[str, Any] | Path | None
+
+_logger = logging.getLogger("holdall")
+_config: Any = holdall.config
+
+
+class Model:
+    """A trained model with its schema and vocabularies. It comes from `train` or `load`."""
+
+    def __init__(self, core: _core.Model) -> None:
+        if not isinstance(core, _core.Model):
+            raise TypeError("a Model comes from holdall.train or holdall.load")
+        self._core = core
+
+    def predict(self, data: Files, *, config: Overrides = None) -> NDArray[np.float32]:
+        """One number for each row, in order: a probability, or for a regression the label itself.
+
+        Files are read as in training, except for the `read.*` keys set in `holdall.config` or `config`.
+        """
+        return np.asarray(_with_read_settings(self._core.predict, data, config))
+
+    def evaluate(self, data: Files, *, config: Overrides = None) -> dict[str, Any]:
+        """`rows`, with `auc` and `logloss` or for a regression `rmse`. `auc` is None for a single class."""
+        return dict(json.loads(_with_read_settings(self._core.evaluate, data, config)))
+
+    def save(self, folder: Path) -> None:
+        """Writes the folder whole or not at all. It replaces an earlier model, and refuses anything else."""
+        self._core.save(_path(folder, "folder"))
+
+    @property
+    def report(self) -> dict[str, Any]:
+        """How training went: `train`, `valid`, `test` and the `history` of the epochs."""
+        return dict(json.loads(self._core.report()))
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """Each column's kind: "label", "number", "category", "list" or "ignored"."""
+        return {column["name"]: column["kind"] for column in json.loads(self._core.schema())["columns"]}
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The settings that it was trained with, by dotted key."""
+        return self._core.settings()
+
+    def __repr__(self) -> str:
+        report = self.report
+        return (
+            f"<holdall.Model {self.settings['model.kind']}, {report['train']}, valid: {report.get('valid')}>"
+        )
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a Model is stored with save(folder) and holdall.load(folder), not with pickle")
+
+
+def load(folder: Path) -> Model:
+    """Opens a model that `Model.save` or `holdall train --out` wrote."""
+    return Model(_core.Model.load(_path(folder, "folder")))
+
+
+def train(
+    data: Files,
+    label: str | None = None,
+    *,
+    valid: Files = (),
+    test: Files = (),
+    model: Literal["linear", "fm", "deepfm", "dlrm", "dcnv2"] | None = None,
+    ignore: str | Iterable[str] = (),
+    kind: Mapping[str, str] | None = None,
+    weight: str | None = None,
+    time: str | None = None,
+    epochs: int | None = None,
+    seed: int | None = None,
+    out: Path | None = None,
+    config: Overrides = None,
+    on_epoch: Callable[[dict[str, Any]], object] | None = None,
+) -> Model:
+    """Trains a model, as `holdall train` does, and returns it as it was after its best epoch.
+
+    Settings come from `holdall.config`, then `config`, then the other arguments; later ones win. Progress
+    goes to the logger "holdall" at level INFO. Other threads run meanwhile, and Ctrl-C stops it.
+
+    Args:
+        data: CSV, TSV, Criteo or libFM files, plain or gzipped.
+        label: The column to predict, or a rule such as "rating>=4". An obvious one is found without it.
+        valid: Stops early on these files. The default is a tenth of `data`, which is held back.
+        test: Scores the finished model on these files.
+        model: The default is "deepfm".
+        ignore: Columns to leave out.
+        kind: Overrides columns' kinds with "number", "category", "list" or "ignored".
+        weight: The column with each row's weight.
+        time: Holds back the latest rows by this column, not random ones.
+        epochs: The most passes over the data.
+        seed: Decides everything random.
+        out: Saves the model in this folder, which is checked before the work starts.
+        config: Settings by dotted key, such as `{"model.dim": 32}`, or the path of a TOML file.
+        on_epoch: Gets each epoch's entry of the history as it ends.
+    """
+    files = [_paths(data, "data"), _paths(valid, "valid"), _paths(test, "test")]
+    overrides = _overrides(config)
+    settings = copy.copy(_config)
+    settings.update(overrides)
+    named = {"data.label": label, "data.weight": weight, "data.time": time, "model.kind": model}
+    given = named | {"train.epochs": epochs, "train.seed": seed}
+    settings.update({key: value for key, value in given.items() if value is not None})
+    _add_column_settings(settings, [ignore] if isinstance(ignore, str) else list(ignore), kind or {})
+    if out is not None:
+        _core.Model.check_can_save(_path(out, "out"))
+    if on_epoch is not None and not callable(on_epoch):
+        raise TypeError(f"on_epoch must be callable, not {on_epoch!r:.80}")
+
+    def report_epoch(text: str) -> None:
+        epoch = json.loads(text)
+        _logger.info(
+            "epoch %s: train loss %s, valid %s", epoch["epoch"], epoch["train_loss"], epoch.get("valid")
+        )
+        if on_epoch is not None:
+            on_epoch(epoch)
+
+    with _process_patch(overrides):
+        trained = Model(_core.train(files[0], files[1], files[2], settings.get_config_copy(), report_epoch))
+    if out is not None:
+        trained.save(out)
+    return trained
+
+
+def _add_column_settings(settings: Any, ignore: list[str], kinds: Mapping[str, str]) -> None:
+    for name in kinds.keys() & ignore:
+        raise ValueError(f"the column {name!r} is in both ignore and kind")
+    settings.data.ignore = [name for name in settings.data.ignore + ignore if name not in kinds]
+    settings.columns = settings.columns + [{"name": name, "kind": kind} for name, kind in kinds.items()]
+
+
+def _overrides(config: Overrides) -> dict[str, Any]:
+    if config is None or isinstance(config, Mapping):
+        return dict(config or {})
+    return _core.read_settings(_path(config, "config"))
+
+
+def _process_patch(overrides: Mapping[str, Any]) -> Any:
+    return _config.patch({key: value for key, value in overrides.items() if key in PROCESS_KEYS})
+
+
+def _with_read_settings(method: Callable[..., Any], data: Files, config: Overrides) -> Any:
+    overrides = _overrides(config)
+    values = {
+        key: slot.value for key, slot in store.leaves(_config.read, "read.") if slot.origin != "default"
+    }
+    for slot, value in store.check_all(_config, overrides):
+        if slot.owner is _config.read:
+            values[f"read.{slot.name}"] = value
+        # A file may also hold the settings for training.
+        elif isinstance(config, Mapping) and not (slot.owner is _config and slot.name in PROCESS_KEYS):
+            raise ValueError(f"{store.name_of(slot.owner)}.{slot.name} has no effect on a trained model")
+    with _process_patch(overrides):
+        return method(_paths(data, "data"), values)
+
+
+def _path(path: object, name: str) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"{name} must be a path, not {type(path).__name__}")
+    text = os.fsdecode(path)
+    if not text or "\0" in text:
+        raise ValueError(f"{name} is not a usable path: {text!r}")
+    return text
+
+
+def _paths(files: Files, name: str) -> list[str]:
+    # A data frame is iterable too, and would pass its column names off as paths.
+    if isinstance(files, str | os.PathLike) or not isinstance(files, Iterable) or hasattr(files, "columns"):
+        return [_path(files, name)]
+    return [_path(path, f"each item of {name}") for path in files]

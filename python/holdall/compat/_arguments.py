@@ -1,0 +1,86 @@
+"""Checks of the split operator's arguments that concern neither the tables' shapes nor the optimizer."""
+
+import dataclasses
+import os
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from holdall._table import BoundsCheck
+from holdall.compat._enums import member_of
+from holdall.compat._errors import ArgumentError, UnsupportedError
+from holdall.compat.fbgemm_gpu.tbe.config import BoundsCheckMode, ComputeDevice, EmbeddingLocation
+
+_MODE_VARIABLE = "FBGEMM_TBE_BOUNDS_CHECK_MODE"
+
+# FBGEMM's lookup raises on a bad id even when it is told not to check.
+_BOUNDS_CHECKS: dict[str, BoundsCheck] = {
+    "FATAL": "error",
+    "NONE": "error",
+    "WARNING": "warn",
+    "IGNORE": "ignore",
+}
+
+
+def refuse_if_set(**arguments: Any) -> None:
+    """An options object with all its defaults counts as unset."""
+    for name, value in arguments.items():
+        is_options = dataclasses.is_dataclass(value) and not isinstance(value, type)
+        if value and not (is_options and value == type(value)()):
+            raise UnsupportedError(f"the argument {name}")
+
+
+def device_for(specs: Sequence[Sequence[Any]], device: torch.device | str | int | None) -> torch.device:
+    for number, spec in enumerate(specs):
+        if len(spec) != 4:
+            raise ArgumentError(
+                f"embedding_specs[{number}] must be (rows, dim, location, device), not {spec}"
+            )
+        compute = member_of(ComputeDevice, spec[3], f"the device of embedding_specs[{number}]")
+        location = member_of(EmbeddingLocation, spec[2], f"the location of embedding_specs[{number}]")
+        if compute != ComputeDevice.CPU:
+            raise UnsupportedError(f"ComputeDevice.{compute.name}, in embedding_specs[{number}]; it has CPU")
+        if location != EmbeddingLocation.HOST:
+            raise ArgumentError(
+                f"embedding_specs[{number}] is on the CPU, so it needs HOST, not {location.name}"
+            )
+    if isinstance(device, int) or torch.device(device or "cpu").type not in ("cpu", "meta"):
+        raise UnsupportedError(f"device={device!r}; it has cpu and meta")
+    return torch.device(device or "cpu")
+
+
+def bounds_check_mode_for(argument: Any) -> BoundsCheckMode:
+    """The mode in force: without the V2 prefix, and from the environment unless that would weaken FATAL."""
+    mode = _plain(member_of(BoundsCheckMode, argument, "bounds_check_mode"))
+    text = os.environ.get(_MODE_VARIABLE)
+    if text is None:
+        return mode
+    chosen = _plain(
+        member_of(BoundsCheckMode, int(text) if text.strip().isdecimal() else text, _MODE_VARIABLE)
+    )
+    if mode == BoundsCheckMode.FATAL and chosen != mode:
+        warnings.warn(f"{_MODE_VARIABLE} does not overrule bounds_check_mode=FATAL", stacklevel=3)
+        return mode
+    return chosen
+
+
+def bounds_check_of(mode: BoundsCheckMode) -> BoundsCheck:
+    return _BOUNDS_CHECKS[mode.name]
+
+
+def check_index_types(**arguments: torch.dtype) -> None:
+    for name, dtype in arguments.items():
+        if dtype not in (torch.int32, torch.int64):
+            raise ArgumentError(f"{name} must be torch.int32 or torch.int64, not {dtype}")
+
+
+def check_one_for_each_table(tables: int, **arguments: Sequence[Any] | None) -> None:
+    for name, items in arguments.items():
+        if items and len(items) != tables:
+            raise ArgumentError(f"{name} has {len(items)} items for {tables} tables")
+
+
+def _plain(mode: BoundsCheckMode) -> BoundsCheckMode:
+    return BoundsCheckMode[mode.name.removeprefix("V2_")]

@@ -1,0 +1,57 @@
+"""FBGEMM's timing of updates and its handling of bad ids, on Holdall's engines."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from holdall.compat._errors import BatchError, BoundsError
+from holdall.torch._engine import Engine, Open, Request, weights_gradient_arguments
+from holdall.torch._gradients import GradientEngine
+from holdall.torch._tensors import Batch, export
+
+
+class _Checked(Engine):
+    """With `bounds_check` "warn", its last tensor receives the number of repairs in each batch."""
+
+    def forward(self, tensors: Sequence[Tensor], batch: Batch) -> tuple[Tensor, Open]:
+        try:
+            output, open_pass = super().forward(tensors, batch)
+        except IndexError as error:
+            raise BoundsError(str(error)) from None
+        except ValueError as error:
+            raise BatchError(str(error)) from None
+        if self.layout.bounds_check != "error":
+            repairs = open_pass.lookup.bounds_violations()
+            if self.layout.bounds_check == "warn":
+                tensors[-1].fill_(repairs)
+            # To FBGEMM this id means a pruned row, so it does not repair it, and cannot train on it.
+            if repairs and (pruned := (batch.indices == -1).nonzero()).numel():
+                raise BoundsError(f"indices[{int(pruned[0])}] is -1, the mark of a pruned row")
+        return output, open_pass
+
+
+class GradientsEngine(_Checked, GradientEngine):
+    pass
+
+
+class ImmediateEngine(_Checked):
+    """Each forward pass gets its own update, as autograd reaches it. The last but one tensor counts them."""
+
+    fused = True
+
+    def backward(
+        self, tensors: Sequence[Tensor], open_pass: Open, grad: Tensor, request: Request
+    ) -> tuple[Tensor | None, list[Tensor | None]]:
+        core = self.bind(tensors)
+        if not request.trainable[0]:
+            return self.weights_gradient(open_pass, grad, request), []
+        result, features = weights_gradient_arguments(request)
+        step = tensors[-2]
+        core.set_step(int(step))
+        core.backward(
+            open_pass.lookup, export(grad, "grad"), export(result, ""), features, torch.get_num_threads()
+        )
+        step.add_(1)
+        self.close(open_pass)
+        return result, []

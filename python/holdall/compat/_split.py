@@ -1,0 +1,373 @@
+"""FBGEMM's operator with a fused optimizer."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from holdall import optim
+from holdall._table import Layout
+from holdall.compat import _arguments
+from holdall.compat._engines import GradientsEngine, ImmediateEngine
+from holdall.compat._enums import member_of
+from holdall.compat._errors import ArgumentError, UnsupportedError
+from holdall.compat._monitors import Monitors, describe_tables, table_label
+from holdall.compat._operator import FlatOperator, starts_of, views_of
+from holdall.compat._optimizers import OptimizerArgs, translate
+from holdall.compat.fbgemm_gpu.split_embedding_configs import EmbOptimType, SparseType
+from holdall.compat.fbgemm_gpu.tbe.cache import CacheAlgorithm
+from holdall.compat.fbgemm_gpu.tbe.config import (
+    INT8_EMB_ROW_DIM_OFFSET,
+    BoundsCheckMode,
+    ComputeDevice,
+    EmbeddingLocation,
+    PoolingMode,
+    WeightDecayMode,
+)
+from holdall.compat.fbgemm_gpu.tbe.monitoring import (
+    TBEInputInfo,
+    TBEInputMultiplexerConfig,
+    TBEStatsReporterConfig,
+)
+from holdall.torch import _replicas
+from holdall.torch._autograd import is_compiling
+from holdall.torch._engine import array_shapes
+from holdall.torch._module import own_fused_engine
+from holdall.torch._tensors import allocate
+
+_STATES = ("momentum1", "momentum2")
+
+
+class SplitTableBatchedEmbeddingBagsCodegen(FlatOperator):
+    """Many tables behind one lookup, updated in place inside `backward`.
+
+    The arguments, methods and `state_dict` are FBGEMM's, and weights and state start at zero. The arguments
+    for GPU caches are accepted and, as on FBGEMM's CPU path, have no effect. What Holdall lacks is refused by
+    name. docs/fbgemm.md lists the differences.
+    """
+
+    weights_host: Tensor
+    weights_dev: Tensor
+    bounds_check_warning: Tensor
+    iter: Tensor
+
+    def __init__(
+        self,
+        embedding_specs: Sequence[tuple[int, int, EmbeddingLocation, ComputeDevice]],
+        feature_table_map: Sequence[int] | None = None,
+        cache_algorithm: CacheAlgorithm = CacheAlgorithm.LRU,
+        cache_load_factor: float = 0.2,
+        cache_sets: int = 0,
+        cache_reserved_memory: float = 0.0,
+        cache_precision: SparseType | None = None,
+        weights_precision: SparseType = SparseType.FP32,
+        output_dtype: SparseType = SparseType.FP32,
+        enforce_hbm: bool = False,
+        optimizer: EmbOptimType = EmbOptimType.EXACT_SGD,
+        record_cache_metrics: Any = None,
+        gather_uvm_cache_stats: bool | None = False,
+        stochastic_rounding: bool = True,
+        gradient_clipping: bool = False,
+        max_gradient: float = 1.0,
+        max_norm: float = 0.0,
+        learning_rate: float = 0.01,
+        eps: float = 1e-8,
+        momentum: float = 0.9,
+        weight_decay: float = 0.0,
+        weight_decay_mode: WeightDecayMode = WeightDecayMode.NONE,
+        eta: float = 0.001,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        ensemble_mode: Any = None,
+        emainplace_mode: Any = None,
+        counter_based_regularization: Any = None,
+        cowclip_regularization: Any = None,
+        pooling_mode: PoolingMode = PoolingMode.SUM,
+        device: torch.device | str | int | None = None,
+        bounds_check_mode: BoundsCheckMode = BoundsCheckMode.WARNING,
+        uvm_non_rowwise_momentum: bool = False,
+        use_experimental_tbe: bool = False,
+        prefetch_pipeline: bool = False,
+        stats_reporter_config: TBEStatsReporterConfig | None = None,
+        table_names: Sequence[str] | None = None,
+        optimizer_state_dtypes: Mapping[str, SparseType] | None = None,
+        multipass_prefetch_config: Any = None,
+        global_weight_decay: Any = None,
+        uvm_host_mapped: bool = False,
+        extra_optimizer_config: Any = None,
+        tbe_input_multiplexer_config: TBEInputMultiplexerConfig | None = None,
+        embedding_table_index_type: torch.dtype = torch.int64,
+        embedding_table_offset_type: torch.dtype = torch.int64,
+        embedding_shard_info: Sequence[tuple[int, int, int, int]] | None = None,
+        enable_raw_embedding_streaming: bool = False,
+        res_params: Any = None,
+        is_qr_tbe: bool = False,
+        preallocated_host_buffers: Mapping[str, Tensor] | None = None,
+        *,
+        ar_alpha: float = 0.0,
+        ema_beta: float = 0.99,
+        min_shrinkage: float = 0.1,
+    ) -> None:
+        super().__init__()
+        self._kind = member_of(EmbOptimType, optimizer, "optimizer")
+        self._optimizer_args = OptimizerArgs(
+            stochastic_rounding,
+            gradient_clipping,
+            max_gradient,
+            max_norm,
+            eps,
+            beta1,
+            beta2,
+            weight_decay,
+            member_of(WeightDecayMode, weight_decay_mode, "weight_decay_mode").value,
+            eta,
+            momentum,
+        )
+        method = translate(self._kind, self._optimizer_args, learning_rate)
+        _arguments.refuse_if_set(
+            ensemble_mode=ensemble_mode,
+            emainplace_mode=emainplace_mode,
+            counter_based_regularization=counter_based_regularization,
+            cowclip_regularization=cowclip_regularization,
+            optimizer_state_dtypes=any(
+                kind != SparseType.FP32 for kind in (optimizer_state_dtypes or {}).values()
+            ),
+            global_weight_decay=global_weight_decay,
+            extra_optimizer_config=extra_optimizer_config,
+            enable_raw_embedding_streaming=enable_raw_embedding_streaming,
+            preallocated_host_buffers=preallocated_host_buffers,
+            ar_alpha=ar_alpha != 0.0,
+            ema_beta=ema_beta != 0.99,
+            min_shrinkage=min_shrinkage != 0.1,
+        )
+        _arguments.check_index_types(
+            embedding_table_index_type=embedding_table_index_type,
+            embedding_table_offset_type=embedding_table_offset_type,
+        )
+        _arguments.check_one_for_each_table(
+            len(embedding_specs), table_names=table_names, embedding_shard_info=embedding_shard_info
+        )
+        self.bounds_check_mode = _arguments.bounds_check_mode_for(bounds_check_mode)
+        place = _arguments.device_for(embedding_specs, device)
+        layout = self._describe(
+            [spec[:2] for spec in embedding_specs],
+            feature_table_map,
+            weights_precision=weights_precision,
+            pooling_mode=pooling_mode,
+            output_dtype=output_dtype,
+            device=place,
+            names=table_names,
+            bounds_check=_arguments.bounds_check_of(self.bounds_check_mode),
+            stochastic_rounding=stochastic_rounding,
+        )
+        self.embedding_specs = embedding_specs
+        self.optimizer = optimizer
+        self.stochastic_rounding = stochastic_rounding
+        self.weight_decay_mode = weight_decay_mode
+        self.cache_algorithm = cache_algorithm
+        self.prefetch_pipeline = prefetch_pipeline
+        self.embedding_table_index_type = embedding_table_index_type
+        self.embedding_table_offset_type = embedding_table_offset_type
+        self.int8_emb_row_dim_offset = INT8_EMB_ROW_DIM_OFFSET
+        self.table_names = table_names
+        self.logging_table_name = table_label(table_names)
+        #: The number of forward passes, which monitors go by. The buffer `iter` counts updates.
+        self.step = 0
+        self._start(layout, method)
+
+        self._monitors = Monitors()
+        self.stats_reporter = stats_reporter_config.create_reporter() if stats_reporter_config else None
+        self.tbe_input_multiplexer = None
+        if tbe_input_multiplexer_config is not None:
+            info = describe_tables(self, embedding_shard_info)
+            self.tbe_input_multiplexer = tbe_input_multiplexer_config.create_tbe_input_multiplexer(
+                tbe_info=info
+            )
+
+    def forward(
+        self,
+        indices: Tensor,
+        offsets: Tensor,
+        per_sample_weights: Tensor | None = None,
+        feature_requires_grad: Tensor | None = None,
+        batch_size_per_feature_per_rank: Sequence[Sequence[int]] | None = None,
+        total_unique_indices: int | None = None,
+        hash_zch_identities: Tensor | None = None,
+        hash_zch_runtime_meta: Tensor | None = None,
+        vbe_output: Tensor | None = None,
+        vbe_output_offsets: Tensor | None = None,
+    ) -> Tensor:
+        """Looks up and pools the rows. Its backward pass updates them with the settings of this moment.
+
+        Args:
+            indices: The ids of all bags, feature by feature. They are never written.
+            offsets: Bag b holds `indices[offsets[b]:offsets[b + 1]]`. There are features * batch size + 1.
+            per_sample_weights: A factor for each id.
+            feature_requires_grad: A flag for each feature; 0 gives its per-sample weights a zero gradient.
+            batch_size_per_feature_per_rank: `[features][ranks]`. The output is then flat, rank by rank.
+            total_unique_indices: Not needed, as Holdall counts them itself.
+            hash_zch_identities: No effect on the CPU, like `hash_zch_runtime_meta`.
+            vbe_output: Must be None, like `vbe_output_offsets`.
+        """
+        if vbe_output is not None or vbe_output_offsets is not None:
+            raise UnsupportedError("vbe_output and vbe_output_offsets")
+        if self._engine.fused:
+            _replicas.refuse_fsdp(self)
+        monitored = False
+        if not is_compiling():
+            # nn.Module's own __setattr__ takes several microseconds.
+            self.__dict__["step"] += 1
+            monitored = self.stats_reporter is not None or self.tbe_input_multiplexer is not None
+        if monitored:
+            self._monitors.before_lookup(
+                self, TBEInputInfo(indices, offsets, batch_size_per_feature_per_rank)
+            )
+        tensors = self._engine_tensors()
+        output = self._look_up(
+            tensors,
+            indices,
+            offsets,
+            per_sample_weights,
+            feature_requires_grad,
+            batch_size_per_feature_per_rank,
+        )
+        if monitored:
+            self._monitors.after_lookup(self, output)
+        return output
+
+    def split_optimizer_states(self) -> list[list[Tensor]]:
+        """For each table, live views of its state: `[rows, dim]`, or `[rows]` where it is row-wise."""
+        if self._kind == EmbOptimType.NONE:
+            raise NotImplementedError("optimizer=NONE has no state")
+        shapes = array_shapes(self._engine.layout, self._engine.optimizer)[1:]
+        return list(map(list, zip(*map(views_of, self._flat_states(), shapes), strict=True)))
+
+    def get_optimizer_state(self) -> list[dict[str, Tensor]]:
+        """The same views by name: `sum`, or `exp_avg` and `exp_avg_sq`, or for LARS `momentum_buffer`."""
+        names = self._engine.optimizer.state_names
+        return [dict(zip(names, views, strict=True)) for views in self.split_optimizer_states()]
+
+    def get_optimizer_buffer(self, state: str) -> Tensor:
+        """The buffer of this name."""
+        buffer = self._buffers.get(state)
+        if buffer is None:
+            raise ValueError(f"there is no buffer {state!r}")
+        return buffer
+
+    @property
+    def optimizer_args(self) -> OptimizerArgs:
+        """The optimizer's settings, but for the learning rate. Assigning to it takes effect."""
+        return self._optimizer_args
+
+    @optimizer_args.setter
+    def optimizer_args(self, arguments: OptimizerArgs) -> None:
+        self._engine.configure(translate(self._kind, arguments, self._engine.learning_rate))
+        if arguments.stochastic_rounding != self._optimizer_args.stochastic_rounding:
+            self._engine.change_layout(stochastic_rounding=bool(arguments.stochastic_rounding))
+        self._optimizer_args = arguments
+
+    def set_learning_rate(self, lr: float) -> None:
+        """It holds from the next forward pass on."""
+        self._engine.set_learning_rate(float(lr))
+
+    def get_learning_rate(self) -> float:
+        """The learning rate as it is used, rounded to float32."""
+        return float(np.float32(self._engine.learning_rate))
+
+    def update_hyper_parameters(self, params_dict: Mapping[str, float]) -> None:
+        """Sets any of `lr`, `eps`, `beta1`, `beta2` and `weight_decay`."""
+        changes: dict[str, Any] = dict(params_dict)
+        learning_rate = float(changes.pop("lr", self._engine.learning_rate))
+        # It belongs to decay modes that the constructor refuses, so FBGEMM would not use it either.
+        changes.pop("lower_bound", None)
+        for name in changes.keys() - {"eps", "beta1", "beta2", "weight_decay"}:
+            raise NotImplementedError(f"the hyper-parameter {name} cannot be changed")
+        arguments = self._optimizer_args._replace(**changes)
+        self._engine.configure(translate(self._kind, arguments, learning_rate))
+        self._optimizer_args = arguments
+
+    def set_optimizer_step(self, step: int) -> None:
+        """Sets the number of updates so far, so that the next one is number `step + 1`."""
+        if step < 0:
+            raise ArgumentError(f"the step must be at least 0, not {step}")
+        self.iter.fill_(step)
+
+    def prefetch(
+        self,
+        indices: Tensor,
+        offsets: Tensor,
+        forward_stream: Any = None,
+        batch_size_per_feature_per_rank: Sequence[Sequence[int]] | None = None,
+    ) -> None:
+        """Does nothing: the CPU has no row cache."""
+
+    def flush(self) -> None:
+        """Does nothing: the CPU has no row cache."""
+
+    def reset_cache_states(self) -> None:
+        """Does nothing: the CPU has no row cache."""
+
+    def reset_embedding_weight_momentum(self, *args: Any, **kwargs: Any) -> None:
+        """Refused, as on FBGEMM's CPU path. Write to the views of the weights and state instead."""
+        raise UnsupportedError("reset_embedding_weight_momentum")
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        if self._engine.fused:
+            own_fused_engine(self)
+
+    def _engine_tensors(self) -> list[Tensor]:
+        return [self._flat_weights(), *self._flat_states(), self.iter, self.bounds_check_warning]
+
+    def _flat_weights(self) -> Tensor:
+        return self.weights_host if self._engine.fused else self.weights_dev
+
+    def _flat_states(self) -> list[Tensor]:
+        return [getattr(self, f"{name}_host") for name in _STATES[: len(self._engine.optimizer.state_names)]]
+
+    def _start(self, layout: Layout, method: optim.Optimizer) -> None:
+        """Makes the engine, and the parameters and buffers of FBGEMM's `state_dict`."""
+        device = self.current_device
+        if self._kind != EmbOptimType.NONE:
+            self._engine = ImmediateEngine(layout, method, flat=True)
+            own_fused_engine(self)
+        elif len({table.dim for table in layout.tables}) == 1:
+            self._engine = GradientsEngine(layout, flat=True)
+            self._engine.sparse = True
+        else:
+            raise ArgumentError("optimizer=NONE needs one dim for all tables")
+
+        starts = [starts_of(shapes) for shapes in array_shapes(layout, method)]
+        layouts = [((ends[-1],), torch.float32 if slot else self._dtype) for slot, ends in enumerate(starts)]
+        self.placeholder_autograd_tensor = nn.Parameter(torch.zeros(0, device=device))
+        for name, values, its_starts in zip(
+            ("weights", *_STATES), allocate(layouts, device), starts, strict=False
+        ):
+            self._register_array(name, values.zero_(), its_starts[:-1])
+        self._register_description(
+            "rows_per_table", self._by_feature([table.rows for table in layout.tables])
+        )
+        counters = {"bounds_check_warning": 1, "table_wise_cache_miss": 0, "iter": 1}
+        for name, size in counters.items():
+            saved = name != "iter" or len(method.state_names) == 2
+            self.register_buffer(name, torch.zeros(size, dtype=torch.int64, device=device), persistent=saved)
+        self.register_buffer("lxu_cache_weights", torch.zeros(0, 0, dtype=self._dtype, device=device))
+
+    def _register_array(self, name: str, values: Tensor, starts: list[int]) -> None:
+        # Sparse gradients need a parameter with rows, which FBGEMM keeps under this other name.
+        home = "host" if self._engine.fused else "dev"
+        self.register_parameter(
+            f"{name}_{home}", nn.Parameter(values if home == "host" else values.view(-1, self.max_D))
+        )
+        for other in ("dev", "host", "uvm"):
+            if other != home:
+                self.register_buffer(f"{name}_{other}", values.new_empty(0))
+        placements = [EmbeddingLocation.HOST] * len(starts)
+        self._register_description(f"{name}_offsets", self._by_feature(starts))
+        self._register_description(
+            f"{name}_placements", self._by_feature(list(map(int, placements))), torch.int32
+        )
+        setattr(self, f"{name}_physical_offsets", starts)
+        setattr(self, f"{name}_physical_placements", placements)

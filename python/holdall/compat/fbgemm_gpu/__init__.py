@@ -1,0 +1,7 @@
+"""FBGEMM's table-batched embedding modules under their own names. It registers no `torch.ops.fbgemm`."""
+
+import holdall.torch  # noqa: F401 (it explains a missing PyTorch)
+
+open_source = True
+#: The release whose interface this follows.
+__version__ = "1.8.0"

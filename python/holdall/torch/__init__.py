@@ -1,0 +1,18 @@
+"""PyTorch modules on Holdall's operator. They run on the CPU, with any PyTorch from 2.1 on."""
+
+try:
+    import torch as _torch  # noqa: F401
+except ModuleNotFoundError as _error:
+    if _error.name != "torch":
+        raise
+    raise ModuleNotFoundError("this part of Holdall needs PyTorch: pip install torch", name="torch") from None
+
+from holdall.torch._bags import Embedding, EmbeddingBag
+from holdall.torch._fused import FusedOptimizer
+from holdall.torch._tables import EmbeddingTables
+
+__all__ = ["Embedding", "EmbeddingBag", "EmbeddingTables", "FusedOptimizer"]
+
+# Pickles and messages then use the public names, which stay.
+for _class in (Embedding, EmbeddingBag, EmbeddingTables, FusedOptimizer):
+    _class.__module__ = __name__

@@ -1,0 +1,241 @@
+"""The operator at work in a module's tensors."""
+
+import dataclasses
+import itertools
+import math
+import secrets
+import threading
+import weakref
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from holdall import _core, optim
+from holdall._table import Layout
+from holdall.torch._tensors import PRECISIONS, Batch, adopt, export, prefer_huge_pages, uncompiled
+
+_PICKLE_VERSION = 1
+_MOST_SPARE_LOOKUPS = 8
+
+#: A compiled graph can hold only tensors and numbers, so it finds its engine by a number in a tensor.
+engines_by_handle: "weakref.WeakValueDictionary[int, Engine]" = weakref.WeakValueDictionary()
+
+
+class Open(NamedTuple):
+    """A forward pass that awaits its backward pass."""
+
+    lookup: _core.Lookup
+    #: The optimizer and learning rate that it was made under.
+    settings: tuple[optim.Optimizer, float]
+
+
+class Request(NamedTuple):
+    """What a backward pass is to compute."""
+
+    #: A flag for each of the weight tensors.
+    trainable: Sequence[bool]
+    training: bool
+    #: The number of per-id weights, if they need a gradient.
+    weights: int | None
+    weight_features: Tensor | None
+
+
+class Engine:
+    """Runs the operator in tensors that it does not own.
+
+    A module passes them in with each call, as PyTorch may replace or move them at any time. They come in one
+    list: the weights, the optimizer's state arrays (all tables' first, then all tables' second), and whatever
+    a subclass adds. With `flat`, one tensor holds all tables back to back.
+    """
+
+    #: Whether backward passes update the tables. Otherwise they return gradients.
+    fused = False
+
+    core: _core.Operator
+    #: The ones that it was last given.
+    tensors: Sequence[Tensor]
+    _addresses: list[int] | None
+    _trainable: Sequence[bool] | None
+    _lock: "threading.RLock"
+
+    def __init__(
+        self, layout: Layout, optimizer: optim.Optimizer | None = None, *, flat: bool = False
+    ) -> None:
+        self.layout = layout
+        self.flat = flat
+        self.optimizer = optim.SGD() if optimizer is None else optimizer
+        self._start()
+
+    def backward(
+        self, tensors: Sequence[Tensor], open_pass: Open, grad: Tensor, request: Request
+    ) -> tuple[Tensor | None, list[Tensor | None]]:
+        """Returns the gradients of the per-id weights and, unless it is fused, of the weight tensors."""
+        raise NotImplementedError
+
+    def forward(self, tensors: Sequence[Tensor], batch: Batch) -> tuple[Tensor, Open]:
+        core, open_pass = self.bind(tensors), self._open()
+        return adopt(core.forward(open_pass.lookup, *_exported(batch), torch.get_num_threads())), open_pass
+
+    def reopen(self, tensors: Sequence[Tensor], batch: Batch) -> Open:
+        """Makes ready for a backward pass whose forward pass left nothing behind."""
+        core, open_pass = self.bind(tensors), self._open()
+        core.prepare(open_pass.lookup, *_exported(batch), torch.get_num_threads())
+        return open_pass
+
+    def close(self, open_pass: Open) -> None:
+        if len(self._spare) < _MOST_SPARE_LOOKUPS:
+            self._spare.append(open_pass.lookup)
+
+    def bind(self, tensors: Sequence[Tensor], trainable: Sequence[bool] | None = None) -> _core.Operator:
+        addresses = [tensor.data_ptr() for tensor in tensors]
+        if addresses != self._addresses:
+            with self._lock:
+                self._borrow(tensors)
+                self._addresses = addresses
+        self.tensors = tensors
+        if trainable is not None and trainable != self._trainable:
+            for table in range(len(self.layout.tables)):
+                self.core.set_frozen(table, not trainable[0 if self.flat else table])
+            self._trainable = trainable
+        return self.core
+
+    def own_tensors(self) -> Sequence[Tensor]:
+        """Where an update belongs. A compiled graph may have passed in copies, which it then reuses."""
+        for owner in self.owners:
+            return owner._engine_tensors()  # type: ignore[no-any-return]
+        return self.tensors
+
+    @uncompiled
+    def configure(self, optimizer: optim.Optimizer) -> None:
+        self.core.set_optimizer(optimizer._fields())
+        self.optimizer = optimizer
+        self.learning_rate = optimizer.learning_rate
+
+    @uncompiled
+    def set_learning_rate(self, learning_rate: float) -> None:
+        """Much quicker than `configure`, for a schedule that calls it in every step."""
+        self.core.set_learning_rate(learning_rate)
+        self.learning_rate = learning_rate
+
+    @uncompiled
+    def change_layout(self, **changes: Any) -> None:
+        if self.core.accumulated():
+            raise RuntimeError("the tables changed while gradients were accumulated; step or zero_grad first")
+        layout = dataclasses.replace(self.layout, **changes)
+        self.core = layout.make_operator(self.optimizer, owns_memory=False)
+        self.core.set_learning_rate(self.learning_rate)
+        self.layout = layout
+        self._addresses = self._trainable = None
+
+    def weights_gradient(self, open_pass: Open, grad: Tensor, request: Request) -> Tensor | None:
+        result, features = weights_gradient_arguments(request)
+        if result is not None:
+            threads = torch.get_num_threads()
+            self.core.weight_gradient(
+                open_pass.lookup, export(grad, "grad"), export(result, ""), features, threads
+            )
+        return result
+
+    def __getstate__(self) -> dict[str, Any]:
+        transient = {"core", "tensors", "owners", "handle", "_addresses", "_trainable", "_spare", "_lock"}
+        state = {name: value for name, value in vars(self).items() if name not in transient}
+        return state | {"version": _PICKLE_VERSION, "layout": vars(self.layout)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state.pop("version") != _PICKLE_VERSION:
+            raise ValueError("this module was saved by a newer Holdall")
+        vars(self).update(state, layout=Layout(**state["layout"]))
+        self._start()
+        self.set_learning_rate(state["learning_rate"])
+
+    def _start(self) -> None:
+        self.core = self.layout.make_operator(self.optimizer, owns_memory=False)
+        self.learning_rate = self.optimizer.learning_rate
+        self.tensors = ()
+        #: The module that has it, and that module's shallow copies.
+        self.owners: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._addresses = self._trainable = None
+        self._spare: list[_core.Lookup] = []
+        self._lock = threading.RLock()
+        # At random, so that a graph exported from another process finds no engine rather than a wrong one.
+        number = secrets.randbits(63)
+        engines_by_handle[number] = self
+        with torch.inference_mode(False):
+            self.handle = torch.tensor([number], device="cpu")
+
+    def _open(self) -> Open:
+        try:
+            lookup = self._spare.pop()
+        except IndexError:
+            lookup = _core.Lookup()
+        return Open(lookup, (self.optimizer, self.learning_rate))
+
+    def _borrow(self, tensors: Sequence[Tensor]) -> None:
+        count = 1 if self.flat else len(self.layout.tables)
+        slots = 1 + len(self.optimizer.state_names)
+        arrays = [tensors[slot * count : (slot + 1) * count] for slot in range(slots)]
+        for slot, its_tensors in enumerate(arrays):
+            for tensor in its_tensors:
+                _check_storage(tensor, "optimizer state" if slot else "weights")
+                # Weights that a parametrization computes are new in every step, and not worth moving.
+                if self.fused or not self.tensors:
+                    prefer_huge_pages(tensor)
+        self._follow(arrays[0])
+        if self.flat:
+            arrays = [self._split(array[0], slot) for slot, array in enumerate(arrays)]
+        tables = zip(*arrays, strict=True)
+        self.core.borrow([[export(tensor.detach(), "a table") for tensor in table] for table in tables])
+
+    def _follow(self, weights: Sequence[Tensor]) -> None:
+        """Takes on the weights' shapes and dtypes, which a user may have changed."""
+        tables = []
+        for table, tensor in zip(self.layout.tables, itertools.cycle(weights)):
+            if not self.flat and tensor.dim() != 2:
+                raise ValueError(f"a table's weights must have 2 axes, not the shape {tuple(tensor.shape)}")
+            rows, dim = (table.rows, table.dim) if self.flat else tensor.shape
+            tables.append(dataclasses.replace(table, rows=rows, dim=dim, precision=PRECISIONS[tensor.dtype]))
+        if tuple(tables) != self.layout.tables:
+            self.change_layout(tables=tuple(tables))
+
+    def _split(self, tensor: Tensor, slot: int) -> Sequence[Tensor]:
+        sizes = [math.prod(shape) for shape in array_shapes(self.layout, self.optimizer)[slot]]
+        if tensor.numel() != sum(sizes):
+            raise ValueError(f"a flat tensor holds {tensor.numel()} values, and the tables need {sum(sizes)}")
+        return tensor.detach().view(-1).split(sizes)  # type: ignore[no-any-return]
+
+
+def array_shapes(layout: Layout, optimizer: optim.Optimizer) -> list[tuple[tuple[int, ...], ...]]:
+    """For the weights and then each state array, every table's shape."""
+    shapes = [[(t.rows, t.dim), *optimizer._state_shapes(t.rows, t.dim)] for t in layout.tables]
+    return list(zip(*shapes, strict=True))
+
+
+def weights_gradient_arguments(request: Request) -> tuple[Tensor | None, list[int]]:
+    if request.weights is None:
+        return None, []
+    features = [] if request.weight_features is None else (request.weight_features != 0).int().tolist()
+    return torch.empty(request.weights, dtype=torch.float32, device="cpu"), features
+
+
+def _exported(batch: Batch) -> tuple[Any, Any, Any, Any]:
+    return (
+        export(batch.indices, "indices"),
+        export(batch.offsets, "offsets"),
+        export(batch.weights, "per_sample_weights"),
+        export(batch.batch_sizes, "batch_sizes"),
+    )
+
+
+def _check_storage(tensor: Tensor, name: str) -> None:
+    if not tensor.is_cpu:
+        raise ValueError(f"the {name} are on the device {tensor.device}; Holdall's tables live on the CPU")
+    allowed = list(PRECISIONS) if name == "weights" else [torch.float32]
+    if tensor.dtype not in allowed:
+        raise TypeError(f"the {name} must be {' or '.join(map(str, allowed))}, not {tensor.dtype}")
+    if not tensor.is_contiguous():
+        raise ValueError(f"the {name} must be contiguous; assign their .contiguous()")
+    end = (int(tensor.storage_offset()) + tensor.numel()) * tensor.element_size()
+    if type(tensor.detach()) is not Tensor or tensor.untyped_storage().nbytes() < end:
+        raise ValueError(f"the {name} must be a plain tensor that holds all of its values in this process")
