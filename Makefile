@@ -39,9 +39,10 @@ demo: export DEMO_ARGS := $(value ARGS)
 demo: build ## Train on a synthetic click log, or on DATA=file (with ARGS='--label ...' if it needs any)
 	@scripts/demo $(HOLDALL) $(BUILD)/demo
 
+# Naming the compiler as CMake does lets ccache reuse the objects of `make build`.
 python: packages $(VENV)/installed ## Install the Python package in .venv
-	CMAKE_ARGS="$(CMAKE_OPTIONS)" $(VENV)/bin/pip install --quiet --disable-pip-version-check --no-deps \
-		--no-build-isolation --force-reinstall --config-settings=build-dir=$(BUILD)/wheel .
+	CXX=$${CXX:-c++} CMAKE_ARGS="$(CMAKE_OPTIONS)" $(VENV)/bin/pip install --quiet --disable-pip-version-check \
+		--no-deps --no-build-isolation --force-reinstall --config-settings=build-dir=$(BUILD)/wheel .
 
 test-build: packages $(VENV)/installed
 	@scripts/install-packages $(TEST_PACKAGES)

@@ -17,7 +17,7 @@ namespace {
 using namespace nb::literals;
 
 nb::str to_text(std::string_view text) {
-  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
+  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), text.size(), "backslashreplace"));
 }
 
 void translate(const std::exception_ptr& thrown, void*) {
