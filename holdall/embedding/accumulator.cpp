@@ -29,7 +29,8 @@ void append_lookup(const LookupState& lookup, std::size_t output_start, LookupSt
   }
 }
 
-void Accumulator::add(const LookupState& lookup, std::span<const float> gradient) {
+void Accumulator::add(const LookupState& lookup, std::span<const float> gradient,
+                      std::span<const std::uint8_t> frozen) {
   const std::size_t ids = joined_.ids.size();
   const std::size_t weights = joined_.weights.size();
   const std::size_t pieces = joined_.pieces.size();
@@ -50,6 +51,9 @@ void Accumulator::add(const LookupState& lookup, std::span<const float> gradient
     joined_.pieces.resize(pieces);
     throw;
   }
+  const auto is_frozen = [&](const Piece& piece) { return frozen[piece.table] != 0; };
+  joined_.pieces.erase(std::remove_if(joined_.pieces.begin() + pieces, joined_.pieces.end(), is_frozen),
+                       joined_.pieces.end());
   ++passes_;
 }
 

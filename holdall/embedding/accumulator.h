@@ -13,7 +13,7 @@ namespace holdall::detail {
 class Accumulator {
  public:
   /// If this throws, what was added before is unchanged.
-  void add(const LookupState& lookup, std::span<const float> gradient);
+  void add(const LookupState& lookup, std::span<const float> gradient, std::span<const std::uint8_t> frozen);
   void clear();
 
   std::int64_t passes() const { return passes_; }

@@ -254,7 +254,7 @@ void EmbeddingTables::accumulate(std::span<const float> gradient, const WeightGr
 void EmbeddingTables::accumulate(Lookup& lookup, std::span<const float> gradient,
                                  const WeightGradient& weight_gradient) {
   impl_->backward.find_weight_gradient(impl_->pass_for(lookup, gradient, weight_gradient));
-  impl_->accumulator.add(*lookup.state_, gradient);
+  impl_->accumulator.add(*lookup.state_, gradient, impl_->frozen);
   lookup.state_->owner = 0;
 }
 

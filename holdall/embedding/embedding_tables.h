@@ -50,7 +50,7 @@ class EmbeddingTables {
  public:
   explicit EmbeddingTables(std::vector<Table> tables, const Optimizer& optimizer = {},
                            EmbeddingOptions options = {});
-  /// An operator that works in the caller's memory, which `borrow` gives it.
+  /// An operator that works in the caller's memory, which `borrow` gives it. Its tables may be empty.
   static EmbeddingTables without_memory(std::vector<Table> tables, const Optimizer& optimizer = {},
                                         EmbeddingOptions options = {});
   /// Uses this memory, as it is, until the next call. It must outlive that use.
@@ -94,7 +94,7 @@ class EmbeddingTables {
                           std::span<const std::span<float>> sums);
   std::vector<SparseGradient> sparse_gradient(const Lookup& lookup, std::span<const float> gradient);
 
-  /// A frozen table gets no update and no gradient.
+  /// A frozen table gets no update, and no gradient is returned or accumulated for it.
   void set_frozen(std::size_t table, bool frozen);
 
   const std::vector<Table>& tables() const;

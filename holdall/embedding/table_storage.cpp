@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include "holdall/base/fail.h"
 #include "holdall/base/parallel.h"
@@ -12,15 +13,23 @@
 namespace holdall::detail {
 namespace {
 
-void validate(const Table& table, const std::string& label) {
-  if (table.rows < 1 || table.rows > kMaxTableRows) {
+void validate_rows(const Table& table, const std::string& label, std::int64_t fewest) {
+  if (table.rows < fewest || table.rows > kMaxTableRows) {
     fail("{} has {} rows; it needs from 1 to {}", label, table.rows, kMaxTableRows);
   }
+}
+
+void validate(const Table& table, const std::string& label) {
+  // A borrowed table may be empty, as a small table's shard can be.
+  validate_rows(table, label, 0);
   if (table.dim < 1 || table.dim > kMaxTableDim) {
     fail("{} has dim {}; it needs from 1 to {}", label, table.dim, kMaxTableDim);
   }
   if (!std::isfinite(table.init_bound) || table.init_bound < 0) {
     fail("{} has init_bound {}; it needs a finite one of at least 0", label, table.init_bound);
+  }
+  if (table.precision == Precision::fp16 && std::isinf(fp16_to_float(float_to_fp16(table.init_bound)))) {
+    fail("{} has init_bound {}, which fp16 cannot hold", label, table.init_bound);
   }
 }
 
@@ -79,12 +88,24 @@ void TableView::read(std::size_t first_value, std::span<float> values) const {
 
 void TableView::write(std::size_t first_value, std::span<const float> values) const {
   if (precision == Precision::fp32) {
-    std::ranges::copy(values, reinterpret_cast<float*>(weights) + first_value);
+    // The values may be other rows of this table.
+    if (!values.empty())
+      std::memmove(weights + first_value * sizeof(float), values.data(), values.size_bytes());
     return;
   }
   std::ranges::transform(values, reinterpret_cast<std::uint16_t*>(weights) + first_value, [&](float value) {
     return precision == Precision::fp16 ? float_to_fp16(value) : float_to_bf16(value);
   });
+}
+
+bool TableView::overlaps(std::span<const float> values) const {
+  const auto first = reinterpret_cast<std::uintptr_t>(values.data());
+  const auto meets = [&](const void* array, std::size_t bytes) {
+    const auto start = reinterpret_cast<std::uintptr_t>(array);
+    return std::max(first, start) < std::min(first + values.size_bytes(), start + bytes);
+  };
+  return meets(weights, rows * row_bytes()) || meets(state[0], rows * state_dim[0] * sizeof(float)) ||
+         meets(state[1], rows * state_dim[1] * sizeof(float));
 }
 
 std::string table_label(std::span<const Table> tables, std::size_t index) {
@@ -108,6 +129,7 @@ void TableStorage::allocate(std::span<const Table> tables, std::uint64_t seed) {
   const std::size_t limit = memory_limit();
   std::size_t bytes = 0;
   for (std::size_t index = 0; index < tables.size(); ++index) {
+    validate_rows(tables[index], table_label(tables, index), 1);
     bytes += bytes_of(views_[index]);
     if (bytes > limit) {
       fail("the tables up to {} need {} with their optimizer state, and this machine has {}",
@@ -115,6 +137,7 @@ void TableStorage::allocate(std::span<const Table> tables, std::uint64_t seed) {
     }
   }
   memory_ = Memory(bytes);
+  has_memory_ = true;
   std::byte* next = memory_.data();
   for (std::size_t index = 0; index < tables.size(); ++index) {
     TableView& view = views_[index];
@@ -136,6 +159,7 @@ void TableStorage::borrow(std::span<const Table> tables, std::span<const TableMe
   for (std::size_t index = 0; index < tables.size(); ++index) {
     check_fit(memory[index], views_[index], table_label(tables, index));
   }
+  has_memory_ = true;
   for (std::size_t index = 0; index < tables.size(); ++index) {
     views_[index].weights = memory[index].weights.data();
     std::ranges::transform(memory[index].state, views_[index].state.begin(),
@@ -144,7 +168,7 @@ void TableStorage::borrow(std::span<const Table> tables, std::span<const TableMe
 }
 
 const std::vector<TableView>& TableStorage::views() const {
-  if (views_.front().weights == nullptr) fail("the tables have no memory yet; call `borrow` first");
+  if (!has_memory_) fail("the tables have no memory yet; call `borrow` first");
   return views_;
 }
 

@@ -42,6 +42,7 @@ struct TableView {
   std::size_t row_bytes() const { return dim * bytes_per_value(precision); }
   void read(std::size_t first_value, std::span<float> values) const;
   void write(std::size_t first_value, std::span<const float> values) const;
+  bool overlaps(std::span<const float> values) const;
 };
 
 /// `table "items"`, or `table 3` for one without a name.
@@ -62,6 +63,7 @@ class TableStorage {
 
  private:
   Memory memory_;
+  bool has_memory_ = false;
   std::vector<TableView> views_;
 };
 

@@ -10,6 +10,7 @@
 #include "holdall/base/threads.h"
 #include "holdall/base/version.h"
 #include "python/bindings/arrays.h"
+#include "python/bindings/gil.h"
 
 namespace holdall::python {
 namespace {
@@ -34,9 +35,14 @@ void translate(const std::exception_ptr& thrown, void*) {
 }
 
 void log_through_python(LogLevel level, std::string_view message) {
-  const nb::gil_scoped_acquire gil;
-  const nb::object logger = nb::module_::import_("logging").attr("getLogger")("holdall");
-  logger.attr(level == LogLevel::warning ? "warning" : "info")("%s", to_text(message));
+  if (Messages* kept = LockingWork::messages()) {
+    kept->emplace_back(level, message);
+    return;
+  }
+  with_gil([&] {
+    const nb::object logger = nb::module_::import_("logging").attr("getLogger")("holdall");
+    logger.attr(level == LogLevel::warning ? "warning" : "info")("%s", to_text(message));
+  });
 }
 
 }  // namespace
@@ -54,7 +60,7 @@ void bind_base(nb::module_& module) {
   module.def(
       "prefer_huge_pages",
       [](const Writable& array) {
-        const nb::gil_scoped_release released;
+        const WithoutGil released;
         detail::prefer_huge_pages(bytes_of(array));
       },
       "array"_a.noconvert());

@@ -40,8 +40,10 @@ Value to_value(nb::handle object, int depth = 0) {
     }
     return table;
   }
-  if (std::int64_t integer = 0; nb::hasattr(object, "__index__") && nb::try_cast(object, integer))
-    return integer;
+  if (nb::isinstance<nb::int_>(object)) {
+    if (std::int64_t integer = 0; nb::try_cast(object, integer)) return integer;
+    detail::fail("{} is outside the range of 64 bits", nb::str(object).c_str());
+  }
   if (double real = 0; nb::try_cast(object, real)) return real;
   detail::fail("a setting cannot hold a value of type {}", nb::inst_name(object).c_str());
 }

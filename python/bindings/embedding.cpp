@@ -53,7 +53,7 @@ void construct(SharedOperator* self, const std::vector<TableFields>& table_field
   const EmbeddingOptions options{choice<Pooling>("pooling", pooling), feature_tables,
                                  choice<BoundsCheck>("bounds_check", bounds_check), stochastic_rounding,
                                  seed};
-  const nb::gil_scoped_release released;
+  const WithoutGil released;
   new (self)
       SharedOperator(owns_memory ? EmbeddingTables(std::move(tables), optimizer, options)
                                  : EmbeddingTables::without_memory(std::move(tables), optimizer, options));
@@ -92,6 +92,7 @@ Result<float> forward(SharedOperator& self, SharedLookup& lookup, const Readable
       [&](const EmbeddingTables& tables) {
         const std::scoped_lock lock(lookup.mutex);
         tables.forward(batch, span_of(output), lookup.lookup);
+        lookup.violations = lookup.lookup.bounds_violations();
       },
       threads);
   return output;
@@ -138,10 +139,11 @@ void add_dense_gradient(SharedOperator& self, SharedLookup& lookup, const Floats
 }
 
 auto sparse_gradient(SharedOperator& self, SharedLookup& lookup, const Floats& gradient, int threads) {
-  std::vector<SparseGradient> gradients = self.write(
+  std::vector<SparseGradient> gradients;
+  self.write(
       [&](EmbeddingTables& tables) {
         const std::scoped_lock lock(lookup.mutex);
-        return tables.sparse_gradient(lookup.lookup, span_of(gradient));
+        gradients = tables.sparse_gradient(lookup.lookup, span_of(gradient));
       },
       threads);
   std::vector<std::pair<Result<std::int64_t>, Result<float>>> arrays;
@@ -153,11 +155,10 @@ auto sparse_gradient(SharedOperator& self, SharedLookup& lookup, const Floats& g
 
 // The weights as bytes, then the state. The views keep the operator alive.
 std::vector<Result<std::uint8_t>> memory_of(SharedOperator& self, std::size_t table) {
-  const auto spans = self.write([&](EmbeddingTables& tables) {
-    std::vector<std::span<std::byte>> all = {tables.weights(table)};
-    for (const std::span<float> state : tables.optimizer_state(table))
-      all.push_back(std::as_writable_bytes(state));
-    return all;
+  std::vector<std::span<std::byte>> spans;
+  self.write([&](EmbeddingTables& tables) {
+    spans.push_back(tables.weights(table));
+    for (const auto state : tables.optimizer_state(table)) spans.push_back(std::as_writable_bytes(state));
   });
   std::vector<Result<std::uint8_t>> arrays;
   arrays.reserve(spans.size());
@@ -168,10 +169,12 @@ std::vector<Result<std::uint8_t>> memory_of(SharedOperator& self, std::size_t ta
 }
 
 // These turn a method of the operator into one that takes the lock.
-template <class Returned, class... Arguments>
-auto locked(Returned (EmbeddingTables::*method)(Arguments...) const) {
-  return [method](const SharedOperator& self, Arguments... arguments) {
-    return self.read([&](const EmbeddingTables& tables) { return (tables.*method)(arguments...); });
+template <class Number>
+auto locked(Number (EmbeddingTables::*method)() const) {
+  return [method](const SharedOperator& self) {
+    Number number = 0;
+    self.read([&](const EmbeddingTables& tables) { number = (tables.*method)(); });
+    return number;
   };
 }
 
@@ -253,11 +256,7 @@ void bind_embedding(nb::module_& module) {
 
   nb::class_<SharedLookup>(module, "Lookup")
       .def(nb::init<>())
-      .def("bounds_violations", [](SharedLookup& self) {
-        const nb::gil_scoped_release released;
-        const std::scoped_lock lock(self.mutex);
-        return self.lookup.bounds_violations();
-      });
+      .def("bounds_violations", [](const SharedLookup& self) { return self.violations.load(); });
 
   nb::class_<SharedOperator> type(module, "Operator");
   type.def("__init__", construct, "tables"_a, "optimizer"_a, "pooling"_a, "feature_tables"_a,

@@ -10,12 +10,13 @@
 #include "holdall/model/schema_json.h"
 #include "holdall/model/train.h"
 #include "python/bindings/arrays.h"
+#include "python/bindings/gil.h"
 
 namespace holdall::python {
 namespace {
 
 using namespace nb::literals;
-using Release = nb::call_guard<nb::gil_scoped_release>;
+using Release = nb::call_guard<WithoutGil>;
 
 // Lets Python's signal handlers run, so that Ctrl-C stops the work.
 ProgressHandler check_signals() {
@@ -23,8 +24,9 @@ ProgressHandler check_signals() {
   return [next = Clock::now()](const Progress&) mutable {
     // Taking the GIL from a busy thread costs milliseconds.
     if (Clock::now() < next) return;
-    const nb::gil_scoped_acquire gil;
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    with_gil([] {
+      if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    });
     next = Clock::now() + std::chrono::milliseconds(100);
   };
 }
@@ -37,10 +39,9 @@ Model train_model(const Paths& data, const Paths& valid, const Paths& test, cons
                   const nb::callable& on_epoch) {
   const auto settings = config::Codec<detail::ProgramSettings>::decode(to_values(values));
   const auto report_epoch = [&](const EpochReport& epoch) {
-    const nb::gil_scoped_acquire gil;
-    on_epoch(dump(detail::to_json(epoch)));
+    with_gil([&] { on_epoch(dump(detail::to_json(epoch))); });
   };
-  const nb::gil_scoped_release released;
+  const WithoutGil released;
   return train({data, valid, test}, settings, {check_signals(), report_epoch});
 }
 
@@ -54,7 +55,7 @@ Result<float> predict(const Model& model, const Paths& files, const nb::dict& va
   const ReadOptions read = read_options(model, values);
   std::vector<float> all;
   {
-    const nb::gil_scoped_release released;
+    const WithoutGil released;
     const auto keep = [&](const Predictions& some) {
       all.insert(all.end(), some.values.begin(), some.values.end());
     };
@@ -65,7 +66,7 @@ Result<float> predict(const Model& model, const Paths& files, const nb::dict& va
 
 std::string evaluate(const Model& model, const Paths& files, const nb::dict& values) {
   const ReadOptions read = read_options(model, values);
-  const nb::gil_scoped_release released;
+  const WithoutGil released;
   return dump(detail::to_json(model.evaluate(files, read, check_signals())));
 }
 

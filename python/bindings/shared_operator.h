@@ -1,11 +1,13 @@
 // The operator as Python's threads share it.
 #pragma once
 
+#include <atomic>
 #include <mutex>
 #include <shared_mutex>
 
 #include "holdall/base/parallel.h"
 #include "holdall/embedding/embedding_tables.h"
+#include "python/bindings/gil.h"
 #include "python/bindings/output_pool.h"
 
 namespace holdall::python {
@@ -13,9 +15,11 @@ namespace holdall::python {
 struct SharedLookup {
   Lookup lookup;
   std::mutex mutex;
+  /// A copy that can be read without the lock.
+  std::atomic<std::int64_t> violations = 0;
 };
 
-/// Work runs without the GIL. Locks are taken only after it is released, as their holder may need it to log.
+/// Work runs without the GIL, under a lock.
 class SharedOperator {
  public:
   explicit SharedOperator(EmbeddingTables tables) : tables_(std::move(tables)) {}
@@ -25,19 +29,13 @@ class SharedOperator {
 
   /// Runs `body(tables)` beside other readers. `threads` is the host's thread count, or 0.
   template <class Body>
-  auto read(const Body& body, int threads = 0) const {
-    const nb::gil_scoped_release released;
-    const std::shared_lock lock(mutex_);
-    const detail::HostThreadsScope scope(threads);
-    return body(tables_);
+  void read(const Body& body, int threads = 0) const {
+    run<std::shared_lock<std::shared_mutex>>([&] { body(tables_); }, threads);
   }
 
   template <class Body>
-  auto write(const Body& body, int threads = 0) {
-    const nb::gil_scoped_release released;
-    const std::scoped_lock lock(mutex_);
-    const detail::HostThreadsScope scope(threads);
-    return body(tables_);
+  void write(const Body& body, int threads = 0) {
+    run<std::unique_lock<std::shared_mutex>>([&] { body(tables_); }, threads);
   }
 
   OutputPool outputs;
@@ -45,7 +43,23 @@ class SharedOperator {
   std::vector<Writable> borrowed;
 
  private:
+  template <class Lock, class Body>
+  void run(const Body& body, int threads) const {
+    Messages messages;
+    {
+      const LockingWork work(messages);
+      std::unique_lock turn(turnstile_);
+      const Lock lock(mutex_);
+      turn.unlock();
+      const detail::HostThreadsScope scope(threads);
+      body();
+    }
+    for (const auto& [level, message] : messages) log(level, message);
+  }
+
   EmbeddingTables tables_;
+  /// A waiting writer holds this, or a steady flow of readers would keep it out.
+  mutable std::mutex turnstile_;
   mutable std::shared_mutex mutex_;
 };
 

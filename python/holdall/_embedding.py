@@ -1,6 +1,8 @@
 """The embedding operator on NumPy arrays."""
 
 import dataclasses
+import operator
+import threading
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -9,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from holdall import _core, optim
 from holdall._arrays import as_floats, as_indices
-from holdall._table import BoundsCheck, Layout, Pooling, Table, position_of
+from holdall._table import BoundsCheck, Layout, Pooling, Table, checked_size, position_of
 
 Floats = NDArray[np.float32]
 
@@ -45,6 +47,9 @@ class EmbeddingTables:
         >>> tables.backward(np.ones_like(pooled))
     """
 
+    # A misspelt setting is then an error.
+    __slots__ = ("__weakref__", "_core", "_layout", "_optimizer", "_this_thread")
+
     def __init__(
         self,
         tables: Iterable[Table],
@@ -66,7 +71,7 @@ class EmbeddingTables:
         )
         self._optimizer = optim.SGD() if optimizer is None else optimizer
         self._core = self._layout.make_operator(self._optimizer, owns_memory=True)
-        self._last = Lookup()
+        self._this_thread = threading.local()
 
     def forward(
         self,
@@ -84,7 +89,7 @@ class EmbeddingTables:
             offsets: Bag b holds `indices[offsets[b]:offsets[b + 1]]`. There are features * batch size + 1.
             weights: A factor for each id.
             batch_sizes: `[features]` or `[features, ranks]`, to give each feature its own batch size.
-            lookup: Where to keep this pass for `backward`. Threads that train need one each.
+            lookup: Where to keep this pass for `backward`. By default each thread has one.
 
         Returns:
             `[batch size, output_dim]`, or `[ids, dim]` without pooling. With `batch_sizes` it is flat, and
@@ -111,7 +116,7 @@ class EmbeddingTables:
     def backward(
         self, grad: ArrayLike, *, weights_grad: bool = False, lookup: Lookup | None = None
     ) -> Floats | None:
-        """Updates the rows of the last `forward`, or of `lookup`, with the settings of that moment.
+        """Updates the rows of this thread's last `forward`, or of `lookup`, with that pass's settings.
 
         Args:
             grad: The gradient of the output. Whatever was accumulated joins it in this update.
@@ -163,7 +168,7 @@ class EmbeddingTables:
 
     @property
     def learning_rate(self) -> float:
-        """The optimizer's step size, which a schedule may set."""
+        """The optimizer's step size. A new one holds from the next `forward` or `apply_accumulated` on."""
         return self._optimizer.learning_rate
 
     @learning_rate.setter
@@ -177,7 +182,7 @@ class EmbeddingTables:
 
     @step.setter
     def step(self, step: int) -> None:
-        self._core.set_step(step)
+        self._core.set_step(checked_size(step, "step"))
 
     @property
     def bounds_violations(self) -> int:
@@ -205,7 +210,8 @@ class EmbeddingTables:
         """A float32 copy of `count` rows, by default all from `first_row` on."""
         position = position_of(table, self.tables)
         rows = self.tables[position].rows
-        count = rows - first_row if count is None else count
+        first_row = operator.index(first_row)
+        count = max(rows - first_row, 0) if count is None else operator.index(count)
         if not 0 <= first_row <= first_row + count <= rows:
             raise IndexError(
                 f"{count} rows from row {first_row} on are outside table {table!r} of {rows} rows"
@@ -222,12 +228,14 @@ class EmbeddingTables:
             raise ValueError(
                 f"values must have the shape (count, {self.tables[position].dim}), not {rows.shape}"
             )
-        self._core.write_rows(position, first_row, rows)
+        self._core.write_rows(position, checked_size(first_row, "first_row"), rows)
 
     def __repr__(self) -> str:
         return f"EmbeddingTables({list(self.tables)}, {self._optimizer}, pooling={self._layout.pooling!r})"
 
     def __getstate__(self) -> dict[str, Any]:
+        if self._core.accumulated():
+            raise ValueError("a copy would lack the accumulated gradients; apply or discard them first")
         return {
             "version": _PICKLE_VERSION,
             "layout": vars(self._layout),
@@ -256,7 +264,9 @@ class EmbeddingTables:
     def _lookup(self, lookup: Lookup | None) -> Lookup:
         if not isinstance(lookup, Lookup | None):
             raise TypeError(f"lookup must be a holdall.Lookup, not {lookup!r:.80}")
-        return lookup or self._last
+        if lookup is None and not hasattr(self._this_thread, "lookup"):
+            self._this_thread.lookup = Lookup()
+        return lookup or self._this_thread.lookup
 
     def _consume(
         self, method: Callable[..., None], grad: ArrayLike, weights_grad: bool, lookup: Lookup | None

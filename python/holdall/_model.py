@@ -13,11 +13,12 @@ from numpy.typing import NDArray
 import holdall.config
 from holdall import _core
 from holdall._config import store
+from holdall._config.mixin import ConfigMixin
 from holdall._settings import PROCESS_KEYS
 
 Path = str | os.PathLike[str]
 Files = Path | Iterable[Path]
-Overrides = Mapping[str, Any] | Path | None
+Overrides = Mapping[str, Any] | ConfigMixin | Path | None
 
 _logger = logging.getLogger("holdall")
 _config: Any = holdall.config
@@ -34,7 +35,7 @@ class Model:
     def predict(self, data: Files, *, config: Overrides = None) -> NDArray[np.float32]:
         """One number for each row, in order: a probability, or for a regression the label itself.
 
-        Files are read as in training, except for the `read.*` keys set in `holdall.config` or `config`.
+        Files are read as in training, except for the `read.*` keys changed in `holdall.config` or `config`.
         """
         return np.asarray(_with_read_settings(self._core.predict, data, config))
 
@@ -80,8 +81,8 @@ def train(
     data: Files,
     label: str | None = None,
     *,
-    valid: Files = (),
-    test: Files = (),
+    valid: Files | None = None,
+    test: Files | None = None,
     model: Literal["linear", "fm", "deepfm", "dlrm", "dcnv2"] | None = None,
     ignore: str | Iterable[str] = (),
     kind: Mapping[str, str] | None = None,
@@ -90,6 +91,8 @@ def train(
     epochs: int | None = None,
     seed: int | None = None,
     out: Path | None = None,
+    threads: int | None = None,
+    device: str | None = None,
     config: Overrides = None,
     on_epoch: Callable[[dict[str, Any]], object] | None = None,
 ) -> Model:
@@ -111,16 +114,18 @@ def train(
         epochs: The most passes over the data.
         seed: Decides everything random.
         out: Saves the model in this folder, which is checked before the work starts.
-        config: Settings by dotted key, such as `{"model.dim": 32}`, or the path of a TOML file.
+        threads: How many threads to use.
+        device: Where to compute: "cpu".
+        config: Settings by dotted key, such as `{"model.dim": 32}`, or a config object or TOML file.
         on_epoch: Gets each epoch's entry of the history as it ends.
     """
-    files = [_paths(data, "data"), _paths(valid, "valid"), _paths(test, "test")]
-    overrides = _overrides(config)
+    files = [_paths(data, "data")]
+    files += [[] if some is None else _paths(some, name) for name, some in (("valid", valid), ("test", test))]
+    named = {"data.label": label, "data.weight": weight, "data.time": time, "model.kind": model}
+    given = named | {"train.epochs": epochs, "train.seed": seed, "threads": threads, "device": device}
+    overrides = _overrides(config) | {key: value for key, value in given.items() if value is not None}
     settings = copy.copy(_config)
     settings.update(overrides)
-    named = {"data.label": label, "data.weight": weight, "data.time": time, "model.kind": model}
-    given = named | {"train.epochs": epochs, "train.seed": seed}
-    settings.update({key: value for key, value in given.items() if value is not None})
     _add_column_settings(settings, [ignore] if isinstance(ignore, str) else list(ignore), kind or {})
     if out is not None:
         _core.Model.check_can_save(_path(out, "out"))
@@ -143,6 +148,8 @@ def train(
 
 
 def _add_column_settings(settings: Any, ignore: list[str], kinds: Mapping[str, str]) -> None:
+    if not isinstance(kinds, Mapping):
+        raise TypeError(f"kind must map columns to kinds, not {kinds!r:.80}")
     for name in kinds.keys() & ignore:
         raise ValueError(f"the column {name!r} is in both ignore and kind")
     settings.data.ignore = [name for name in settings.data.ignore + ignore if name not in kinds]
@@ -152,7 +159,13 @@ def _add_column_settings(settings: Any, ignore: list[str], kinds: Mapping[str, s
 def _overrides(config: Overrides) -> dict[str, Any]:
     if config is None or isinstance(config, Mapping):
         return dict(config or {})
-    return _core.read_settings(_path(config, "config"))
+    if isinstance(config, ConfigMixin):
+        return config.get_config_copy()
+    # As for the command, the environment is stronger than a file.
+    values = _core.read_settings(_path(config, "config"))
+    return {
+        key: value for key, value in values.items() if not _config.get_origin(key).startswith("environment")
+    }
 
 
 def _process_patch(overrides: Mapping[str, Any]) -> Any:
@@ -160,12 +173,16 @@ def _process_patch(overrides: Mapping[str, Any]) -> Any:
 
 
 def _with_read_settings(method: Callable[..., Any], data: Files, config: Overrides) -> Any:
+    source: Any = config if isinstance(config, ConfigMixin) else _config
     overrides = _overrides(config)
+    # Loading a saved config sets every key, so only a value that differs shows a wish.
     values = {
-        key: slot.value for key, slot in store.leaves(_config.read, "read.") if slot.origin != "default"
+        key: slot.value
+        for key, slot in store.leaves(source.read, "read.")
+        if slot.value != store.default_of(source, key)
     }
     for slot, value in store.check_all(_config, overrides):
-        if slot.owner is _config.read:
+        if slot.owner is _config.read and source is not config:
             values[f"read.{slot.name}"] = value
         # A file may also hold the settings for training.
         elif isinstance(config, Mapping) and not (slot.owner is _config and slot.name in PROCESS_KEYS):
@@ -175,7 +192,7 @@ def _with_read_settings(method: Callable[..., Any], data: Files, config: Overrid
 
 
 def _path(path: object, name: str) -> str:
-    if not isinstance(path, str | os.PathLike):
+    if not isinstance(path, str | bytes | os.PathLike):
         raise TypeError(f"{name} must be a path, not {type(path).__name__}")
     text = os.fsdecode(path)
     if not text or "\0" in text:
@@ -185,6 +202,13 @@ def _path(path: object, name: str) -> str:
 
 def _paths(files: Files, name: str) -> list[str]:
     # A data frame is iterable too, and would pass its column names off as paths.
-    if isinstance(files, str | os.PathLike) or not isinstance(files, Iterable) or hasattr(files, "columns"):
+    if (
+        isinstance(files, str | bytes | os.PathLike)
+        or not isinstance(files, Iterable)
+        or hasattr(files, "columns")
+    ):
         return [_path(files, name)]
-    return [_path(path, f"each item of {name}") for path in files]
+    paths = [_path(path, f"each item of {name}") for path in files]
+    if not paths:
+        raise ValueError(f"{name} holds no file")
+    return paths

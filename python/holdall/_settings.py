@@ -17,6 +17,8 @@ _PLAIN_TYPES = {"bool": bool, "int": int, "float": float, "string": str, "table"
 
 
 def install_declared_settings(module: types.ModuleType) -> None:
+    if isinstance(module, ConfigMixin):  # It is being reloaded.
+        return
     entries = _core.declared_settings()
     for entry in entries:
         *sections, name = entry["key"].split(".")

@@ -36,6 +36,16 @@ class Table:
         for field in dataclasses.fields(self):
             value = conform(getattr(self, field.name), field.type, f"a table's {field.name}")
             object.__setattr__(self, field.name, value)
+        checked_size(self.rows, "a table's rows")
+        checked_size(self.dim, "a table's dim")
+
+
+def checked_size(value: int, name: str, bits: int = 64) -> int:
+    """An integer that C++ can take. Its real limits are checked there."""
+    number: int = conform(value, int, name)
+    if number.bit_length() >= bits:
+        raise ValueError(f"{name} is far out of range: {number}")
+    return number
 
 
 def checked_tables(tables: Iterable[Table]) -> tuple[Table, ...]:
@@ -82,7 +92,10 @@ class Layout:
         features = list(range(len(checked)) if feature_tables is None else feature_tables)
         if checked and not features:
             raise ValueError("feature_tables is empty; leave it out to have one feature for each table")
-        positions = [position_of(t, checked) if isinstance(t, str) else operator.index(t) for t in features]
+        positions = [
+            position_of(t, checked) if isinstance(t, str) else checked_size(t, "a feature's table", 32)
+            for t in features
+        ]
         types = {field.name: field.type for field in dataclasses.fields(cls)}
         settings = {name: conform(value, types[name], name) for name, value in options.items()}
         if not 0 <= settings.get("seed", 0) < 2**64:

@@ -8,6 +8,7 @@ import dataclasses
 from typing import Any, ClassVar, Literal
 
 from holdall import _core
+from holdall._config.typecheck import conform
 
 __all__ = [
     "LAMB",
@@ -49,6 +50,8 @@ class Optimizer:
     def __post_init__(self) -> None:
         if not hasattr(self, "kind"):
             raise TypeError("Optimizer is the base class; choose one such as holdall.optim.SGD")
+        for field in dataclasses.fields(self):
+            object.__setattr__(self, field.name, conform(getattr(self, field.name), field.type, field.name))
         _core.check_optimizer(self._fields())
 
     def _fields(self) -> dict[str, Any]:

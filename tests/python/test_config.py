@@ -305,3 +305,47 @@ def test_holdalls_config_reads_the_environment():
         env={"HOLDALL_THREADS": "3", "HOLDALL_MODEL_HIDDEN": "4,2"},
     )
     assert printed == "3 environment HOLDALL_MODEL_HIDDEN"
+
+
+def installed(source):
+    module = types.ModuleType("inline")
+    exec(source, vars(module))
+    holdall.install_config_module(module)
+    return module
+
+
+def test_a_change_deep_inside_a_value_shows_in_generated_code():
+    module = installed("table: dict[str, list] = {'a': [1]}\nflags: list = [1]")
+    module.table["a"].append(2)
+    module.flags = [True]
+    assert module.codegen_config("m") == "m.table = {'a': [1, 2]}\nm.flags = [True]"
+
+
+@pytest.mark.parametrize(
+    ("source", "error", "message"),
+    [
+        ("secret: str = ''\n_save_config_ignore = {'secert'}", AttributeError, "secert does not exist"),
+        ("secret: str = ''\n_save_config_ignore = ('secret')", TypeError, "not the string"),
+        ("def update(): pass", TypeError, "would hide"),
+        ("from typing import Final\nsize: Final[int] = ''", TypeError, "size must be"),
+        ("kind: type[int] = str", TypeError, "kind must be"),
+    ],
+)
+def test_a_faulty_module_is_refused(source, error, message):
+    with pytest.raises(error, match=message):
+        installed(source).save_config()
+
+
+def test_a_faulty_class_is_refused():
+    class Undecorated(Shop):
+        port: int = 1
+
+    optional = dataclasses.make_dataclass("Optional", [("cache", Cache | None, None)], bases=(ConfigMixin,))
+    frozen = dataclasses.make_dataclass("Frozen", [("size", int, "text")], bases=(ConfigMixin,), frozen=True)
+    for cls, message in [
+        (Undecorated, "must be a dataclass"),
+        (optional, "cannot be optional"),
+        (frozen, "must be int"),
+    ]:
+        with pytest.raises(TypeError, match=message):
+            cls()

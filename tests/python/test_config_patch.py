@@ -1,5 +1,7 @@
 import asyncio
+import contextlib
 import dataclasses
+import functools
 import itertools
 import threading
 import unittest
@@ -136,3 +138,46 @@ def test_a_test_case_is_patched_from_set_up_to_tear_down(config, set_up_fails):
 def test_other_classes_are_refused(config):
     with pytest.raises(TypeError, match="not Settings"):
         config.patch(level=1)(Settings)
+
+
+def test_a_generator_keeps_its_own_changes_across_a_yield(config):
+    @config.patch(level=1, key="patched")
+    def levels():
+        config.key = "assigned"
+        with config.patch(level=2):
+            yield config.level
+            yield config.level
+        yield config.level, config.key
+
+    assert list(levels()) == [2, 2, (1, "assigned")]
+    assert config == Settings()
+
+
+def test_other_decorators_do_not_hide_a_generator(config):
+    def levels():
+        yield config.level
+
+    wrapped = functools.wraps(levels)(lambda: levels())
+    assert list(config.patch(level=1)(wrapped)()) == [1]
+    with contextlib.contextmanager(config.patch(level=1)(levels))() as level:
+        assert level == 1
+    with pytest.raises(TypeError, match="below @contextmanager"):
+        config.patch(level=1)(contextlib.contextmanager(levels))()
+
+
+def test_a_patched_test_case_can_name_itself_and_be_subclassed(config):
+    @config.patch(level=1)
+    class Case(unittest.TestCase):
+        def setUp(self):
+            super(Case, self).setUp()  # noqa: UP008
+
+        def test(self):
+            assert config.level == 1
+
+    class Child(Case):
+        @classmethod
+        def tearDownClass(cls):
+            pass
+
+    result = unittest.defaultTestLoader.loadTestsFromTestCase(Child).run(unittest.TestResult())
+    assert (result.testsRun, result.wasSuccessful(), config.level) == (1, True, 0)

@@ -262,3 +262,40 @@ def test_without_fbgemm_install_provides_it():
         print(fbgemm_gpu.tbe.config.embedding_config.PoolingMode is PoolingMode)
     """)
     assert printed == "holdall\nTrue"
+
+
+def test_modes_can_be_assigned_and_the_placeholder_drives_the_update():
+    operator = Split(SPECS[:1], learning_rate=1)
+    operator.pooling_mode, operator.bounds_check_mode_int = ours.PoolingMode.MEAN, 0
+    operator(IDS, OFFSETS[::2], torch.ones(2, 1)).sum().backward(
+        inputs=[operator.placeholder_autograd_tensor]
+    )
+    assert operator.weights_host.min() == -0.5
+    with pytest.raises(IndexError):
+        operator(IDS + 9, OFFSETS)
+
+
+@pytest.mark.parametrize("optimizer", ["EXACT_ROWWISE_ADAGRAD", "NONE"])
+def test_a_table_may_be_empty_but_then_takes_no_id(optimizer):
+    operator = Split([(0, 4, 3, 0)], optimizer=ours.OptimType[optimizer])
+    output = operator(IDS[:0], OFFSETS * 0)
+    output.sum().backward()
+    assert output.tolist() == [[0] * 4] * 2
+    with pytest.raises(IndexError, match="has no rows"):
+        operator(IDS * 0, OFFSETS)
+
+
+@pytest.mark.parametrize("assign", [False, True])
+def test_an_operator_can_leave_the_meta_device(assign):
+    operator, expected = (
+        Split(SPECS, optimizer=ours.OptimType.EXACT_ADAGRAD, device=d) for d in ("meta", "cpu")
+    )
+    if assign:
+        operator.load_state_dict(
+            {name: value.clone() for name, value in expected.state_dict().items()}, assign=True
+        )
+    else:
+        operator.to_empty(device="cpu").init_embedding_weights_uniform(0, 0)
+    for each in (operator, expected):
+        each(IDS, OFFSETS).sum().backward()
+    torch.testing.assert_close(operator.state_dict(), expected.state_dict())

@@ -228,3 +228,34 @@ def test_other_threads_run_during_a_lookup():
     finally:
         sys.setswitchinterval(interval)
         thread.join()
+
+
+def test_views_of_the_tables_may_be_passed_back_in():
+    tables = counting()
+    tables([2, 1], [0, 1, 2])
+    tables.backward(tables.weights(0)[1:])
+    assert tables.weights(0).tolist() == [[0, 0], [-1, -10], [1, 10]]
+    tables.write_rows(0, 1, tables.weights(0)[:2])
+    assert tables.weights(0).tolist() == [[0, 0], [0, 0], [-1, -10]]
+
+
+def test_another_threads_lookup_does_not_redirect_the_update():
+    tables = counting()
+    tables([1], [0, 1])
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(tables, [2], [0, 1]).result()
+    tables.backward([[1, 1]])
+    assert tables.weights(0).tolist() == [[0, 0], [0, 9], [2, 20]]
+
+
+def test_nothing_is_dropped_in_silence():
+    tables = counting()
+    with pytest.raises(AttributeError):
+        tables.lr = 1
+    tables.accumulate(tables([1], [0, 1]))
+    with pytest.raises(ValueError, match="accumulated"):
+        copy.deepcopy(tables)
+    with pytest.raises(ValueError, match="fp16 cannot hold"):
+        EmbeddingTables([Table(1, 1, precision="fp16", init_bound=1e6)])
+    with pytest.raises(ValueError, match="far out of range"):
+        Table(2**70, 1)

@@ -91,3 +91,35 @@ def test_a_forked_child_can_use_the_operator():
             os._exit(int((tables.forward(*batch) != expected).any()))
         assert os.wait()[1] == 0
     """)
+
+
+def test_busy_threads_hinder_neither_a_fork_nor_the_log_nor_the_exit(ratings):
+    run_python(
+        """
+        import logging, os, signal, sys, threading, holdall, numpy as np
+        signal.alarm(120)
+        tables = holdall.EmbeddingTables([holdall.Table(1000, 64)], bounds_check="warn")
+        logging.getLogger("holdall").addFilter(lambda record: tables.step < 0)
+        tables([-1], [0, 1])
+        batch = np.arange(40000) % 1000, np.arange(0, 40001, 20)
+
+        def repeat(work):
+            while True:
+                work()
+
+        for work in (lambda: tables.backward(tables(*batch) * 0), holdall.config.to_dict):
+            threading.Thread(target=repeat, args=[work], daemon=True).start()
+        for _ in range(10):
+            if os.fork() == 0:
+                signal.alarm(60)
+                holdall.set_num_threads(1)
+                tables.backward(tables(*batch))
+                os._exit(0)
+            assert os.wait()[1] == 0
+        begun = threading.Event()
+        work = lambda: holdall.train(sys.argv[1], "rating", on_epoch=lambda _: begun.set())
+        threading.Thread(target=repeat, args=[work], daemon=True).start()
+        begun.wait()
+        """,
+        ratings,
+    )

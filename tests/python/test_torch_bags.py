@@ -58,6 +58,9 @@ def test_embedding_bag_agrees_with_its_namesake(seed):
     weights = [torch.linspace(-1, 1, ids.numel()).view(shape).requires_grad_() for _ in range(2)]
     if mode != "sum" or pick([False, True]):
         weights = [None, None]
+    if offsets is None:
+        # Older PyTorch would drop the last bag.
+        twin.include_last_offset = False
     compare(module(ids, offsets, weights[0]), twin(ids, offsets, weights[1]))
     if weights[0] is not None:
         assert_close(weights[0].grad, weights[1].grad)
@@ -134,3 +137,32 @@ def test_changed_attributes_and_computed_weights_are_followed():
 def test_bad_ids_and_offsets_are_refused(arguments, ids, offsets):
     with pytest.raises(IndexError):
         EmbeddingBag(3, 2, **arguments)(torch.tensor(ids), torch.tensor(offsets))
+
+
+def test_another_view_of_the_same_memory_is_noticed():
+    module, ids = Embedding.from_pretrained(torch.arange(9.0).view(3, 3)), torch.tensor([2])
+    module(ids)
+    whole = module.weight.data
+    module.weight.data = whole[:2]
+    with pytest.raises(IndexError):
+        module(ids)
+    module.weight.data = whole
+    module(ids)
+    module.weight.data = whole.T
+    with pytest.raises(ValueError, match="contiguous"):
+        module(ids)
+
+
+def test_second_derivatives_are_refused():
+    module = Embedding(3, 2)
+    with pytest.raises(NotImplementedError, match="second derivative"):
+        torch.autograd.grad(module(torch.tensor([1])).square().sum(), module.weight, create_graph=True)
+
+
+def test_skip_init_leaves_a_fresh_optimizer():
+    torch.use_deterministic_algorithms(True)  # It fills uninitialised memory with NaN.
+    try:
+        module = nn.utils.skip_init(Embedding, 3, 2, optimizer=optim.Adagrad())
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert not any(tensor.any() for tensor in module.optimizer_state.buffers())

@@ -2,12 +2,19 @@ import copy
 
 import pytest
 import torch
+import torch._inductor.config
 from torch import nn
 
 import holdall.compat.fbgemm_gpu.split_table_batched_embeddings_ops_training as ops
 import holdall.torch
 from holdall import Table, optim
 from scenarios import assert_close
+
+
+@pytest.fixture(autouse=True)
+def no_graphs_from_earlier_code():
+    with torch._inductor.config.patch(fx_graph_cache=False):
+        yield
 
 
 def split_operator():
@@ -114,3 +121,17 @@ def test_a_whole_training_step_may_be_compiled(make):
         compiled(model, *batch)
     for name, value in eager.state_dict().items():
         assert_close(model.state_dict()[name], value, 1e-4)
+
+
+@pytest.mark.parametrize("make", [lambda: tables(optim.SGD(1.0)), split_operator])
+def test_two_identical_lookups_both_count(make):
+    def twice(module):
+        batch = torch.tensor([1, 2]), torch.tensor([0, 2])
+        return (module(*batch) + module(*batch)).sum()
+
+    torch.compiler.reset()
+    eager = make()
+    module = copy.deepcopy(eager)
+    twice(eager).backward()
+    torch.compile(twice, backend="aot_eager", fullgraph=True)(module).backward()
+    torch.testing.assert_close(module.state_dict(), eager.state_dict())

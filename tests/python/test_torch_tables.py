@@ -7,6 +7,7 @@ import weakref
 import pytest
 import torch
 from torch import nn
+from torch.nn.utils import prune
 from torch.utils.checkpoint import checkpoint
 
 import holdall.torch
@@ -315,6 +316,7 @@ def test_tables_that_cannot_fit_are_refused_and_meta_takes_no_memory():
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch cannot trace")
 def test_tracing_is_refused():
     with pytest.raises(NotImplementedError, match=r"torch\.compile"), torch.no_grad():
         torch.jit.trace(small(), (IDS, OFFSETS))
@@ -349,7 +351,7 @@ def test_distributed_data_parallel_averages_gradients_and_refuses_fused_tables(t
             wrapped = DistributedDataParallel(bags)
             wrapped(torch.tensor([[rank]])).sum().backward()
             assert bags.weight.grad.to_dense().flatten().tolist() == [0.5, 0.5, 0]
-        fused = holdall.torch.Embedding(3, 1, optimizer=holdall.optim.SGD())
+        fused = holdall.torch.Embedding(3, 1, optimizer=holdall.optim.Adagrad())
         split = ops.SplitTableBatchedEmbeddingBagsCodegen([(3, 4, 3, 0)])
         for tables in (fused, copy.deepcopy(fused), split):
             try:
@@ -358,6 +360,12 @@ def test_distributed_data_parallel_averages_gradients_and_refuses_fused_tables(t
             except RuntimeError as error:
                 assert "drift apart" in str(error)
         model = torch.nn.Sequential(fused, torch.nn.Linear(1, 1))
+        model._ddp_params_and_buffers_to_ignore = ["0.weight"]
+        try:
+            DistributedDataParallel(model)
+            sys.exit("its state was left to be overwritten")
+        except RuntimeError as error:
+            assert "0.optimizer_state.sum" in str(error)
         model._ddp_params_and_buffers_to_ignore = [f"0.{name}" for name in fused.state_dict()]
         DistributedDataParallel(model)(torch.tensor([rank])).sum().backward()
 
@@ -376,3 +384,39 @@ def test_distributed_data_parallel_averages_gradients_and_refuses_fused_tables(t
         tmp_path / "rendezvous",
     )
     assert printed.endswith("1 0")
+
+
+def test_tables_keep_their_order_when_one_is_pruned():
+    module = EmbeddingTables([Table(5, 2), Table(5, 2)])
+    expected = module(IDS, OFFSETS)
+    prune.identity(module.weights, "0")
+    assert torch.equal(module(IDS, OFFSETS), expected)
+    prune.remove(module.weights, "0")
+    assert torch.equal(module(IDS, OFFSETS), expected)
+
+
+@pytest.mark.parametrize("accumulate", [False, True])
+def test_a_table_gets_the_gradients_from_while_it_was_not_frozen(accumulate):
+    module, once, twice = (small(optim.SGD(1.0), accumulate=accumulate) for _ in range(3))
+    first = module(IDS, OFFSETS).sum()
+    module.weights[0].requires_grad_(False)
+    (first + module(IDS, OFFSETS).sum()).backward()
+    once(IDS, OFFSETS).sum().backward()
+    (2 * twice(IDS, OFFSETS)).sum().backward()
+    for each in (module, once, twice):
+        each.optimizer.step()
+    assert_close(module.weights[0], once.weights[0])
+    assert_close(module.weights[1], twice.weights[1])
+
+
+def test_another_modules_failed_update_leaves_nothing_behind():
+    module, broken, fresh = small(), small(), small()
+    loss = module(IDS, OFFSETS).sum() + broken(IDS, OFFSETS).sum()
+    broken.optimizer.param_groups[0]["lr"] = -1
+    with pytest.raises(ValueError, match="learning_rate"):
+        loss.backward()
+    train(module)
+    train(fresh)
+    assert same(module, fresh)
+    with pytest.raises(ValueError, match="not from a fused Adam"):
+        module.optimizer.load_state_dict(torch.optim.Adam(module.parameters()).state_dict())

@@ -113,3 +113,23 @@ def test_it_reaches_the_target_quality_on_real_data(real_data):
     folder = real_data / "movielens-100k"
     trained = holdall.train(folder / "train.csv", valid=folder / "valid.csv", test=folder / "test.csv")
     assert trained.report["test"]["auc"] > 0.79
+
+
+def test_restoring_a_saved_config_leaves_a_models_way_of_reading(ratings, tmp_path):
+    odd = tmp_path / "odd.txt"
+    odd.write_text(ratings.read_text().replace(",", "~"))
+    trained = holdall.train(odd, "rating", epochs=1, config={"read.delimiter": "~"})
+    expected = trained.evaluate(odd)
+    with holdall.config.patch(holdall.config.to_dict()):
+        assert trained.evaluate(odd) == trained.evaluate(odd, config=holdall.config) == expected
+
+
+def test_the_environment_beats_a_file_and_no_list_of_files_may_be_empty(ratings, tmp_path):
+    (tmp_path / "run.toml").write_text("model.dim = 4\n")
+    code = """
+        import holdall, sys
+        print(holdall.train(sys.argv[1], "rating", epochs=1, config=sys.argv[2]).settings["model.dim"])
+    """
+    assert run_python(code, ratings, tmp_path / "run.toml", env={"HOLDALL_MODEL_DIM": "8"}) == "8"
+    with pytest.raises(ValueError, match="test holds no file"):
+        holdall.train(ratings, "rating", test=tmp_path.glob("*.csv"))

@@ -12,7 +12,7 @@ from torchrec.distributed.embedding import EmbeddingCollectionSharder
 from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
 from torchrec.distributed.types import ShardingPlan
 
-ROWS = {"table": 50, "row": 90, "column": 70, "replicated": 20, "sequence": 30}
+ROWS = {"table": 50, "row": 90, "column": 70, "replicated": 20, "tiny": 1, "sequence": 30}
 
 
 class Model(torch.nn.Module):
@@ -23,10 +23,10 @@ class Model(torch.nn.Module):
             return cls(name=name, feature_names=[name], num_embeddings=ROWS[name], embedding_dim=8)
 
         self.bags = torchrec.EmbeddingBagCollection(
-            [config(torchrec.EmbeddingBagConfig, n) for n in list(ROWS)[:4]]
+            [config(torchrec.EmbeddingBagConfig, n) for n in list(ROWS)[:5]]
         )
         self.rows = torchrec.EmbeddingCollection([config(torchrec.EmbeddingConfig, "sequence")])
-        self.head = torch.nn.Linear(32, 1)
+        self.head = torch.nn.Linear(40, 1)
 
     def forward(self, features):
         sequence = self.rows(features)["sequence"].values()
@@ -43,6 +43,7 @@ def train():
         "bags": {
             "table": sharding_plan.table_wise(rank=1),
             "row": sharding_plan.row_wise(),
+            "tiny": sharding_plan.row_wise(),
             "column": sharding_plan.column_wise(ranks=[0, 1]),
             "replicated": sharding_plan.data_parallel(),
         },

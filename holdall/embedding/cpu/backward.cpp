@@ -294,8 +294,10 @@ void CpuBackward::update_by_groups(const BackwardPass& pass, const RowUses& uses
 }
 
 void CpuBackward::clip(BackwardPass& pass) {
-  const float limit = pass.optimizer.max_gradient;
-  if (limit == 0) return;
+  const float limit = pass.optimizer.max_gradient > 0 ? pass.optimizer.max_gradient : INFINITY;
+  // A gradient that is a view of the tables also needs the copy, or the update would change it midway.
+  const auto holds_gradient = [&](const TableView& table) { return table.overlaps(pass.gradient); };
+  if (std::isinf(limit) && std::ranges::none_of(pass.tables, holds_gradient)) return;
   float* clipped = clipped_.resize(pass.gradient.size());
   parallel_ranges(std::ssize(pass.gradient), 1 << 16, [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t i = begin; i < end; ++i) clipped[i] = std::clamp(pass.gradient[i], -limit, limit);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "holdall/base/fail.h"
 #include "holdall/base/parallel.h"
 #include "holdall/embedding/cpu/cost.h"
 #include "holdall/embedding/cpu/kernels.h"
@@ -25,6 +26,9 @@ std::int64_t total_cost(std::span<const TableView> tables, const Batch& batch,
     const std::int64_t first = offsets[range.first_bag];
     const std::int64_t end = offsets[range.end_bag];
     if (end < first || end > ids) return -1;
+    if (end != first && tables[range.table].rows == 0) {
+      fail<IndexError>("feature {} has ids, but its table {} has no rows", range.feature, range.table);
+    }
     cost += (end - first + range.end_bag - range.first_bag) * cost_of_row(tables[range.table].dim);
   }
   return static_cast<std::int64_t>(cost);

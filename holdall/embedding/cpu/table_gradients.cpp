@@ -51,6 +51,7 @@ std::vector<std::int64_t> renumber(std::span<const Piece* const> pieces, std::si
     positions.resize(positions.size() + piece->ids());
     std::iota(positions.end() - piece->ids(), positions.end(), piece->first_id);
   }
+  if (positions.empty()) return {};
   sort_by_id(positions, ids, table_rows);
   std::vector<std::int64_t> rows;
   for (const std::uint32_t position : positions) {

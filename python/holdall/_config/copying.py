@@ -1,11 +1,11 @@
-"""Detached copies of a config, for `copy` and `pickle`."""
+"""Detached copies of a config, for `copy` and `pickle`. Stored pickles name `Snapshot` and `rebuild`."""
 
 import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from holdall._config import store
-from holdall._config.fields import specs_of
+from holdall._config.fields import specs_of, with_new_containers
 
 
 class Snapshot(NamedTuple):
@@ -28,17 +28,23 @@ def take(config: store.Node, keep: Callable[[str], bool], *, for_pickle: bool, p
         if isinstance(value, store.Node):
             snapshot.sections[name] = take(value, keep, for_pickle=for_pickle, prefix=f"{prefix}{name}.")
         elif keep(prefix + name):
-            snapshot.values[name] = value
+            snapshot.values[name] = with_new_containers(value)
+    if "_save_config_ignore" in vars(config):
+        snapshot.values["_save_config_ignore"] = vars(config)["_save_config_ignore"]
     return snapshot
 
 
 def rebuild(snapshot: Snapshot, defaults: Any = None) -> Any:
     """What the snapshot lacks comes from `defaults`, an outer config's choice, or else from the class."""
     config = snapshot.cls.__new__(snapshot.cls)
+    if "_save_config_ignore" in snapshot.values:
+        vars(config)["_save_config_ignore"] = snapshot.values["_save_config_ignore"]
     for name, spec in specs_of(snapshot.cls).items():
         slot = store.Slot(config, name)
         if name in snapshot.values:
-            store.initialise(slot, snapshot.values[name])
+            # It has been checked, and a field's own check may change a value each time.
+            value = snapshot.values[name]
+            slot.store(value, "default" if store.is_same(value, store.declared_default(spec)) else "code")
             continue
         default = getattr(defaults, name) if type(defaults) is snapshot.cls else spec.make_default()
         if name in snapshot.sections:

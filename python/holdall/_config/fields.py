@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import inspect
 import os
 import sys
 import typing
@@ -12,12 +13,25 @@ from holdall._config import typecheck
 
 T = TypeVar("T")
 
+_CONTAINERS = (list, tuple, set, dict)
+
 
 @dataclasses.dataclass(frozen=True)
 class Unset:
     """Marks a default that the caller left alone, so that the environment may replace it."""
 
     default: Any
+
+
+def fresh(value: Any) -> Any:
+    """A shallow copy that also shares no plain container, so that a change in place stays its own."""
+    return with_new_containers(value) if type(value) in _CONTAINERS else copy.copy(value)
+
+
+def with_new_containers(value: Any) -> Any:
+    if type(value) is dict:
+        return {key: with_new_containers(item) for key, item in value.items()}
+    return type(value)(map(with_new_containers, value)) if type(value) in _CONTAINERS else value
 
 
 def setting(
@@ -32,7 +46,7 @@ def setting(
     """Declares a field of a config dataclass or module with more than a default.
 
     Args:
-        default: Each config gets a shallow copy of it.
+        default: Each config gets its own copy of it.
         doc: What the field means.
         check: Gets each new value after its type is checked. It returns the value to store, or raises.
         env_name_default: Variables that replace the default. The first one that is set wins.
@@ -51,7 +65,7 @@ def setting(
     }
 
     def make_default() -> Any:
-        return Unset(copy.copy(default)) if defaulting else copy.copy(default)
+        return Unset(fresh(default)) if defaulting or forcing else fresh(default)
 
     return typing.cast(T, dataclasses.field(default_factory=make_default, metadata=metadata))
 
@@ -87,7 +101,8 @@ class Spec:
 def specs_of(cls: type) -> dict[str, Spec]:
     specs: dict[str, Spec] | None = cls.__dict__.get("__config_specs__")
     if specs is None:
-        if not dataclasses.is_dataclass(cls):
+        is_undecorated = "__dataclass_fields__" not in vars(cls) and inspect.get_annotations(cls)
+        if not dataclasses.is_dataclass(cls) or is_undecorated:
             raise TypeError(f"{cls.__name__} must be a dataclass to use ConfigMixin")
         fields = [field for field in dataclasses.fields(cls) if field.name != "_save_config_ignore"]
         specs = {field.name: Spec(field, _annotation_of(cls, field)) for field in fields}

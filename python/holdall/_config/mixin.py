@@ -3,12 +3,14 @@
 import copy
 import dataclasses
 import hashlib
+import inspect
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from holdall._config import codegen, copying, saving, store
 from holdall._config.fields import specs_of
 from holdall._config.patch import Patch
+from holdall._config.typecheck import alternatives
 
 Config = TypeVar("Config", bound="ConfigMixin")
 
@@ -66,6 +68,11 @@ class ConfigMixin(store.Node):
         for name, spec in specs_of(cls).items():
             if name in vars(ConfigMixin):
                 raise TypeError(f"the field {name} of {cls.__name__} would hide the config's method {name}")
+            members = list(alternatives(spec.annotation))
+            if len(members) > 1 and any(isinstance(m, type) and store.Node in m.__mro__ for m in members):
+                raise TypeError(
+                    f"the section {name} of {cls.__name__} must have one class, and cannot be optional"
+                )
             reads_environment = any(
                 spec.field.metadata.get(f"env_name_{how}") for how in ("default", "force")
             )
@@ -75,12 +82,19 @@ class ConfigMixin(store.Node):
         object.__setattr__(config, "__config_state__", store.State())
         return config
 
+    def __post_init__(self, *arguments: Any) -> None:
+        # A frozen dataclass's constructor goes around `__setattr__`.
+        for name in specs_of(type(self)).keys() - self.__config_state__.origins.keys():
+            if hasattr(self, name):
+                store.initialise(store.Slot(self, name), getattr(self, name))
+
     # A type checker that saw these would accept any misspelt name.
     if not TYPE_CHECKING:
 
         def __setattr__(self, name: str, value: Any) -> None:
             is_special = name.startswith("__") or name == "_save_config_ignore"
-            if is_special or isinstance(getattr(type(self), name, None), property):
+            is_submodule = inspect.ismodule(value) and value.__name__ == f"{store.name_of(self)}.{name}"
+            if is_special or is_submodule or isinstance(getattr(type(self), name, None), property):
                 object.__setattr__(self, name, value)
             elif name in specs_of(type(self)) and name not in self.__config_state__.origins:
                 store.initialise(store.Slot(self, name), value)
@@ -88,6 +102,8 @@ class ConfigMixin(store.Node):
                 store.assign(self, {name: value}, "code")
 
         def __getattr__(self, name: str) -> Any:
+            if isinstance(getattr(type(self), name, None), property):
+                return object.__getattribute__(self, name)  # Its own error is the one to show.
             if name.startswith("_") or name in specs_of(type(self)):
                 raise AttributeError(f"{store.name_of(self)}.{name} does not exist")
             return store.find(self, name).value

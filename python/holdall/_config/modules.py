@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from holdall._config import copying, store
-from holdall._config.fields import resolve_annotation, specs_of
+from holdall._config.fields import fresh, resolve_annotation, specs_of
 from holdall._config.mixin import ConfigMixin
 
 
@@ -59,6 +59,9 @@ def install_config_module(classname: str | types.ModuleType, module: types.Modul
     if not isinstance(classname, str) or not isinstance(module, types.ModuleType):
         raise TypeError("install_config_module takes a class name and a module, or a module alone")
     cls = _make_class(_Reference(module.__name__, classname, ()), module, module)
+    for name in vars(module).keys() & vars(ConfigMixin).keys():
+        if not name.startswith("_"):
+            raise TypeError(f"{module.__name__}.{name} would hide the config's method {name}")
     values = cls()
     members: dict[str, Any] = {
         "__config_dataclass__": cls,
@@ -77,8 +80,10 @@ def _make_class(reference: _Reference, source: Any, module: types.ModuleType) ->
         "__config_reference__": reference,
         "__config_name__": ".".join([module.__name__, *reference.section]),
         "__eq__": _equal,
-        "_save_config_ignore": frozenset(vars(source).get("_save_config_ignore", ())),
+        "_save_config_ignore": vars(source).get("_save_config_ignore", ()),
     }
+    if reference.section:
+        members |= {name: item for name, item in vars(source).items() if _is_method(name, item, source)}
     name = reference.section[-1] if reference.section else reference.classname
     fields = list(_fields_of(reference, source, module))
     cls = dataclasses.make_dataclass(name, fields, bases=(ConfigMixin,), namespace=members, eq=False)
@@ -109,7 +114,7 @@ def _fields_of(
 def _field_for(value: Any) -> Any:
     if isinstance(value, dataclasses.Field):
         return copy.copy(value)
-    return dataclasses.field(default_factory=functools.partial(copy.copy, value))
+    return dataclasses.field(default_factory=functools.partial(fresh, fresh(value)))
 
 
 def _is_section(value: Any, module: types.ModuleType) -> bool:
@@ -118,6 +123,11 @@ def _is_section(value: Any, module: types.ModuleType) -> bool:
     # A class that its own module does not hold was not imported, whatever module it names.
     home = sys.modules.get(value.__module__)
     return home is module or getattr(home, value.__name__, None) is not value
+
+
+def _is_method(name: str, value: Any, section: type) -> bool:
+    is_plain = not name.startswith("__") and name not in inspect.get_annotations(section)
+    return is_plain and inspect.isroutine(value)
 
 
 def _is_code(name: str, value: Any) -> bool:

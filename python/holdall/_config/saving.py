@@ -8,6 +8,8 @@ import pathlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal, get_args, get_origin
 
+import numpy as np
+
 _VERSION = 1
 _COLLECTIONS: dict[str, type] = {"tuple": tuple, "set": set, "frozenset": frozenset}
 
@@ -52,6 +54,7 @@ def _enums_in(annotation: Any) -> dict[str, Any]:
 
 def _encode(value: Any, enums: dict[str, Any]) -> Any:
     # Exact types only: a subclass would come back as its base.
+    value = value.item() if isinstance(value, np.float64) else value
     kind = type(value)
     if kind is float and not math.isfinite(value):
         return {"float": str(value)}

@@ -2,14 +2,16 @@
 
 import dataclasses
 import difflib
+import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from holdall._config.fields import Spec, Unset, specs_of
+from holdall._config.fields import Spec, Unset, specs_of, with_new_containers
 
 # Configs nest, and a change may span several, so they share one lock.
 lock = threading.RLock()
+os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
 
 @dataclasses.dataclass(eq=False)
@@ -78,6 +80,10 @@ def leaves(config: Node, prefix: str = "") -> Iterator[tuple[str, Slot]]:
             yield prefix + name, Slot(config, name)
 
 
+def copied_leaves(config: Node) -> list[tuple[str, Any]]:
+    return [(key, with_new_containers(slot.value)) for key, slot in leaves(config)]
+
+
 def find(config: Node, key: str) -> Slot:
     if not isinstance(key, str):
         raise TypeError(f"a config key must be a string, not {key!r}")
@@ -103,7 +109,7 @@ def initialise(slot: Slot, value: Any) -> None:
     elif isinstance(value, Unset):
         found = slot.spec.from_environment("env_name_default", key)
     if found is not None:
-        if not isinstance(value, Unset) and value != declared_default(slot.spec):
+        if not isinstance(value, Unset):
             _refuse_if_forced(slot, value, found[0], key)
         slot.store(found[0], f"environment {found[1]}")
         return
@@ -121,7 +127,11 @@ def is_same(one: Any, other: Any) -> bool:
     """Equality that tells True from 1, and survives values such as arrays, which compare by item."""
     if one is other or isinstance(one, bool) or isinstance(other, bool):
         return one is other
-    return (one == other) is True
+    if type(one) is type(other) and type(one) in (list, tuple):
+        return len(one) == len(other) and all(map(is_same, one, other))
+    if type(one) is type(other) is dict:
+        return one.keys() == other.keys() and all(is_same(item, other[key]) for key, item in one.items())
+    return repr(one) == repr(other) if type(one) is type(other) is float else (one == other) is True
 
 
 def _refuse_if_forced(slot: Slot, value: Any, forced: Any, key: str) -> None:
@@ -139,7 +149,7 @@ def check_all(config: Node, values: Mapping[str, Any]) -> Changes:
         if slot.owner.__dataclass_params__.frozen:  # type: ignore[attr-defined]
             raise dataclasses.FrozenInstanceError(f"{full_key} belongs to a frozen dataclass")
         if isinstance(slot.value, Node) and (isinstance(value, Mapping) or type(value) is type(slot.value)):
-            items = value.items() if isinstance(value, Mapping) else ((k, s.value) for k, s in leaves(value))
+            items = value.items() if isinstance(value, Mapping) else copied_leaves(value)
             changes += check_all(config, {f"{key}.{inner}": item for inner, item in items})
         else:
             value = slot.spec.checked(value, full_key)
@@ -156,29 +166,61 @@ def assign(config: Node, values: Mapping[str, Any], origin: str) -> None:
         _notify([slot for slot, _ in changes])
 
 
-def begin_patch(config: Node, values: Mapping[str, Any]) -> list[tuple[Slot, Covered]]:
+class Lifted(NamedTuple):
+    """A patch's value for one key, while it is not in force."""
+
+    slot: Slot
+    value: Any
+    origin: str = "patch"
+    #: The later patches that lay over it, under which it goes back.
+    above: tuple[Covered, ...] = ()
+
+
+Layers = list[tuple[Slot, Covered]]
+
+
+def begin_patch(config: Node, values: Mapping[str, Any]) -> Layers:
+    with lock:
+        # A list that one use of the patch changes in place must not reach the next.
+        return lay([Lifted(slot, with_new_containers(value)) for slot, value in check_all(config, values)])
+
+
+def lay(lifted: list[Lifted]) -> Layers:
     with lock:
         layers = []
-        for slot, value in check_all(config, values):
-            layers.append((slot, Covered(slot.value, slot.origin)))
-            slot.state.patches.setdefault(slot.name, []).append(layers[-1][1])
-            slot.store(value, "patch")
+        for slot, value, origin, above in lifted:
+            stack = slot.state.patches.setdefault(slot.name, [])
+            position = next((i for i, covered in enumerate(stack) if covered in above), len(stack))
+            stack.insert(position, _exchange(slot, position, Covered(value, origin)))
+            layers.append((slot, stack[position]))
         _notify([slot for slot, _ in layers])
         return layers
 
 
-def end_patch(layers: list[tuple[Slot, Covered]]) -> None:
+def lift(layers: Layers) -> list[Lifted]:
+    """Ends a patch, in a way that `lay` can undo."""
     with lock:
+        lifted = []
         for slot, covered in reversed(layers):
             stack = slot.state.patches[slot.name]
             position = stack.index(covered)
             del stack[position]
-            if position == len(stack):
-                slot.store(covered.value, covered.origin)
-            else:
-                # A later patch still holds the key, and will uncover what this one covered.
-                stack[position].value, stack[position].origin = covered.value, covered.origin
+            own = _exchange(slot, position, covered)
+            lifted.append(Lifted(slot, own.value, own.origin, tuple(stack[position:])))
         _notify([slot for slot, _ in layers])
+        return lifted[::-1]
+
+
+def _exchange(slot: Slot, position: int, new: Covered) -> Covered:
+    """Replaces what the patch at `position` covers, or past the last patch the value itself."""
+    stack = slot.state.patches[slot.name]
+    if position == len(stack):
+        old = Covered(slot.value, slot.origin)
+        slot.store(new.value, new.origin)
+    else:
+        old = Covered(stack[position].value, stack[position].origin)
+        stack[position].value, stack[position].origin = new.value, new.origin
+    return old
 
 
 def _notify(slots: list[Slot]) -> None:
@@ -191,6 +233,11 @@ def is_saved(config: Node, key: str) -> bool:
     """Whether no config on the way to `key` leaves it out."""
     name, _, rest = key.partition(".")
     ignored = getattr(config, "_save_config_ignore", ())
+    if isinstance(ignored, str):
+        raise TypeError(f"_save_config_ignore must be a collection of keys, not the string {ignored!r}")
+    # A misspelt name here would let a secret be saved.
+    for other in ignored:
+        find(config, other)
     if any(key == other or key.startswith(f"{other}.") for other in ignored):
         return False
     if Slot(config, name).spec.field.metadata.get("skip_pickle"):

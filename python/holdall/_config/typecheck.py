@@ -7,7 +7,7 @@ import numbers
 import pathlib
 import types
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from typing import Annotated, Any, Final, Literal, Union, get_args, get_origin, is_typeddict
 
 _FLAGS = dict.fromkeys(["1", "true", "yes", "on"], True) | dict.fromkeys(["0", "false", "no", "off"], False)
 
@@ -17,7 +17,7 @@ def alternatives(annotation: Any) -> Iterator[Any]:
     if get_origin(annotation) in (Union, types.UnionType):
         for member in get_args(annotation):
             yield from alternatives(member)
-    elif get_origin(annotation) is Annotated:
+    elif get_origin(annotation) in (Annotated, Final):
         yield from alternatives(get_args(annotation)[0])
     elif hasattr(annotation, "__supertype__"):
         yield from alternatives(annotation.__supertype__)
@@ -38,9 +38,11 @@ def _matches_one(value: Any, annotation: Any) -> bool:
     if origin is Any or not isinstance(origin, type):
         return True
     try:
-        if not isinstance(value, origin):
+        if origin is type and arguments and isinstance(arguments[0], type) and arguments[0] is not Any:
+            return isinstance(value, type) and issubclass(value, arguments[0])
+        if not isinstance(value, dict if is_typeddict(origin) else origin):
             return False
-    except TypeError:  # A protocol or a TypedDict, which Python cannot test for.
+    except TypeError:  # A protocol, which Python cannot test for.
         return True
     return not arguments or _items_match(value, origin, arguments)
 

@@ -53,13 +53,11 @@ def device_for(specs: Sequence[Sequence[Any]], device: torch.device | str | int 
 
 def bounds_check_mode_for(argument: Any) -> BoundsCheckMode:
     """The mode in force: without the V2 prefix, and from the environment unless that would weaken FATAL."""
-    mode = _plain(member_of(BoundsCheckMode, argument, "bounds_check_mode"))
+    mode = plain_mode(argument, "bounds_check_mode")
     text = os.environ.get(_MODE_VARIABLE)
     if text is None:
         return mode
-    chosen = _plain(
-        member_of(BoundsCheckMode, int(text) if text.strip().isdecimal() else text, _MODE_VARIABLE)
-    )
+    chosen = plain_mode(int(text) if text.strip().isdecimal() else text, _MODE_VARIABLE)
     if mode == BoundsCheckMode.FATAL and chosen != mode:
         warnings.warn(f"{_MODE_VARIABLE} does not overrule bounds_check_mode=FATAL", stacklevel=3)
         return mode
@@ -82,5 +80,5 @@ def check_one_for_each_table(tables: int, **arguments: Sequence[Any] | None) -> 
             raise ArgumentError(f"{name} has {len(items)} items for {tables} tables")
 
 
-def _plain(mode: BoundsCheckMode) -> BoundsCheckMode:
-    return BoundsCheckMode[mode.name.removeprefix("V2_")]
+def plain_mode(mode: Any, name: str) -> BoundsCheckMode:
+    return BoundsCheckMode[member_of(BoundsCheckMode, mode, name).name.removeprefix("V2_")]

@@ -76,7 +76,7 @@ class FlatOperator(nn.Module):
             raise ArgumentError(str(error)) from None
         self.uuid = str(uuid.uuid4())
         self.weights_precision = weights_precision
-        self.pooling_mode = pooling_mode
+        self._pooling_mode = pooling_mode
         self.output_dtype = member_of(SparseType, output_dtype, "output_dtype").as_int()
         self.use_cpu = True
         self.use_mtia = False
@@ -85,10 +85,35 @@ class FlatOperator(nn.Module):
         dims = self._by_feature([table.dim for table in layout.tables])
         self.total_D, self.max_D = sum(dims), max(dims)
         first_rows = starts_of([(table.rows,) for table in layout.tables])
+        self.dims = tuple(table.dim for table in layout.tables)
+        self.total_hash_size = first_rows[-1]
         self._register_description("D_offsets", starts_of([(dim,) for dim in dims]), torch.int32)
         self._register_description("hash_size_cumsum", self._by_feature(first_rows) + first_rows[-1:])
         self._register_description("feature_dims", dims)
         return layout
+
+    @property
+    def pooling_mode(self) -> PoolingMode:
+        """Assigning to it takes effect."""
+        return self._pooling_mode
+
+    @pooling_mode.setter
+    def pooling_mode(self, mode: PoolingMode) -> None:
+        self._engine.change_layout(pooling=_POOLINGS[member_of(PoolingMode, mode, "pooling_mode")])
+        self._pooling_mode = mode
+
+    def _apply(self, *args: Any, **kwargs: Any) -> Any:
+        was_meta = self._flat_weights().is_meta
+        super()._apply(*args, **kwargs)  # type: ignore[no-untyped-call]
+        if was_meta and not self._flat_weights().is_meta:
+            self._fill_in()
+        return self
+
+    def _fill_in(self) -> None:
+        """After `to_empty`, sets all but the weights, which are all that users initialise."""
+        self.current_device = self._flat_weights().device
+        for name, values in self._descriptions.items():
+            self.get_buffer(name).copy_(torch.tensor(values, device="cpu"))
 
     def _by_feature(self, by_table: Sequence[int]) -> list[int]:
         return [by_table[table] for table in self.feature_table_map]
@@ -133,8 +158,8 @@ class FlatOperator(nn.Module):
         feature_requires_grad: Tensor | None,
         batch_sizes: Sequence[Sequence[int]] | None,
     ) -> Tensor:
-        if isinstance(weights, Tensor) and weights.numel() == 0 and indices.numel() != 0:
-            weights = None
+        if isinstance(weights, Tensor):
+            weights = None if weights.numel() == 0 and indices.numel() != 0 else weights.flatten()
         if weights is not None and self._engine.layout.pooling == "none":
             if not is_compiling():
                 warnings.warn("per_sample_weights have no effect without pooling, as in FBGEMM", stacklevel=2)
@@ -151,6 +176,7 @@ class FlatOperator(nn.Module):
                 weights,
                 batch_sizes=batch_sizes,
                 weight_features=feature_requires_grad,
+                anchor=self._parameters.get("placeholder_autograd_tensor"),
             )
         except ValueError as error:
             raise BatchError(str(error)) from None

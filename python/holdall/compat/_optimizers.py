@@ -56,7 +56,7 @@ def translate(kind: EmbOptimType, arguments: OptimizerArgs, learning_rate: float
         used.add("max_norm")
     if mode != WeightDecayMode.NONE if is_rowwise else cls not in (optim.SGD, optim.Adagrad):
         used.add("weight_decay")
-    settings: dict[str, Any] = {name: getattr(arguments, name) for name in used}
+    settings: dict[str, Any] = {name: float(getattr(arguments, name)) for name in used}
     if settings.get("eps") == 0:
         settings["eps"] = _SMALLEST_NORMAL_FLOAT
     if is_rowwise and mode == WeightDecayMode.L2:
@@ -73,6 +73,6 @@ def translate(kind: EmbOptimType, arguments: OptimizerArgs, learning_rate: float
             )
             warnings.warn(f"{name} has no effect with {why}, as in FBGEMM", stacklevel=3)
     try:
-        return cls(learning_rate, **settings)
+        return cls(float(learning_rate), **settings)
     except ValueError as error:
         raise ArgumentError(str(error)) from None

@@ -149,7 +149,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(FlatOperator):
         _arguments.check_one_for_each_table(
             len(embedding_specs), table_names=table_names, embedding_shard_info=embedding_shard_info
         )
-        self.bounds_check_mode = _arguments.bounds_check_mode_for(bounds_check_mode)
+        self._bounds_check_mode = _arguments.bounds_check_mode_for(bounds_check_mode)
         place = _arguments.device_for(embedding_specs, device)
         layout = self._describe(
             [spec[:2] for spec in embedding_specs],
@@ -176,6 +176,8 @@ class SplitTableBatchedEmbeddingBagsCodegen(FlatOperator):
         #: The number of forward passes, which monitors go by. The buffer `iter` counts updates.
         self.step = 0
         self._start(layout, method)
+        if self._engine.fused:
+            own_fused_engine(self)
 
         self._monitors = Monitors()
         self.stats_reporter = stats_reporter_config.create_reporter() if stats_reporter_config else None
@@ -268,6 +270,18 @@ class SplitTableBatchedEmbeddingBagsCodegen(FlatOperator):
             self._engine.change_layout(stochastic_rounding=bool(arguments.stochastic_rounding))
         self._optimizer_args = arguments
 
+    @property
+    def bounds_check_mode(self) -> BoundsCheckMode:
+        """The mode in force. Assigning to it takes effect, also under the name `bounds_check_mode_int`."""
+        return self._bounds_check_mode
+
+    @bounds_check_mode.setter
+    def bounds_check_mode(self, mode: BoundsCheckMode | int) -> None:
+        self._bounds_check_mode = _arguments.plain_mode(mode, "bounds_check_mode")
+        self._engine.change_layout(bounds_check=_arguments.bounds_check_of(self._bounds_check_mode))
+
+    bounds_check_mode_int = bounds_check_mode
+
     def set_learning_rate(self, lr: float) -> None:
         """It holds from the next forward pass on."""
         self._engine.set_learning_rate(float(lr))
@@ -318,6 +332,17 @@ class SplitTableBatchedEmbeddingBagsCodegen(FlatOperator):
         if self._engine.fused:
             own_fused_engine(self)
 
+    def _fill_in(self) -> None:
+        super()._fill_in()
+        for tensor in self._engine_tensors()[1:]:
+            tensor.detach().zero_()
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        super()._load_from_state_dict(*args, **kwargs)
+        # With `assign=True` all else has left the meta device, but most optimizers do not save this.
+        if self.iter.is_meta:
+            self.iter = torch.zeros_like(self.iter, device=self._flat_weights().device)
+
     def _engine_tensors(self) -> list[Tensor]:
         return [self._flat_weights(), *self._flat_states(), self.iter, self.bounds_check_warning]
 
@@ -332,7 +357,6 @@ class SplitTableBatchedEmbeddingBagsCodegen(FlatOperator):
         device = self.current_device
         if self._kind != EmbOptimType.NONE:
             self._engine = ImmediateEngine(layout, method, flat=True)
-            own_fused_engine(self)
         elif len({table.dim for table in layout.tables}) == 1:
             self._engine = GradientsEngine(layout, flat=True)
             self._engine.sparse = True
@@ -359,7 +383,8 @@ class SplitTableBatchedEmbeddingBagsCodegen(FlatOperator):
         # Sparse gradients need a parameter with rows, which FBGEMM keeps under this other name.
         home = "host" if self._engine.fused else "dev"
         self.register_parameter(
-            f"{name}_{home}", nn.Parameter(values if home == "host" else values.view(-1, self.max_D))
+            f"{name}_{home}",
+            nn.Parameter(values if home == "host" else values.view(len(values) // self.max_D, self.max_D)),
         )
         for other in ("dev", "host", "uvm"):
             if other != home:

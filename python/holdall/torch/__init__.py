@@ -8,7 +8,7 @@ except ModuleNotFoundError as _error:
     raise ModuleNotFoundError("this part of Holdall needs PyTorch: pip install torch", name="torch") from None
 
 from holdall.torch._bags import Embedding, EmbeddingBag
-from holdall.torch._fused import FusedOptimizer
+from holdall.torch._optimizer import FusedOptimizer
 from holdall.torch._tables import EmbeddingTables
 
 __all__ = ["Embedding", "EmbeddingBag", "EmbeddingTables", "FusedOptimizer"]

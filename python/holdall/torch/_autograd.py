@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from holdall.torch._engine import Engine, Request
 from holdall.torch._gradients import GradientEngine
@@ -28,6 +27,9 @@ else:  # PyTorch before 2.4
 
     _HAS_GRAPH_OPERATORS = False
 
+# PyTorch is removing torch.jit.
+_is_tracing = getattr(getattr(torch, "jit", None), "is_tracing", lambda: False)
+
 
 def look_up(
     engine: Engine,
@@ -39,8 +41,12 @@ def look_up(
     batch_sizes: BatchSizes | None = None,
     weight_features: Tensor | None = None,
     training: bool = True,
+    anchor: Tensor | None = None,
 ) -> Tensor:
-    """The float32 output. `tensors` are as the engine takes them. Weights needing no gradient are frozen."""
+    """The float32 output. `tensors` are as the engine takes them. Weights needing no gradient are frozen.
+
+    A backward pass that asks for the gradient of `anchor` alone also updates fused tables.
+    """
     indices = checked_ids(indices, "indices")
     sizes = (
         None if batch_sizes is None else checked_batch_sizes(batch_sizes, len(engine.layout.feature_tables))
@@ -55,16 +61,16 @@ def look_up(
     if not is_compiling():
         if tensors[0].is_meta and indices.is_meta:
             return tensors[0].new_empty(_output_shape(engine, tensors, batch, sizes), dtype=torch.float32)
-        return _eager_lookup(engine, tensors, batch, training)
+        return _eager_lookup(engine, tensors, batch, training, anchor)
     # PyTorch cannot compile a sparse gradient.
     if not _HAS_GRAPH_OPERATORS or (isinstance(engine, GradientEngine) and engine.sparse):
-        return _eager_lookup(engine, tensors, batch, training)
+        return _eager_lookup(engine, tensors, batch, training, anchor)
     shape = _output_shape(engine, tensors, batch, sizes)
     return compiled_lookup(engine, tensors, batch, shape, _trainable(engine, tensors), training)
 
 
 def _trainable(engine: Engine, tensors: list[Tensor]) -> list[bool]:
-    return [weight.requires_grad for weight in tensors[: 1 if engine.flat else len(engine.layout.tables)]]
+    return [weight.requires_grad for weight in tensors[: engine.weight_tensors]]
 
 
 def _output_shape(
@@ -80,8 +86,10 @@ def _output_shape(
 
 
 @uncompiled
-def _eager_lookup(engine: Engine, tensors: list[Tensor], batch: Batch, training: bool) -> Tensor:
-    if torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
+def _eager_lookup(
+    engine: Engine, tensors: list[Tensor], batch: Batch, training: bool, anchor: Tensor | None
+) -> Tensor:
+    if _is_tracing():
         raise NotImplementedError(
             "torch.jit.trace would record this lookup's output as a constant; use torch.compile"
         )
@@ -94,6 +102,8 @@ def _eager_lookup(engine: Engine, tensors: list[Tensor], batch: Batch, training:
     if engine.fused:
         # One input is enough to have autograd call, and each one costs time.
         inputs = [tensors[trainable.index(True)]] if True in trainable else []
+        if inputs and anchor is not None:
+            inputs.append(anchor)
     call = (engine, tensors, batch, trainable, training)
     return _Lookup.apply(call, batch.weights, *inputs)  # type: ignore[no-any-return]
 
@@ -117,9 +127,12 @@ class _Lookup(torch.autograd.Function):
 
     @staticmethod
     @uncompiled
-    @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         engine, tensors, request = ctx.call
+        if torch.is_grad_enabled() and (not engine.fused or request.weights is not None):
+            raise NotImplementedError(
+                "Holdall's lookups have no second derivative, which create_graph=True asks for"
+            )
         # A loss that is kept for logging keeps `ctx`, so the lookup leaves it now.
         open_pass, ctx.open_pass = ctx.open_pass, None
         saved = ctx.saved_tensors if open_pass is None or ctx.needs_rows else ()

@@ -1,10 +1,12 @@
 """The lookup as two PyTorch operators, so that `torch.compile` keeps a model in one graph.
 
 Nothing but tensors passes between a graph's two halves, so the backward operator reads the ids again.
+PyTorch caches compiled graphs on disk, so an operator needs a new name when its arguments change.
 """
 
 # The schemas come from the annotations, and PyTorch 2.4 knows only these spellings.
 # ruff: noqa: UP006, UP035, UP045
+import itertools
 from typing import Any, List, Optional
 
 import torch
@@ -17,6 +19,9 @@ from holdall.torch._tensors import Batch
 # Fused tables get no gradient. This gets one instead, or the compiler would drop their update as unused.
 with torch.inference_mode(False):
     _ANCHOR = torch.zeros(1, dtype=torch.float32, device="cpu", requires_grad=True)
+
+# Without a number for each, the compiler would merge two updates that have the same arguments.
+_calls = itertools.count()
 
 
 def compiled_lookup(
@@ -81,6 +86,7 @@ def _lookup_backward(
     trainable: List[bool],
     training: bool,
     needs_weights_gradient: bool,
+    call: int,
 ) -> List[Tensor]:
     """Returns the gradients of the anchor, the per-id weights (perhaps empty) and the trainable tables."""
     engine = _engine_of(handle)
@@ -102,7 +108,7 @@ def _lookup_backward(
 
 @_lookup_backward.register_fake
 def _(handle: Tensor, grad: Tensor, tensors: List[Tensor], indices: Tensor, *arguments: Any) -> List[Tensor]:
-    trainable, _, needs_weights_gradient = arguments[-3:]
+    trainable, _, needs_weights_gradient = arguments[-4:-1]
     gradients = [
         torch.empty_like(weight) for weight, wanted in zip(tensors, trainable, strict=False) if wanted
     ]
@@ -122,7 +128,7 @@ def _differentiate(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
     handle, *saved = ctx.saved_tensors
     batch, tensors = saved[: len(Batch._fields)], saved[len(Batch._fields) :]
     anchor, weights, *found = _lookup_backward(
-        handle, grad, tensors, *batch, ctx.trainable, ctx.training, ctx.needs_weights_gradient
+        handle, grad, tensors, *batch, ctx.trainable, ctx.training, ctx.needs_weights_gradient, next(_calls)
     )
     gradients = [found.pop(0) if wanted and tensors else None for wanted in ctx.trainable]
     gradients += [None] * (ctx.count - len(gradients))

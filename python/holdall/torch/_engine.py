@@ -56,7 +56,7 @@ class Engine:
     core: _core.Operator
     #: The ones that it was last given.
     tensors: Sequence[Tensor]
-    _addresses: list[int] | None
+    _addresses: list[Any] | None
     _trainable: Sequence[bool] | None
     _lock: "threading.RLock"
 
@@ -65,6 +65,7 @@ class Engine:
     ) -> None:
         self.layout = layout
         self.flat = flat
+        self.weight_tensors = 1 if flat else len(layout.tables)
         self.optimizer = optim.SGD() if optimizer is None else optimizer
         self._start()
 
@@ -89,7 +90,9 @@ class Engine:
             self._spare.append(open_pass.lookup)
 
     def bind(self, tensors: Sequence[Tensor], trainable: Sequence[bool] | None = None) -> _core.Operator:
-        addresses = [tensor.data_ptr() for tensor in tensors]
+        addresses: list[Any] = [tensor.data_ptr() for tensor in tensors]
+        # Another view of the same memory has the same address.
+        addresses += [(w.shape, w.dtype, w.is_contiguous()) for w in tensors[: self.weight_tensors]]
         if addresses != self._addresses:
             with self._lock:
                 self._borrow(tensors)
@@ -173,7 +176,7 @@ class Engine:
         return Open(lookup, (self.optimizer, self.learning_rate))
 
     def _borrow(self, tensors: Sequence[Tensor]) -> None:
-        count = 1 if self.flat else len(self.layout.tables)
+        count = self.weight_tensors
         slots = 1 + len(self.optimizer.state_names)
         arrays = [tensors[slot * count : (slot + 1) * count] for slot in range(slots)]
         for slot, its_tensors in enumerate(arrays):

@@ -10,8 +10,9 @@ from holdall._table import Layout
 from holdall.torch import _replicas
 from holdall.torch._autograd import look_up
 from holdall.torch._engine import Engine
-from holdall.torch._fused import FusedEngine, FusedOptimizer, OptimizerState
+from holdall.torch._fused import FusedEngine
 from holdall.torch._gradients import GradientEngine
+from holdall.torch._optimizer import FusedOptimizer, OptimizerState
 from holdall.torch._tensors import BatchSizes
 
 
@@ -37,6 +38,8 @@ class TableModule(nn.Module):
         numbered: bool,
     ) -> None:
         if optimizer is None:
+            if accumulate:
+                raise ValueError("accumulate is for a fused optimizer; ordinary gradients accumulate anyway")
             self._engine = GradientEngine(layout)
             self._engine.sparse = self.sparse
             self.optimizer = self.optimizer_state = None
@@ -82,6 +85,15 @@ class TableModule(nn.Module):
         if state is not None:
             state.reset_parameters()
             self._engine.core.discard_accumulated()
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Also forgets what the fused optimizer has accumulated."""
+        self._engine.core.discard_accumulated()
+        super().zero_grad(set_to_none)
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        self._engine.core.discard_accumulated()
+        super()._load_from_state_dict(*args, **kwargs)
 
     def _optimizer_repr(self) -> str:
         return "" if self.optimizer is None else f", optimizer={type(self._engine.optimizer).__name__}"

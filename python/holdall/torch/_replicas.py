@@ -9,10 +9,10 @@ from torch.nn.parallel import DistributedDataParallel
 _ADVICE = (
     "Each rank would update its own copy from its own batch, and the copies would drift apart. Build the "
     "module without a fused optimizer, so that its gradients are averaged. If each rank is meant to hold "
-    "different tables, keep the module outside the wrapper or among the parameters that it ignores"
+    "different tables, keep the module outside the wrapper, or have that ignore its parameters and buffers"
 )
 
-_fused_modules: "weakref.WeakSet[nn.Module]" = weakref.WeakSet()
+_fused_modules: "weakref.WeakSet[Any]" = weakref.WeakSet()
 _hook: Any = None
 
 
@@ -31,10 +31,16 @@ def refuse_fsdp(module: nn.Module) -> None:
 def _check_wrapping(parent: nn.Module, attribute: str, wrapped: nn.Module | None) -> None:
     if not isinstance(parent, DistributedDataParallel) or wrapped is None:
         return
-    fused = {id(weight) for module in _fused_modules for weight in module.parameters() if weight.numel()}
+    fused = {
+        id(tensor)
+        for module in _fused_modules
+        for tensor in module._engine_tensors()
+        if tensor.is_floating_point()
+    }
     ignored = getattr(wrapped, "_ddp_params_and_buffers_to_ignore", ())
-    for name, weight in wrapped.named_parameters():
-        if id(weight) in fused and name not in ignored:
+    # It would also overwrite each rank's buffers with rank 0's.
+    for name, tensor in [*wrapped.named_parameters(), *wrapped.named_buffers()]:
+        if id(tensor) in fused and name not in ignored:
             raise RuntimeError(
                 f"DistributedDataParallel cannot replicate {name}, which has a fused optimizer. {_ADVICE}"
             )

@@ -1,6 +1,7 @@
 """Many tables in one module."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -77,6 +78,7 @@ class EmbeddingTables(TableModule):
         self.sparse = sparse
         self.output_dtype = output_dtype
         self.weights = nn.ParameterList(nn.Parameter(weight) for weight in allocate(weights, device))
+        self._keys = [str(position) for position in range(len(weights))]
         self._start(layout, list(self.weights), optimizer, accumulate=accumulate, numbered=True)
         self.reset_parameters()
 
@@ -134,6 +136,6 @@ class EmbeddingTables(TableModule):
         return f"{named}pooling={self._engine.layout.pooling!r}{self._optimizer_repr()}"
 
     def _weights(self) -> list[Tensor]:
-        # Iterating over the list takes a microsecond for each table. Only parametrized weights need that.
-        plain = self.weights._parameters
-        return list(plain.values() if len(plain) == len(self.weights) else self.weights)  # type: ignore[arg-type]
+        # Indexing the list takes a microsecond for each table. Only computed weights need that.
+        plain: dict[str, Any] = self.weights._parameters
+        return [plain[key] if key in plain else getattr(self.weights, key) for key in self._keys]
