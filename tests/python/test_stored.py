@@ -1,4 +1,4 @@
-"""What an earlier release stored must open, and train on as it would have. The files in saved/ never change."""
+"""What an earlier release stored must open, and train on as it would have."""
 
 import pickle
 from pathlib import Path
