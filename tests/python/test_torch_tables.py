@@ -420,3 +420,11 @@ def test_another_modules_failed_update_leaves_nothing_behind():
     assert same(module, fresh)
     with pytest.raises(ValueError, match="not from a fused Adam"):
         module.optimizer.load_state_dict(torch.optim.Adam(module.parameters()).state_dict())
+
+
+def test_the_weights_gradient_is_refused_once_the_rows_have_changed():
+    module = small()
+    stale = module(IDS, OFFSETS, torch.ones(4, requires_grad=True))
+    train(module)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        stale.sum().backward()

@@ -1,8 +1,8 @@
 """FBGEMM's timing of updates and its handling of bad ids, on Holdall's engines."""
 
+import functools
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 
 from holdall.compat._errors import BatchError, BoundsError
@@ -47,11 +47,7 @@ class ImmediateEngine(_Checked):
         if not request.trainable[0]:
             return self.weights_gradient(open_pass, grad, request), []
         result, features = weights_gradient_arguments(request)
-        step = tensors[-2]
-        core.set_step(int(step))
-        core.backward(
-            open_pass.lookup, export(grad, "grad"), export(result, ""), features, torch.get_num_threads()
-        )
-        step.add_(1)
+        arguments = open_pass.lookup, export(grad, "grad"), export(result, ""), features
+        self.run_update(functools.partial(core.backward, *arguments), tensors[-2])
         self.close(open_pass)
         return result, []

@@ -121,7 +121,7 @@ class _Lookup(torch.autograd.Function):
         count = batch.indices.numel() if ctx.needs_input_grad[1] else None
         ctx.call = engine, tensors, Request(trainable, training, count, batch.weight_features)
         # The per-id weights' gradient needs the rows as they are now, and autograd checks what is saved.
-        ctx.needs_rows = count is not None and not engine.fused
+        ctx.needs_rows = count is not None
         ctx.save_for_backward(*batch, *(inputs if ctx.needs_rows else ()))
         return output
 

@@ -6,7 +6,7 @@ import math
 import secrets
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -131,6 +131,15 @@ class Engine:
         self.core.set_learning_rate(self.learning_rate)
         self.layout = layout
         self._addresses = self._trainable = None
+
+    def run_update(self, run: Callable[[int], None], step: Tensor) -> None:
+        """Calls `run(threads)`, with the count of updates kept in `step`."""
+        self.core.set_step(int(step))
+        try:
+            run(torch.get_num_threads())
+        finally:
+            # Ctrl-C mostly arrives here, when the rows have already changed.
+            step.fill_(self.core.step())
 
     def weights_gradient(self, open_pass: Open, grad: Tensor, request: Request) -> Tensor | None:
         result, features = weights_gradient_arguments(request)

@@ -113,10 +113,7 @@ class FusedEngine(Engine):
         self._update(self.bind(tensors, [True] * self.weight_tensors).apply_accumulated)
 
     def _update(self, run: Callable[[int], None]) -> None:
-        step = self.tensors[-1]
-        self.core.set_step(int(step))
-        run(torch.get_num_threads())
-        step.add_(1)
+        self.run_update(run, self.tensors[-1])
         self.has_updated = True
         # Autograd then refuses a later backward pass that would need the old rows.
         _mark_changed(self.tensors[: self.weight_tensors])
