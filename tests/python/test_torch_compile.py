@@ -39,7 +39,10 @@ class Model(nn.Module):
         self.tables, self.weights, self.head = tables, nn.Embedding(9, 1), nn.Linear(4, 1)
 
     def forward(self, ids, offsets):
-        weighted = self.tables(ids, offsets, self.weights(ids).squeeze(1))
+        # With max_norm the second lookup changes rows in place, so as in torch.nn the first cannot keep them.
+        learns_weights = getattr(self.tables, "max_norm", None) is None
+        weights = self.weights(ids).squeeze(1)
+        weighted = self.tables(ids, offsets, weights if learns_weights else weights.detach())
         return self.head(weighted.sin() * self.tables(ids.flip(0), offsets)).square().sum()
 
 

@@ -12,7 +12,8 @@ from torchrec.distributed.embedding import EmbeddingCollectionSharder
 from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
 from torchrec.distributed.types import ShardingPlan
 
-ROWS = {"table": 50, "row": 90, "column": 70, "replicated": 20, "tiny": 1, "sequence": 30}
+# One shard of "tiny" is empty. FBGEMM reads past an array's end if such a shard is an operator's last table.
+ROWS = {"table": 50, "tiny": 1, "row": 90, "column": 70, "replicated": 20, "sequence": 30}
 
 
 class Model(torch.nn.Module):
