@@ -4,7 +4,7 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS workloads.json)
 file(CONFIGURE OUTPUT standard_workloads.inc CONTENT "R\"json(@HOLDALL_WORKLOADS@)json\"\n" @ONLY)
 
 holdall_library(benchmarks
-  SOURCES floor.cpp measure.cpp workload.cpp
-  PUBLIC holdall::embedding
+  SOURCES floor.cpp measure.cpp source.cpp traffic.cpp workload.cpp
+  PUBLIC holdall::benchmark_params holdall::embedding holdall::monitoring
   PRIVATE holdall::io holdall_highway nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX)
 target_include_directories(holdall_benchmarks SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -3,21 +3,28 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
 
-#include "benchmarks/workload.h"
-#include "holdall/base/dtype.h"
+#include "benchmarks/traffic.h"
 #include "holdall/embedding/optimizer.h"
 
 namespace holdall::bench {
 
 struct MeasureOptions {
   Optimizer optimizer;
-  Precision precision = Precision::fp32;
   bool stochastic_rounding = true;
   double seconds = 2;
   /// Also time the step on one thread.
   bool scaling = false;
   std::uint64_t seed = 0;
+  /// These see each batch once, before the timing.
+  std::vector<std::shared_ptr<Observer>> capturing;
+  /// The cost of these is timed afterwards. They know the operator by `name`.
+  std::vector<std::shared_ptr<Observer>> stats;
+  std::string name;
 };
 
 /// Times are for one step. All figures are medians over rounds in which the contenders take turns.
@@ -35,8 +42,11 @@ struct Measurement {
   std::size_t table_bytes = 0;
   /// The whole process, including the benchmark's batches, output and gradient.
   std::size_t resident_bytes = 0;
+  /// The share by which the stats reporters lengthen a step, and how many steps they saw.
+  std::optional<double> stats_overhead;
+  std::int64_t stats_steps = 0;
 };
 
-Measurement measure(const Workload& workload, const MeasureOptions& options);
+Measurement measure(const Traffic& traffic, const MeasureOptions& options);
 
 }  // namespace holdall::bench

@@ -5,19 +5,16 @@
 #include <nlohmann/json.hpp>
 
 #include "holdall/base/fail.h"
+#include "holdall/base/parallel.h"
 #include "holdall/base/text.h"
 #include "holdall/base/zipf.h"
 #include "holdall/embedding/table.h"
-#include "holdall/io/file.h"
 
 namespace holdall::bench {
 namespace {
 
 using detail::fail;
 using Json = nlohmann::ordered_json;
-
-constexpr double kMaxIdsPerBatch = 1e8;
-constexpr double kMaxOutputFloats = 1e9;
 
 enum class Kind : std::uint8_t { whole, real };
 
@@ -78,6 +75,32 @@ Workload parse_workload(const std::string& name, Json item) {
   return workload;
 }
 
+// Counts the arrivals of a process of rate 1 before time `mean`.
+std::int64_t poisson(double mean, detail::RandomStream& random) {
+  std::int64_t count = 0;
+  while ((mean += std::log1p(-random.uniform())) > 0) ++count;
+  return count;
+}
+
+StoredBatch generate_batch(const Workload& workload, std::uint64_t seed) {
+  std::vector<std::int64_t> indices;
+  std::vector<std::int64_t> offsets = {0};
+  detail::RandomStream random(seed);
+  for (const TableShape& table : workload.tables) {
+    const detail::ZipfIds ids(table.rows, workload.zipf);
+    for (std::int64_t bag = 0; bag < workload.batch; ++bag) {
+      const std::int64_t length = workload.ragged ? poisson(table.bag, random) : std::llround(table.bag);
+      for (std::int64_t i = 0; i < length; ++i) indices.push_back(ids.id(random));
+      offsets.push_back(std::ssize(indices));
+    }
+  }
+  indices.shrink_to_fit();
+  offsets.shrink_to_fit();
+  return {.indices = std::move(indices), .offsets = std::move(offsets)};
+}
+
+}  // namespace
+
 std::vector<Workload> parse_workloads(const std::string& text, const std::string& source,
                                       const std::string& name) {
   std::string place = source;
@@ -101,40 +124,20 @@ std::vector<Workload> parse_workloads(const std::string& text, const std::string
   }
 }
 
-// Counts the arrivals of a process of rate 1 before time `mean`.
-std::int64_t poisson(double mean, detail::RandomStream& random) {
-  std::int64_t count = 0;
-  while ((mean += std::log1p(-random.uniform())) > 0) ++count;
-  return count;
-}
-
-}  // namespace
-
 std::vector<Workload> standard_workloads() {
   return parse_workloads(
 #include "standard_workloads.inc"
       , "workloads.json", "");
 }
 
-std::vector<Workload> read_workloads(const std::filesystem::path& path) {
-  return parse_workloads(detail::read_text(path, std::size_t{16} << 20), detail::display(path),
-                         detail::display(path.stem()));
-}
-
-GeneratedBatch generate_batch(const Workload& workload, std::uint64_t seed) {
-  GeneratedBatch batch{.offsets = {0}};
-  detail::RandomStream random(seed);
-  for (const TableShape& table : workload.tables) {
-    const detail::ZipfIds ids(table.rows, workload.zipf);
-    for (std::int64_t bag = 0; bag < workload.batch; ++bag) {
-      const std::int64_t length = workload.ragged ? poisson(table.bag, random) : std::llround(table.bag);
-      for (std::int64_t i = 0; i < length; ++i) batch.indices.push_back(ids.id(random));
-      batch.offsets.push_back(std::ssize(batch.indices));
-    }
-  }
-  batch.indices.shrink_to_fit();
-  batch.offsets.shrink_to_fit();
-  return batch;
+Traffic generate(const Workload& workload, std::uint64_t seed) {
+  Traffic traffic{.batches = std::vector<StoredBatch>(kFewestBatches)};
+  for (const TableShape& shape : workload.tables)
+    traffic.tables.push_back({.rows = shape.rows, .dim = shape.dim});
+  detail::parallel_for(kFewestBatches, [&](std::int64_t index) {
+    traffic.batches[index] = generate_batch(workload, detail::random_bits(seed, index));
+  });
+  return traffic;
 }
 
 }  // namespace holdall::bench

@@ -2,9 +2,10 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <string>
 #include <vector>
+
+#include "benchmarks/traffic.h"
 
 namespace holdall::bench {
 
@@ -24,16 +25,12 @@ struct Workload {
   double zipf = 0;
 };
 
-struct GeneratedBatch {
-  std::vector<std::int64_t> indices;
-  std::vector<std::int64_t> offsets;
-};
-
 std::vector<Workload> standard_workloads();
 
-/// A JSON file with one workload, or with several under "workloads".
-std::vector<Workload> read_workloads(const std::filesystem::path& path);
+/// JSON with one workload, which gets `name`, or with several under "workloads". `source` is for messages.
+std::vector<Workload> parse_workloads(const std::string& text, const std::string& source,
+                                      const std::string& name);
 
-GeneratedBatch generate_batch(const Workload& workload, std::uint64_t seed);
+Traffic generate(const Workload& workload, std::uint64_t seed);
 
 }  // namespace holdall::bench

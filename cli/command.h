@@ -55,6 +55,8 @@ Command predict_command();
 Command inspect_command();
 Command generate_command();
 Command bench_command();
+Command report_command();
 Command config_command();
+Command devices_command();
 
 }  // namespace holdall::cli

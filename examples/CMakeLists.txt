@@ -1,4 +1,4 @@
-foreach(example embedding_tables config_object train_model)
+foreach(example embedding_tables config_object events monitors train_model)
   add_executable(example_${example} ${example}.cpp)
   holdall_compile_options(example_${example})
   add_test(NAME example.${example} COMMAND example_${example})
@@ -7,4 +7,6 @@ endforeach()
 # Each system is usable alone.
 target_link_libraries(example_embedding_tables PRIVATE holdall::embedding)
 target_link_libraries(example_config_object PRIVATE holdall::config)
+target_link_libraries(example_events PRIVATE holdall::device)
+target_link_libraries(example_monitors PRIVATE holdall::monitoring)
 target_link_libraries(example_train_model PRIVATE holdall::holdall)

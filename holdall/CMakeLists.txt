@@ -1,10 +1,14 @@
 add_subdirectory(base)
 add_subdirectory(io)
 add_subdirectory(config)
+add_subdirectory(device)
 add_subdirectory(embedding)
+add_subdirectory(monitoring)
 add_subdirectory(data)
 add_subdirectory(model)
+add_subdirectory(report)
 
 add_library(holdall_all INTERFACE)
 add_library(holdall::holdall ALIAS holdall_all)
-target_link_libraries(holdall_all INTERFACE holdall::config holdall::embedding holdall::data holdall::model)
+target_link_libraries(holdall_all INTERFACE holdall::config holdall::device holdall::embedding holdall::monitoring
+                      holdall::benchmark_params holdall::data holdall::model holdall::report)

@@ -23,6 +23,12 @@ class IndexError : public Error {
   using Error::Error;
 };
 
+/// A wait passed its time limit.
+class TimeoutError : public Error {
+ public:
+  using Error::Error;
+};
+
 /// A system call on a file failed. The message is `action`, then the system's reason.
 class IoError : public Error {
  public:

@@ -1,7 +1,6 @@
 #include "holdall/base/parallel.h"
 
 #include <omp.h>
-#include <pthread.h>
 
 #include <atomic>
 #include <cstdlib>
@@ -10,6 +9,7 @@
 #include <mutex>
 
 #include "holdall/base/fail.h"
+#include "holdall/base/fork.h"
 #include "holdall/base/memory.h"
 
 namespace holdall {
@@ -17,8 +17,6 @@ namespace {
 
 std::atomic<int> chosen_threads{0};
 thread_local int host_threads = 0;
-std::atomic<bool> forked{false};
-[[maybe_unused]] const int kForkHandler = pthread_atfork(nullptr, nullptr, [] { forked = true; });
 
 int default_threads() {
   if (const char* text = std::getenv("OMP_NUM_THREADS")) {
@@ -46,7 +44,7 @@ void set_num_threads(int threads) {
 
 int get_num_threads() {
   static const int default_count = default_threads();
-  if (forked) return 1;
+  if (detail::fork_depth() != 0) return 1;
   const int chosen = chosen_threads;
   if (host_threads > 0) return std::min(host_threads, chosen == 0 ? kMaxThreads : chosen);
   return chosen == 0 ? default_count : chosen;

@@ -81,6 +81,24 @@ std::string printable(std::string_view text) {
   return safe;
 }
 
+std::string json_string(std::string_view text) {
+  std::string json = "\"";
+  while (!text.empty()) {
+    const auto lead = static_cast<unsigned char>(text[0]);
+    const std::size_t length = utf8_length(text);
+    if (length == 0) {
+      json += fmt::format("\\\\x{:02x}", lead);
+    } else if (lead < 0x20) {
+      json += fmt::format("\\u{:04x}", lead);
+    } else {
+      if (lead == '"' || lead == '\\') json += '\\';
+      json += text.substr(0, length);
+    }
+    text.remove_prefix(std::max<std::size_t>(length, 1));
+  }
+  return json + '"';
+}
+
 std::string quote(std::string_view text) {
   constexpr std::size_t kLongest = 80;
   return '"' + printable(text.substr(0, kLongest)) + (text.size() > kLongest ? "...\"" : "\"");

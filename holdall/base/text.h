@@ -31,6 +31,9 @@ std::string printable(std::string_view text);
 /// A user's text for a message: printable, cut short if long, in double quotes.
 std::string quote(std::string_view text);
 
+/// `text` as a JSON string, quotes included. An invalid byte becomes the text `\xNN`.
+std::string json_string(std::string_view text);
+
 /// The first `shown` names, quoted, and how many more there are.
 std::string quote_some(std::span<const std::string> names, std::size_t shown = 12);
 

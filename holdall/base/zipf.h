@@ -33,10 +33,12 @@ class ZipfIds {
     }
   }
 
-  /// A rank, scattered one to one over [0, count).
-  std::int64_t id(RandomStream& random) const {
-    return static_cast<std::int64_t>(static_cast<__int128_t>(rank(random) + 1) * stride_ % count_);
+  /// Maps ranks one to one to [0, count), with neighbours far apart.
+  std::int64_t scatter(std::int64_t its_rank) const {
+    return static_cast<std::int64_t>(static_cast<__int128_t>(its_rank + 1) * stride_ % count_);
   }
+
+  std::int64_t id(RandomStream& random) const { return scatter(rank(random)); }
 
  private:
   double integral(double x) const {

@@ -14,6 +14,7 @@
 #include "holdall/embedding/cpu/forward.h"
 #include "holdall/embedding/cpu/table_gradients.h"
 #include "holdall/embedding/lookup_state.h"
+#include "holdall/embedding/observer_set.h"
 #include "holdall/embedding/table_storage.h"
 
 namespace holdall {
@@ -110,7 +111,9 @@ struct EmbeddingTables::Impl {
   void look_up(const Batch& batch, std::optional<std::span<float>> output, Lookup& lookup) const {
     if (!lookup.state_) lookup.state_ = std::make_unique<detail::LookupState>();
     detail::LookupState& state = *lookup.state_;
+    if (state.owner != id || !lookup.observed_) state.open_step = 0;
     state.owner = 0;
+    const auto timing = output && lookup.observed_ ? observers.begin() : nullptr;
     state.output_size = detail::lay_out(batch, tables, options, state.ranges);
     if (output && output->size() != state.output_size) {
       fail("the output holds {} floats, but this batch needs {}", output->size(), state.output_size);
@@ -128,6 +131,10 @@ struct EmbeddingTables::Impl {
     }
     state.optimizer = optimizer;
     state.owner = id;
+    if (!lookup.observed_) return;
+    if (output) return observers.end_forward(timing, batch, state);
+    // `prepare` stands in for an earlier forward pass, which is most likely the last.
+    state.open_step = observers.steps;
   }
 
   // Checks that the arguments of a backward pass belong together.
@@ -159,8 +166,14 @@ struct EmbeddingTables::Impl {
             .weight_gradient_features = features};
   }
 
+  void accumulate(Lookup& lookup, std::span<const float> gradient, const WeightGradient& weight_gradient) {
+    backward.find_weight_gradient(pass_for(lookup, gradient, weight_gradient));
+    accumulator.add(*lookup.state_, gradient, frozen);
+    lookup.state_->owner = 0;
+    last_accumulated_step = lookup.state_->open_step;
+  }
+
   void apply_accumulated(const Optimizer& settings) {
-    if (accumulator.passes() == 0) return;
     backward.run({.tables = storage.views(),
                   .options = options,
                   .lookup = accumulator.lookup(),
@@ -180,7 +193,9 @@ struct EmbeddingTables::Impl {
   std::int64_t step = 0;
   Lookup last_lookup;
   detail::Accumulator accumulator;
+  std::int64_t last_accumulated_step = 0;
   detail::CpuBackward backward;
+  detail::ObserverSet observers;
   mutable std::atomic<std::int64_t> violations{0};
   mutable std::atomic<bool> warned{false};
 };
@@ -217,8 +232,13 @@ void EmbeddingTables::forward(const Batch& batch, std::span<float> output) {
 }
 
 std::vector<float> EmbeddingTables::forward(const Batch& batch) {
-  if (impl_->last_lookup.state_) impl_->last_lookup.state_->owner = 0;
-  std::vector<float> output(output_size(batch));
+  std::vector<float> output;
+  try {
+    output.resize(output_size(batch));
+  } catch (...) {
+    if (impl_->last_lookup.state_) impl_->last_lookup.state_->owner = 0;
+    throw;
+  }
   forward(batch, output);
   return output;
 }
@@ -237,14 +257,17 @@ void EmbeddingTables::backward(std::span<const float> gradient, const WeightGrad
 
 void EmbeddingTables::backward(Lookup& lookup, std::span<const float> gradient,
                                const WeightGradient& weight_gradient) {
+  const auto timing = impl_->observers.begin();
   if (accumulated() != 0) {
-    accumulate(lookup, gradient, weight_gradient);
-    return impl_->apply_accumulated(lookup.state_->optimizer);
+    impl_->accumulate(lookup, gradient, weight_gradient);
+    impl_->apply_accumulated(lookup.state_->optimizer);
+  } else {
+    detail::BackwardPass pass = impl_->pass_for(lookup, gradient, weight_gradient);
+    lookup.state_->owner = 0;
+    pass.step = ++impl_->step;
+    impl_->backward.run(pass);
   }
-  detail::BackwardPass pass = impl_->pass_for(lookup, gradient, weight_gradient);
-  lookup.state_->owner = 0;
-  pass.step = ++impl_->step;
-  impl_->backward.run(pass);
+  impl_->observers.end_backward(timing, lookup.state_->open_step, impl_->backward.distinct_rows());
 }
 
 void EmbeddingTables::accumulate(std::span<const float> gradient, const WeightGradient& weight_gradient) {
@@ -253,12 +276,17 @@ void EmbeddingTables::accumulate(std::span<const float> gradient, const WeightGr
 
 void EmbeddingTables::accumulate(Lookup& lookup, std::span<const float> gradient,
                                  const WeightGradient& weight_gradient) {
-  impl_->backward.find_weight_gradient(impl_->pass_for(lookup, gradient, weight_gradient));
-  impl_->accumulator.add(*lookup.state_, gradient, impl_->frozen);
-  lookup.state_->owner = 0;
+  const auto timing = impl_->observers.begin();
+  impl_->accumulate(lookup, gradient, weight_gradient);
+  impl_->observers.end_backward(timing, lookup.state_->open_step, {});
 }
 
-void EmbeddingTables::apply_accumulated() { impl_->apply_accumulated(impl_->optimizer); }
+void EmbeddingTables::apply_accumulated() {
+  if (accumulated() == 0) return;
+  const auto timing = impl_->observers.begin();
+  impl_->apply_accumulated(impl_->optimizer);
+  impl_->observers.end_backward(timing, impl_->last_accumulated_step, impl_->backward.distinct_rows());
+}
 
 void EmbeddingTables::discard_accumulated() { impl_->accumulator.clear(); }
 
@@ -280,16 +308,37 @@ void EmbeddingTables::add_dense_gradient(const Lookup& lookup, std::span<const f
            sums[table].size());
     }
   }
+  const auto timing = impl_->observers.begin();
   detail::add_dense_gradient(impl_->backward, impl_->pass_for(lookup, gradient), sums);
+  impl_->observers.end_backward(timing, lookup.state_->open_step, impl_->backward.distinct_rows());
 }
 
 std::vector<SparseGradient> EmbeddingTables::sparse_gradient(const Lookup& lookup,
                                                              std::span<const float> gradient) {
-  return detail::sparse_gradient(impl_->backward, impl_->pass_for(lookup, gradient));
+  const auto timing = impl_->observers.begin();
+  auto gradients = detail::sparse_gradient(impl_->backward, impl_->pass_for(lookup, gradient));
+  impl_->observers.end_backward(timing, lookup.state_->open_step, impl_->backward.distinct_rows());
+  return gradients;
 }
 
 void EmbeddingTables::set_frozen(std::size_t table, bool frozen) {
   impl_->frozen[impl_->checked(table)] = frozen ? 1 : 0;
+}
+
+void EmbeddingTables::add_observer(std::shared_ptr<Observer> observer, std::string name) {
+  OperatorInfo info{std::move(name), impl_->tables, impl_->options.feature_tables, impl_->options.pooling};
+  for (const Table& table : info.tables)
+    info.memory_bytes.push_back(detail::table_bytes(table, impl_->optimizer.kind));
+  impl_->observers.add(std::move(observer), std::move(info));
+}
+
+void EmbeddingTables::remove_observer(const Observer& observer) { impl_->observers.remove(observer); }
+
+std::int64_t EmbeddingTables::observed_steps() const { return impl_->observers.steps; }
+
+void EmbeddingTables::set_observed_steps(std::int64_t steps) {
+  if (steps < 0 || steps > INT64_MAX / 2) fail("the steps must be from 0 to 2^62, not {}", steps);
+  impl_->observers.steps = steps;
 }
 
 const std::vector<Table>& EmbeddingTables::tables() const { return impl_->tables; }

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "holdall/base/error.h"
@@ -14,6 +15,8 @@
 #include "holdall/embedding/table.h"
 
 namespace holdall {
+
+class Observer;
 
 namespace detail {
 struct LookupState;
@@ -30,9 +33,12 @@ class Lookup {
 
   /// The bad ids and offsets that were repaired in its batch.
   std::int64_t bounds_violations() const;
+  /// Passes with an unobserved lookup, as for validation, are no steps to the operator's observers.
+  void set_observed(bool observed) { observed_ = observed; }
 
  private:
   friend class EmbeddingTables;
+  bool observed_ = true;
   std::unique_ptr<detail::LookupState> state_;
 };
 
@@ -96,6 +102,13 @@ class EmbeddingTables {
 
   /// A frozen table gets no update, and no gradient is returned or accumulated for it.
   void set_frozen(std::size_t table, bool frozen);
+
+  /// Shows each later pass to a monitor. `name` tells apart the operators that share one.
+  void add_observer(std::shared_ptr<Observer> observer, std::string name = {});
+  void remove_observer(const Observer& observer);
+  /// The number of forward passes so far, by which observers know the steps.
+  std::int64_t observed_steps() const;
+  void set_observed_steps(std::int64_t steps);
 
   const std::vector<Table>& tables() const;
   /// `feature_tables` is filled in.

@@ -26,6 +26,8 @@ struct Piece : BagRange {
 struct LookupState {
   /// The operator that awaits a backward pass for this lookup, or 0.
   std::uint64_t owner = 0;
+  /// The step by which observers know its forward pass, until the backward pass. Otherwise 0.
+  std::int64_t open_step = 0;
   Optimizer optimizer;
   std::size_t output_size = 0;
   std::int64_t violations = 0;

@@ -30,6 +30,12 @@ constexpr std::array<std::size_t, 2> state_dims(OptimizerKind kind, std::size_t 
   return {};
 }
 
+/// Of a table with its optimizer state.
+constexpr std::size_t table_bytes(const Table& table, OptimizerKind kind) {
+  const auto [first, second] = state_dims(kind, table.dim);
+  return table.rows * (table.dim * bytes_per_value(table.precision) + (first + second) * sizeof(float));
+}
+
 struct TableView {
   std::byte* weights = nullptr;
   std::size_t rows = 0;

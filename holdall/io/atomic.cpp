@@ -72,13 +72,13 @@ AtomicFile::~AtomicFile() {
   if (!staging_.empty()) fs::remove(staging_, ignored);
 }
 
-void AtomicFile::commit() {
+void AtomicFile::commit(Durability durability) {
   if (staging_.empty()) return;
-  file_.sync();
+  if (durability == Durability::synced) file_.sync();
   std::error_code error;
   fs::rename(staging_, target_, error);
   check(error, target_);
-  File::open(target_.parent_path()).sync();
+  if (durability == Durability::synced) File::open(target_.parent_path()).sync();
 }
 
 AtomicDirectory::AtomicDirectory(const fs::path& target)

@@ -8,6 +8,9 @@
 
 namespace holdall::detail {
 
+/// Whether a commit waits for the disk, so that the output also survives a crash of the machine.
+enum class Durability : std::uint8_t { synced, none };
+
 /// A file written beside its target and renamed over it by `commit`. A pipe or device is written directly.
 class AtomicFile {
  public:
@@ -17,7 +20,7 @@ class AtomicFile {
   AtomicFile& operator=(const AtomicFile&) = delete;
 
   File& file() { return file_; }
-  void commit();
+  void commit(Durability durability = Durability::synced);
 
  private:
   std::filesystem::path target_;

@@ -115,6 +115,15 @@ std::uint64_t File::size() const {
   return S_ISREG(status.st_mode) ? static_cast<std::uint64_t>(status.st_size) : 0;
 }
 
+bool File::is_regular() const {
+  struct stat status{};
+  return ::fstat(descriptor_, &status) == 0 && S_ISREG(status.st_mode);
+}
+
+void File::truncate(std::uint64_t size) const {
+  if (::ftruncate(descriptor_, static_cast<off_t>(size)) != 0) throw_errno("write", name_);
+}
+
 void File::sync() const {
   // Pipes and some file systems have nothing to flush, and say so with EINVAL.
   if (::fsync(descriptor_) != 0 && errno != EINVAL) throw_errno("write", name_);

@@ -33,6 +33,8 @@ class File {
 
   /// 0 for a pipe.
   std::uint64_t size() const;
+  bool is_regular() const;
+  void truncate(std::uint64_t size) const;
   void sync() const;
   const std::string& name() const { return name_; }
 

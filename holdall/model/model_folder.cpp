@@ -10,6 +10,7 @@
 #include "holdall/config/config.h"
 #include "holdall/io/atomic.h"
 #include "holdall/io/checksum.h"
+#include "holdall/io/log_file.h"
 #include "holdall/io/safetensors.h"
 #include "holdall/model/schema_json.h"
 
@@ -111,32 +112,61 @@ Json read_manifest(const fs::path& folder) {
   return manifest;
 }
 
-void refuse_foreign_files(const fs::path& folder) {
+// A monitor's file, which is empty before its first report, or a folder of them.
+bool is_from_monitors(const fs::directory_entry& entry) {
   std::error_code ignored;
-  if (!fs::exists(folder, ignored)) return;
+  if (entry.is_symlink(ignored)) return false;
+  if (entry.is_directory(ignored))
+    return std::ranges::all_of(fs::directory_iterator(entry), is_from_monitors);
+  using enum OutputKind;
+  return entry.file_size(ignored) == 0 ||
+         std::ranges::any_of(std::array{stats, metrics, trace, recording, params},
+                             [&](OutputKind kind) { return is_output(entry.path(), kind); });
+}
+
+// Links keep a file that is still being written.
+void carry_over(const fs::path& source, const fs::path& folder) {
+  const fs::path target = folder / source.filename();
+  std::error_code error;
+  fs::copy(source, target, fs::copy_options::recursive | fs::copy_options::create_hard_links, error);
+  if (error) fs::copy(source, target, fs::copy_options::recursive | fs::copy_options::skip_existing, error);
+  if (error) throw IoError("cannot keep " + display(source), error.value());
+}
+
+// Returns what monitors wrote, which stays. Throws for anything else that is no part of an earlier model.
+Paths files_to_keep(const fs::path& folder) {
+  std::error_code ignored;
+  if (!fs::exists(folder, ignored)) return {};
   if (!fs::is_directory(folder, ignored)) fail("{} is a file; a model needs a folder", display(folder));
   if (fs::equivalent(folder, ".", ignored)) fail("a model cannot replace the current folder; name a new one");
   const bool is_model = fs::is_regular_file(folder / kManifest, ignored) &&
                         read_text(folder / kManifest, kMaxTextBytes).find(kFormatName) != std::string::npos;
+  Paths kept;
   for (const auto& entry : fs::directory_iterator(folder)) {
     const std::string name = entry.path().filename();
-    if (!is_model || std::ranges::count(kFiles, name) == 0 || entry.is_directory(ignored)) {
+    const bool is_taken = std::ranges::count(kFiles, name) != 0;
+    if (is_model && is_taken && !entry.is_directory(ignored)) continue;
+    if (name == kReportFile && is_output(entry.path(), OutputKind::report)) continue;
+    if (is_taken || !is_from_monitors(entry)) {
       fail("{} holds {}, which is no part of a model and would be lost; move it, or choose another folder",
            display(folder), quote(name));
     }
+    kept.push_back(entry.path());
   }
+  return kept;
 }
 
 }  // namespace
 
 void check_can_write_model(const fs::path& folder) {
-  refuse_foreign_files(folder);
+  files_to_keep(folder);
   const AtomicDirectory trial(folder);
 }
 
 void write_model(ModelState& model, const fs::path& folder) {
-  refuse_foreign_files(folder);
+  const Paths kept = files_to_keep(folder);
   AtomicDirectory output(folder);
+  for (const fs::path& path : kept) carry_over(path, output.path());
   Json manifest = {{"format", kFormatName},
                    {"version", kFormatVersion},
                    {"written_by", version()},
@@ -147,7 +177,9 @@ void write_model(ModelState& model, const fs::path& folder) {
     manifest["files"][std::string(name)] = text_checksum(text);
   };
   write_checked(kConfig, config::Config<Settings>(model.settings).save());
-  write_checked(kMetrics, to_json(model.report).dump(2) + '\n');
+  Json metrics = to_json(model.report);
+  metrics["profile"] = to_json(model.report.profile);
+  write_checked(kMetrics, metrics.dump(2) + '\n');
   write_safetensors(output.path() / kWeights, weight_tensors(model));
   write_vocabularies(model.encoder, output.path() / kVocabularies);
   // These tie the tensors to this manifest, so that files of two runs cannot be mixed.

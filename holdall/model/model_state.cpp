@@ -6,6 +6,7 @@
 #include "holdall/base/fail.h"
 #include "holdall/base/parallel.h"
 #include "holdall/base/text.h"
+#include "holdall/model/calibration.h"
 #include "holdall/model/scorer.h"
 
 namespace holdall::detail {
@@ -71,8 +72,12 @@ float ModelState::prediction(float score) const {
 }
 
 std::size_t ForwardPass::look_up(std::span<const std::uint32_t* const> examples) {
-  const std::size_t count = examples.size();
   batch.assemble(examples, model_.encoder.features);
+  return look_up();
+}
+
+std::size_t ForwardPass::look_up() {
+  const std::size_t count = batch.size();
   pooled.resize(count * model_.tables.output_dim());
   scores.resize(count);
   model_.tables.forward({batch.indices, batch.offsets, batch.id_weights}, pooled.span(), lookup);
@@ -120,17 +125,25 @@ Metrics evaluate_constant(const ModelState& model, const ExampleStore& examples)
   return scorer.finish();
 }
 
-Metrics evaluate(const ModelState& model, const ExampleStore& examples) {
+Evaluation evaluate(const ModelState& model, const ExampleStore& examples) {
   Scorer scorer(model.task());
+  Calibration calibration;
+  const auto score_of = [&](double prediction) {
+    const bool is_regression = model.task() == Task::regression;
+    return ((is_regression ? prediction : std::log(prediction / (1 - prediction))) - model.output.offset) /
+           model.output.scale;
+  };
   ForwardPass pass(model);
   ExampleStream stream(examples);
   for (auto some = stream.next(kPredictionBatch); !some.empty(); some = stream.next(kPredictionBatch)) {
     pass.predict(some, [&](const ExampleBatch& batch, std::span<const float> predictions) {
-      for (std::size_t i = 0; i < batch.size(); ++i)
+      for (std::size_t i = 0; i < batch.size(); ++i) {
         scorer.add(predictions[i], batch.labels[i], batch.weights[i]);
+        calibration.add(score_of(predictions[i]), predictions[i], batch.labels[i], batch.weights[i]);
+      }
     });
   }
-  return scorer.finish();
+  return {scorer.finish(), calibration.finish()};
 }
 
 }  // namespace holdall::detail

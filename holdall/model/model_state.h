@@ -41,10 +41,13 @@ struct ModelState {
 /// Takes batches through a model, in tiles whose size depends on the batch's size alone.
 class ForwardPass {
  public:
-  explicit ForwardPass(const ModelState& model) : model_(model) {}
+  /// The tables' monitors do not see it, unless its `lookup` is told otherwise.
+  explicit ForwardPass(const ModelState& model) : model_(model) { lookup.set_observed(false); }
 
   /// Assembles the batch and looks up its rows. Returns the number of tiles.
   std::size_t look_up(std::span<const std::uint32_t* const> examples);
+  /// The same for the batch that it holds.
+  std::size_t look_up();
   /// Runs the network on one tile.
   void score_tile(std::size_t index, Tile& tile);
 
@@ -66,8 +69,13 @@ class ForwardPass {
   std::vector<Tile> tiles_;
 };
 
-Metrics evaluate(const ModelState& model, const ExampleStore& examples);
-/// The same for always predicting the training rows' mean.
+struct Evaluation {
+  Metrics metrics;
+  std::vector<CalibrationBin> calibration;
+};
+
+Evaluation evaluate(const ModelState& model, const ExampleStore& examples);
+/// The metrics of always predicting the training rows' mean.
 Metrics evaluate_constant(const ModelState& model, const ExampleStore& examples);
 
 }  // namespace holdall::detail

@@ -19,6 +19,48 @@ struct EpochReport {
   double seconds = 0;
 };
 
+/// A stretch of training steps.
+struct CurvePoint {
+  /// Where it ends: 1.5 is the middle of the second epoch.
+  double epoch = 0;
+  double train_loss = 0;
+  double examples_per_second = 0;
+};
+
+/// The seconds that a run spent on each of its parts.
+struct TimeSplit {
+  std::int64_t steps = 0;
+  /// The parts of the steps: waiting for the batch, the operator's forward pass, the dense layers in both
+  /// directions, the operator's backward pass, and the dense layers' optimizer. The operator's include its
+  /// monitors.
+  double batch = 0;
+  double lookup = 0;
+  double dense = 0;
+  double update = 0;
+  double dense_update = 0;
+  /// Outside the steps.
+  double reading = 0;
+  double validation = 0;
+};
+
+/// Rows with similar predictions.
+struct CalibrationBin {
+  std::int64_t rows = 0;
+  double weight = 0;
+  /// The weighted means of the predictions and of the labels.
+  double predicted = 0;
+  double observed = 0;
+};
+
+/// What `holdall report` draws. It is empty for a model from a release that did not keep it.
+struct TrainProfile {
+  std::vector<CurvePoint> curve;
+  TimeSplit time;
+  /// Of the test rows, or without any of the validation rows.
+  std::vector<CalibrationBin> calibration;
+  int threads = 0;
+};
+
 struct TrainReport {
   /// The rows that were trained on.
   std::int64_t rows = 0;
@@ -27,6 +69,7 @@ struct TrainReport {
   int best_epoch = 0;
   std::optional<Metrics> valid;
   std::optional<Metrics> test;
+  TrainProfile profile;
 };
 
 }  // namespace holdall

@@ -26,6 +26,30 @@ std::optional<Metrics> metrics_from(const Json& parent, const char* key) {
       .rows = json.at("rows"), .auc = real_from(json.at("auc")), .logloss = real_from(json.at("logloss"))};
 }
 
+constexpr auto kTimes = std::to_array<std::pair<const char*, double TimeSplit::*>>({
+    {"batch", &TimeSplit::batch},
+    {"lookup", &TimeSplit::lookup},
+    {"dense", &TimeSplit::dense},
+    {"update", &TimeSplit::update},
+    {"dense_update", &TimeSplit::dense_update},
+    {"reading", &TimeSplit::reading},
+    {"validation", &TimeSplit::validation},
+});
+
+TrainProfile profile_from(const Json& json) {
+  TrainProfile profile{.time = {.steps = json.at("steps")}, .threads = json.at("threads")};
+  for (const auto& [key, member] : kTimes) profile.time.*member = json.at("seconds").at(key);
+  for (const Json& point : json.at("curve")) {
+    profile.curve.push_back(
+        {point.at("epoch"), real_from(point.at("train_loss")), real_from(point.at("examples_per_second"))});
+  }
+  for (const Json& bin : json.at("calibration")) {
+    profile.calibration.push_back(
+        {bin.at("rows"), bin.at("weight"), real_from(bin.at("predicted")), real_from(bin.at("observed"))});
+  }
+  return profile;
+}
+
 }  // namespace
 
 Json to_json(const Schema& schema) {
@@ -95,6 +119,20 @@ Json to_json(const TrainReport& report) {
   return json;
 }
 
+Json to_json(const TrainProfile& profile) {
+  Json json = {{"threads", profile.threads}, {"steps", profile.time.steps}};
+  for (const auto& [key, member] : kTimes) json["seconds"][key] = profile.time.*member;
+  json["curve"] = Json::array();
+  for (const auto& [epoch, loss, speed] : profile.curve)
+    json["curve"].push_back({{"epoch", epoch}, {"train_loss", loss}, {"examples_per_second", speed}});
+  json["calibration"] = Json::array();
+  for (const auto& [rows, weight, predicted, observed] : profile.calibration) {
+    json["calibration"].push_back(
+        {{"rows", rows}, {"weight", weight}, {"predicted", predicted}, {"observed", observed}});
+  }
+  return json;
+}
+
 TrainReport report_from_json(const Json& json) {
   TrainReport report{.rows = json.at("train").at("rows"),
                      .best_epoch = json.at("train").at("best_epoch"),
@@ -104,6 +142,7 @@ TrainReport report_from_json(const Json& json) {
     report.epochs.push_back({epoch.at("epoch"), real_from(epoch.at("train_loss")),
                              metrics_from(epoch, "valid"), epoch.at("prior"), epoch.at("seconds")});
   }
+  if (json.contains("profile")) report.profile = profile_from(json["profile"]);
   return report;
 }
 

@@ -13,9 +13,12 @@ using Json = nlohmann::ordered_json;
 Json to_json(const Schema& schema);
 Json to_json(const Metrics& metrics);
 Json to_json(const EpochReport& epoch);
+/// It leaves out the profile.
 Json to_json(const TrainReport& report);
+Json to_json(const TrainProfile& profile);
 
 Schema schema_from_json(const Json& json);
+/// With the profile, if there is one under "profile".
 TrainReport report_from_json(const Json& json);
 
 }  // namespace holdall::detail

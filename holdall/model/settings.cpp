@@ -49,6 +49,30 @@ void describe(config::Fields& fields, DenseOptions& options) {
   fields.add("weight_decay", options.weight_decay, "Decoupled decay of the dense layers").at_least(0);
 }
 
+// Monitors change no result, so a model does not keep their settings.
+void describe(config::Fields& fields, StatsOptions& options) {
+  fields.add("interval", options.interval, "Report each step whose number is a multiple of this")
+      .at_least(1)
+      .unsaved();
+  fields.add("log", options.log, "Write the operator's stats to the log").unsaved();
+  fields.add("jsonl", options.jsonl, "Write them to this file as JSON Lines").unsaved();
+  fields.add("prometheus", options.prometheus, "Keep their totals in this file as Prometheus text").unsaved();
+  fields.add("trace", options.trace, "Write them to this file as a Perfetto trace").unsaved();
+}
+
+void describe(config::Fields& fields, CaptureOptions& options) {
+  fields.add("path", options.path, "The file to write, for `holdall bench`; empty means off").unsaved();
+  fields.add("first_step", options.first_step, "The first step to take").at_least(1).unsaved();
+  fields.add("steps", options.steps, "How many steps to take").at_least(1).unsaved();
+  fields.add("every", options.every, "Take one step in this many").at_least(1).unsaved();
+}
+
+void describe(config::Fields& fields, MonitorOptions& options) {
+  fields.nest("stats", options.stats);
+  fields.nest("record", options.record);
+  fields.nest("params", options.params);
+}
+
 void describe(config::Fields& fields, Settings& settings) {
   fields.nest("read", settings.read);
   fields.nest("data", settings.data);
@@ -58,6 +82,7 @@ void describe(config::Fields& fields, Settings& settings) {
   fields.nest("train", settings.train);
   fields.nest("sparse", settings.sparse);
   fields.nest("dense", settings.dense);
+  fields.nest("monitor", settings.monitor);
 }
 
 }  // namespace holdall

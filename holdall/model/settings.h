@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -59,6 +60,31 @@ struct DenseOptions {
   float weight_decay = 0;
 };
 
+/// A path that is empty turns its reporter off.
+struct StatsOptions {
+  std::int64_t interval = 100;
+  bool log = false;
+  std::string jsonl;
+  std::string prometheus;
+  std::string trace;
+};
+
+/// A monitor that makes one file from a window of steps. An empty path turns it off.
+struct CaptureOptions {
+  std::string path;
+  std::int64_t first_step = 1;
+  std::int64_t steps = 100;
+  std::int64_t every = 1;
+
+  bool operator==(const CaptureOptions&) const = default;
+};
+
+struct MonitorOptions {
+  StatsOptions stats;
+  CaptureOptions record;
+  CaptureOptions params;
+};
+
 struct Settings {
   ReadOptions read;
   DataOptions data;
@@ -67,12 +93,16 @@ struct Settings {
   TrainOptions train;
   SparseOptions sparse;
   DenseOptions dense;
+  MonitorOptions monitor;
 };
 
 void describe(config::Fields& fields, ModelOptions& options);
 void describe(config::Fields& fields, TrainOptions& options);
 void describe(config::Fields& fields, SparseOptions& options);
 void describe(config::Fields& fields, DenseOptions& options);
+void describe(config::Fields& fields, StatsOptions& options);
+void describe(config::Fields& fields, CaptureOptions& options);
+void describe(config::Fields& fields, MonitorOptions& options);
 void describe(config::Fields& fields, Settings& settings);
 
 }  // namespace holdall

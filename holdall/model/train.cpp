@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <atomic>
-#include <chrono>
 #include <cmath>
+#include <numeric>
 #include <utility>
 
 #include "holdall/base/fail.h"
@@ -11,8 +11,11 @@
 #include "holdall/base/parallel.h"
 #include "holdall/base/random.h"
 #include "holdall/base/text.h"
+#include "holdall/data/batch_prefetcher.h"
 #include "holdall/data/prepare.h"
 #include "holdall/model/defaults.h"
+#include "holdall/model/monitors.h"
+#include "holdall/model/stopwatch.h"
 #include "holdall/model/trainer.h"
 
 namespace holdall {
@@ -20,6 +23,7 @@ namespace {
 
 using detail::format_count;
 using detail::ModelState;
+using detail::Stopwatch;
 
 // No one strength suits all data: a strong prior is best for noisy clicks, and wipes out interactions that
 // a small file only just shows. So it starts weak, and grows each time the model overfits.
@@ -28,6 +32,18 @@ constexpr float kPriorGrowth = 4;
 constexpr float kLargestPrior = 256;
 // A smaller share of the validation loss is not worth more epochs.
 constexpr double kRealGain = 1e-4;
+
+constexpr std::int64_t kMostEpochPoints = 40;
+constexpr std::int64_t kMostCurvePoints = 2000;
+constexpr std::int64_t kFewestPointRows = 8192;
+
+// The steps since the curve's last point.
+struct Stretch {
+  std::int64_t rows = 0;
+  double weight = 0;
+  double loss = 0;
+  Stopwatch watch;
+};
 
 // For an epoch that validates worse than the best. If the training loss is flat too, the model is on a
 // plateau, which a stronger prior would keep it from leaving.
@@ -143,6 +159,7 @@ class Run {
       if (gain > 0 || !stops_early) {
         report.best_epoch = epoch;
         report.valid = result.valid;
+        report.profile.calibration = last_calibration_;
         if (stops_early) best.take();
       }
       if (gain > kRealGain) last_real_gain = epoch;
@@ -171,37 +188,69 @@ class Run {
     }
   }
 
-  EpochReport run_epoch(int epoch, float prior) {
-    const auto start = std::chrono::steady_clock::now();
+  // From the sum of the weighted losses of rows with this weight in all.
+  double mean_loss(double sum, double weight) const {
+    return model_.task() == Task::regression ? std::sqrt(sum / weight) * model_.output.scale : sum / weight;
+  }
+
+  // Returns the sum of the rows' weighted losses.
+  double run_steps(int epoch, float prior) {
     const int batch_size = detail::batch_size_for(settings_.train, data_.train.size());
     const detail::StepOptions options{
         .loss_scale = static_cast<float>(1 / (batch_size * data_.labels.mean_weight)),
         .prior = prior / static_cast<float>(batch_size),
         .dense = settings_.dense};
     const std::string stage = fmt::format("epoch {}", epoch);
-    const auto rows = static_cast<double>(data_.train.size());
-    detail::ExampleStream stream(data_.train, detail::random_bits(settings_.train.seed, 's', epoch),
-                                 settings_.data.shuffle_rows);
+    const std::int64_t rows = data_.train.size();
+    const std::int64_t points = std::max<std::int64_t>(
+        1, std::min({kMostEpochPoints, kMostCurvePoints / settings_.train.epochs, rows / kFewestPointRows}));
+    TrainProfile& profile = model_.report.profile;
+    detail::BatchPrefetcher batches(
+        detail::ExampleStream(data_.train, detail::random_bits(settings_.train.seed, 's', epoch),
+                              settings_.data.shuffle_rows),
+        model_.encoder.features, batch_size);
     double loss = 0;
     std::int64_t done = 0;
-    for (auto batch = stream.next(batch_size); !batch.empty(); batch = stream.next(batch_size)) {
-      loss += trainer_.step(batch, options);
+    Stretch stretch;
+    while (true) {
+      Stopwatch waiting;
+      detail::ExampleBatch* const batch = batches.next();
+      profile.time.batch += waiting.lap();
+      if (batch == nullptr) return loss;
+      const auto size = static_cast<std::int64_t>(batch->size());
+      stretch.rows += size;
+      stretch.weight += std::accumulate(batch->weights.begin(), batch->weights.end(), 0.0);
+      const double step_loss = trainer_.step(*batch, options);
+      stretch.loss += step_loss;
+      loss += step_loss;
       if (!std::isfinite(loss))
         fail_diverged("the loss", fmt::format("in step {} of epoch {}", done / batch_size + 1, epoch));
-      done += std::ssize(batch);
-      if (handlers_.progress) handlers_.progress({stage, static_cast<double>(done) / rows, done});
+      done += size;
+      const double share = static_cast<double>(done) / static_cast<double>(rows);
+      if (done * points / rows != (done - size) * points / rows) {
+        profile.curve.push_back({epoch - 1 + share, mean_loss(stretch.loss, stretch.weight),
+                                 static_cast<double>(stretch.rows) / stretch.watch.lap()});
+        stretch = {};
+      }
+      if (handlers_.progress) handlers_.progress({stage, share, done});
     }
-    loss /= rows * data_.labels.mean_weight;
+  }
+
+  EpochReport run_epoch(int epoch, float prior) {
+    Stopwatch watch;
+    const double weight = static_cast<double>(data_.train.size()) * data_.labels.mean_weight;
     EpochReport result{
-        .epoch = epoch,
-        .train_loss = model_.task() == Task::regression ? std::sqrt(loss) * model_.output.scale : loss,
-        .prior = prior};
-    if (valid_.size() != 0) {
-      result.valid = detail::evaluate(model_, valid_);
-      if (!std::isfinite(result.valid->loss()))
-        fail_diverged("the loss", fmt::format("on the validation rows after epoch {}", epoch));
-    }
-    result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+        .epoch = epoch, .train_loss = mean_loss(run_steps(epoch, prior), weight), .prior = prior};
+    result.seconds = watch.lap();
+    if (valid_.size() == 0) return result;
+    detail::Evaluation evaluation = detail::evaluate(model_, valid_);
+    if (!std::isfinite(evaluation.metrics.loss()))
+      fail_diverged("the loss", fmt::format("on the validation rows after epoch {}", epoch));
+    result.valid = evaluation.metrics;
+    last_calibration_ = std::move(evaluation.calibration);
+    const double validating = watch.lap();
+    model_.report.profile.time.validation += validating;
+    result.seconds += validating;
     return result;
   }
 
@@ -211,26 +260,43 @@ class Run {
   const detail::ExampleStore& valid_;
   const TrainHandlers& handlers_;
   detail::Trainer trainer_;
+  std::vector<CalibrationBin> last_calibration_;
 };
 
 }  // namespace
 
 Model train(const TrainFiles& files, const Settings& settings, const TrainHandlers& handlers) {
   detail::check_settings(settings);
+  // Before the reading, so that a bad path shows at once.
+  const detail::Monitors configured(settings.monitor);
+  std::vector<std::shared_ptr<Observer>> monitors = handlers.monitors;
+  for (const auto& some : {configured.stats, configured.capturing})
+    monitors.insert(monitors.end(), some.begin(), some.end());
+  Stopwatch watch;
   const detail::PrepareOptions options{settings.read,       settings.data,
                                        settings.columns,    static_cast<std::uint64_t>(settings.train.seed),
                                        files.valid.empty(), handlers.progress};
   detail::TrainingData data = detail::prepare_training(files.train, options);
   const detail::ExampleStore valid = detail::prepare_evaluation(files.valid, data.encoder, options);
   const detail::ExampleStore test = detail::prepare_evaluation(files.test, data.encoder, options);
+  const double reading = watch.lap();
   log_data(data, settings, !files.valid.empty());
 
   const Optimizer optimizer = detail::optimizer_for(
       settings, detail::batch_size_for(settings.train, data.train.size()), data.encoder.features.size());
   const detail::OutputScale output = output_scale(data);
   auto model = std::make_shared<ModelState>(settings, std::move(data.encoder), output, optimizer, true);
+  TrainProfile& profile = model->report.profile;
+  profile = {.time = {.reading = reading}, .threads = get_num_threads()};
+  for (const auto& monitor : monitors) model->tables.add_observer(monitor);
   Run(*model, data, files.valid.empty() ? data.held_back : valid, handlers).run();
-  if (test.size() != 0) model->report.test = detail::evaluate(*model, test);
+  for (const auto& monitor : monitors) model->tables.remove_observer(*monitor);
+  detail::warn_of_idle_monitors(settings.monitor, profile.time.steps);
+  if (test.size() != 0) {
+    detail::Evaluation evaluation = detail::evaluate(*model, test);
+    model->report.test = evaluation.metrics;
+    profile.calibration = std::move(evaluation.calibration);
+  }
   return Model(std::move(model));
 }
 

@@ -1,10 +1,14 @@
 #pragma once
 
 #include <functional>
+#include <memory>
+#include <vector>
 
 #include "holdall/model/model.h"
 
 namespace holdall {
+
+class Observer;
 
 struct TrainFiles {
   Paths train;
@@ -17,6 +21,8 @@ struct TrainFiles {
 struct TrainHandlers {
   ProgressHandler progress;
   std::function<void(const EpochReport&)> epoch;
+  /// These see the operator's training steps, beside those of `Settings::monitor`.
+  std::vector<std::shared_ptr<Observer>> monitors;
 };
 
 /// Trains a model and returns it as it was after its best epoch; `Model::report` tells how the run went.

@@ -6,10 +6,12 @@
 
 #include "holdall/base/parallel.h"
 #include "holdall/base/random.h"
+#include "holdall/model/stopwatch.h"
 
 namespace holdall::detail {
 
 Trainer::Trainer(ModelState& model) : model_(model), pass_(model), adam_(model.parameters.size()) {
+  pass_.lookup.set_observed(true);
   for (const TableCoding& table : model.encoder.tables) {
     std::vector<float>& rarity = rarity_.emplace_back();
     for (const std::int64_t count : table.row_counts)
@@ -89,20 +91,28 @@ double Trainer::train_tile(std::size_t index, Tile& tile, const StepOptions& opt
   return loss;
 }
 
-double Trainer::step(std::span<const std::uint32_t* const> examples, const StepOptions& options) {
-  const std::size_t tiles = pass_.look_up(examples);
+double Trainer::step(ExampleBatch& batch, const StepOptions& options) {
+  TimeSplit& time = model_.report.profile.time;
+  Stopwatch watch;
+  std::swap(batch, pass_.batch);
+  const std::size_t tiles = pass_.look_up();
+  time.lookup += watch.lap();
   const int threads = get_num_threads();
   workers_.resize(threads);
   if (tile_gradients_.size() < tiles) tile_gradients_.resize(tiles);
   tile_losses_.resize(tiles);
   d_pooled_.resize(pass_.pooled.size());
-  d_scores_.resize(examples.size());
-  pulls_.resize(examples.size() * model_.encoder.features.size());
+  d_scores_.resize(pass_.batch.size());
+  pulls_.resize(pass_.batch.size() * model_.encoder.features.size());
   parallel_for(static_cast<std::int64_t>(tiles), threads, [&](std::size_t index, int worker) {
     tile_losses_[index] = train_tile(index, workers_[worker], options);
   });
+  time.dense += watch.lap();
   model_.tables.backward(pass_.lookup, d_pooled_.span());
+  time.update += watch.lap();
   adam_.step(model_.parameters.span(), std::span(tile_gradients_).first(tiles), options.dense);
+  time.dense_update += watch.lap();
+  ++time.steps;
   return std::accumulate(tile_losses_.begin(), tile_losses_.end(), 0.0);
 }
 

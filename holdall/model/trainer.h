@@ -21,7 +21,8 @@ class Trainer {
   explicit Trainer(ModelState& model);
 
   /// Returns the sum of the examples' weighted losses: log loss, or squared error of the scaled label.
-  double step(std::span<const std::uint32_t* const> examples, const StepOptions& options);
+  /// It takes the batch, leaves an earlier one in its place, and adds its times to the model's profile.
+  double step(ExampleBatch& batch, const StepOptions& options);
 
  private:
   double train_tile(std::size_t index, Tile& tile, const StepOptions& options);

@@ -1,4 +1,5 @@
 // Errors, the log, threads and memory.
+#include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -9,6 +10,7 @@
 #include "holdall/base/text.h"
 #include "holdall/base/threads.h"
 #include "holdall/base/version.h"
+#include "holdall/io/atomic.h"
 #include "python/bindings/arrays.h"
 #include "python/bindings/gil.h"
 
@@ -17,10 +19,6 @@ namespace {
 
 using namespace nb::literals;
 
-nb::str to_text(std::string_view text) {
-  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), text.size(), "backslashreplace"));
-}
-
 void translate(const std::exception_ptr& thrown, void*) {
   try {
     std::rethrow_exception(thrown);
@@ -28,6 +26,10 @@ void translate(const std::exception_ptr& thrown, void*) {
     PyErr_SetObject(PyExc_ValueError, to_text(error.what()).ptr());
   } catch (const IndexError& error) {
     PyErr_SetObject(PyExc_IndexError, to_text(error.what()).ptr());
+  } catch (const TimeoutError& error) {
+    PyErr_SetObject(PyExc_TimeoutError, to_text(error.what()).ptr());
+  } catch (const PythonFailure& failure) {
+    PyErr_SetObject(nb::handle(failure.exception.get()).type().ptr(), failure.exception.get());
   } catch (const IoError& error) {
     // Given the number, Python picks the subclass, such as FileNotFoundError.
     PyErr_SetObject(PyExc_OSError, nb::make_tuple(error.error_number(), to_text(error.what())).ptr());
@@ -35,17 +37,19 @@ void translate(const std::exception_ptr& thrown, void*) {
 }
 
 void log_through_python(LogLevel level, std::string_view message) {
-  if (Messages* kept = LockingWork::messages()) {
-    kept->emplace_back(level, message);
-    return;
-  }
-  with_gil([&] {
+  call_python([level, text = std::string(message)] {
+    // A destructor may log while an exception is on its way.
+    const nb::error_scope pending;
     const nb::object logger = nb::module_::import_("logging").attr("getLogger")("holdall");
-    logger.attr(level == LogLevel::warning ? "warning" : "info")("%s", to_text(message));
+    logger.attr(level == LogLevel::warning ? "warning" : "info")("%s", to_text(text));
   });
 }
 
 }  // namespace
+
+nb::str to_text(std::string_view text) {
+  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), text.size(), "backslashreplace"));
+}
 
 void bind_base(nb::module_& module) {
   nb::register_exception_translator(translate);
@@ -56,6 +60,12 @@ void bind_base(nb::module_& module) {
   module.def("get_num_threads", &get_num_threads);
   module.def("instruction_set", &instruction_set);
   module.def("memory_limit", &detail::memory_limit);
+  module.def(
+      "write_atomically",
+      [](const std::filesystem::path& path, const std::string& text) {
+        detail::write_atomically(path, text);
+      },
+      "path"_a, "text"_a, nb::call_guard<WithoutGil>());
   module.def("format_bytes", &detail::format_bytes, "count"_a);
   module.def(
       "prefer_huge_pages",

@@ -12,8 +12,13 @@ namespace nb = nanobind;
 
 void bind_base(nb::module_& module);
 void bind_config(nb::module_& module);
+void bind_device(nb::module_& module);
 void bind_embedding(nb::module_& module);
+void bind_monitoring(nb::module_& module);
 void bind_model(nb::module_& module);
+
+/// Invalid bytes become escapes.
+nb::str to_text(std::string_view text);
 
 config::Values to_values(const nb::dict& values);
 nb::dict to_dict(const config::Values& values);

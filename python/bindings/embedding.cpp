@@ -8,6 +8,7 @@
 
 #include "holdall/base/fail.h"
 #include "holdall/config/fields.h"
+#include "holdall/embedding/observer.h"
 #include "holdall/embedding/table_storage.h"
 #include "python/bindings/shared_operator.h"
 
@@ -30,15 +31,6 @@ Enum choice(const char* argument, const std::string& name) {
 }
 
 Optimizer to_optimizer(const nb::dict& fields) { return config::Codec<Optimizer>::decode(to_values(fields)); }
-
-IndexSpan to_indices(const Readable& array) {
-  if (!array.is_valid()) return {};
-  if (array.dtype() == nb::dtype<std::int32_t>()) {
-    return std::span(static_cast<const std::int32_t*>(array.data()), array.size());
-  }
-  if (array.dtype() != nb::dtype<std::int64_t>()) throw nb::type_error("expected int32 or int64 values");
-  return std::span(static_cast<const std::int64_t*>(array.data()), array.size());
-}
 
 void construct(SharedOperator* self, const std::vector<TableFields>& table_fields,
                const nb::dict& optimizer_fields, const std::string& pooling,
@@ -242,7 +234,49 @@ void bind_contents(nb::class_<SharedOperator>& type) {
       .def("memory_bytes", locked(&EmbeddingTables::memory_bytes));
 }
 
+void bind_observer(nb::module_& module) {
+  nb::class_<SharedObserver>(module, "Observer")
+      .def("flush", [](const SharedObserver& self) { run_locking([&] { self.observer->flush(); }); })
+      .def(
+          "give_up",
+          [](const SharedObserver& self, const std::string& reason) {
+            run_locking([&] { self.observer->give_up(reason); });
+          },
+          "reason"_a)
+      .def("failure", [](const SharedObserver& self) {
+        std::string reason;
+        run_locking([&] { reason = self.observer->failure(); });
+        return to_text(reason);
+      });
+}
+
+void bind_observing(nb::class_<SharedOperator>& type) {
+  type.def(
+          "add_observer",
+          [](SharedOperator& self, const SharedObserver& monitor, const std::string& name) {
+            self.write([&](EmbeddingTables& tables) { tables.add_observer(monitor.observer, name); });
+          },
+          "monitor"_a, "name"_a)
+      .def(
+          "remove_observer",
+          [](SharedOperator& self, const SharedObserver& monitor) {
+            self.write([&](EmbeddingTables& tables) { tables.remove_observer(*monitor.observer); });
+          },
+          "monitor"_a)
+      .def("observed_steps", locked(&EmbeddingTables::observed_steps))
+      .def("set_observed_steps", locked(&EmbeddingTables::set_observed_steps), "steps"_a);
+}
+
 }  // namespace
+
+IndexSpan to_indices(const Readable& array) {
+  if (!array.is_valid()) return {};
+  if (array.dtype() == nb::dtype<std::int32_t>()) {
+    return std::span(static_cast<const std::int32_t*>(array.data()), array.size());
+  }
+  if (array.dtype() != nb::dtype<std::int64_t>()) throw nb::type_error("expected int32 or int64 values");
+  return std::span(static_cast<const std::int64_t*>(array.data()), array.size());
+}
 
 void bind_embedding(nb::module_& module) {
   module.def("check_optimizer", [](const nb::dict& fields) { validate(to_optimizer(fields)); }, "fields"_a);
@@ -258,11 +292,14 @@ void bind_embedding(nb::module_& module) {
       .def(nb::init<>())
       .def("bounds_violations", [](const SharedLookup& self) { return self.violations.load(); });
 
+  bind_observer(module);
+
   nb::class_<SharedOperator> type(module, "Operator");
   type.def("__init__", construct, "tables"_a, "optimizer"_a, "pooling"_a, "feature_tables"_a,
            "bounds_check"_a, "stochastic_rounding"_a, "seed"_a, "owns_memory"_a);
   bind_passes(type);
   bind_contents(type);
+  bind_observing(type);
 }
 
 }  // namespace holdall::python

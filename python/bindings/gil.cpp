@@ -4,13 +4,14 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <utility>
 
 namespace holdall::python {
 namespace {
 
 // It rises only under the GIL, which a forking thread holds.
 std::atomic<int> locking_threads{0};
-thread_local Messages* kept_messages = nullptr;
+thread_local Calls* postponed_calls = nullptr;
 
 void wait_for_locking_work() {
   while (locking_threads != 0) usleep(100);
@@ -26,10 +27,36 @@ void take_gil(PyThreadState* state) {
   }
 }
 
-PyThreadState* begin_locking_work(Messages& messages) {
+PyThreadState* begin_locking_work(Calls& postponed) {
   ++locking_threads;
-  kept_messages = &messages;
+  postponed_calls = &postponed;
   return PyEval_SaveThread();
+}
+
+// References that were dropped without the GIL. Waiting for it under a lock could deadlock.
+struct Dropped {
+  PyObject* object;
+  Dropped* next;
+};
+std::atomic<Dropped*> dropped{nullptr};
+
+int release_dropped(void*) {
+  for (Dropped* item = dropped.exchange(nullptr); item != nullptr;) {
+    const std::unique_ptr<Dropped> owned(std::exchange(item, item->next));
+    Py_DECREF(owned->object);
+  }
+  return 0;
+}
+
+void drop(PyObject* object) {
+  if (Py_IsInitialized() == 0) return;
+  if (PyGILState_Check() != 0) return Py_DECREF(object);
+  auto* item = new Dropped{object, nullptr};
+  Dropped* previous = dropped;
+  do {
+    item->next = previous;
+  } while (!dropped.compare_exchange_weak(previous, item));
+  if (previous == nullptr) Py_AddPendingCall(release_dropped, nullptr);
 }
 
 }  // namespace
@@ -40,14 +67,28 @@ void wait_for_exit() {
 
 WithoutGil::~WithoutGil() { take_gil(state_); }
 
-LockingWork::LockingWork(Messages& messages) : state_(begin_locking_work(messages)) {}
+LockingWork::LockingWork(Calls& postponed) : state_(begin_locking_work(postponed)) {}
 
 LockingWork::~LockingWork() {
-  kept_messages = nullptr;
+  postponed_calls = nullptr;
   --locking_threads;
   take_gil(state_);
 }
 
-Messages* LockingWork::messages() { return kept_messages; }
+void call_python(std::function<void()> call) {
+  if (postponed_calls == nullptr) return with_gil(call);
+  postponed_calls->push_back(std::move(call));
+}
+
+HeldObject hold(nb::handle object) {
+  release_dropped(nullptr);
+  return {object.inc_ref().ptr(), drop};
+}
+
+void check_signals() {
+  with_gil([] {
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  });
+}
 
 }  // namespace holdall::python

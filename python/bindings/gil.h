@@ -3,11 +3,11 @@
 
 #include <cxxabi.h>
 
-#include <string>
-#include <utility>
+#include <functional>
+#include <memory>
 #include <vector>
 
-#include "holdall/base/log.h"
+#include "holdall/base/error.h"
 #include "python/bindings/bindings.h"
 
 namespace holdall::python {
@@ -42,22 +42,50 @@ void with_gil(const Body& body) {
   PyGILState_Release(state);
 }
 
-using Messages = std::vector<std::pair<LogLevel, std::string>>;
+/// A reference to a Python object that any thread may drop, with or without the GIL or a lock.
+using HeldObject = std::shared_ptr<PyObject>;
+HeldObject hold(nb::handle object);
+
+/// Raises what Python's signal handlers raise, such as KeyboardInterrupt. It takes the GIL.
+void check_signals();
+
+/// An exception from Python on its way through C++. Unlike nanobind's, it may be raised several times.
+class PythonFailure : public Error {
+ public:
+  explicit PythonFailure(const nb::python_error& error)
+      : Error(error.what()), exception(hold(error.value())) {}
+
+  HeldObject exception;
+};
+
+using Calls = std::vector<std::function<void()>>;
 
 /// Short work without the GIL, which may hold locks. A fork waits for it, so that no child inherits a held
-/// lock. So it must not need the GIL, and what it logs goes to `messages`, for the caller to log afterwards.
+/// lock. So it must not need the GIL: its calls of Python go to `postponed`, for the caller to make
+/// afterwards.
 class LockingWork {
  public:
-  explicit LockingWork(Messages& messages);
+  explicit LockingWork(Calls& postponed);
   ~LockingWork();
   LockingWork(const LockingWork&) = delete;
   LockingWork& operator=(const LockingWork&) = delete;
 
-  /// Those of this thread's work, or null.
-  static Messages* messages();
-
  private:
   PyThreadState* state_;
 };
+
+/// Runs `body` as LockingWork, and then the calls that it postponed.
+template <class Body>
+void run_locking(const Body& body) {
+  Calls postponed;
+  {
+    const LockingWork work(postponed);
+    body();
+  }
+  for (const auto& call : postponed) call();
+}
+
+/// Runs `call` with the GIL: now, or inside LockingWork after it.
+void call_python(std::function<void()> call);
 
 }  // namespace holdall::python

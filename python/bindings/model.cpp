@@ -9,8 +9,8 @@
 #include "holdall/model/program_settings.h"
 #include "holdall/model/schema_json.h"
 #include "holdall/model/train.h"
-#include "python/bindings/arrays.h"
-#include "python/bindings/gil.h"
+#include "holdall/report/report.h"
+#include "python/bindings/shared_operator.h"
 
 namespace holdall::python {
 namespace {
@@ -19,14 +19,12 @@ using namespace nb::literals;
 using Release = nb::call_guard<WithoutGil>;
 
 // Lets Python's signal handlers run, so that Ctrl-C stops the work.
-ProgressHandler check_signals() {
+ProgressHandler interruptible() {
   using Clock = std::chrono::steady_clock;
   return [next = Clock::now()](const Progress&) mutable {
     // Taking the GIL from a busy thread costs milliseconds.
     if (Clock::now() < next) return;
-    with_gil([] {
-      if (PyErr_CheckSignals() != 0) throw nb::python_error();
-    });
+    check_signals();
     next = Clock::now() + std::chrono::milliseconds(100);
   };
 }
@@ -36,13 +34,15 @@ std::string dump(const detail::Json& json) {
 }
 
 Model train_model(const Paths& data, const Paths& valid, const Paths& test, const nb::dict& values,
-                  const nb::callable& on_epoch) {
+                  const nb::callable& on_epoch, const std::vector<SharedObserver>& monitors) {
   const auto settings = config::Codec<detail::ProgramSettings>::decode(to_values(values));
   const auto report_epoch = [&](const EpochReport& epoch) {
     with_gil([&] { on_epoch(dump(detail::to_json(epoch))); });
   };
+  TrainHandlers handlers{interruptible(), report_epoch};
+  for (const SharedObserver& monitor : monitors) handlers.monitors.push_back(monitor.observer);
   const WithoutGil released;
-  return train({data, valid, test}, settings, {check_signals(), report_epoch});
+  return train({data, valid, test}, settings, handlers);
 }
 
 ReadOptions read_options(const Model& model, const nb::dict& values) {
@@ -59,7 +59,7 @@ Result<float> predict(const Model& model, const Paths& files, const nb::dict& va
     const auto keep = [&](const Predictions& some) {
       all.insert(all.end(), some.values.begin(), some.values.end());
     };
-    model.predict(files, read, {}, keep, check_signals());
+    model.predict(files, read, {}, keep, interruptible());
   }
   return adopt(std::move(all));
 }
@@ -67,7 +67,7 @@ Result<float> predict(const Model& model, const Paths& files, const nb::dict& va
 std::string evaluate(const Model& model, const Paths& files, const nb::dict& values) {
   const ReadOptions read = read_options(model, values);
   const WithoutGil released;
-  return dump(detail::to_json(model.evaluate(files, read, check_signals())));
+  return dump(detail::to_json(model.evaluate(files, read, interruptible())));
 }
 
 nb::dict settings_of(const Model& model) {
@@ -86,7 +86,8 @@ void bind_model(nb::module_& module) {
       .def("settings", settings_of)
       .def("report", [](const Model& model) { return dump(detail::to_json(model.report())); })
       .def("schema", [](const Model& model) { return dump(detail::to_json(model.schema())); });
-  module.def("train", train_model, "data"_a, "valid"_a, "test"_a, "settings"_a, "on_epoch"_a);
+  module.def("train", train_model, "data"_a, "valid"_a, "test"_a, "settings"_a, "on_epoch"_a, "monitors"_a);
+  module.def("write_report", &write_report, "folder"_a, Release());
 }
 
 }  // namespace holdall::python

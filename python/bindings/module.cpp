@@ -6,6 +6,8 @@ NB_MODULE(_core, module) {
   nanobind::set_leak_warnings(false);
   holdall::python::bind_base(module);
   holdall::python::bind_config(module);
+  holdall::python::bind_device(module);
   holdall::python::bind_embedding(module);
+  holdall::python::bind_monitoring(module);
   holdall::python::bind_model(module);
 }

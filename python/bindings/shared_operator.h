@@ -12,6 +12,14 @@
 
 namespace holdall::python {
 
+/// C++ owns the observer, so that letting go of it never needs the GIL.
+struct SharedObserver {
+  std::shared_ptr<Observer> observer;
+};
+
+/// Empty for None.
+IndexSpan to_indices(const Readable& array);
+
 struct SharedLookup {
   Lookup lookup;
   std::mutex mutex;
@@ -45,16 +53,13 @@ class SharedOperator {
  private:
   template <class Lock, class Body>
   void run(const Body& body, int threads) const {
-    Messages messages;
-    {
-      const LockingWork work(messages);
+    run_locking([&] {
       std::unique_lock turn(turnstile_);
       const Lock lock(mutex_);
       turn.unlock();
       const detail::HostThreadsScope scope(threads);
       body();
-    }
-    for (const auto& [level, message] : messages) log(level, message);
+    });
   }
 
   EmbeddingTables tables_;

@@ -8,12 +8,15 @@ import PyTorch.
 import importlib as _importlib
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from holdall import _core, config, optim
+from holdall import _core, config, monitoring, optim
 from holdall._config.fields import setting
 from holdall._config.mixin import BoundDict, ConfigMixin
 from holdall._config.modules import install_config_module, make_config_dataclass
+from holdall._device.event import Event, get_default_event
+from holdall._device.kinds import DeviceKind, device_kinds, register_device_kind
+from holdall._device.stream import Stream, current_stream
 from holdall._embedding import EmbeddingTables, Lookup
-from holdall._model import Model, load, train
+from holdall._model import Model, load, report, train
 from holdall._table import Table
 
 __version__: str = _core.version()
@@ -21,24 +24,33 @@ __version__: str = _core.version()
 __all__ = [
     "BoundDict",
     "ConfigMixin",
+    "DeviceKind",
     "EmbeddingTables",
+    "Event",
     "Lookup",
     "Model",
+    "Stream",
     "Table",
     "config",
+    "current_stream",
+    "device_kinds",
+    "get_default_event",
     "get_num_threads",
     "install_config_module",
     "instruction_set",
     "load",
     "make_config_dataclass",
+    "monitoring",
     "optim",
+    "register_device_kind",
+    "report",
     "set_num_threads",
     "setting",
     "train",
 ]
 
 # Pickles and messages then use the public names, which stay.
-for _class in (BoundDict, ConfigMixin, EmbeddingTables, Lookup, Model, Table):
+for _class in (BoundDict, ConfigMixin, DeviceKind, EmbeddingTables, Event, Lookup, Model, Stream, Table):
     _class.__module__ = __name__
 
 

@@ -11,7 +11,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from holdall import _core, optim
 from holdall._arrays import as_floats, as_indices
+from holdall._monitored import Monitored
 from holdall._table import BoundsCheck, Layout, Pooling, Table, checked_size, position_of
+from holdall.monitoring._monitor import Attachments
 
 Floats = NDArray[np.float32]
 
@@ -28,7 +30,7 @@ class Lookup:
         self._weights: int | None = None
 
 
-class EmbeddingTables:
+class EmbeddingTables(Monitored):
     """Many embedding tables behind one lookup, with the optimizer fused into the backward pass.
 
     Args:
@@ -48,7 +50,7 @@ class EmbeddingTables:
     """
 
     # A misspelt setting is then an error.
-    __slots__ = ("__weakref__", "_core", "_layout", "_optimizer", "_this_thread")
+    __slots__ = ("__weakref__", "_attachments", "_core", "_layout", "_optimizer", "_this_thread")
 
     def __init__(
         self,
@@ -72,6 +74,7 @@ class EmbeddingTables:
         self._optimizer = optim.SGD() if optimizer is None else optimizer
         self._core = self._layout.make_operator(self._optimizer, owns_memory=True)
         self._this_thread = threading.local()
+        self._attachments = Attachments()
 
     def forward(
         self,
@@ -252,6 +255,9 @@ class EmbeddingTables:
         for position, saved in enumerate(state["memory"]):
             for array, values in zip(self._memory(position), saved, strict=True):
                 array[...] = values
+
+    def _monitored(self) -> tuple[_core.Operator, Attachments]:
+        return self._core, self._attachments
 
     def _memory(self, position: int) -> list[NDArray[Any]]:
         table = self.tables[position]

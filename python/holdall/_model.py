@@ -4,6 +4,7 @@ import copy
 import json
 import logging
 import os
+import pathlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
@@ -14,9 +15,10 @@ import holdall.config
 from holdall import _core
 from holdall._config import store
 from holdall._config.mixin import ConfigMixin
+from holdall._paths import Path, checked_path
 from holdall._settings import PROCESS_KEYS
+from holdall.monitoring._monitor import Monitor, observer_of
 
-Path = str | os.PathLike[str]
 Files = Path | Iterable[Path]
 Overrides = Mapping[str, Any] | ConfigMixin | Path | None
 
@@ -45,7 +47,7 @@ class Model:
 
     def save(self, folder: Path) -> None:
         """Writes the folder whole or not at all. It replaces an earlier model, and refuses anything else."""
-        self._core.save(_path(folder, "folder"))
+        self._core.save(checked_path(folder, "folder"))
 
     @property
     def report(self) -> dict[str, Any]:
@@ -74,7 +76,12 @@ class Model:
 
 def load(folder: Path) -> Model:
     """Opens a model that `Model.save` or `holdall train --out` wrote."""
-    return Model(_core.Model.load(_path(folder, "folder")))
+    return Model(_core.Model.load(checked_path(folder, "folder")))
+
+
+def report(folder: Path) -> pathlib.Path:
+    """Writes `report.html` in a model's folder, as `holdall report` does, and returns its path."""
+    return _core.write_report(checked_path(folder, "folder"))
 
 
 def train(
@@ -95,6 +102,7 @@ def train(
     device: str | None = None,
     config: Overrides = None,
     on_epoch: Callable[[dict[str, Any]], object] | None = None,
+    monitors: Iterable[Monitor] = (),
 ) -> Model:
     """Trains a model, as `holdall train` does, and returns it as it was after its best epoch.
 
@@ -118,6 +126,7 @@ def train(
         device: Where to compute: "cpu".
         config: Settings by dotted key, such as `{"model.dim": 32}`, or a config object or TOML file.
         on_epoch: Gets each epoch's entry of the history as it ends.
+        monitors: From `holdall.monitoring`. They see the training steps, beside those of the `monitor.*` keys.
     """
     files = [_paths(data, "data")]
     files += [[] if some is None else _paths(some, name) for name, some in (("valid", valid), ("test", test))]
@@ -128,7 +137,7 @@ def train(
     settings.update(overrides)
     _add_column_settings(settings, [ignore] if isinstance(ignore, str) else list(ignore), kind or {})
     if out is not None:
-        _core.Model.check_can_save(_path(out, "out"))
+        _core.Model.check_can_save(checked_path(out, "out"))
     if on_epoch is not None and not callable(on_epoch):
         raise TypeError(f"on_epoch must be callable, not {on_epoch!r:.80}")
 
@@ -140,8 +149,11 @@ def train(
         if on_epoch is not None:
             on_epoch(epoch)
 
+    kept = [monitors] if isinstance(monitors, Monitor) else list(monitors)
+    observers = [observer_of(monitor) for monitor in kept]
     with _process_patch(overrides):
-        trained = Model(_core.train(files[0], files[1], files[2], settings.get_config_copy(), report_epoch))
+        values = settings.get_config_copy()
+        trained = Model(_core.train(files[0], files[1], files[2], values, report_epoch, observers))
     if out is not None:
         trained.save(out)
     return trained
@@ -162,7 +174,7 @@ def _overrides(config: Overrides) -> dict[str, Any]:
     if isinstance(config, ConfigMixin):
         return config.get_config_copy()
     # As for the command, the environment is stronger than a file.
-    values = _core.read_settings(_path(config, "config"))
+    values = _core.read_settings(checked_path(config, "config"))
     return {
         key: value for key, value in values.items() if not _config.get_origin(key).startswith("environment")
     }
@@ -191,15 +203,6 @@ def _with_read_settings(method: Callable[..., Any], data: Files, config: Overrid
         return method(_paths(data, "data"), values)
 
 
-def _path(path: object, name: str) -> str:
-    if not isinstance(path, str | bytes | os.PathLike):
-        raise TypeError(f"{name} must be a path, not {type(path).__name__}")
-    text = os.fsdecode(path)
-    if not text or "\0" in text:
-        raise ValueError(f"{name} is not a usable path: {text!r}")
-    return text
-
-
 def _paths(files: Files, name: str) -> list[str]:
     # A data frame is iterable too, and would pass its column names off as paths.
     if (
@@ -207,8 +210,8 @@ def _paths(files: Files, name: str) -> list[str]:
         or not isinstance(files, Iterable)
         or hasattr(files, "columns")
     ):
-        return [_path(files, name)]
-    paths = [_path(path, f"each item of {name}") for path in files]
+        return [checked_path(files, name)]
+    paths = [checked_path(path, f"each item of {name}") for path in files]
     if not paths:
         raise ValueError(f"{name} holds no file")
     return paths

@@ -7,11 +7,15 @@
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <map>
+#include <optional>
 #include <sstream>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "holdall/base/error.h"
+#include "holdall/base/log.h"
 #include "holdall/base/simd.h"
 #include "holdall/base/threads.h"
 
@@ -71,6 +75,44 @@ class ScopedThreads {
   ~ScopedThreads() { set_num_threads(0); }
   ScopedThreads(const ScopedThreads&) = delete;
   ScopedThreads& operator=(const ScopedThreads&) = delete;
+};
+
+/// Sets environment variables, or with no value unsets them, while it lives.
+class ScopedEnvironment {
+ public:
+  using Values = std::map<std::string, std::optional<std::string>>;
+
+  explicit ScopedEnvironment(const Values& values) {
+    for (const auto& [name, value] : values) {
+      const char* old = std::getenv(name.c_str());
+      before_[name] = old == nullptr ? std::nullopt : std::optional<std::string>(old);
+    }
+    apply(values);
+  }
+  ~ScopedEnvironment() { apply(before_); }
+  ScopedEnvironment(const ScopedEnvironment&) = delete;
+  ScopedEnvironment& operator=(const ScopedEnvironment&) = delete;
+
+ private:
+  static void apply(const Values& values) {
+    for (const auto& [name, value] : values)
+      value ? setenv(name.c_str(), value->c_str(), 1) : unsetenv(name.c_str());
+  }
+
+  Values before_;
+};
+
+/// Collects the log while it lives.
+class CapturedLog {
+ public:
+  CapturedLog() {
+    set_log_handler([this](LogLevel, std::string_view message) { lines.emplace_back(message); });
+  }
+  ~CapturedLog() { set_log_handler({}); }
+  CapturedLog(const CapturedLog&) = delete;
+  CapturedLog& operator=(const CapturedLog&) = delete;
+
+  std::vector<std::string> lines;
 };
 
 /// A fixture whose tests run once on each instruction set of this machine.

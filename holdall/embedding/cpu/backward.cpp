@@ -233,21 +233,22 @@ RowUses CpuBackward::select_uses(const BackwardPass& pass, const Task& task, Wor
   return {uses.rows.data(), uses.places.data(), pass.has_scales() ? uses.scales.data() : nullptr, done};
 }
 
-void CpuBackward::run_task(const BackwardPass& pass, const UpdateRule& rule, const Task& task,
-                           Worker& worker) const {
+std::size_t CpuBackward::run_task(const BackwardPass& pass, const UpdateRule& rule, const Task& task,
+                                  Worker& worker) const {
   const TableWork& work = work_[task.table];
   const TableView& table = pass.tables[task.table];
   const RowUses uses = work.parts == 1  ? collect_table(pass, task, worker)
                        : work.presorted ? collect_part(pass, task, worker)
                                         : select_uses(pass, task, worker);
-  if (uses.count == 0) return;
+  if (uses.count == 0) return 0;
   UpdateJob job{.table = &table,
                 .rule = &rule,
                 .rounding_key = random_bits(pass.options.seed, task.table, pass.step),
                 .scratch = worker.row.resize(table.dim)};
   // The choice follows from the whole table's ids, so that the number of parts cannot change a bit.
   if (table.rows > work.ids || table.rows * std::max(table.dim * sizeof(float), kCacheLine) > kLargestTally) {
-    return update_by_groups(pass, uses, job, worker);
+    update_by_groups(pass, uses, job, worker);
+    return worker.groups.single_rows.size() + worker.groups.rows.size();
   }
   tally_gradients(uses, table, pass.gradient.data(), worker.tally);
   job.rows = worker.tally.rows.data();
@@ -255,6 +256,7 @@ void CpuBackward::run_task(const BackwardPass& pass, const UpdateRule& rule, con
   job.gradients = worker.tally.sums.data();
   job.places = worker.tally.places.data();
   update_rows(job);
+  return job.count;
 }
 
 void CpuBackward::update_by_groups(const BackwardPass& pass, const RowUses& uses, UpdateJob job,
@@ -320,8 +322,10 @@ void CpuBackward::run(BackwardPass pass) {
     split_piece(pass, split_pieces_[index], workers_[worker]);
   });
   parallel_for(std::ssize(tasks_), threads, [&](std::int64_t index, int worker) {
-    run_task(pass, rule, tasks_[index], workers_[worker]);
+    tasks_[index].distinct_rows = run_task(pass, rule, tasks_[index], workers_[worker]);
   });
+  distinct_rows_.assign(pass.tables.size(), 0);
+  for (const Task& task : tasks_) distinct_rows_[task.table] += static_cast<std::int64_t>(task.distinct_rows);
 }
 
 }  // namespace holdall::detail

@@ -33,6 +33,8 @@ class CpuBackward {
   void run(BackwardPass pass);
   /// The part of `run` that changes no row.
   void find_weight_gradient(BackwardPass pass);
+  /// By table, how many rows the last `run` updated.
+  std::span<const std::int64_t> distinct_rows() const { return distinct_rows_; }
 
  private:
   struct UseBuffers {
@@ -62,6 +64,7 @@ class CpuBackward {
     std::size_t table = 0;
     std::size_t part = 0;
     std::size_t cost = 0;
+    std::size_t distinct_rows = 0;
   };
 
   void clip(BackwardPass& pass);
@@ -70,12 +73,15 @@ class CpuBackward {
   RowUses collect_table(const BackwardPass& pass, const Task& task, Worker& worker) const;
   RowUses select_uses(const BackwardPass& pass, const Task& task, Worker& worker) const;
   RowUses collect_part(const BackwardPass& pass, const Task& task, Worker& worker) const;
-  void run_task(const BackwardPass& pass, const UpdateRule& rule, const Task& task, Worker& worker) const;
+  /// Returns how many rows it updated.
+  std::size_t run_task(const BackwardPass& pass, const UpdateRule& rule, const Task& task,
+                       Worker& worker) const;
   static void update_by_groups(const BackwardPass& pass, const RowUses& uses, UpdateJob job, Worker& worker);
 
   std::vector<Worker> workers_;
   std::vector<TableWork> work_;
   std::vector<Task> tasks_;
+  std::vector<std::int64_t> distinct_rows_;
   Scratch<float> clipped_;
 
   // The pieces of split tables. Within each, `split_` holds the uses ordered by part, and the piece's

@@ -16,7 +16,7 @@ from holdall.compat._errors import ArgumentError, BatchError, UnsupportedError
 from holdall.compat.fbgemm_gpu.split_embedding_configs import SparseType
 from holdall.compat.fbgemm_gpu.tbe.config import PoolingMode
 from holdall.torch._autograd import is_compiling, look_up
-from holdall.torch._engine import Engine
+from holdall.torch._engine import Engine, MonitoredModule
 from holdall.torch._tensors import PRECISIONS
 
 _POOLINGS: dict[PoolingMode, Pooling] = {
@@ -43,7 +43,7 @@ def views_of(flat: Tensor, shapes: Sequence[tuple[int, ...]]) -> list[Tensor]:
     return [values[starts[i] : starts[i + 1]].view(shape) for i, shape in enumerate(shapes)]
 
 
-class FlatOperator(nn.Module):
+class FlatOperator(nn.Module, MonitoredModule):
     _engine: Engine
 
     def _describe(

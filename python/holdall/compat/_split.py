@@ -221,10 +221,14 @@ class SplitTableBatchedEmbeddingBagsCodegen(FlatOperator):
         if not is_compiling():
             # nn.Module's own __setattr__ takes several microseconds.
             self.__dict__["step"] += 1
-            monitored = self.stats_reporter is not None or self.tbe_input_multiplexer is not None
+            monitored = (
+                self.stats_reporter is not None
+                or self.tbe_input_multiplexer is not None
+                or self._monitors.params_reporter is not None
+            )
         if monitored:
             self._monitors.before_lookup(
-                self, TBEInputInfo(indices, offsets, batch_size_per_feature_per_rank)
+                self, TBEInputInfo(indices, offsets, batch_size_per_feature_per_rank), per_sample_weights
             )
         tensors = self._engine_tensors()
         output = self._look_up(

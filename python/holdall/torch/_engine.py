@@ -13,7 +13,9 @@ import torch
 from torch import Tensor
 
 from holdall import _core, optim
+from holdall._monitored import Monitored
 from holdall._table import Layout
+from holdall.monitoring._monitor import Attachments
 from holdall.torch._tensors import PRECISIONS, Batch, adopt, export, prefer_huge_pages, uncompiled
 
 _PICKLE_VERSION = 1
@@ -127,8 +129,9 @@ class Engine:
         if self.core.accumulated():
             raise RuntimeError("the tables changed while gradients were accumulated; step or zero_grad first")
         layout = dataclasses.replace(self.layout, **changes)
-        self.core = layout.make_operator(self.optimizer, owns_memory=False)
+        old, self.core = self.core, layout.make_operator(self.optimizer, owns_memory=False)
         self.core.set_learning_rate(self.learning_rate)
+        self.attachments.move(old, self.core)
         self.layout = layout
         self._addresses = self._trainable = None
 
@@ -151,7 +154,8 @@ class Engine:
         return result
 
     def __getstate__(self) -> dict[str, Any]:
-        transient = {"core", "tensors", "owners", "handle", "_addresses", "_trainable", "_spare", "_lock"}
+        transient = {"core", "tensors", "owners", "handle", "attachments"}
+        transient |= {"_addresses", "_trainable", "_spare", "_lock"}
         state = {name: value for name, value in vars(self).items() if name not in transient}
         return state | {"version": _PICKLE_VERSION, "layout": vars(self.layout)}
 
@@ -166,6 +170,7 @@ class Engine:
         self.core = self.layout.make_operator(self.optimizer, owns_memory=False)
         self.learning_rate = self.optimizer.learning_rate
         self.tensors = ()
+        self.attachments = Attachments()
         #: The module that has it, and that module's shallow copies.
         self.owners: weakref.WeakSet[Any] = weakref.WeakSet()
         self._addresses = self._trainable = None
@@ -216,6 +221,15 @@ class Engine:
         if tensor.numel() != sum(sizes):
             raise ValueError(f"a flat tensor holds {tensor.numel()} values, and the tables need {sum(sizes)}")
         return tensor.detach().view(-1).split(sizes)  # type: ignore[no-any-return]
+
+
+class MonitoredModule(Monitored):
+    """For a module that has an engine."""
+
+    _engine: Engine
+
+    def _monitored(self) -> tuple[_core.Operator, Attachments]:
+        return self._engine.core, self._engine.attachments
 
 
 def array_shapes(layout: Layout, optimizer: optim.Optimizer) -> list[tuple[tuple[int, ...], ...]]:

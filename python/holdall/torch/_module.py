@@ -9,7 +9,7 @@ from holdall import optim
 from holdall._table import Layout
 from holdall.torch import _replicas
 from holdall.torch._autograd import look_up
-from holdall.torch._engine import Engine
+from holdall.torch._engine import Engine, MonitoredModule
 from holdall.torch._fused import FusedEngine
 from holdall.torch._gradients import GradientEngine
 from holdall.torch._optimizer import FusedOptimizer, OptimizerState
@@ -21,7 +21,7 @@ def own_fused_engine(module: Any) -> None:
     _replicas.guard(module)
 
 
-class TableModule(nn.Module):
+class TableModule(nn.Module, MonitoredModule):
     #: The fused optimizer, for schedulers and gradient accumulation, or None.
     optimizer: FusedOptimizer | None
     optimizer_state: OptimizerState | None

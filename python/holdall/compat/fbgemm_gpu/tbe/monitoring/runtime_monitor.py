@@ -5,8 +5,16 @@ import dataclasses
 import logging
 
 from holdall.compat._errors import ArgumentError
+from holdall.compat.fbgemm_gpu.tbe.monitoring._timer import AsyncSeriesTimer, AsyncSeriesTimerRecordedContext
 
-__all__ = ["StdLogStatsReporter", "StdLogStatsReporterConfig", "TBEStatsReporter", "TBEStatsReporterConfig"]
+__all__ = [
+    "AsyncSeriesTimer",
+    "AsyncSeriesTimerRecordedContext",
+    "StdLogStatsReporter",
+    "StdLogStatsReporterConfig",
+    "TBEStatsReporter",
+    "TBEStatsReporterConfig",
+]
 
 
 class TBEStatsReporter(abc.ABC):

@@ -28,7 +28,7 @@ class TBEInfo:
 
 @dataclasses.dataclass(frozen=True)
 class TBEInputInfo:
-    """One batch: the caller's own tensors."""
+    """One batch: the caller's own tensors, or repaired copies of those with bad ids or offsets."""
 
     indices: Tensor
     offsets: Tensor

@@ -1,0 +1,72 @@
+#include "holdall/base/rank.h"
+
+#include <array>
+#include <charconv>
+#include <cstdlib>
+
+#include "holdall/base/fail.h"
+#include "holdall/base/text.h"
+
+namespace holdall {
+namespace {
+
+struct Launcher {
+  const char* name;
+  const char* rank;
+  const char* local_rank;
+  /// The first of these that is set counts.
+  std::array<const char*, 2> world_size;
+};
+
+// Launchers nest, so the one that is likeliest to be inside another comes first.
+constexpr std::array<Launcher, 5> kLaunchers = {{
+    {"torchrun", "RANK", "LOCAL_RANK", {"WORLD_SIZE"}},
+    {"openmpi", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", {"OMPI_COMM_WORLD_SIZE"}},
+    {"mpich", "PMI_RANK", "MPI_LOCALRANKID", {"PMI_SIZE"}},
+    {"pals", "PALS_RANKID", "PALS_LOCAL_RANKID", {"PMI_SIZE"}},
+    {"slurm", "SLURM_PROCID", "SLURM_LOCALID", {"SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"}},
+}};
+
+std::optional<int> read_number(const char* variable) {
+  const char* value = variable == nullptr ? nullptr : std::getenv(variable);
+  const std::string_view text = detail::trim(value == nullptr ? "" : value);
+  if (text.empty()) return {};
+  int number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  if (error != std::errc() || end != text.end() || number < 0) {
+    detail::fail("the environment variable {} must be a whole number from 0 on, not {}", variable,
+                 detail::quote(text));
+  }
+  return number;
+}
+
+ProcessRank read_launcher(const Launcher& launcher, int rank) {
+  ProcessRank result{launcher.name, rank, read_number(launcher.local_rank).value_or(0), std::nullopt};
+  for (const char* variable : launcher.world_size) {
+    result.world_size = read_number(variable);
+    if (!result.world_size) continue;
+    if (rank >= *result.world_size)
+      detail::fail("{} is {}, but {} is only {}", launcher.rank, rank, variable, *result.world_size);
+    break;
+  }
+  return result;
+}
+
+}  // namespace
+
+ProcessRank rank_from_environment() {
+  std::optional<ProcessRank> without_local_rank;
+  for (const Launcher& launcher : kLaunchers) {
+    const std::optional<int> rank = read_number(launcher.rank);
+    if (!rank) continue;
+    // PALS and srun also set PMI_RANK, but not MPICH's local rank. Their own variables then agree with it.
+    const bool is_complete = read_number(launcher.local_rank).has_value();
+    if (is_complete && (!without_local_rank || without_local_rank->rank == *rank))
+      return read_launcher(launcher, *rank);
+    if (!without_local_rank) without_local_rank = read_launcher(launcher, *rank);
+  }
+  if (without_local_rank) return *without_local_rank;
+  return {.local_rank = read_number(kLaunchers.front().local_rank).value_or(0)};
+}
+
+}  // namespace holdall

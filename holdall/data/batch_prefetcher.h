@@ -1,0 +1,41 @@
+// Internal: preparing the next batches during this one.
+#pragma once
+
+#include <array>
+#include <span>
+#include <vector>
+
+#include "holdall/data/examples.h"
+#include "holdall/device/event.h"
+
+namespace holdall::detail {
+
+/// Reads, shuffles and assembles batches on a stream, in the order that `examples` gives them.
+class BatchPrefetcher {
+ public:
+  BatchPrefetcher(ExampleStream examples, std::span<const Feature> features, std::size_t batch_size);
+
+  /// Null at the end. The caller may swap the batch with another, until the next call.
+  ExampleBatch* next();
+
+ private:
+  struct Group {
+    std::vector<ExampleBatch> batches;
+    std::size_t filled = 0;
+    Event ready{{.blocking = true}, "cpu"};
+  };
+
+  void request(Group& group);
+
+  ExampleStream examples_;
+  std::span<const Feature> features_;
+  std::size_t batch_size_;
+  /// One is in use while the stream fills the other.
+  std::array<Group, 2> groups_;
+  std::size_t current_ = 0;
+  std::size_t taken_ = 0;
+  /// Last, so that it finishes before the rest goes.
+  Stream stream_;
+};
+
+}  // namespace holdall::detail

@@ -1,0 +1,74 @@
+// Internal: one recording of a CPU event.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <thread>
+
+#include "holdall/base/fork.h"
+#include "holdall/device/registry.h"
+
+namespace holdall::detail {
+
+/// The error of some work, shared by the marks after it.
+struct Failure {
+  std::exception_ptr error;
+  mutable std::atomic<bool> was_thrown = false;
+};
+
+/// A place in a stream. Once reached it stays so, however many wait for it and when.
+class Mark {
+ public:
+  virtual ~Mark() = default;
+
+  /// `failure` is the error of work before the mark, if any.
+  virtual void reach(const std::shared_ptr<const Failure>& failure) = 0;
+  virtual bool is_reached() const = 0;
+  /// Sleeps until then, and throws if work before the mark failed. False if the time ran out.
+  virtual bool await(Timeout timeout) const = 0;
+
+  /// The thread that will reach it, which therefore must not wait for it.
+  std::atomic<std::thread::id> reached_by;
+};
+
+class LocalMark final : public Mark {
+ public:
+  void reach(const std::shared_ptr<const Failure>& failure) override;
+  bool is_reached() const override { return state_ == kReached; }
+  bool await(Timeout timeout) const override;
+
+  /// When it was reached.
+  std::chrono::steady_clock::time_point time() const { return time_; }
+
+ private:
+  static constexpr std::uint32_t kPending = 0;
+  static constexpr std::uint32_t kAwaited = 1;
+  static constexpr std::uint32_t kReached = 2;
+
+  mutable std::atomic<std::uint32_t> state_ = kPending;
+  int fork_depth_ = fork_depth();
+  std::chrono::steady_clock::time_point time_;
+  std::shared_ptr<const Failure> failure_;
+};
+
+/// While one lives, this thread's waits call `check` ten times a second, which may end them by throwing.
+class InterruptScope {
+ public:
+  explicit InterruptScope(void (*check)());
+  ~InterruptScope();
+  InterruptScope(const InterruptScope&) = delete;
+  InterruptScope& operator=(const InterruptScope&) = delete;
+
+ private:
+  void (*outer_)();
+};
+
+/// Sleeps while `word` is `value`, for at most `limit`, and may wake early. It works across processes and
+/// with a time limit, which `std::atomic::wait` does not.
+void sleep_while(const std::atomic<std::uint32_t>& word, std::uint32_t value, std::chrono::nanoseconds limit);
+void wake_sleepers(const std::atomic<std::uint32_t>& word);
+
+}  // namespace holdall::detail

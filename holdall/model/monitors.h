@@ -1,0 +1,24 @@
+// Internal: the monitors that the settings ask for.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "holdall/embedding/observer.h"
+#include "holdall/model/settings.h"
+
+namespace holdall::detail {
+
+struct Monitors {
+  /// Opens their files. Throws ValueError for settings that would have no effect or would lose a file.
+  explicit Monitors(const MonitorOptions& options);
+
+  std::vector<std::shared_ptr<Observer>> stats;
+  /// The recorder's multiplexer and the benchmark-parameters reporter.
+  std::vector<std::shared_ptr<Observer>> capturing;
+};
+
+/// Warns of each monitor whose first step came after the last of `steps`.
+void warn_of_idle_monitors(const MonitorOptions& options, std::int64_t steps);
+
+}  // namespace holdall::detail

@@ -1,0 +1,64 @@
+#include "holdall/report/report.h"
+
+#include <fmt/core.h>
+
+#include "holdall/base/text.h"
+#include "holdall/base/version.h"
+#include "holdall/io/atomic.h"
+#include "holdall/io/log_file.h"
+#include "holdall/model/model_folder.h"
+#include "holdall/report/html.h"
+#include "holdall/report/sections.h"
+
+namespace holdall {
+namespace {
+
+constexpr std::string_view kStyle =
+#include "style.inc"
+    ;
+
+// The policy lets nothing load or run, whatever the page should come to hold.
+constexpr std::string_view kPage = R"(<!doctype html>
+<!-- {format} 1 -->
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>{name}: Holdall report</title>
+<style>
+{style}</style>
+</head>
+<body>
+<header><h1><bdi>{name}</bdi></h1>
+<p>{task} of <code><bdi>{label}</bdi></code> by {kind}, trained on {rows} rows with {optimizer}</p></header>
+<main>
+{sections}</main>
+<footer>Written by Holdall {version}</footer>
+</body>
+</html>
+)";
+
+std::string page(const detail::ModelState& model, const std::string& name) {
+  using detail::html_text;
+  using fmt::arg;
+  return fmt::format(
+      fmt::runtime(kPage), arg("format", name_of(detail::OutputKind::report)), arg("name", html_text(name)),
+      arg("style", kStyle), arg("task", model.task() == Task::regression ? "Regression" : "Classification"),
+      arg("label", html_text(model.encoder.schema.label_text())),
+      arg("kind", name_of(model.settings.model.kind)), arg("rows", detail::format_count(model.report.rows)),
+      arg("optimizer", name_of(model.settings.sparse.optimizer)),
+      arg("sections", detail::run_sections(model) + detail::table_section(model)), arg("version", version()));
+}
+
+}  // namespace
+
+std::filesystem::path write_report(const std::filesystem::path& folder) {
+  const auto model = detail::read_model(folder);
+  std::filesystem::path path = folder / detail::kReportFile;
+  detail::check_output(path, detail::OutputKind::report);
+  detail::write_atomically(path, page(*model, std::filesystem::canonical(folder).filename()));
+  return path;
+}
+
+}  // namespace holdall

@@ -1,0 +1,131 @@
+"""Streams on the CPU, and the native event that goes with them."""
+
+import atexit
+import functools
+import threading
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from holdall import _core
+from holdall._config.typecheck import conform
+
+if TYPE_CHECKING:
+    from holdall._device.event import Event
+
+_LONGEST_TIMEOUT = 1e9
+
+
+class _Entered(threading.local):
+    def __init__(self) -> None:
+        self.streams: list[Stream] = []
+
+
+_entered = _Entered()
+# Queued work keeps its stream alive, and so in here.
+_live: "weakref.WeakSet[Stream]" = weakref.WeakSet()
+
+
+def checked_timeout(timeout: float | None) -> float | None:
+    seconds: float | None = None if timeout is None else conform(timeout, float, "timeout")
+    if seconds is not None and not seconds >= 0:
+        raise ValueError(f"timeout must be at least 0 seconds, not {timeout}")
+    return None if seconds is None else min(seconds, _LONGEST_TIMEOUT)
+
+
+class Stream:
+    """An ordered queue of work on the CPU, which runs beside the caller and other streams.
+
+    Inside `with stream:` it is this thread's current stream. Other devices have PyTorch's streams.
+
+    Example:
+        >>> stream = holdall.Stream()
+        >>> stream.enqueue(print, "from another thread")
+        >>> stream.synchronize()
+    """
+
+    device = "cpu:0"
+
+    def __init__(self) -> None:
+        self._core = _core.Stream(is_default=False)
+        _live.add(self)
+
+    def enqueue(self, work: Callable[..., object], /, *args: Any, **kwargs: Any) -> None:
+        """Returns at once. If work raises, what follows is skipped until `synchronize` has raised it too."""
+        self._core.enqueue(functools.partial(self._run, functools.partial(work, *args, **kwargs)))
+
+    def query(self) -> bool:
+        """Whether all work is done."""
+        return self._core.query()
+
+    def synchronize(self, timeout: float | None = None) -> None:
+        """Waits for the work queued so far. After `timeout` seconds it raises TimeoutError."""
+        self._core.synchronize(checked_timeout(timeout))
+
+    def wait_event(self, event: "Event") -> None:
+        """The same as `event.wait(self)`."""
+        event.wait(self)
+
+    def __enter__(self) -> "Stream":
+        _entered.streams.append(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _entered.streams.pop()
+
+    def __repr__(self) -> str:
+        return f"<holdall.Stream {self.device}, {'idle' if self.query() else 'busy'}>"
+
+    def _run(self, work: Callable[[], object]) -> None:
+        work()
+
+
+_default = Stream()
+_default._core = _core.Stream(is_default=True)
+
+
+def current_stream() -> Stream:
+    """The CPU stream of this thread's innermost `with stream:`, or else the default one."""
+    return _entered.streams[-1] if _entered.streams else _default
+
+
+@atexit.register
+def _finish_streams() -> None:
+    """Work ends before the interpreter does, like a thread that is no daemon. It may queue more meanwhile."""
+    finished = False
+    while not finished:
+        finished = True
+        for stream in list(_live):
+            finished &= stream.query()
+            stream._core.finish()
+
+
+class CpuEvent:
+    """The CPU's native event, with the methods of PyTorch's."""
+
+    def __init__(self, core: _core.Event) -> None:
+        self._core = core
+
+    def record(self, stream: Stream | None = None) -> None:
+        self._core.record(_core_of(stream))
+
+    def wait(self, stream: Stream | None = None) -> None:
+        self._core.wait(_core_of(stream))
+
+    def query(self) -> bool:
+        return self._core.query()
+
+    def synchronize(self, timeout: float | None = None) -> None:
+        self._core.synchronize(checked_timeout(timeout))
+
+    def elapsed_time(self, end_event: "CpuEvent") -> float:
+        return self._core.elapsed_time(end_event._core)
+
+    def ipc_handle(self) -> bytes:
+        return self._core.ipc_handle()
+
+
+def _core_of(stream: Stream | None) -> _core.Stream:
+    if not isinstance(stream, Stream | None):
+        raise TypeError(f"a CPU event needs a holdall.Stream, not {stream!r:.80}")
+    return (stream or current_stream())._core
