@@ -16,6 +16,8 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr std::size_t kFewestRounds = 5;
+// Reporters write their files only now and then, and each round should pay for that.
+constexpr std::size_t kStatsRoundSteps = 32;
 
 double milliseconds_since(Clock::time_point start) {
   return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
@@ -98,8 +100,7 @@ class Runner {
     return {forward / count, milliseconds_since(start) / count};
   }
 
-  /// Observed and unobserved steps alternate, and each batch is run once as either. Both sums are returned,
-  /// so that a cost that comes only now and then counts.
+  /// Observed and unobserved steps alternate, and each batch is run once as either. Returns the two sums.
   std::pair<double, double> time_observed_and_not() {
     std::pair<double, double> sums;
     for (const std::size_t turn : {0, 1}) {
@@ -135,15 +136,20 @@ class Runner {
 double stats_overhead(Runner& runner, const MeasureOptions& options) {
   runner.tables.set_observed_steps(0);
   for (const auto& reporter : options.stats) runner.tables.add_observer(reporter, options.name);
-  double observed = 0;
-  double plain = 0;
-  for (std::size_t round = 0; round < kFewestRounds || observed + plain < options.seconds * 1000; ++round) {
-    const auto [with, without] = runner.time_observed_and_not();
-    observed += with;
-    plain += without;
+  std::vector<double> ratios;
+  const auto start = Clock::now();
+  while (ratios.size() < kFewestRounds || milliseconds_since(start) < options.seconds * 1000) {
+    double observed = 0;
+    double plain = 0;
+    for (std::size_t steps = 0; steps < kStatsRoundSteps; steps += runner.steps.size()) {
+      const auto [with, without] = runner.time_observed_and_not();
+      observed += with;
+      plain += without;
+    }
+    ratios.push_back(observed / plain);
   }
   for (const auto& reporter : options.stats) runner.tables.remove_observer(*reporter);
-  return observed / plain - 1;
+  return median(ratios) - 1;
 }
 
 }  // namespace

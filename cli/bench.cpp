@@ -97,7 +97,7 @@ std::vector<std::string> result_row(const std::string& name, const bench::Traffi
   return row;
 }
 
-void run(Invocation& invocation) {
+void run_bench(Invocation& invocation) {
   detail::ProgramSettings settings = invocation.config.values();
   const auto is_set = [&](const char* key) { return invocation.config.entry(key).origin != "default"; };
   const std::vector<bench::Source> sources = bench::open_sources(invocation.all("WORKLOAD"));
@@ -172,7 +172,7 @@ Command bench_command() {
            "sparse.momentum", "sparse.eta", "sparse.weight_decay", "sparse.weight_decay_mode",
            "sparse.max_gradient", "sparse.max_norm", "sparse.stochastic_rounding", "model.precision",
            "train.seed", "monitor"},
-          run};
+          run_bench};
 }
 
 }  // namespace holdall::cli

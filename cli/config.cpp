@@ -32,7 +32,7 @@ std::string shown(const Value& value) {
   return value.is_none() ? "unset" : detail::printable(value.to_toml());
 }
 
-void run(Invocation& invocation) {
+void run_config(Invocation& invocation) {
   if (invocation.has("--toml")) {
     if (invocation.has("--json")) detail::fail("choose one of --toml and --json");
     return print(invocation.config.save());
@@ -65,7 +65,7 @@ Command config_command() {
           "Later sources win: defaults, --config files, HOLDALL_* variables, flags.",
           {{"--toml", Arity::flag, "", "Print the settings as a file for --config"}},
           {""},
-          run};
+          run_config};
 }
 
 }  // namespace holdall::cli

@@ -19,7 +19,7 @@ std::vector<std::string> flag_names(const EventOptions& flags) {
   return names;
 }
 
-void run(Invocation& invocation) {
+void run_devices(Invocation& invocation) {
   const ProcessRank process = rank_from_environment();
   const std::string chosen = to_string(choose_device());
   Json json = {{"default", chosen},
@@ -45,7 +45,8 @@ void run(Invocation& invocation) {
 }  // namespace
 
 Command devices_command() {
-  return {"devices", "List the kinds of device, and this process's rank", "  holdall devices", {}, {}, run};
+  return {"devices",  "List the kinds of device, and this process's rank", "  holdall devices", {}, {},
+          run_devices};
 }
 
 }  // namespace holdall::cli

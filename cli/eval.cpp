@@ -8,7 +8,7 @@
 namespace holdall::cli {
 namespace {
 
-void run(Invocation& invocation) {
+void run_eval(Invocation& invocation) {
   const Model model = Model::load(invocation.one("MODEL"));
   const Metrics metrics =
       model.evaluate(invocation.paths("DATA"), detail::read_options_for(model, invocation.config),
@@ -27,7 +27,7 @@ Command eval_command() {
           {{"MODEL", Arity::required, "DIR", "A folder from `holdall train --out`"},
            {"DATA", Arity::at_least_one, "FILE", "Files with the training data's columns"}},
           {"read"},
-          run};
+          run_eval};
 }
 
 }  // namespace holdall::cli

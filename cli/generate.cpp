@@ -9,7 +9,7 @@
 namespace holdall::cli {
 namespace {
 
-void run(Invocation& invocation) {
+void run_generate(Invocation& invocation) {
   const std::string& text = invocation.one("--rows");
   const config::Value parsed = config::Codec<std::int64_t>::parse(text);
   const auto* rows = parsed.get_if<std::int64_t>();
@@ -34,7 +34,7 @@ Command generate_command() {
            {"--seed", Arity::optional, "N", "Other seeds give other rows of the same hidden model",
             "train.seed"}},
           {"train.seed"},
-          run};
+          run_generate};
 }
 
 }  // namespace holdall::cli

@@ -86,7 +86,7 @@ void show_model(const Model& model, bool json) {
   print_table(rows);
 }
 
-void run(Invocation& invocation) {
+void run_inspect(Invocation& invocation) {
   const Paths paths = invocation.paths("PATH");
   std::error_code ignored;
   if (paths.size() == 1 && std::filesystem::is_directory(paths.front(), ignored)) {
@@ -116,7 +116,7 @@ Command inspect_command() {
           std::move(arguments),
           {"read", "columns", "data.label", "data.ignore", "data.weight", "data.time", "data.counting_bytes",
            "data.temp_dir"},
-          run};
+          run_inspect};
 }
 
 }  // namespace holdall::cli

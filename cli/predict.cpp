@@ -59,7 +59,7 @@ class HeldText {
   std::string tail_;
 };
 
-void run(Invocation& invocation) {
+void run_predict(Invocation& invocation) {
   const detail::ProgramSettings settings = invocation.config.values();
   const std::vector<std::string>& keep = invocation.all("--keep");
   const bool json = invocation.has("--json");
@@ -113,7 +113,7 @@ Command predict_command() {
             "Files with the training data's columns; the label may be absent"},
            {"--keep", Arity::repeated, "COLUMN", "Print this column before the prediction, as CSV"}},
           {"read", "data.temp_dir"},
-          run};
+          run_predict};
 }
 
 }  // namespace holdall::cli

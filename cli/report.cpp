@@ -9,7 +9,7 @@
 namespace holdall::cli {
 namespace {
 
-void run(Invocation& invocation) {
+void run_report(Invocation& invocation) {
   const std::string path = write_report(invocation.one("DIR"));
   if (invocation.has("--json")) return print_json({{"report", path}});
   print(detail::printable(path) + '\n');
@@ -23,7 +23,7 @@ Command report_command() {
           "  holdall train clicks.csv --out run && holdall report run",
           {{"DIR", Arity::required, "DIR", "A model's folder"}},
           {},
-          run};
+          run_report};
 }
 
 }  // namespace holdall::cli

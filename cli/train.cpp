@@ -36,7 +36,7 @@ void print_result(const TrainReport& report, bool json) {
   print_table(table);
 }
 
-void run(Invocation& invocation) {
+void run_train(Invocation& invocation) {
   if (invocation.has("--out")) Model::check_can_save(invocation.one("--out"));
   const auto log_epoch = [&](const EpochReport& epoch) {
     invocation.progress.print(
@@ -72,7 +72,7 @@ Command train_command() {
           "  holdall train train.tsv.gz --valid valid.tsv.gz --set model.dim=32 --out run",
           std::move(arguments),
           {""},
-          run};
+          run_train};
 }
 
 }  // namespace holdall::cli

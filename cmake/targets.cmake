@@ -5,6 +5,10 @@ function(holdall_compile_options target)
                                            -fno-math-errno)
   # GCC 12 reports overlapping copies in every "literal" + std::string.
   target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
+  if(CMAKE_UNITY_BUILD)
+    # GCC takes an included source for a header, where a type from an unnamed namespace would be a fault.
+    target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+  endif()
   if(HOLDALL_WERROR)
     target_compile_options(${target} PRIVATE -Werror)
   endif()
@@ -24,4 +28,7 @@ function(holdall_library name)
   target_include_directories(holdall_${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
   target_link_libraries(holdall_${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE} fmt::fmt)
   holdall_compile_options(holdall_${name})
+  # Highway includes such a file in itself, once for each instruction set.
+  list(FILTER ARG_SOURCES INCLUDE REGEX "(_kernels|floor|simd)\\.cpp$")
+  set_source_files_properties(${ARG_SOURCES} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 endfunction()

@@ -3,6 +3,7 @@
 import argparse
 import hashlib
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -58,8 +59,12 @@ def main() -> int:
     arguments = parser.parse_args()
     build = arguments.build.resolve()
     entries = json.loads((build / "compile_commands.json").read_text())
-    foreign = (build, ROOT / ".venv")
-    ours = [entry for entry in entries if not any(map(Path(entry["file"]).is_relative_to, foreign))]
+    # A unity build's sources lie in the build folder, so the target's name tells whose they are.
+    ours = [
+        entry
+        for entry in entries
+        if not re.search(r"/_deps/|/nanobind[^/]*\.dir/", entry["command"].split(" -o ")[1])
+    ]
     with ThreadPoolExecutor(arguments.jobs) as pool:
         results = list(pool.map(lambda entry: passes(entry, build), ours))
     print(f"clang-tidy: {sum(results)} of {len(results)} files are clean")

@@ -10,14 +10,19 @@
 namespace holdall::detail {
 namespace {
 
+// Swapping two neighbouring letters counts as one edit.
 std::size_t edit_distance(std::string_view from, std::string_view to) {
   std::vector<std::size_t> row(to.size() + 1);
   std::iota(row.begin(), row.end(), 0);
-  for (const char letter : from) {
-    std::size_t diagonal = row[0]++;
+  std::vector<std::size_t> last = row;
+  std::vector<std::size_t> second_last = row;
+  for (std::size_t i = 0; i < from.size(); ++i) {
+    second_last = std::exchange(last, row);
+    row[0] = i + 1;
     for (std::size_t j = 0; j < to.size(); ++j) {
-      const std::size_t best = std::min({row[j] + 1, row[j + 1] + 1, diagonal + (letter != to[j] ? 1 : 0)});
-      diagonal = std::exchange(row[j + 1], best);
+      row[j + 1] = std::min({row[j] + 1, last[j + 1] + 1, last[j] + (from[i] != to[j] ? 1 : 0)});
+      if (i > 0 && j > 0 && from[i] == to[j - 1] && from[i - 1] == to[j])
+        row[j + 1] = std::min(row[j + 1], second_last[j - 1] + 1);
     }
   }
   return row.back();

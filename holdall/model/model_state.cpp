@@ -1,6 +1,7 @@
 #include "holdall/model/model_state.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "holdall/base/fail.h"
@@ -45,6 +46,34 @@ Network make_network(const Settings& settings, const Encoder& encoder) {
   }
   return network;
 }
+
+class UsedRows {
+ public:
+  explicit UsedRows(const Encoder& encoder) : features_(encoder.features) {
+    for (const TableCoding& table : encoder.tables) bits_.emplace_back(table.rows() / 64 + 1);
+  }
+
+  void add(const ExampleBatch& batch) {
+    for (std::size_t feature = 0; feature < features_.size(); ++feature) {
+      std::uint64_t* bits = bits_[features_[feature].table].data();
+      const std::int32_t end = batch.offsets[(feature + 1) * batch.size()];
+      for (std::int32_t i = batch.offsets[feature * batch.size()]; i < end; ++i)
+        bits[batch.indices[i] >> 6] |= std::uint64_t{1} << (batch.indices[i] & 63);
+    }
+  }
+
+  std::vector<std::int64_t> counts() const {
+    std::vector<std::int64_t> by_table(bits_.size());
+    for (std::size_t table = 0; table < bits_.size(); ++table) {
+      for (const std::uint64_t word : bits_[table]) by_table[table] += std::popcount(word);
+    }
+    return by_table;
+  }
+
+ private:
+  std::span<const Feature> features_;
+  std::vector<std::vector<std::uint64_t>> bits_;
+};
 
 }  // namespace
 
@@ -128,6 +157,7 @@ Metrics evaluate_constant(const ModelState& model, const ExampleStore& examples)
 Evaluation evaluate(const ModelState& model, const ExampleStore& examples) {
   Scorer scorer(model.task());
   Calibration calibration;
+  UsedRows used(model.encoder);
   const auto score_of = [&](double prediction) {
     const bool is_regression = model.task() == Task::regression;
     return ((is_regression ? prediction : std::log(prediction / (1 - prediction))) - model.output.offset) /
@@ -137,13 +167,14 @@ Evaluation evaluate(const ModelState& model, const ExampleStore& examples) {
   ExampleStream stream(examples);
   for (auto some = stream.next(kPredictionBatch); !some.empty(); some = stream.next(kPredictionBatch)) {
     pass.predict(some, [&](const ExampleBatch& batch, std::span<const float> predictions) {
+      used.add(batch);
       for (std::size_t i = 0; i < batch.size(); ++i) {
         scorer.add(predictions[i], batch.labels[i], batch.weights[i]);
         calibration.add(score_of(predictions[i]), predictions[i], batch.labels[i], batch.weights[i]);
       }
     });
   }
-  return {scorer.finish(), calibration.finish()};
+  return {scorer.finish(), {calibration.finish(), used.counts()}};
 }
 
 }  // namespace holdall::detail

@@ -71,7 +71,7 @@ class ForwardPass {
 
 struct Evaluation {
   Metrics metrics;
-  std::vector<CalibrationBin> calibration;
+  HeldOutProfile profile;
 };
 
 Evaluation evaluate(const ModelState& model, const ExampleStore& examples);

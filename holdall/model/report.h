@@ -52,12 +52,18 @@ struct CalibrationBin {
   double observed = 0;
 };
 
+struct HeldOutProfile {
+  std::vector<CalibrationBin> calibration;
+  /// By table, how many of its rows they looked up.
+  std::vector<std::int64_t> used_rows;
+};
+
 /// What `holdall report` draws. It is empty for a model from a release that did not keep it.
 struct TrainProfile {
   std::vector<CurvePoint> curve;
   TimeSplit time;
   /// Of the test rows, or without any of the validation rows.
-  std::vector<CalibrationBin> calibration;
+  HeldOutProfile held_out;
   int threads = 0;
 };
 

@@ -44,9 +44,10 @@ TrainProfile profile_from(const Json& json) {
         {point.at("epoch"), real_from(point.at("train_loss")), real_from(point.at("examples_per_second"))});
   }
   for (const Json& bin : json.at("calibration")) {
-    profile.calibration.push_back(
+    profile.held_out.calibration.push_back(
         {bin.at("rows"), bin.at("weight"), real_from(bin.at("predicted")), real_from(bin.at("observed"))});
   }
+  profile.held_out.used_rows = json.at("used_rows").get<std::vector<std::int64_t>>();
   return profile;
 }
 
@@ -122,11 +123,12 @@ Json to_json(const TrainReport& report) {
 Json to_json(const TrainProfile& profile) {
   Json json = {{"threads", profile.threads}, {"steps", profile.time.steps}};
   for (const auto& [key, member] : kTimes) json["seconds"][key] = profile.time.*member;
+  json["used_rows"] = profile.held_out.used_rows;
   json["curve"] = Json::array();
   for (const auto& [epoch, loss, speed] : profile.curve)
     json["curve"].push_back({{"epoch", epoch}, {"train_loss", loss}, {"examples_per_second", speed}});
   json["calibration"] = Json::array();
-  for (const auto& [rows, weight, predicted, observed] : profile.calibration) {
+  for (const auto& [rows, weight, predicted, observed] : profile.held_out.calibration) {
     json["calibration"].push_back(
         {{"rows", rows}, {"weight", weight}, {"predicted", predicted}, {"observed", observed}});
   }

@@ -159,7 +159,7 @@ class Run {
       if (gain > 0 || !stops_early) {
         report.best_epoch = epoch;
         report.valid = result.valid;
-        report.profile.calibration = last_calibration_;
+        report.profile.held_out = last_held_out_;
         if (stops_early) best.take();
       }
       if (gain > kRealGain) last_real_gain = epoch;
@@ -247,7 +247,7 @@ class Run {
     if (!std::isfinite(evaluation.metrics.loss()))
       fail_diverged("the loss", fmt::format("on the validation rows after epoch {}", epoch));
     result.valid = evaluation.metrics;
-    last_calibration_ = std::move(evaluation.calibration);
+    last_held_out_ = std::move(evaluation.profile);
     const double validating = watch.lap();
     model_.report.profile.time.validation += validating;
     result.seconds += validating;
@@ -260,7 +260,7 @@ class Run {
   const detail::ExampleStore& valid_;
   const TrainHandlers& handlers_;
   detail::Trainer trainer_;
-  std::vector<CalibrationBin> last_calibration_;
+  HeldOutProfile last_held_out_;
 };
 
 }  // namespace
@@ -295,7 +295,7 @@ Model train(const TrainFiles& files, const Settings& settings, const TrainHandle
   if (test.size() != 0) {
     detail::Evaluation evaluation = detail::evaluate(*model, test);
     model->report.test = evaluation.metrics;
-    profile.calibration = std::move(evaluation.calibration);
+    profile.held_out = std::move(evaluation.profile);
   }
   return Model(std::move(model));
 }

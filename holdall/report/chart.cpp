@@ -14,7 +14,7 @@ constexpr double kWidth = 520;
 constexpr double kHeight = 250;
 constexpr double kLeft = 54;
 constexpr double kRight = kWidth - 14;
-constexpr double kTop = 10;
+constexpr double kTop = 18;
 constexpr double kBottom = kHeight - 38;
 constexpr std::size_t kMostDots = 60;
 
@@ -85,9 +85,8 @@ std::string draw_axes(const Chart& chart, const Axis& x, const Axis& y) {
   if (chart.has_diagonal) svg += line("guide", kLeft, kBottom, kRight, kTop);
   if (chart.kept_epoch) {
     const double place = x.place(*chart.kept_epoch);
-    const bool is_late = place > kRight - 40;
     svg += line("guide", place, kTop, place, kBottom);
-    svg += text(is_late ? "end" : "start", place + (is_late ? -5 : 5), kBottom - 6, "kept");
+    svg += text("middle", place, kTop - 5, "kept");
   }
   return svg;
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "holdall/base/text.h"
 #include "holdall/report/chart.h"
@@ -76,17 +77,33 @@ Series curve_series(const TrainReport& report, const char* name, double CurvePoi
   return series;
 }
 
+// The first steps' loss may be so high that it would flatten the rest. True if any were left out.
+bool drop_high_start(Series& training, const Series& validation) {
+  double low = INFINITY;
+  double high = -INFINITY;
+  for (const Series* series : {&std::as_const(training), &validation}) {
+    for (const ChartPoint& point : series->points) {
+      low = std::min(low, point.y);
+      if (point.x >= 0.3) high = std::max(high, point.y);
+    }
+  }
+  const auto first_kept = std::ranges::find_if(
+      training.points, [&](const ChartPoint& point) { return point.x >= 0.3 || point.y <= 2 * high - low; });
+  const bool drops = first_kept != training.points.begin();
+  training.points.erase(training.points.begin(), first_kept);
+  return drops;
+}
+
 std::string loss_card(const ModelState& model) {
   const TrainReport& report = model.report;
-  const bool went_back = std::ranges::any_of(
-      report.epochs, [&](const EpochReport& epoch) { return epoch.prior != report.epochs.front().prior; });
-  return card(model.task() == Task::regression ? "RMSE" : "Log loss",
-              went_back ? "Lower is better. After overfitting, the run went back to its best epoch."
-                        : "Lower is better. Each training batch is scored before its step.",
+  Series training = curve_series(report, "Training", &CurvePoint::train_loss);
+  const Series validation = validation_series(report, [](const Metrics& its) { return its.loss(); });
+  std::string note = "Lower is better.";
+  if (drop_high_start(training, validation)) note += " The first steps lie above the chart.";
+  return card(model.task() == Task::regression ? "RMSE" : "Log loss", note,
               draw({.x_label = "epoch",
                     .y_label = loss_name(model.task()),
-                    .series = {curve_series(report, "Training", &CurvePoint::train_loss),
-                               validation_series(report, [](const Metrics& its) { return its.loss(); })},
+                    .series = {training, validation},
                     .kept_epoch = report.best_epoch}));
 }
 
@@ -110,7 +127,7 @@ std::string calibration_card(const TrainReport& report) {
   double predicted = 0;
   double observed = 0;
   double weight = 0;
-  for (const CalibrationBin& bin : report.profile.calibration) {
+  for (const CalibrationBin& bin : report.profile.held_out.calibration) {
     series.points.push_back({bin.predicted, bin.observed,
                              fmt::format("{} rows: predicted {}, observed {}", format_count(bin.rows),
                                          format_metric(bin.predicted), format_metric(bin.observed))});
@@ -118,9 +135,9 @@ std::string calibration_card(const TrainReport& report) {
     observed += bin.weight * bin.observed;
     weight += bin.weight;
   }
-  std::string note = "On the diagonal, predictions come true.";
+  std::string note = "The diagonal is ideal.";
   if (weight > 0) {
-    note += fmt::format(" Their mean is {}, and the labels' {}.", format_metric(predicted / weight),
+    note += fmt::format(" Mean prediction {}, mean label {}.", format_metric(predicted / weight),
                         format_metric(observed / weight));
   }
   return card(

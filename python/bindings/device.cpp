@@ -14,12 +14,12 @@ namespace holdall::python {
 namespace {
 
 using namespace nb::literals;
-using Flags = std::tuple<bool, bool, bool>;
+using EventFlags = std::tuple<bool, bool, bool>;
 using Seconds = std::optional<double>;
 
-EventOptions to_options(const Flags& flags) { return std::make_from_tuple<EventOptions>(flags); }
+EventOptions to_options(const EventFlags& flags) { return std::make_from_tuple<EventOptions>(flags); }
 
-Flags to_flags(const EventOptions& options) {
+EventFlags to_flags(const EventOptions& options) {
   return {options.enable_timing, options.blocking, options.interprocess};
 }
 
@@ -86,7 +86,8 @@ void bind_selection(nb::module_& module) {
       "request"_a, "kinds"_a, "warn"_a);
   module.def(
       "select_flags",
-      [](const Flags& wanted, const std::string& kind, const Flags& available, const nb::callable& warn) {
+      [](const EventFlags& wanted, const std::string& kind, const EventFlags& available,
+         const nb::callable& warn) {
         return to_flags(detail::select_flags(to_options(wanted),
                                              {.name = kind, .flags = to_options(available)}, to_warn(warn)));
       },
@@ -118,8 +119,8 @@ void bind_device(nb::module_& module) {
 
   nb::class_<Event>(module, "Event")
       .def(
-          "__init__", [](Event* self, const Flags& flags) { new (self) Event(to_options(flags), "cpu"); },
-          "flags"_a)
+          "__init__",
+          [](Event* self, const EventFlags& flags) { new (self) Event(to_options(flags), "cpu"); }, "flags"_a)
       .def_static(
           "open",
           [](const nb::bytes& handle, bool blocking) {

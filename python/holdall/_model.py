@@ -126,7 +126,7 @@ def train(
         device: Where to compute: "cpu".
         config: Settings by dotted key, such as `{"model.dim": 32}`, or a config object or TOML file.
         on_epoch: Gets each epoch's entry of the history as it ends.
-        monitors: From `holdall.monitoring`. They see the training steps, beside those of the `monitor.*` keys.
+        monitors: From `holdall.monitoring`. They see the training steps. The `monitor.*` keys add others.
     """
     files = [_paths(data, "data")]
     files += [[] if some is None else _paths(some, name) for name, some in (("valid", valid), ("test", test))]

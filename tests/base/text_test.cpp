@@ -23,5 +23,9 @@ TEST(Text, FormatsSizes) {
   EXPECT_EQ(detail::format_bytes(3 << 19), "1.5 MiB");
 }
 
+TEST(Text, BecomesAJsonString) {
+  EXPECT_EQ(detail::json_string("a\"\\\n\xff\xc3\xa9"), R"("a\"\\\u000a\\xffé")");
+}
+
 }  // namespace
 }  // namespace holdall::test

@@ -141,9 +141,9 @@ def get_default_event(
 
     Args:
         device_type: "cpu", "cuda", "xpu", "mps" or a registered kind, with or without an index, or a
-            torch.device. None means the variable TORCH_DEVICE, or else the first of xpu, cuda, mps and cpu that
-            is present; PyTorch is asked only if it has been imported. A known but absent kind gives a CPU
-            event, with one warning. An unknown one raises ValueError.
+            torch.device. None means the variable TORCH_DEVICE, or else the first of xpu, cuda, mps and cpu
+            that is present; PyTorch is asked only if it has been imported. A known but absent kind gives a
+            CPU event, with one warning. An unknown one raises ValueError.
         enable_timing, blocking, interprocess: As for `Event`.
     """
     return Event(enable_timing, blocking, interprocess, device_type=device_type)

@@ -25,12 +25,12 @@ class DeviceKind:
 
     Attributes:
         name: Lower-case letters, digits and `_`.
-        make_event: Takes a device such as "cuda:1" and, by keyword, each of `flags`. It returns an object with
-            the methods of `torch.cuda.Event`.
+        make_event: Takes a device such as "cuda:1" and, by keyword, each of `flags`. It returns an object
+            with the methods of `torch.cuda.Event`.
         count: Returns how many devices this process can see.
         flags: Which of "enable_timing", "blocking" and "interprocess" its events have.
         absence: Why there may be no device, for messages.
-        current_stream: Takes a device. Without it, `record` and `wait` get no stream unless the caller gave one.
+        current_stream: Takes a device. Without it, `record` and `wait` get only a stream that was given.
         open_event: Takes a device, a handle and `blocking`. It is needed for "interprocess".
     """
 
@@ -98,7 +98,11 @@ def poll(event: Any, timeout: float | None) -> None:
 
 @functools.cache
 def _warn_once(message: str) -> None:
-    warnings.warn(message, stacklevel=4)
+    # The warning points at the caller's line, however many of this package's functions lie between.
+    level = 1
+    while sys._getframe(level - 1).f_globals.get("__name__", "").startswith("holdall."):
+        level += 1
+    warnings.warn(message, stacklevel=level)
 
 
 def _torch_module(name: str) -> Any:

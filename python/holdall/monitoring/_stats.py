@@ -60,7 +60,7 @@ class StepStats:
         """In the operator's order."""
         core = self._core
         names = [table[0] for table in core.info()[1]]
-        distinct = core.distinct_rows or [None] * len(names)
+        distinct: list[int | None] = [*core.distinct_rows] or [None] * len(names)
         return tuple(map(TableStats, names, core.ids, distinct, core.bad_ids, core.memory_bytes()))
 
     def to_dict(self) -> dict[str, Any]:
@@ -119,7 +119,7 @@ class JsonLinesReporter(_ReadyMade):
 
 
 class PrometheusReporter(_ReadyMade):
-    """Totals in Prometheus's text format. The file is replaced whole, at most once a second and by `flush`."""
+    """Totals in Prometheus's text format. The file is replaced whole, once a second and by `flush`."""
 
     def __init__(self, path: Path, interval: int = _INTERVAL) -> None:
         self._start(_core.prometheus_reporter(checked_path(path, "path"), checked_size(interval, "interval")))
