@@ -35,7 +35,8 @@ class Model {
   explicit Model(std::shared_ptr<detail::ModelState> state) : state_(std::move(state)) {}
 
   static Model load(const std::filesystem::path& folder);
-  /// The folder appears whole or not at all. It replaces an earlier model, and refuses anything else.
+  /// The folder appears whole or not at all. It replaces an earlier model, keeps monitors' files, and refuses
+  /// anything else.
   void save(const std::filesystem::path& folder) const;
   /// Throws what `save` would, if the folder is taken or cannot be written.
   static void check_can_save(const std::filesystem::path& folder);

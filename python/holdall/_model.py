@@ -46,7 +46,10 @@ class Model:
         return dict(json.loads(_with_read_settings(self._core.evaluate, data, config)))
 
     def save(self, folder: Path) -> None:
-        """Writes the folder whole or not at all. It replaces an earlier model, and refuses anything else."""
+        """Writes the folder whole or not at all.
+
+        It replaces an earlier model, keeps monitors' files, and refuses anything else.
+        """
         self._core.save(checked_path(folder, "folder"))
 
     @property
