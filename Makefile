@@ -14,6 +14,9 @@ PYTHON_PACKAGES := python3-dev python3-venv
 LINT_PACKAGES := clang-format-19 clang-tidy-19 libomp-19-dev git
 
 CMAKE_OPTIONS = $$(command -v ccache >/dev/null && echo -DCMAKE_CXX_COMPILER_LAUNCHER=ccache) $(CMAKE_FLAGS)
+# Paths inside the build folder then count as relative, so that the wheel's build finds the same objects.
+export CCACHE_BASEDIR = $(abspath $(BUILD))
+python: CCACHE_BASEDIR = $(abspath $(BUILD))/wheel
 CONFIGURE = cmake -S . -G Ninja --log-level=WARNING -DCMAKE_EXPORT_COMPILE_COMMANDS=ON $(CMAKE_OPTIONS)
 CTEST = ctest --output-on-failure --no-tests=error --parallel $(JOBS) --test-dir
 CXX_FILES = git ls-files --cached --others --exclude-standard '*.h' '*.cpp'

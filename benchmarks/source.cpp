@@ -17,7 +17,7 @@ void add_workload(const Workload& workload, std::vector<Source>& sources) {
 }
 
 void add_file(const std::filesystem::path& path, std::vector<Source>& sources) {
-  const std::string name = display(path.stem());
+  const std::string name = display(path);
   if (detail::is_output(path, detail::OutputKind::recording)) {
     // A damaged start shows before any other source is timed.
     const Recording trial(path);
@@ -28,7 +28,7 @@ void add_file(const std::filesystem::path& path, std::vector<Source>& sources) {
   if (text.empty()) detail::fail("{} is empty", display(path));
   if (text.find("\"batch_params\"") == std::string::npos &&
       text.find("\"indices_params\"") == std::string::npos) {
-    for (const Workload& workload : parse_workloads(text, display(path), name))
+    for (const Workload& workload : parse_workloads(text, name, display(path.stem())))
       add_workload(workload, sources);
     return;
   }

@@ -42,7 +42,9 @@ std::int64_t draw_count(double mean, double deviation, RandomStream& random) {
 // Draws ranks by inverting their cumulative probability. Far ranks go in groups that share a probability.
 class IdSampler {
  public:
-  IdSampler(const IdDistribution& ids, std::int64_t rows) : scatter_(std::max<std::int64_t>(rows, 1), 0) {
+  /// The ranks that are its own start at `shift` among those of its table.
+  IdSampler(const IdDistribution& ids, std::int64_t rows, std::int64_t shift)
+      : scatter_(std::max<std::int64_t>(rows, 1), 0), shift_(shift) {
     const auto heavy = std::min(std::ssize(ids.heavy_hitters), rows);
     cumulative_.assign(ids.heavy_hitters.begin(), ids.heavy_hitters.begin() + heavy);
     const double rest = std::max(0.0, 1 - std::accumulate(cumulative_.begin(), cumulative_.end(), 0.0));
@@ -65,11 +67,19 @@ class IdSampler {
     const auto group =
         std::upper_bound(cumulative_.begin(), cumulative_.end() - 1, point) - cumulative_.begin();
     const auto within = static_cast<std::int64_t>(random.below(starts_[group + 1] - starts_[group]));
-    return scatter_.scatter(starts_[group] + within);
+    const std::int64_t rank = starts_[group] + within;
+    // The golden ratio spreads the common ranks evenly.
+    const bool is_common =
+        detail::unit_interval(static_cast<std::uint64_t>(rank) * detail::kGoldenGamma) < common;
+    return scatter_.scatter(is_common ? rank : rank + shift_);
   }
+
+  /// The share of ranks that mean the same row to all features of its table.
+  double common = 1;
 
  private:
   detail::ZipfIds scatter_;
+  std::int64_t shift_;
   std::vector<double> cumulative_;
   std::vector<std::int64_t> starts_;
 };
@@ -106,6 +116,57 @@ StoredBatch synthesise_batch(const BenchmarkParams& params, std::span<const IdSa
           .offsets = with_width(std::move(offsets), params.int64_offsets),
           .weights = std::move(weights),
           .batch_sizes = std::move(sizes)};
+}
+
+// As BenchmarkParams::unshared, for a few trial batches in which this share of ranks is common.
+double unshared_with(double common, const BenchmarkParams& params, std::span<const std::size_t> features,
+                     std::span<IdSampler> samplers) {
+  RandomStream random(0);
+  double apart = 0;
+  double together = 0;
+  const auto distinct = [](std::span<std::int64_t> ids) {
+    std::ranges::sort(ids);
+    double count = 0;
+    for (std::size_t i = 0; i < ids.size(); ++i) count += i == 0 || ids[i] != ids[i - 1] ? 1 : 0;
+    return count;
+  };
+  for (int trial = 0; trial < 100 && apart < 20'000; ++trial) {
+    std::vector<std::int64_t> ids;
+    for (const std::size_t index : features) {
+      const FeatureParams& feature = params.features[index];
+      const auto count = static_cast<std::size_t>(static_cast<double>(feature.batch_size) * feature.bag_mean);
+      samplers[index].common = common;
+      for (std::size_t i = 0; i < count; ++i) ids.push_back(samplers[index].draw(random));
+      apart += distinct(std::span(ids).last(count));
+    }
+    together += distinct(ids);
+  }
+  return apart > 0 ? together / apart : 1;
+}
+
+std::vector<IdSampler> make_samplers(const BenchmarkParams& params) {
+  std::vector<std::vector<std::size_t>> users(params.tables.size());
+  for (std::size_t index = 0; index < params.features.size(); ++index)
+    users[params.features[index].table].push_back(index);
+  std::vector<IdSampler> samplers;
+  std::vector<std::int64_t> made(users.size());
+  samplers.reserve(params.features.size());
+  for (const FeatureParams& feature : params.features) {
+    const std::int64_t rows = params.tables[feature.table].rows;
+    samplers.emplace_back(feature.ids, rows, rows * made[feature.table]++ / std::ssize(users[feature.table]));
+  }
+  for (std::size_t table = 0; table < params.unshared.size(); ++table) {
+    if (users[table].size() < 2) continue;
+    // The more ranks are common, the fewer rows are distinct.
+    double low = 0;
+    double high = 1;
+    for (int step = 0; step < 8; ++step) {
+      const double middle = (low + high) / 2;
+      (unshared_with(middle, params, users[table], samplers) > params.unshared[table] ? low : high) = middle;
+    }
+    for (const std::size_t index : users[table]) samplers[index].common = high == 1 ? 1 : low;
+  }
+  return samplers;
 }
 
 double values_per_batch(const BenchmarkParams& params) {
@@ -160,11 +221,9 @@ void check_params(const BenchmarkParams& params) {
 
 Traffic synthesise(const BenchmarkParams& params, std::uint64_t seed) {
   Traffic traffic{allocatable(params.tables), {.pooling = params.pooling}};
-  std::vector<IdSampler> samplers;
-  for (const FeatureParams& feature : params.features) {
+  for (const FeatureParams& feature : params.features)
     traffic.options.feature_tables.push_back(feature.table);
-    samplers.emplace_back(feature.ids, params.tables[feature.table].rows);
-  }
+  const std::vector<IdSampler> samplers = make_samplers(params);
   // As many as were sampled, so that the caches fare as in a replay of those.
   const auto affordable = static_cast<std::int64_t>(kMostBatchBytes / (16 * values_per_batch(params) + 1));
   traffic.batches.resize(

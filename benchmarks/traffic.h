@@ -24,7 +24,7 @@ struct Traffic {
 };
 
 /// The first batches of a recording, as many as fit in a fixed amount of memory.
-Traffic replay(const std::filesystem::path& recording);
+Traffic replay(const std::filesystem::path& path);
 
 /// Throws ValueError if `synthesise` could not follow the parameters.
 void check_params(const BenchmarkParams& params);

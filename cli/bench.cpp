@@ -81,16 +81,12 @@ std::vector<std::string> result_row(const std::string& name, const bench::Traffi
   const double overhead =
       static_cast<double>(result.resident_bytes) / static_cast<double>(result.table_bytes) - 1;
   std::vector<std::string> row = {
-      name,
-      std::string(name_of(options.optimizer.kind)),
-      precision_of(traffic),
-      time(result.forward_ms),
-      time(result.backward_ms),
-      time(result.step_ms),
-      time(result.floor_ms),
-      fmt::format("{:.2f}", result.ratio_to_floor),
-      fmt::format("{:.1f}%", 100 * distinct_share(result)),
-      fmt::format("{} {:+.1f}%", detail::format_bytes(result.table_bytes), 100 * overhead)};
+      name, std::string(name_of(options.optimizer.kind)), precision_of(traffic), time(result.forward_ms),
+      time(result.backward_ms), time(result.step_ms), time(result.floor_ms),
+      fmt::format("{:.2f}", result.ratio_to_floor), fmt::format("{:.1f}%", 100 * distinct_share(result)),
+      // Beside small tables, the program's own memory says nothing about the operator.
+      detail::format_bytes(result.table_bytes) +
+          (overhead < 1 ? fmt::format(" {:+.1f}%", 100 * overhead) : "")};
   if (options.scaling)
     row.push_back(fmt::format("{:.2f} (floor {:.2f})", result.speed_up, result.floor_speed_up));
   if (result.stats_overhead) row.push_back(fmt::format("{:+.2f}%", 100 * *result.stats_overhead));

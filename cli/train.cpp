@@ -8,6 +8,7 @@
 #include "cli/command.h"
 #include "cli/output.h"
 #include "holdall/base/text.h"
+#include "holdall/model/monitors.h"
 
 namespace holdall::cli {
 namespace {
@@ -37,7 +38,10 @@ void print_result(const TrainReport& report, bool json) {
 }
 
 void run_train(Invocation& invocation) {
-  if (invocation.has("--out")) Model::check_can_save(invocation.one("--out"));
+  if (invocation.has("--out")) {
+    Model::check_can_save(invocation.one("--out"));
+    detail::check_monitor_paths(invocation.config.values().monitor, invocation.one("--out"));
+  }
   const auto log_epoch = [&](const EpochReport& epoch) {
     invocation.progress.print(
         fmt::format("epoch {:>2}  train loss {:.4f}{}  {:.1f} s", epoch.epoch, epoch.train_loss,

@@ -111,7 +111,8 @@ struct EmbeddingTables::Impl {
   void look_up(const Batch& batch, std::optional<std::span<float>> output, Lookup& lookup) const {
     if (!lookup.state_) lookup.state_ = std::make_unique<detail::LookupState>();
     detail::LookupState& state = *lookup.state_;
-    if (state.owner != id || !lookup.observed_) state.open_step = 0;
+    state.open_step = 0;
+    if (output) state.is_open.reset();
     state.owner = 0;
     const auto timing = output && lookup.observed_ ? observers.begin() : nullptr;
     state.output_size = detail::lay_out(batch, tables, options, state.ranges);
@@ -232,13 +233,8 @@ void EmbeddingTables::forward(const Batch& batch, std::span<float> output) {
 }
 
 std::vector<float> EmbeddingTables::forward(const Batch& batch) {
-  std::vector<float> output;
-  try {
-    output.resize(output_size(batch));
-  } catch (...) {
-    if (impl_->last_lookup.state_) impl_->last_lookup.state_->owner = 0;
-    throw;
-  }
+  if (impl_->last_lookup.state_) impl_->last_lookup.state_->owner = 0;
+  std::vector<float> output(output_size(batch));
   forward(batch, output);
   return output;
 }

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "holdall/base/memory.h"
@@ -26,8 +27,9 @@ struct Piece : BagRange {
 struct LookupState {
   /// The operator that awaits a backward pass for this lookup, or 0.
   std::uint64_t owner = 0;
-  /// The step by which observers know its forward pass, until the backward pass. Otherwise 0.
+  /// The step by which observers know its forward pass, or 0, and what they watch to see that pass end.
   std::int64_t open_step = 0;
+  std::shared_ptr<const void> is_open;
   Optimizer optimizer;
   std::size_t output_size = 0;
   std::int64_t violations = 0;

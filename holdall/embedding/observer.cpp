@@ -1,7 +1,5 @@
 #include "holdall/embedding/observer.h"
 
-#include <cxxabi.h>
-
 #include <algorithm>
 #include <utility>
 
@@ -51,8 +49,6 @@ void Observer::contain(const Call& call) {
   try {
     const std::scoped_lock lock(mutex_);
     if (!has_failed_) call();
-  } catch (const abi::__forced_unwind&) {
-    throw;
   } catch (const std::exception& error) {
     give_up(error.what());
   } catch (...) {
@@ -67,8 +63,9 @@ std::unique_lock<std::recursive_mutex> Observer::lock() const {
 }
 
 void Observer::give_up(const std::string& reason) {
+  if (fork_depth_ != detail::fork_depth()) return;
   {
-    const auto held = lock();
+    const std::scoped_lock held(mutex_);
     if (has_failed_.exchange(true)) return;
     failure_ = reason.empty() ? "no reason was given" : reason;
   }
@@ -102,7 +99,6 @@ void Observer::observe(const OperatorInfo& info, const ObservedBackward& pass) {
 
 void Observer::detach(const OperatorInfo& info) {
   contain([&] { on_detach(info); });
-  flush();
 }
 
 }  // namespace holdall

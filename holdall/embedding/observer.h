@@ -64,7 +64,7 @@ struct PassTiming {
   Event end;
 };
 
-/// A successful forward pass. Only `timing` lasts beyond the call.
+/// A successful forward pass. Only `timing` and `is_open` last beyond the call.
 struct ObservedForward {
   std::int64_t step = 0;
   std::shared_ptr<const PassTiming> timing;
@@ -73,8 +73,8 @@ struct ObservedForward {
   std::span<const std::int64_t> bad_ids;
   /// Gives the batch as it was looked up: bad ids and offsets are repaired.
   std::function<Batch()> batch;
-  /// An earlier step that can no longer have a backward pass, or 0.
-  std::int64_t abandoned_step = 0;
+  /// Expires when its lookup is reused or destroyed, so that no backward pass can follow.
+  std::weak_ptr<const void> is_open;
 };
 
 /// A backward pass, an update from accumulated gradients, or both. Only `timing` lasts beyond the call.
@@ -86,8 +86,9 @@ struct ObservedBackward {
   std::span<const std::int64_t> distinct_rows;
 };
 
-/// A passive monitor. Subclasses override the `on_` methods, which never run at the same time. The first
-/// exception from one is logged, and the observer is then left out. It is also left out in a forked child.
+/// A passive monitor. Subclasses override the `on_` methods, which never run at the same time and must not
+/// change the operator that calls them. The first exception from one is logged, and the observer is then left
+/// out. It is also left out in a forked child.
 class Observer {
  public:
   /// `description` is for messages, such as "the stats reporter".
@@ -114,8 +115,7 @@ class Observer {
   virtual void on_attach(const OperatorInfo&) {}
   virtual void on_forward(const OperatorInfo&, const ObservedForward&) {}
   virtual void on_backward(const OperatorInfo&, const ObservedBackward&) {}
-  /// `on_flush` follows it.
-  virtual void on_detach(const OperatorInfo&) {}
+  virtual void on_detach(const OperatorInfo&) { on_flush(); }
   virtual void on_flush() {}
 
   /// For a subclass's own public methods.

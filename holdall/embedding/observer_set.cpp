@@ -76,9 +76,10 @@ std::shared_ptr<PassTiming> ObserverSet::begin() const {
 
 void ObserverSet::end_forward(const std::shared_ptr<PassTiming>& timing, const Batch& batch,
                               LookupState& lookup) const {
-  const std::int64_t abandoned_step = std::exchange(lookup.open_step, ++steps);
+  lookup.open_step = ++steps;
   if (!timing || !stream_) return;
   timing->end.record(*stream_);
+  lookup.is_open = std::make_shared<bool>();
   const OperatorInfo& shapes = *attachments_.front().info;
   const std::size_t tables = shapes.tables.size();
   std::vector<std::int64_t> counts(2 * tables);
@@ -95,7 +96,7 @@ void ObserverSet::end_forward(const std::shared_ptr<PassTiming>& timing, const B
                              .ids = std::span(counts).first(tables),
                              .bad_ids = std::span(counts).last(tables),
                              .batch = std::cref(get_batch),
-                             .abandoned_step = abandoned_step};
+                             .is_open = lookup.is_open};
   for (const auto& [observer, info] : attachments_) observer->observe(*info, pass);
 }
 

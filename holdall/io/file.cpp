@@ -69,6 +69,13 @@ File File::create(const std::filesystem::path& path) {
   return file;
 }
 
+File File::open_to_write(const std::filesystem::path& path) {
+  File file(-1, display(path));
+  file.descriptor_ = ::open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+  if (file.descriptor_ < 0) throw_errno("create", file.name_);
+  return file;
+}
+
 File File::temporary(const std::filesystem::path& directory) {
   std::filesystem::path folder = directory;
   if (folder.empty()) {
@@ -118,6 +125,11 @@ std::uint64_t File::size() const {
 bool File::is_regular() const {
   struct stat status{};
   return ::fstat(descriptor_, &status) == 0 && S_ISREG(status.st_mode);
+}
+
+bool File::try_lock() const {
+  // Some file systems have no locks, which is no reason to refuse them.
+  return ::lockf(descriptor_, F_TLOCK, 0) == 0 || (errno != EACCES && errno != EAGAIN);
 }
 
 void File::truncate(std::uint64_t size) const {

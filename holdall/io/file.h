@@ -14,6 +14,8 @@ class File {
  public:
   static File open(const std::filesystem::path& path);
   static File create(const std::filesystem::path& path);
+  /// Like `create`, but it keeps what an existing file holds.
+  static File open_to_write(const std::filesystem::path& path);
   /// A file with no name, so that it goes away however the process ends. An empty `directory` means
   /// the system's temporary one.
   static File temporary(const std::filesystem::path& directory);
@@ -34,6 +36,8 @@ class File {
   /// 0 for a pipe.
   std::uint64_t size() const;
   bool is_regular() const;
+  /// Takes an advisory lock until it closes. False if another process has it.
+  bool try_lock() const;
   void truncate(std::uint64_t size) const;
   void sync() const;
   const std::string& name() const { return name_; }

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <string>
 #include <string_view>
 
@@ -29,7 +30,8 @@ void check_output(const std::filesystem::path& path, OutputKind kind);
 /// The absolute path, with `{rank}` filled in, and checked.
 std::filesystem::path prepare_output(const std::filesystem::path& path, OutputKind kind);
 
-/// A file that grows by whole pieces: one that cannot be written is taken back.
+/// A file that grows by whole pieces: one that cannot be written is taken back. What it held before stays
+/// until the first piece. A later LogFile of this process takes the file over, and one of another is refused.
 class LogFile {
  public:
   /// `footer` follows the last piece at all times, unless the file is a pipe or a device.
@@ -38,9 +40,14 @@ class LogFile {
   void append(std::string_view piece);
 
  private:
+  struct Claim;
+  void start();
+
   File file_;
-  bool is_regular_;
+  /// Empty for a pipe or a device.
+  std::filesystem::path canonical_path_;
   std::string footer_;
+  std::shared_ptr<Claim> claim_;
   std::uint64_t size_ = 0;
 };
 

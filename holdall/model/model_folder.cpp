@@ -158,6 +158,10 @@ Paths files_to_keep(const fs::path& folder) {
 
 }  // namespace
 
+bool is_model_file(std::string_view name) {
+  return name == kReportFile || std::ranges::count(kFiles, name) != 0;
+}
+
 void check_can_write_model(const fs::path& folder) {
   files_to_keep(folder);
   const AtomicDirectory trial(folder);

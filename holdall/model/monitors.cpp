@@ -1,16 +1,20 @@
 #include "holdall/model/monitors.h"
 
+#include <algorithm>
 #include <map>
 
 #include "holdall/base/fail.h"
 #include "holdall/base/log.h"
 #include "holdall/io/file.h"
+#include "holdall/model/model_folder.h"
 #include "holdall/monitoring/benchmark_params_reporter.h"
 #include "holdall/monitoring/recorder.h"
 #include "holdall/monitoring/reporters.h"
 
 namespace holdall::detail {
 namespace {
+
+namespace fs = std::filesystem;
 
 bool wants_stats(const StatsOptions& stats) {
   return stats.log || !stats.jsonl.empty() || !stats.prometheus.empty() || !stats.trace.empty();
@@ -20,6 +24,27 @@ StepWindow window_of(const CaptureOptions& options) {
   return {options.first_step, options.steps, options.every};
 }
 
+fs::path resolved(const fs::path& path) {
+  std::error_code ignored;
+  const fs::path whole = fs::weakly_canonical(fs::absolute(path, ignored), ignored);
+  return whole.has_filename() ? whole : whole.parent_path();
+}
+
+// By key, without pipes and devices.
+std::vector<std::pair<const char*, fs::path>> files_of(const MonitorOptions& options) {
+  std::vector<std::pair<const char*, fs::path>> files;
+  for (const auto& [key, path] : {std::pair("stats.jsonl", options.stats.jsonl),
+                                  {"stats.prometheus", options.stats.prometheus},
+                                  {"stats.trace", options.stats.trace},
+                                  {"record.path", options.record.path},
+                                  {"params.path", options.params.path}}) {
+    std::error_code ignored;
+    if (!path.empty() && !fs::is_other(path, ignored) && !resolved(path).empty())
+      files.emplace_back(key, resolved(path));
+  }
+  return files;
+}
+
 void check_options(const MonitorOptions& options) {
   if (!wants_stats(options.stats) && options.stats.interval != StatsOptions{}.interval)
     fail("monitor.stats.interval needs one of monitor.stats.log, jsonl, prometheus and trace");
@@ -27,15 +52,9 @@ void check_options(const MonitorOptions& options) {
     if (capture.path.empty() && capture != CaptureOptions{})
       fail("the other settings of monitor.{0} need monitor.{0}.path", name);
   }
-  std::map<std::filesystem::path, const char*> keys;
-  for (const auto& [key, path] : {std::pair("stats.jsonl", options.stats.jsonl),
-                                  {"stats.prometheus", options.stats.prometheus},
-                                  {"stats.trace", options.stats.trace},
-                                  {"record.path", options.record.path},
-                                  {"params.path", options.params.path}}) {
-    std::error_code ignored;
-    if (path.empty() || std::filesystem::is_other(path, ignored)) continue;
-    const auto [other, is_new] = keys.emplace(std::filesystem::absolute(path).lexically_normal(), key);
+  std::map<fs::path, const char*> keys;
+  for (const auto& [key, path] : files_of(options)) {
+    const auto [other, is_new] = keys.emplace(path, key);
     if (!is_new) fail("monitor.{} and monitor.{} are both {}", other->second, key, display(path));
   }
 }
@@ -56,6 +75,15 @@ Monitors::Monitors(const MonitorOptions& options) {
   if (!options.params.path.empty())
     capturing.push_back(
         std::make_shared<BenchmarkParamsReporter>(options.params.path, window_of(options.params)));
+}
+
+void check_monitor_paths(const MonitorOptions& options, const fs::path& folder) {
+  const fs::path model = resolved(folder);
+  for (const auto& [key, path] : files_of(options)) {
+    const auto [in_path, in_model] = std::ranges::mismatch(path, model);
+    if (in_path == path.end() || (in_model == model.end() && is_model_file(in_path->string())))
+      fail("monitor.{} is {}, where the model is to be saved; choose another name", key, display(path));
+  }
 }
 
 void warn_of_idle_monitors(const MonitorOptions& options, std::int64_t steps) {

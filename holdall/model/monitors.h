@@ -18,6 +18,9 @@ struct Monitors {
   std::vector<std::shared_ptr<Observer>> capturing;
 };
 
+/// Throws ValueError if a monitor's file would keep the model from being saved in `folder`.
+void check_monitor_paths(const MonitorOptions& options, const std::filesystem::path& folder);
+
 /// Warns of each monitor whose first step came after the last of `steps`.
 void warn_of_idle_monitors(const MonitorOptions& options, std::int64_t steps);
 

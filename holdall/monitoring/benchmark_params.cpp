@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "holdall/base/fail.h"
+#include "holdall/base/log.h"
 #include "holdall/base/text.h"
 #include "holdall/config/codec.h"
 #include "holdall/io/log_file.h"
@@ -130,6 +131,8 @@ void read_tables(const Node& root, BenchmarkParams& params) {
       return specs ? specs.item(table, tables).item(axis, 2)
                    : root[each].item_or(table, tables, root[common]);
     };
+    if (const Node shares = root["holdall"]["unshared"])
+      params.unshared.push_back(shares.item(table, tables).real(0, 1));
     const Node precisions = root["holdall"]["precisions"];
     params.tables.push_back(
         {"", get(0, "Es", "E").whole(0, kMaxTableRows), get(1, "Ds", "D").whole(1, kMaxTableDim),
@@ -160,6 +163,41 @@ void share_out_deviation(BenchmarkParams& params) {
   const double within = std::max(0.0, std::pow(std::max(0.0, params.bag_deviation - 0.5), 2) - between);
   for (FeatureParams& feature : params.features)
     feature.bag_deviation = std::sqrt(within * feature.bag_mean * bags / ids);
+}
+
+// A key that sums up a list has no effect beside that list, which a user who edits it would not expect.
+void warn_of_overruled_keys(const Node& root, const BenchmarkParams& params) {
+  double bags = 0;
+  double ids = 0;
+  double rows = 0;
+  double dims = 0;
+  bool lists_agree = true;
+  const std::size_t count = params.features.size();
+  for (std::size_t index = 0; index < count; ++index) {
+    const FeatureParams& feature = params.features[index];
+    const Table& table = params.tables[feature.table];
+    bags += static_cast<double>(feature.batch_size);
+    ids += static_cast<double>(feature.batch_size) * feature.bag_mean;
+    rows += static_cast<double>(table.rows);
+    dims += static_cast<double>(table.dim);
+    for (const auto& [key, value] : {std::pair("Es", table.rows), {"Ds", table.dim}})
+      lists_agree =
+          lists_agree && (!root[key] || root[key].item(index, count).whole(0, kMaxTableRows) == value);
+  }
+  const auto warn = [](const char* key, const char* list) {
+    log(LogLevel::warning,
+        fmt::format("{} has no effect, as {} says otherwise; change or remove that", key, list));
+  };
+  const auto check = [&](const Node& node, double mean, const char* key, const char* list) {
+    // FBGEMM rounds these, and takes the mean of rows in single precision.
+    if (node && std::abs(node.real(0, 1e12) - mean) > 1 + mean * 1e-5) warn(key, list);
+  };
+  check(root["batch_params"]["B"], bags / static_cast<double>(count), "B", "Bs");
+  check(root["pooling_params"]["L"], bags > 0 ? ids / bags : 0, "L", "Ls");
+  check(root["E"], rows / static_cast<double>(count), "E", "Es or embedding_specs");
+  check(root["D"], dims / static_cast<double>(count), "D", "Ds or embedding_specs");
+  if (!lists_agree) warn("Es or Ds", "embedding_specs");
+  if (root["max_indices"]) log(LogLevel::warning, "max_indices has no effect");
 }
 
 BenchmarkParams read_params(const Node& root) {
@@ -193,6 +231,7 @@ BenchmarkParams read_params(const Node& root) {
     if (own) feature.bag_deviation = own["sigma_Ls"].item(index, count).real(0, kLargest);
   }
   if (!own) share_out_deviation(params);
+  warn_of_overruled_keys(root, params);
   return params;
 }
 
@@ -221,6 +260,7 @@ std::string BenchmarkParams::to_json() const {
                      {"batches", batches},
                      {"pooling", name_of(pooling)},
                      {"precisions", precisions},
+                     {"unshared", unshared.empty() ? Json() : Json(unshared)},
                      {"sigma_Ls", by_feature(&FeatureParams::bag_deviation)}};
   json["T"] = features.size();
   json["E"] = common_or_mean(rows);

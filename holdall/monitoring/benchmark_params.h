@@ -35,6 +35,9 @@ struct BenchmarkParams {
   /// Only their shapes and precision count.
   std::vector<Table> tables;
   std::vector<FeatureParams> features;
+  /// By table: its distinct rows in a batch, over the sum of its features'. It is 1 if they have no row in
+  /// common. Empty means that they rank the rows alike.
+  std::vector<double> unshared;
   Pooling pooling = Pooling::sum;
   bool weighted = false;
   bool int64_indices = true;

@@ -5,6 +5,7 @@
 #include "holdall/embedding/sole_operator.h"
 #include "holdall/io/atomic.h"
 #include "holdall/io/log_file.h"
+#include "holdall/io/quiet_signals.h"
 #include "holdall/monitoring/traffic_sample.h"
 
 namespace holdall {
@@ -39,11 +40,15 @@ void BenchmarkParamsReporter::on_forward(const OperatorInfo&, const ObservedForw
   sample.reset();
 }
 
-void BenchmarkParamsReporter::on_detach(const OperatorInfo&) { impl_->watched.detach(); }
+void BenchmarkParamsReporter::on_detach(const OperatorInfo&) {
+  impl_->watched.detach();
+  on_flush();
+}
 
 void BenchmarkParamsReporter::on_flush() {
   const std::optional<detail::TrafficSample>& sample = impl_->sample;
   if (!sample || std::exchange(impl_->written_batches, sample->batches()) == sample->batches()) return;
+  const detail::QuietSignals quiet;
   detail::write_atomically(impl_->path, sample->estimate().to_json());
 }
 

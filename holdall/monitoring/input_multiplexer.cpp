@@ -26,7 +26,9 @@ InputMultiplexer::InputMultiplexer(std::vector<std::shared_ptr<InputConsumer>> c
 void InputMultiplexer::on_attach(const OperatorInfo& info) {
   std::size_t attached = 0;
   try {
-    for (; attached < consumers_.size(); ++attached) consumers_[attached]->attach(info);
+    for (; attached < consumers_.size(); ++attached) {
+      if (consumers_[attached]->failure().empty()) consumers_[attached]->attach(info);
+    }
   } catch (...) {
     while (attached > 0) consumers_[--attached]->detach(info);
     throw;

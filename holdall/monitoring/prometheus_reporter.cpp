@@ -5,6 +5,7 @@
 #include "holdall/base/rank.h"
 #include "holdall/base/text.h"
 #include "holdall/io/atomic.h"
+#include "holdall/io/quiet_signals.h"
 #include "holdall/monitoring/report_text.h"
 #include "holdall/monitoring/reporters.h"
 
@@ -115,6 +116,7 @@ void PrometheusReporter::report(const StepStats& stats) {
 
 void PrometheusReporter::write_out() {
   if (!std::exchange(impl_->has_news, false)) return;
+  const detail::QuietSignals quiet;
   detail::AtomicFile output(impl_->path);
   output.file().write(impl_->text());
   // Waiting for the disk would stall a step, for figures that the next second replaces.

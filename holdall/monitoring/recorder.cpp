@@ -62,7 +62,10 @@ void Recorder::consume(const OperatorInfo&, std::int64_t step, const Batch& batc
   impl_->write(detail::encode_batch(step, batch));
 }
 
-void Recorder::on_detach(const OperatorInfo&) { impl_->watched.detach(); }
+void Recorder::on_detach(const OperatorInfo&) {
+  impl_->watched.detach();
+  on_flush();
+}
 
 void Recorder::on_flush() {
   if (!impl_->writing.empty()) impl_->writing.back().written.synchronize();

@@ -67,7 +67,8 @@ class TextFile {
   }
 
   void write() {
-    if (text_.empty()) return;
+    // The first write clears an earlier run's file, even if there is nothing to add.
+    if (std::exchange(has_written_, true) && text_.empty()) return;
     file_.append(text_);
     text_.clear();
     pace_.wrote();
@@ -78,6 +79,7 @@ class TextFile {
 
   LogFile file_;
   std::string text_;
+  bool has_written_ = false;
   WritePace pace_;
 };
 

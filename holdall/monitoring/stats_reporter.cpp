@@ -7,12 +7,6 @@
 #include "holdall/base/text.h"
 
 namespace holdall {
-namespace {
-
-// A step that has had no backward pass while this many others began is taken to have none.
-constexpr std::int64_t kLongestWait = 256;
-
-}  // namespace
 
 std::optional<double> StepStats::backward_ms() const {
   if (backward.empty()) return {};
@@ -34,21 +28,22 @@ void StatsReporter::on_attach(const OperatorInfo& info) {
     }
   }
   watched_[&info].info = std::make_shared<OperatorInfo>(info);
+  has_watched_ = true;
 }
 
 void StatsReporter::on_forward(const OperatorInfo& info, const ObservedForward& pass) {
   Watched& watched = watched_.at(&info);
   for (Pending& open : watched.steps) {
     // An update that follows a new forward pass belongs to a later step than an accumulated one.
-    open.is_closed = open.is_closed || !open.backward.empty() || open.stats.step == pass.abandoned_step ||
-                     pass.step - open.stats.step >= kLongestWait;
+    open.is_closed = open.is_closed || !open.backward.empty() || open.is_open.expired();
   }
   if (pass.step % interval_ == 0) {
     watched.steps.push_back({.stats = {.info = watched.info,
                                        .step = pass.step,
                                        .ids = {pass.ids.begin(), pass.ids.end()},
                                        .bad_ids = {pass.bad_ids.begin(), pass.bad_ids.end()}},
-                             .forward = pass.timing});
+                             .forward = pass.timing,
+                             .is_open = pass.is_open});
   }
   report_ready(watched);
 }
@@ -65,38 +60,38 @@ void StatsReporter::on_backward(const OperatorInfo& info, const ObservedBackward
 }
 
 void StatsReporter::on_detach(const OperatorInfo& info) {
-  Watched& watched = watched_.at(&info);
-  while (!watched.steps.empty()) report_first(watched);
-  watched_.erase(&info);
-}
-
-void StatsReporter::on_flush() {
-  for (auto& [key, watched] : watched_) {
-    while (!watched.steps.empty()) report_first(watched);
-  }
+  auto gone = watched_.extract(&info);
+  report_all(gone.mapped().steps);
   write_out();
 }
 
-void StatsReporter::report_ready(Watched& watched) {
-  const auto is_ready = [](const Pending& step) {
-    return step.is_closed && step.forward->is_finished() &&
-           std::ranges::all_of(step.backward, [](const auto& timing) { return timing->is_finished(); });
-  };
-  // A step that waits for a backward pass that never comes must not hold up the later ones.
-  for (auto ready = std::ranges::find_if(watched.steps, is_ready); ready != watched.steps.end();
-       ready = std::ranges::find_if(watched.steps, is_ready)) {
-    std::rotate(watched.steps.begin(), ready, std::next(ready));
-    report_first(watched);
-  }
+void StatsReporter::on_flush() {
+  std::list<Pending> steps;
+  for (auto& [key, watched] : watched_) steps.splice(steps.end(), watched.steps);
+  report_all(steps);
+  // A reporter that never had an operator leaves an earlier run's file alone.
+  if (has_watched_) write_out();
 }
 
-void StatsReporter::report_first(Watched& watched) {
-  Pending step = std::move(watched.steps.front());
-  watched.steps.pop_front();
-  step.stats.forward = {step.forward->began, step.forward->milliseconds()};
-  for (const auto& timing : step.backward)
-    step.stats.backward.push_back({timing->began, timing->milliseconds()});
-  report(step.stats);
+void StatsReporter::report_ready(Watched& watched) {
+  const auto is_finished = [](const auto& timing) { return timing->is_finished(); };
+  std::list<Pending> ready;
+  // A step that waits for its backward pass does not hold up the later ones.
+  for (auto next = watched.steps.begin(); next != watched.steps.end();) {
+    const auto step = next++;
+    if (step->is_closed && is_finished(step->forward) && std::ranges::all_of(step->backward, is_finished))
+      ready.splice(ready.end(), watched.steps, step);
+  }
+  report_all(ready);
+}
+
+void StatsReporter::report_all(std::list<Pending>& steps) {
+  for (Pending& step : steps) {
+    step.stats.forward = {step.forward->began, step.forward->milliseconds()};
+    for (const auto& timing : step.backward)
+      step.stats.backward.push_back({timing->began, timing->milliseconds()});
+    report(step.stats);
+  }
 }
 
 }  // namespace holdall

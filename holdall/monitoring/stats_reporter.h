@@ -3,7 +3,7 @@
 
 #include <chrono>
 #include <cstdint>
-#include <deque>
+#include <list>
 #include <map>
 #include <memory>
 #include <optional>
@@ -55,12 +55,13 @@ class StatsReporter : public Observer {
     StepStats stats;
     std::shared_ptr<const PassTiming> forward;
     std::vector<std::shared_ptr<const PassTiming>> backward;
+    std::weak_ptr<const void> is_open;
     /// No more passes will join it.
     bool is_closed = false;
   };
   struct Watched {
     std::shared_ptr<const OperatorInfo> info;
-    std::deque<Pending> steps;
+    std::list<Pending> steps;
   };
 
   void on_attach(const OperatorInfo& info) final;
@@ -69,10 +70,12 @@ class StatsReporter : public Observer {
   void on_detach(const OperatorInfo& info) final;
   void on_flush() final;
   void report_ready(Watched& watched);
-  void report_first(Watched& watched);
+  /// The steps have left `watched_`, which `report` may change.
+  void report_all(std::list<Pending>& steps);
 
   std::int64_t interval_;
   std::map<const OperatorInfo*, Watched> watched_;
+  bool has_watched_ = false;
 };
 
 }  // namespace holdall

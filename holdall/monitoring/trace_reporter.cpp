@@ -51,7 +51,6 @@ PerfettoReporter::PerfettoReporter(const std::filesystem::path& path, std::int64
   impl_->file << fmt::format(R"([{{"args":{{"format":"{}","version":1,"name":"rank {}"}},)"
                              R"("name":"process_name","ph":"M","pid":{}}})",
                              name_of(OutputKind::trace), impl_->process - 1, impl_->process);
-  flush();
 }
 
 PerfettoReporter::~PerfettoReporter() = default;

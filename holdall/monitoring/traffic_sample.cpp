@@ -1,10 +1,15 @@
 #include "holdall/monitoring/traffic_sample.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <numeric>
 #include <utility>
 
 #include "holdall/base/error.h"
+#include "holdall/base/log.h"
 #include "holdall/base/parallel.h"
 #include "holdall/embedding/layout.h"
 #include "holdall/monitoring/zipf_fit.h"
@@ -23,17 +28,13 @@ std::vector<std::int64_t> count_ids(std::span<std::uint32_t> ids) {
   return counts;
 }
 
-IdDistribution fit_batches(std::vector<std::uint32_t> ids, std::span<const std::size_t> batch_ends,
-                           std::int64_t rows) {
-  IdCounts sample{.rows = rows};
-  std::size_t start = 0;
-  for (const std::size_t end : batch_ends.size() > 1 ? batch_ends : batch_ends.first(0)) {
-    ++sample.batches;
-    sample.distinct_in_batches += std::ssize(count_ids(std::span(ids).subspan(start, end - start)));
-    start = end;
-  }
-  sample.counts = count_ids(ids);
-  return fit_ids(std::move(sample));
+// Independent ids cannot imitate every pattern, such as batches that each hold one id.
+void warn_of_misfit(double real, double expected) {
+  if (std::abs(expected - real) <= 0.1 * real + 1) return;
+  log(LogLevel::warning,
+      fmt::format("a batch has {:.0f} distinct ids, but its benchmark parameters will give "
+                  "{:.0f}; record this traffic to reproduce it",
+                  real, expected));
 }
 
 }  // namespace
@@ -75,6 +76,36 @@ void TrafficSample::add(const Batch& batch) {
   size_ += batch.indices.size() + 2 * features_.size();
 }
 
+std::int64_t TrafficSample::distinct_in_batches(std::span<const std::size_t> features) const {
+  std::int64_t distinct = 0;
+  std::vector<std::uint32_t> ids;
+  for (std::int64_t batch = 0; batch < batches_; ++batch) {
+    ids.clear();
+    for (const std::size_t index : features) {
+      const Feature& feature = features_[index];
+      ids.insert(ids.end(), feature.ids.data() + (batch == 0 ? 0 : feature.batch_ends[batch - 1]),
+                 feature.ids.data() + feature.batch_ends[batch]);
+    }
+    distinct += std::ssize(count_ids(ids));
+  }
+  return distinct;
+}
+
+std::vector<double> TrafficSample::unshared_by_table(std::span<const double> distinct_by_feature) const {
+  std::vector<std::vector<std::size_t>> users(info_.tables.size());
+  for (std::size_t index = 0; index < features_.size(); ++index)
+    users[info_.feature_tables[index]].push_back(index);
+  std::vector<double> shares(users.size(), 1);
+  parallel_for(std::ssize(users), [&](std::int64_t table) {
+    double apart = 0;
+    for (const std::size_t index : users[table])
+      apart += distinct_by_feature[index] * static_cast<double>(batches_);
+    if (users[table].size() > 1 && apart > 0)
+      shares[table] = std::min(1.0, static_cast<double>(distinct_in_batches(users[table])) / apart);
+  });
+  return shares;
+}
+
 BenchmarkParams TrafficSample::estimate() const {
   BenchmarkParams params = form_;
   params.pooling = info_.pooling;
@@ -97,16 +128,29 @@ BenchmarkParams TrafficSample::estimate() const {
   params.bag_mean = lengths.mean();
   params.bag_deviation = lengths.deviation();
   if (params.ranks) params.batch_deviation = batch_sizes_.deviation();
+  std::vector<double> real(features_.size());
+  std::vector<double> expected(features_.size());
   // All ids together take longest, so they go first.
   parallel_for(std::ssize(features_) + 1, [&](std::int64_t task) {
     if (task == 0) {
-      params.ids = fit_batches(std::move(all_ids), {}, most_rows);
+      params.ids = fit_ids({count_ids(all_ids), most_rows});
       return;
     }
     FeatureParams& result = params.features[task - 1];
     const Feature& feature = features_[task - 1];
-    result.ids = fit_batches(feature.ids, feature.batch_ends, info_.tables[result.table].rows);
+    const std::int64_t rows = info_.tables[result.table].rows;
+    std::vector<std::uint32_t> ids = feature.ids;
+    IdCounts counts{count_ids(ids), rows, batches_,
+                    distinct_in_batches(std::array{static_cast<std::size_t>(task - 1)})};
+    real[task - 1] = static_cast<double>(counts.distinct_in_batches) / static_cast<double>(batches_);
+    result.ids = fit_ids(std::move(counts));
+    expected[task - 1] =
+        expected_distinct(result.ids, rows, feature.lengths.sum / static_cast<double>(batches_));
   });
+  params.unshared = unshared_by_table(real);
+  // One batch's heavy hitters are much a matter of chance, and it may be estimated in every step.
+  if (batches_ > 1)
+    warn_of_misfit(std::reduce(real.begin(), real.end()), std::reduce(expected.begin(), expected.end()));
   return params;
 }
 

@@ -40,6 +40,10 @@ class TrafficSample {
     std::vector<std::size_t> batch_ends;
   };
 
+  /// Of all batches, each on its own, for these features together.
+  std::int64_t distinct_in_batches(std::span<const std::size_t> features) const;
+  std::vector<double> unshared_by_table(std::span<const double> distinct_by_feature) const;
+
   OperatorInfo info_;
   std::vector<Feature> features_;
   Moments batch_sizes_;

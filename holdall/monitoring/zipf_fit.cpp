@@ -22,6 +22,9 @@ constexpr double kHighestExponent = 10;
 constexpr double kCostOfShift = 4;
 // Beyond this many samples' worth of precision, the error is the model's and not the sample's.
 constexpr double kMostEvidence = 3000;
+// How far, as a share, the distinct ids of a batch may be off at no cost, and the cost of more.
+constexpr double kBatchSlack = 0.01;
+constexpr double kWeightOfBatch = 3000;
 
 // Ranks that are close enough to share one probability.
 struct RankGroup {
@@ -64,12 +67,8 @@ class TailFit {
     evidence_ = std::min({kMostEvidence, ids_, observed_.front().repeats + 1});
   }
 
-  /// A benchmark must above all match this point. Ids that come in bursts repeat more in a batch than in a
-  /// random share of the sample.
-  void add_batch(double share, double distinct) {
-    if (distinct > 0 && distinct <= ids_ * share)
-      observed_.insert(observed_.end(), observed_.size(), {share, distinct, ids_ * share - distinct});
-  }
+  /// `miss(q, s)` is added to the error, and outweighs it.
+  void require(std::function<double(double, double)> miss) { miss_ = std::move(miss); }
 
   double error(double q, double s) const {
     std::vector<double> uses(groups_.size());
@@ -79,12 +78,10 @@ class TailFit {
       sum += uses[i] * groups_[i].size;
     }
     double squares = 0;
-    Thinned expected{.share = 0};
-    for (const Thinned& observed : observed_) {
-      if (expected.share != observed.share) expected = expect(uses, ids_ / sum, observed.share);
-      squares += std::pow(expected.log_odds() - observed.log_odds(), 2);
-    }
-    return evidence_ * squares / static_cast<double>(observed_.size());
+    for (const Thinned& observed : observed_)
+      squares += std::pow(expect(uses, ids_ / sum, observed.share).log_odds() - observed.log_odds(), 2);
+    const double excess = miss_ ? miss_(q, s) : 0;
+    return evidence_ * (squares / static_cast<double>(observed_.size()) + kWeightOfBatch * excess * excess);
   }
 
  private:
@@ -111,6 +108,7 @@ class TailFit {
   double ids_;
   double evidence_ = 0;
   std::vector<Thinned> observed_;
+  std::function<double(double, double)> miss_;
 };
 
 // A golden-section search.
@@ -161,6 +159,25 @@ void fit_tail(const TailFit& fit, double rows, IdDistribution& result) {
 
 }  // namespace
 
+double expected_distinct(const IdDistribution& ids, std::int64_t rows, double count) {
+  const auto chance_of = [&](double probability) { return 1 - std::pow(1 - probability, count); };
+  double distinct = 0;
+  double rest = 1;
+  for (const double probability : ids.heavy_hitters) {
+    distinct += chance_of(probability);
+    rest -= probability;
+  }
+  const std::vector<RankGroup> groups = group_ranks(std::ssize(ids.heavy_hitters), rows);
+  const auto weight = [&](const RankGroup& group) {
+    return std::pow(1 + group.rank / ids.zipf_q, -ids.zipf_s);
+  };
+  double sum = 0;
+  for (const RankGroup& group : groups) sum += group.size * weight(group);
+  for (const RankGroup& group : groups)
+    distinct += group.size * chance_of(std::max(rest, 0.0) * weight(group) / sum);
+  return distinct;
+}
+
 IdDistribution fit_ids(IdCounts sample) {
   std::vector<std::int64_t>& counts = sample.counts;
   std::ranges::sort(counts, std::greater{});
@@ -179,12 +196,17 @@ IdDistribution fit_ids(IdCounts sample) {
 
   const auto tail = std::span(counts).subspan(sure);
   TailFit fit(tail, static_cast<std::int64_t>(sure), sample);
+  // Ids that come in bursts repeat more in a batch than in a random share of the sample. A benchmark must
+  // above all match the batch, as far as chance does not explain the difference.
   if (sample.batches > 1) {
-    const double share = 1 / static_cast<double>(sample.batches);
-    double distinct = static_cast<double>(sample.distinct_in_batches) * share;
-    for (std::size_t rank = 0; rank < sure; ++rank)
-      distinct -= 1 - std::pow(1 - share, static_cast<double>(counts[rank]));
-    fit.add_batch(share, distinct);
+    fit.require([&, trial = result](double q, double s) mutable {
+      trial.zipf_q = q;
+      trial.zipf_s = s;
+      const auto batches = static_cast<double>(sample.batches);
+      const auto real = static_cast<double>(sample.distinct_in_batches);
+      const double expected = batches * expected_distinct(trial, sample.rows, ids / batches);
+      return std::max(0.0, std::abs(std::log(expected / real)) - kBatchSlack - 2 / std::sqrt(real));
+    });
   }
   fit_tail(fit, static_cast<double>(sample.rows), result);
   return result;

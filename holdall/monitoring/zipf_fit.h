@@ -23,4 +23,7 @@ struct IdCounts {
 /// were not, and so misjudge both the exponent and the share of distinct rows.
 IdDistribution fit_ids(IdCounts sample);
 
+/// The mean number of distinct ids among `count` independent ones.
+double expected_distinct(const IdDistribution& ids, std::int64_t rows, double count);
+
 }  // namespace holdall::detail

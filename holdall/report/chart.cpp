@@ -118,7 +118,7 @@ std::string draw(Chart chart) {
       ys.add(point.y);
     }
   }
-  if (legend.empty()) return "<p class=\"empty\">This run has nothing to show here.</p>";
+  if (legend.empty()) return "<p class=\"empty\">" + chart.when_empty + "</p>";
   if (chart.kept_epoch) xs.add(0);
   if (chart.y_from_zero) ys.add(0);
   if (chart.has_diagonal) xs = ys = {std::min(xs.low, ys.low), std::max(xs.high, ys.high)};

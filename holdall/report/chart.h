@@ -28,6 +28,9 @@ struct Chart {
   std::vector<Series> series;
   /// The x axis counts epochs from 0, and this one is marked as kept.
   std::optional<int> kept_epoch;
+  /// Stands in for a chart without points.
+  std::string when_empty =
+      "This needs validation or test rows, scored by a release that keeps these figures.";
   bool y_from_zero = false;
   /// Both axes cover the same range, and the line y = x is drawn.
   bool has_diagonal = false;

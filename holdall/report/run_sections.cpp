@@ -59,6 +59,13 @@ Series validation_series(const TrainReport& report, double (*metric)(const Metri
   return series;
 }
 
+Series test_series(const TrainReport& report, double (*metric)(const Metrics&)) {
+  if (!report.test) return {};
+  const double value = metric(*report.test);
+  return {
+      "Test", "third", {{static_cast<double>(report.best_epoch), value, "Test: " + format_metric(value)}}};
+}
+
 // A model without a profile has one point for each epoch.
 std::vector<CurvePoint> curve_of(const TrainReport& report) {
   if (!report.profile.curve.empty()) return report.profile.curve;
@@ -97,28 +104,25 @@ bool drop_high_start(Series& training, const Series& validation) {
 std::string loss_card(const ModelState& model) {
   const TrainReport& report = model.report;
   Series training = curve_series(report, "Training", &CurvePoint::train_loss);
-  const Series validation = validation_series(report, [](const Metrics& its) { return its.loss(); });
+  const auto loss = [](const Metrics& its) { return its.loss(); };
+  const Series validation = validation_series(report, loss);
   std::string note = "Lower is better.";
   if (drop_high_start(training, validation)) note += " The first steps lie above the chart.";
   return card(model.task() == Task::regression ? "RMSE" : "Log loss", note,
               draw({.x_label = "epoch",
                     .y_label = loss_name(model.task()),
-                    .series = {training, validation},
+                    .series = {training, validation, test_series(report, loss)},
                     .kept_epoch = report.best_epoch}));
 }
 
 std::string auc_card(const TrainReport& report) {
-  Chart chart{.x_label = "epoch",
-              .y_label = "AUC",
-              .series = {validation_series(report, [](const Metrics& its) { return its.auc; })},
-              .kept_epoch = report.best_epoch};
-  if (report.test) {
-    chart.series.push_back({"Test",
-                            "third",
-                            {{static_cast<double>(report.best_epoch), report.test->auc,
-                              "Test: " + format_metric(report.test->auc)}}});
-  }
-  return card("AUC", "The chance that a positive row outranks a negative one.", draw(chart));
+  const auto auc = [](const Metrics& its) { return its.auc; };
+  return card("AUC", "The chance that a positive row outranks a negative one.",
+              draw({.x_label = "epoch",
+                    .y_label = "AUC",
+                    .series = {validation_series(report, auc), test_series(report, auc)},
+                    .kept_epoch = report.best_epoch,
+                    .when_empty = "This needs validation or test rows of both classes."}));
 }
 
 std::string calibration_card(const TrainReport& report) {

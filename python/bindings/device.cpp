@@ -5,7 +5,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include "holdall/device/cpu/mark.h"
+#include "holdall/device/cpu/cpu_stream.h"
 #include "holdall/device/event.h"
 #include "holdall/device/select.h"
 #include "python/bindings/gil.h"
@@ -61,13 +61,10 @@ void enqueue(const PythonStream& self, const nb::callable& work) {
   });
 }
 
-// Waits without taking the work's error, which the stream then logs as it goes if nobody else took it.
 void finish(const PythonStream& self) {
   const WithoutGil released;
-  while (!self.stream.query()) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
-    check_signals();
-  }
+  const detail::InterruptScope interruptible(check_signals);
+  static_cast<detail::CpuStream&>(self.stream.native()).finish();
 }
 
 void bind_selection(nb::module_& module) {

@@ -269,6 +269,16 @@ void bind_observing(nb::class_<SharedOperator>& type) {
 
 }  // namespace
 
+// Observers that are still there take their locks and report as the tables go.
+SharedOperator::~SharedOperator() {
+  const nb::error_scope pending;
+  try {
+    run_locking([&] { const EmbeddingTables gone = std::move(tables_); });
+  } catch (nb::python_error& error) {
+    error.discard_as_unraisable("a monitor");
+  }
+}
+
 IndexSpan to_indices(const Readable& array) {
   if (!array.is_valid()) return {};
   if (array.dtype() == nb::dtype<std::int32_t>()) {

@@ -11,7 +11,7 @@ namespace {
 
 // It rises only under the GIL, which a forking thread holds.
 std::atomic<int> locking_threads{0};
-thread_local Calls* postponed_calls = nullptr;
+thread_local Postponement* innermost_postponement = nullptr;
 
 void wait_for_locking_work() {
   while (locking_threads != 0) usleep(100);
@@ -27,9 +27,8 @@ void take_gil(PyThreadState* state) {
   }
 }
 
-PyThreadState* begin_locking_work(Calls& postponed) {
+PyThreadState* begin_locking_work() {
   ++locking_threads;
-  postponed_calls = &postponed;
   return PyEval_SaveThread();
 }
 
@@ -67,17 +66,29 @@ void wait_for_exit() {
 
 WithoutGil::~WithoutGil() { take_gil(state_); }
 
-LockingWork::LockingWork(Calls& postponed) : state_(begin_locking_work(postponed)) {}
+LockingWork::LockingWork() : state_(begin_locking_work()) {}
 
 LockingWork::~LockingWork() {
-  postponed_calls = nullptr;
   --locking_threads;
   take_gil(state_);
 }
 
 void call_python(std::function<void()> call) {
-  if (postponed_calls == nullptr) return with_gil(call);
-  postponed_calls->push_back(std::move(call));
+  if (innermost_postponement == nullptr) return with_gil(call);
+  innermost_postponement->calls_.push_back(std::move(call));
+}
+
+Postponement::Postponement() : outer_(std::exchange(innermost_postponement, this)) {}
+
+Postponement::~Postponement() { innermost_postponement = outer_; }
+
+void Postponement::catch_up() {
+  // The calls may lead to more.
+  while (innermost_postponement != nullptr && !innermost_postponement->calls_.empty()) {
+    with_gil([] {
+      for (const auto& call : std::exchange(innermost_postponement->calls_, {})) call();
+    });
+  }
 }
 
 HeldObject hold(nb::handle object) {

@@ -58,14 +58,31 @@ class PythonFailure : public Error {
   HeldObject exception;
 };
 
-using Calls = std::vector<std::function<void()>>;
+/// Runs `call` with the GIL: now, or if this thread has a Postponement, when that says so.
+void call_python(std::function<void()> call);
+
+/// Gathers this thread's calls of Python while it holds locks. Waiting for the GIL under one could deadlock.
+class Postponement {
+ public:
+  Postponement();
+  ~Postponement();
+  Postponement(const Postponement&) = delete;
+  Postponement& operator=(const Postponement&) = delete;
+
+  /// Makes the calls that this thread has postponed, if any.
+  static void catch_up();
+
+ private:
+  friend void call_python(std::function<void()> call);
+  std::vector<std::function<void()>> calls_;
+  Postponement* outer_;
+};
 
 /// Short work without the GIL, which may hold locks. A fork waits for it, so that no child inherits a held
-/// lock. So it must not need the GIL: its calls of Python go to `postponed`, for the caller to make
-/// afterwards.
+/// lock. So it must not need the GIL.
 class LockingWork {
  public:
-  explicit LockingWork(Calls& postponed);
+  LockingWork();
   ~LockingWork();
   LockingWork(const LockingWork&) = delete;
   LockingWork& operator=(const LockingWork&) = delete;
@@ -74,18 +91,15 @@ class LockingWork {
   PyThreadState* state_;
 };
 
-/// Runs `body` as LockingWork, and then the calls that it postponed.
+/// Runs `body` as LockingWork, and then its calls of Python.
 template <class Body>
 void run_locking(const Body& body) {
-  Calls postponed;
+  const Postponement postponement;
   {
-    const LockingWork work(postponed);
+    const LockingWork work;
     body();
   }
-  for (const auto& call : postponed) call();
+  Postponement::catch_up();
 }
-
-/// Runs `call` with the GIL: now, or inside LockingWork after it.
-void call_python(std::function<void()> call);
 
 }  // namespace holdall::python

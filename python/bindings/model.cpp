@@ -1,11 +1,13 @@
 // The trainer and its models.
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include <chrono>
 #include <nlohmann/json.hpp>
 
+#include "holdall/model/monitors.h"
 #include "holdall/model/program_settings.h"
 #include "holdall/model/schema_json.h"
 #include "holdall/model/train.h"
@@ -22,6 +24,7 @@ using Release = nb::call_guard<WithoutGil>;
 ProgressHandler interruptible() {
   using Clock = std::chrono::steady_clock;
   return [next = Clock::now()](const Progress&) mutable {
+    Postponement::catch_up();
     // Taking the GIL from a busy thread costs milliseconds.
     if (Clock::now() < next) return;
     check_signals();
@@ -34,15 +37,27 @@ std::string dump(const detail::Json& json) {
 }
 
 Model train_model(const Paths& data, const Paths& valid, const Paths& test, const nb::dict& values,
-                  const nb::callable& on_epoch, const std::vector<SharedObserver>& monitors) {
+                  const nb::callable& on_epoch, const std::vector<SharedObserver>& monitors,
+                  const std::optional<std::filesystem::path>& out) {
   const auto settings = config::Codec<detail::ProgramSettings>::decode(to_values(values));
   const auto report_epoch = [&](const EpochReport& epoch) {
+    Postponement::catch_up();
     with_gil([&] { on_epoch(dump(detail::to_json(epoch))); });
   };
   TrainHandlers handlers{interruptible(), report_epoch};
   for (const SharedObserver& monitor : monitors) handlers.monitors.push_back(monitor.observer);
+  if (out) detail::check_monitor_paths(settings.monitor, *out);
   const WithoutGil released;
-  return train({data, valid, test}, settings, handlers);
+  // Monitors hold their locks when they call Python, so those calls wait for the step's end.
+  const Postponement postponement;
+  try {
+    Model model = train({data, valid, test}, settings, handlers);
+    Postponement::catch_up();
+    return model;
+  } catch (const Error&) {
+    Postponement::catch_up();
+    throw;
+  }
 }
 
 ReadOptions read_options(const Model& model, const nb::dict& values) {
@@ -86,7 +101,8 @@ void bind_model(nb::module_& module) {
       .def("settings", settings_of)
       .def("report", [](const Model& model) { return dump(detail::to_json(model.report())); })
       .def("schema", [](const Model& model) { return dump(detail::to_json(model.schema())); });
-  module.def("train", train_model, "data"_a, "valid"_a, "test"_a, "settings"_a, "on_epoch"_a, "monitors"_a);
+  module.def("train", train_model, "data"_a, "valid"_a, "test"_a, "settings"_a, "on_epoch"_a, "monitors"_a,
+             "out"_a.none());
   module.def("write_report", &write_report, "folder"_a, Release());
 }
 

@@ -20,18 +20,11 @@ using Path = std::filesystem::path;
 using Release = nb::call_guard<WithoutGil>;
 using Window = std::tuple<std::int64_t, std::optional<std::int64_t>, std::int64_t>;
 
-// Python contains the ordinary exceptions of its monitors. Ctrl-C must not end as a monitor's failure.
+// The callback contains ordinary exceptions. Others, such as Ctrl-C, reach whoever uses the operator.
 template <class MakeArguments>
 void call_monitor(HeldObject callback, MakeArguments make_arguments) {
   call_python([callback = std::move(callback), make = std::move(make_arguments)]() mutable {
-    // An operator reports as it is destroyed, which may be while an exception is on its way.
-    const nb::error_scope pending;
-    try {
-      nb::handle(callback.get())(*make());
-    } catch (const nb::python_error& error) {
-      if (!error.matches(PyExc_KeyboardInterrupt)) throw PythonFailure(error);
-      PyErr_SetInterrupt();
-    }
+    nb::handle(callback.get())(*make());
   });
 }
 
@@ -58,7 +51,7 @@ class PythonReporter final : public StatsReporter {
 
  private:
   void report(const StepStats& stats) override {
-    call_monitor(callback_, [stats]() mutable { return nb::make_tuple(std::move(stats)); });
+    call_monitor(callback_, [copy = stats]() mutable { return nb::make_tuple(std::move(copy)); });
   }
 
   HeldObject callback_;

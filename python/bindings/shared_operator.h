@@ -31,6 +31,9 @@ struct SharedLookup {
 class SharedOperator {
  public:
   explicit SharedOperator(EmbeddingTables tables) : tables_(std::move(tables)) {}
+  SharedOperator(const SharedOperator&) = delete;
+  SharedOperator& operator=(const SharedOperator&) = delete;
+  ~SharedOperator();
 
   /// For what never changes: the tables' shapes and the options.
   const EmbeddingTables& fixed() const { return tables_; }

@@ -74,7 +74,7 @@ class EmbeddingTables(Monitored):
         self._optimizer = optim.SGD() if optimizer is None else optimizer
         self._core = self._layout.make_operator(self._optimizer, owns_memory=True)
         self._this_thread = threading.local()
-        self._attachments = Attachments()
+        self._attachments = Attachments(self._core)
 
     def forward(
         self,
@@ -256,8 +256,8 @@ class EmbeddingTables(Monitored):
             for array, values in zip(self._memory(position), saved, strict=True):
                 array[...] = values
 
-    def _monitored(self) -> tuple[_core.Operator, Attachments]:
-        return self._core, self._attachments
+    def _monitored(self) -> Attachments:
+        return self._attachments
 
     def _memory(self, position: int) -> list[NDArray[Any]]:
         table = self.tables[position]

@@ -140,7 +140,8 @@ def train(
     settings.update(overrides)
     _add_column_settings(settings, [ignore] if isinstance(ignore, str) else list(ignore), kind or {})
     if out is not None:
-        _core.Model.check_can_save(checked_path(out, "out"))
+        out = checked_path(out, "out")
+        _core.Model.check_can_save(out)
     if on_epoch is not None and not callable(on_epoch):
         raise TypeError(f"on_epoch must be callable, not {on_epoch!r:.80}")
 
@@ -156,7 +157,7 @@ def train(
     observers = [observer_of(monitor) for monitor in kept]
     with _process_patch(overrides):
         values = settings.get_config_copy()
-        trained = Model(_core.train(files[0], files[1], files[2], values, report_epoch, observers))
+        trained = Model(_core.train(files[0], files[1], files[2], values, report_epoch, observers, out))
     if out is not None:
         trained.save(out)
     return trained

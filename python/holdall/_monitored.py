@@ -1,6 +1,5 @@
 """The methods by which every Python operator takes monitors."""
 
-from holdall import _core
 from holdall.monitoring._monitor import Attachments, Monitor
 
 
@@ -12,18 +11,16 @@ class Monitored:
 
         `name` tells apart the operators that share a monitor.
         """
-        operator, attachments = self._monitored()
-        attachments.add(operator, monitor, name)
+        self._monitored().add(monitor, name)
 
     def remove_monitor(self, monitor: Monitor) -> None:
         """Flushes the monitor, and shows it no more."""
-        operator, attachments = self._monitored()
-        attachments.remove(operator, monitor)
+        self._monitored().remove(monitor)
 
     @property
     def monitors(self) -> tuple[Monitor, ...]:
         """Those that were added."""
-        return self._monitored()[1].all()
+        return self._monitored().all()
 
-    def _monitored(self) -> tuple[_core.Operator, Attachments]:
+    def _monitored(self) -> Attachments:
         raise NotImplementedError

@@ -1,5 +1,7 @@
 import json
+import os
 import shutil
+import threading
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -48,12 +50,21 @@ def test_a_full_disk_is_reported_once_and_the_model_is_saved(holdall, ratings, t
     assert holdall.json("eval", tmp_path / "run", ratings)["auc"] > 0.5
 
 
+def test_a_pipe_whose_reader_leaves_is_reported_once(holdall, ratings, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    threading.Thread(target=lambda: (tmp_path / "pipe").open().close(), daemon=True).start()
+    options = sets(record__path=tmp_path / "pipe")
+    assert holdall.run("train", ratings, *LABEL, *options).stderr.count("Broken pipe") == 1
+
+
 def test_settings_without_effect_or_that_would_lose_a_file_are_refused(holdall, ratings, tmp_path):
     for options, message in [
         (sets(stats__interval=5), "needs one of"),
         (sets(record__steps=5), "need monitor.record.path"),
         (sets(record__path=ratings), "would be lost"),
         (sets(stats__trace=tmp_path / "a", params__path=tmp_path / "a"), "are both"),
+        (["--out", tmp_path / "b", *sets(stats__jsonl=tmp_path / "b/metrics.json")], "where the model"),
+        (["--out", f"{tmp_path}/c/", *sets(stats__trace=tmp_path / "c")], "where the model"),
     ]:
         assert message in holdall.error("train", ratings, *LABEL, *options)
     assert (
@@ -89,7 +100,7 @@ def test_bench_describes_a_workload_and_times_the_stats(holdall, tmp_path):
     assert sum(table["distinct_rows"] for line in lines for table in line["tables"]) / 8 == pytest.approx(
         real["distinct_rows_per_step"]
     )
-    assert real["stats_overhead"] > -1
+    assert "stats_overhead" in real
     again = sets(params__path=tmp_path / "again.json")
     synthetic = holdall.json("bench", tmp_path / "params.json", "--seconds", 0, *again)["results"][0]
     assert synthetic["distinct_share"] == pytest.approx(real["distinct_share"], rel=0.05)

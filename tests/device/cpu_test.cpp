@@ -83,6 +83,12 @@ TEST(CpuStream, WorkCannotWaitForItsOwnStream) {
   const Stream stream;
   stream.enqueue([&] { stream.synchronize(); });
   EXPECT_THAT(error_of<Error>([&] { stream.synchronize(); }), HasSubstr("cannot wait for that stream"));
+  Event shared({.interprocess = true}, stream);
+  Gate gate(stream);
+  stream.enqueue([&] { shared.synchronize(); });
+  shared.record(stream);
+  gate.open();
+  EXPECT_THAT(error_of<Error>([&] { stream.synchronize(); }), HasSubstr("cannot wait for that stream"));
 }
 
 TEST(CpuStream, StartsAgainInAForkedChild) {

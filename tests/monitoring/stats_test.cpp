@@ -1,6 +1,5 @@
 #include <sys/resource.h>
 
-#include <csignal>
 #include <set>
 #include <thread>
 
@@ -145,9 +144,10 @@ TEST(Stats, TakeForwardPassesFromSeveralThreadsAndOperators) {
     EXPECT_THAT(error_of([&] { operators[1].add_observer(reporter); }), HasSubstr("give each its own"));
     operators[1].add_observer(reporter, "second");
     const StoredBatch batch = random_batch(1);
-    std::array<std::jthread, 4> threads;
-    for (std::size_t thread = 0; thread < threads.size(); ++thread) {
-      threads[thread] = std::jthread([&batch, &tables = operators[thread % 2]] {
+    std::vector<std::jthread> threads;
+    threads.reserve(4);
+    for (std::size_t thread = 0; thread < 4; ++thread) {
+      threads.emplace_back([&batch, &tables = operators[thread % 2]] {
         std::vector<float> output(tables.output_size(batch.view()));
         for (int round = 0; round < 200; ++round) {
           Lookup lookup;
@@ -182,20 +182,16 @@ TEST(Monitors, ChangeNoBitAndOneThatThrowsIsReportedOnce) {
 // Writes past this size fail, as on a disk that fills up.
 class FileSizeLimit {
  public:
-  explicit FileSizeLimit(rlim_t bytes) : handler_(std::signal(SIGXFSZ, SIG_IGN)) {
+  explicit FileSizeLimit(rlim_t bytes) {
     getrlimit(RLIMIT_FSIZE, &before_);
     const rlimit limit{bytes, before_.rlim_max};
     setrlimit(RLIMIT_FSIZE, &limit);
   }
-  ~FileSizeLimit() {
-    setrlimit(RLIMIT_FSIZE, &before_);
-    std::signal(SIGXFSZ, handler_);
-  }
+  ~FileSizeLimit() { setrlimit(RLIMIT_FSIZE, &before_); }
   FileSizeLimit(const FileSizeLimit&) = delete;
   FileSizeLimit& operator=(const FileSizeLimit&) = delete;
 
  private:
-  void (*handler_)(int);
   rlimit before_{};
 };
 
@@ -217,6 +213,37 @@ TEST(Monitors, EachReportsAFullDiskOnceAndLeavesOnlyWholePieces) {
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.path()), {}), 3);
 }
 
+TEST(Monitors, LeaveAFileAloneUntilTheyWatchAndYieldItToALaterOne) {
+  const TempDir folder;
+  const CapturedLog log;
+  EmbeddingTables first = three_features();
+  const auto earlier = std::make_shared<JsonLinesReporter>(folder / "stats.jsonl", 1);
+  first.add_observer(earlier, "earlier");
+  run_steps(first, 1);
+  const auto later = std::make_shared<JsonLinesReporter>(folder / "stats.jsonl", 1);
+  later->flush();
+  EXPECT_THAT(contents(folder / "stats.jsonl"), HasSubstr("earlier"));
+
+  EmbeddingTables second = three_features();
+  second.add_observer(later, "later");
+  run_steps(second, 1);
+  run_steps(first, 1);
+  earlier->flush();
+  EXPECT_THAT(contents(folder / "stats.jsonl"), AllOf(HasSubstr("later"), Not(HasSubstr("earlier"))));
+  EXPECT_THAT(log.lines, ElementsAre(HasSubstr("taken over")));
+}
+
+TEST(Stats, KeepOneOperatorsStepOpenWhenAnotherGoes) {
+  const auto reporter = std::make_shared<KeepingReporter>();
+  EmbeddingTables tables = three_features();
+  tables.add_observer(reporter);
+  const auto output = tables.forward(random_batch(1).view());
+  three_features().add_observer(reporter, "brief");
+  tables.backward(output);
+  ASSERT_THAT(reporter->steps(), ElementsAre(1));
+  EXPECT_TRUE(reporter->kept[0].backward_ms());
+}
+
 TEST(Monitors, ReplaceOnlyTheirOwnFiles) {
   const TempDir folder;
   for (int run = 0; run < 2; ++run) {
@@ -232,7 +259,7 @@ TEST(Monitors, ReplaceOnlyTheirOwnFiles) {
   EXPECT_THROW(PrometheusReporter{data / "below"}, IoError);
 
   const ScopedEnvironment environment({{"RANK", "2"}, {"WORLD_SIZE", "3"}});
-  const PerfettoReporter reporter(folder / "{rank}/trace-{rank}.json");
+  three_features().add_observer(std::make_shared<PerfettoReporter>(folder / "{rank}/trace-{rank}.json"));
   EXPECT_THAT(contents(folder / "2/trace-2.json"), HasSubstr("rank 2"));
 }
 

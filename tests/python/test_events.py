@@ -97,6 +97,7 @@ def test_an_exception_reaches_each_waiter_and_work_is_released():
 def test_work_ends_before_the_interpreter_and_ctrl_c_ends_a_wait():
     printed = run_python("""
         import os, signal, threading, time, holdall
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
         stream, gate = holdall.Stream(), threading.Event()
         stream.enqueue(lambda: (time.sleep(0.1), os.kill(os.getpid(), signal.SIGINT), gate.wait()))
         try:
@@ -107,6 +108,22 @@ def test_work_ends_before_the_interpreter_and_ctrl_c_ends_a_wait():
         holdall.Stream().enqueue(lambda: (time.sleep(0.1), print("finished")))
     """)
     assert printed == "interrupted\nfinished"
+
+
+def test_the_end_logs_an_unseen_error_and_does_not_wait_for_daemon_threads():
+    printed = run_python("""
+        import logging, sys, threading, time, holdall
+        logging.basicConfig(stream=sys.stdout)
+        broken, busy = holdall.Stream(), holdall.Stream()
+        broken.enqueue(lambda: 1 / 0)
+        def feed():
+            while True:
+                busy.enqueue(time.sleep, 0.005)
+                busy.synchronize()
+        for _ in range(2):
+            threading.Thread(target=feed, daemon=True).start()
+    """)
+    assert printed.count("nobody waited") == printed.count("ZeroDivisionError") == 1
 
 
 def wait_in_child(event, pipe):

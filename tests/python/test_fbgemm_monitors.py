@@ -82,6 +82,7 @@ def test_the_environment_turns_the_reporter_on(tmp_path, monkeypatch, caplog):
     operator = ops.SplitTableBatchedEmbeddingBagsCodegen(
         [(2, 4, 3, 0), (5, 4, 3, 0)], bounds_check_mode=ops.BoundsCheckMode.IGNORE
     )
+    assert holdall.compat.operators()[-1] is operator
     for _ in range(7):
         operator(torch.tensor([1, 0, 77, 0]), torch.tensor([0, 4, 4])).sum().backward()
     files = sorted((tmp_path / "a/b").iterdir())

@@ -121,6 +121,53 @@ def test_a_reporter_may_use_and_hold_its_operator():
     assert gone() is None
 
 
+def test_threads_drop_operators_that_share_a_reporter():
+    printed = run_python("""
+        import concurrent.futures, time, holdall
+        steps = []
+        class Slow(holdall.monitoring.StatsReporter):
+            def report(self, stats):
+                time.sleep(0.001)
+                steps.append(stats.step)
+        shared = Slow(1)
+        def work(number):
+            tables = holdall.EmbeddingTables([holdall.Table(9, 4)])
+            tables.add_monitor(shared, str(number))
+            tables.add_monitor(Slow(1))
+            tables.forward([1], [0, 1])
+        list(concurrent.futures.ThreadPoolExecutor(4).map(work, range(40)))
+        print(len(steps))
+    """)
+    assert printed == "80"
+
+
+@pytest.mark.parametrize(
+    ("draw", "warns"),
+    [
+        (lambda rng: rng.integers(10**6, size=128).repeat(16), False),
+        (lambda rng: np.arange(2048), False),
+        (lambda rng: rng.integers(1000, size=2048), False),
+        (
+            lambda rng: np.where(
+                rng.random(2048) < 0.8, rng.integers(200, size=2048), rng.integers(10**6, size=2048)
+            ),
+            False,
+        ),
+        (lambda rng: rng.integers(10**6, size=1).repeat(2048), True),
+    ],
+)
+def test_traffic_that_is_not_zipf_is_imitated_or_draws_a_warning(command, tmp_path, caplog, draw, warns):
+    tables, rng = holdall.EmbeddingTables([Table(10**6, 1)]), np.random.default_rng(0)
+    tables.add_monitor(monitoring.BenchmarkParamsReporter(tmp_path / "params.json", steps=50))
+    batches = [draw(rng) for _ in range(50)]
+    for ids in batches:
+        tables.forward(ids, np.arange(2049))
+    result = command.json("bench", tmp_path / "params.json", "--seconds", 0, "--set", "sparse.optimizer=sgd")
+    real = np.mean([len(set(ids)) for ids in batches])
+    is_near = result["results"][0]["distinct_rows_per_step"] == pytest.approx(real, rel=0.1)
+    assert (is_near, "record this traffic" in caplog.text) == (not warns, warns)
+
+
 def test_a_recording_gives_back_its_window(tmp_path):
     tables = make_tables(bounds_check="ignore")
     tables.add_monitor(
@@ -167,17 +214,60 @@ def test_files_are_complete_at_exit_and_a_forked_child_leaves_them_alone(tmp_pat
     assert [batch.indices[0] for batch in monitoring.Recording(tmp_path / "a.rec")] == [0, 1, 2, 3, 4]
 
 
+def test_a_forked_worker_finishes_its_own_monitors_and_streams(tmp_path):
+    printed = run_python(f"""
+        import multiprocessing, time, holdall
+        def work():
+            global tables
+            tables = holdall.EmbeddingTables([holdall.Table(9, 4)])
+            tables.add_monitor(holdall.monitoring.JsonLinesReporter("{tmp_path}/stats.jsonl", 1))
+            for step in range(5):
+                tables.forward([step], [0, 1])
+            holdall.Stream().enqueue(lambda: (time.sleep(0.1), print("finished", flush=True)))
+        worker = multiprocessing.get_context("fork").Process(target=work)
+        worker.start()
+        worker.join()
+    """)
+    assert (printed, (tmp_path / "stats.jsonl").read_text().count("\n")) == ("finished", 5)
+
+
+@pytest.mark.parametrize("apart", [0, 0.5, 1])
+def test_features_of_one_table_keep_their_overlap(command, tmp_path, apart):
+    tables = holdall.EmbeddingTables([Table(40_000, 1)], feature_tables=[0] * 4)
+    tables.add_monitor(monitoring.BenchmarkParamsReporter(tmp_path / "params.json", steps=20))
+    rng, starts = np.random.default_rng(0), np.arange(4).repeat(1000) * 10_000
+    ranks = rng.zipf(1.2, (20, 4000)) % 10_000
+    batches = ranks + starts * (ranks % 2 < 2 * apart)
+    for ids in batches:
+        tables.forward(ids, np.arange(4001))
+    result = command.json("bench", tmp_path / "params.json", "--seconds", 0)["results"][0]
+    assert result["distinct_rows_per_step"] == pytest.approx(
+        np.mean([len(set(ids)) for ids in batches]), rel=0.05
+    )
+
+
+def test_an_edit_that_a_list_overrules_draws_a_warning(command, tmp_path):
+    saved = Path(__file__).parent / "saved/params-1.json"
+    assert "warning" not in command.run("bench", saved, "--seconds", 0).stderr
+    (tmp_path / "edited.json").write_text(saved.read_text().replace('"B": 20', '"B": 64'))
+    assert "B has no effect" in command.run("bench", tmp_path / "edited.json", "--seconds", 0).stderr
+
+
 @pytest.mark.parametrize("options", [{}, {"sparse": True}, {"optimizer": optim.SGD(0.1)}])
 def test_pytorch_modules_take_monitors(options):
     keeper, bags = Keeper(), holdall.torch.EmbeddingBag(9, 4, **options)
+    seen = []
+    multiplexer = monitoring.InputMultiplexer([lambda batch: 1 / 0, seen.append])
     bags.add_monitor(keeper)
+    bags.add_monitor(multiplexer)
     bags(torch.tensor([[1, 1], [1, 2]])).sum().backward()
     bags.half().zero_grad()
     bags(torch.tensor([[3, 4], [5, 6]])).sum().backward()
     twin = copy.deepcopy(bags)
     twin(torch.tensor([[1]])).sum().backward()
     assert [(stats.step, *stats.tables[0][1:3]) for stats in keeper.kept] == [(1, 4, 2), (2, 4, 4)]
-    assert (twin.monitors, bags.monitors) == ((), (keeper,))
+    assert (twin.monitors, bags.monitors) == ((), (keeper, multiplexer))
+    assert len(seen) == 2
 
 
 def test_a_compiled_module_is_monitored():

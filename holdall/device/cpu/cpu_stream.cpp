@@ -20,11 +20,15 @@ class CpuStream::Queue {
   Queue() = default;
   Queue(const Queue&) = delete;
   Queue& operator=(const Queue&) = delete;
+  ~Queue() { log_unseen_failure(); }
 
-  ~Queue() {
-    if (!failure_ || failure_->was_thrown) return;
+  void log_unseen_failure() {
+    std::unique_lock lock(mutex_);
+    const std::shared_ptr<const Failure> failure = failure_;
+    lock.unlock();
+    if (!failure || failure->was_thrown.exchange(true)) return;
     try {
-      std::rethrow_exception(failure_->error);
+      std::rethrow_exception(failure->error);
     } catch (const std::exception& error) {
       log(LogLevel::warning,
           std::string("work on a stream failed, and nobody waited for it: ") + error.what());
@@ -37,7 +41,7 @@ class CpuStream::Queue {
     std::unique_lock lock(mutex_);
     if (item.mark && is_idle()) return item.mark->reach(failure_);
     if (!thread_.joinable()) thread_ = std::thread(&Queue::run, this);
-    if (item.mark) item.mark->reached_by = thread_.get_id();
+    if (item.mark) item.mark->reached_by() = thread_.get_id();
     items_.push_back(std::move(item));
     lock.unlock();
     wakeup_.notify_one();
@@ -89,7 +93,7 @@ class CpuStream::Queue {
       // What the work holds is released outside the lock, and before the stream counts as idle.
       item.work = nullptr;
       lock.lock();
-      if (failure) failure_ = std::shared_ptr<Failure>(new Failure{failure});
+      if (failure) failure_ = std::make_shared<Failure>(failure);
       is_working_ = false;
     }
     lock.unlock();
@@ -130,6 +134,13 @@ CpuStream::Queue& CpuStream::queue() {
 void CpuStream::enqueue(std::function<void()> work) { queue().push({.work = std::move(work)}); }
 
 void CpuStream::place(std::shared_ptr<Mark> mark) { queue().push({.mark = std::move(mark)}); }
+
+void CpuStream::finish() {
+  const auto end = std::make_shared<LocalMark>();
+  place(end);
+  end->sleep_until_reached({});
+  queue().log_unseen_failure();
+}
 
 bool CpuStream::query() { return queue().query(); }
 

@@ -22,6 +22,9 @@ class CpuStream final : public NativeStream {
 
   /// Reaches the mark after the work queued so far: on the caller's thread, if there is none.
   void place(std::shared_ptr<Mark> mark);
+  /// Does what the destructor would, for a stream that outlives its users: waits for the work queued so far,
+  /// and logs an error that nobody has seen.
+  void finish();
 
  private:
   class Queue;

@@ -7,6 +7,7 @@
 #include <exception>
 #include <memory>
 #include <thread>
+#include <utility>
 
 #include "holdall/base/fork.h"
 #include "holdall/device/registry.h"
@@ -15,6 +16,9 @@ namespace holdall::detail {
 
 /// The error of some work, shared by the marks after it.
 struct Failure {
+  // NOLINTNEXTLINE(bugprone-throw-keyword-missing): it keeps the exception for later
+  explicit Failure(std::exception_ptr its_error) : error(std::move(its_error)) {}
+
   std::exception_ptr error;
   mutable std::atomic<bool> was_thrown = false;
 };
@@ -31,7 +35,10 @@ class Mark {
   virtual bool await(Timeout timeout) const = 0;
 
   /// The thread that will reach it, which therefore must not wait for it.
-  std::atomic<std::thread::id> reached_by;
+  virtual std::atomic<std::thread::id>& reached_by() const = 0;
+
+ protected:
+  void refuse_own_thread() const;
 };
 
 class LocalMark final : public Mark {
@@ -39,7 +46,10 @@ class LocalMark final : public Mark {
   void reach(const std::shared_ptr<const Failure>& failure) override;
   bool is_reached() const override { return state_ == kReached; }
   bool await(Timeout timeout) const override;
+  std::atomic<std::thread::id>& reached_by() const override { return reached_by_; }
 
+  /// `await` without the failure.
+  bool sleep_until_reached(Timeout timeout) const;
   /// When it was reached.
   std::chrono::steady_clock::time_point time() const { return time_; }
 
@@ -49,6 +59,7 @@ class LocalMark final : public Mark {
   static constexpr std::uint32_t kReached = 2;
 
   mutable std::atomic<std::uint32_t> state_ = kPending;
+  mutable std::atomic<std::thread::id> reached_by_;
   int fork_depth_ = fork_depth();
   std::chrono::steady_clock::time_point time_;
   std::shared_ptr<const Failure> failure_;

@@ -33,6 +33,7 @@ struct Slot {
   std::atomic<std::uint32_t> word;
   std::atomic<pid_t> process;
   std::atomic<int> rank;
+  std::atomic<std::thread::id> thread;
 };
 
 constexpr std::uint32_t word_of(std::uint64_t number, std::uint32_t state) {
@@ -61,12 +62,15 @@ class SharedMark final : public Mark {
 
   bool is_reached() const override { return slot_.word != word_of(number_, kPending); }
 
+  std::atomic<std::thread::id>& reached_by() const override { return slot_.thread; }
+
   bool await(Timeout timeout) const override {
     const auto start = std::chrono::steady_clock::now();
     const pid_t process = slot_.process;
     const auto peer = [&] { return fmt::format("rank {} (process {})", slot_.rank.load(), process); };
     const Timeout limit = timeout || process == getpid() ? timeout : kDefaultLimit;
     while (!is_reached()) {
+      if (process == getpid()) refuse_own_thread();
       if (!is_running(process) && !is_reached()) fail<Error>("{} ended before it reached the event", peer());
       const auto left = limit ? *limit - (std::chrono::steady_clock::now() - start) : kLivenessPeriod;
       if (left.count() <= 0) fail<TimeoutError>("{} did not reach the event in time", peer());
@@ -141,6 +145,7 @@ std::shared_ptr<Mark> SharedMarks::add() {
     fail<Error>("an interprocess event cannot be recorded {} times while one mark is unfinished", kSlots);
   slot.process = getpid();
   slot.rank = rank_;
+  slot.thread = std::thread::id();
   slot.word = word_of(number, kPending);
   page_->latest = number;
   return std::make_shared<SharedMark>(shared_from_this(), slot, number);

@@ -19,6 +19,11 @@ FLAGS = ("enable_timing", "blocking", "interprocess")
 _POLL_SECONDS = 1e-4
 
 
+def _one() -> int:
+    """The default count."""
+    return 1
+
+
 @dataclasses.dataclass(frozen=True)
 class DeviceKind:
     """A kind of device, for `register_device_kind`.
@@ -36,7 +41,7 @@ class DeviceKind:
 
     name: str
     make_event: Callable[..., Any]
-    count: Callable[[], int] = lambda: 1
+    count: Callable[[], int] = _one
     flags: Collection[str] = ()
     absence: str = ""
     current_stream: Callable[[str], Any] | None = None
@@ -121,7 +126,7 @@ def _torch_kind(name: str, flags: Collection[str], *, has_streams: bool = True) 
             return 0
         # Older releases tell of MPS only under torch.backends.
         checker = module if hasattr(module, "is_available") else getattr(_torch_module("backends"), name)
-        return int(getattr(module, "device_count", lambda: 1)()) if checker.is_available() else 0
+        return int(getattr(module, "device_count", _one)()) if checker.is_available() else 0
 
     def open_event(device: str, handle: bytes, blocking: bool) -> Any:
         if blocking:

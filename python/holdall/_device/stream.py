@@ -1,6 +1,5 @@
 """Streams on the CPU, and the native event that goes with them."""
 
-import atexit
 import functools
 import threading
 import weakref
@@ -9,11 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 from holdall import _core
 from holdall._config.typecheck import conform
+from holdall._exit import at_exit
 
 if TYPE_CHECKING:
     from holdall._device.event import Event
 
 _LONGEST_TIMEOUT = 1e9
+_MOST_EXIT_ROUNDS = 16
 
 
 class _Entered(threading.local):
@@ -52,7 +53,10 @@ class Stream:
 
     def enqueue(self, work: Callable[..., object], /, *args: Any, **kwargs: Any) -> None:
         """Returns at once. If work raises, what follows is skipped until `synchronize` has raised it too."""
-        self._core.enqueue(functools.partial(self._run, functools.partial(work, *args, **kwargs)))
+        call = functools.partial(work, *args, **kwargs)
+        vars(call)["stream"] = self
+        at_exit(_finish_streams)
+        self._core.enqueue(call)
 
     def query(self) -> bool:
         """Whether all work is done."""
@@ -76,9 +80,6 @@ class Stream:
     def __repr__(self) -> str:
         return f"<holdall.Stream {self.device}, {'idle' if self.query() else 'busy'}>"
 
-    def _run(self, work: Callable[[], object]) -> None:
-        work()
-
 
 _default = Stream()
 _default._core = _core.Stream(is_default=True)
@@ -89,15 +90,15 @@ def current_stream() -> Stream:
     return _entered.streams[-1] if _entered.streams else _default
 
 
-@atexit.register
 def _finish_streams() -> None:
-    """Work ends before the interpreter does, like a thread that is no daemon. It may queue more meanwhile."""
-    finished = False
-    while not finished:
-        finished = True
-        for stream in list(_live):
-            finished &= stream.query()
+    """Work ends before the interpreter does. It may queue more, but daemon threads may do so for ever."""
+    for _ in range(_MOST_EXIT_ROUNDS):
+        streams = list(_live)
+        were_idle = all(stream.query() for stream in streams)
+        for stream in streams:
             stream._core.finish()
+        if were_idle:
+            return
 
 
 class CpuEvent:

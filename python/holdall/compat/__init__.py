@@ -11,8 +11,9 @@ import sys
 import types
 import warnings
 from collections.abc import Collection
+from typing import Any
 
-__all__ = ["install", "uninstall"]
+__all__ = ["install", "operators", "uninstall"]
 
 _PACKAGE = "fbgemm_gpu"
 _OURS = f"{__name__}.{_PACKAGE}"
@@ -56,6 +57,16 @@ def uninstall() -> None:
     while _replaced:
         name, real = _replaced.popitem()
         _rebind(getattr(ours, name), real, keep=_own_users.pop(name))
+
+
+def operators() -> list[Any]:
+    """The operators that were built in this process and still exist, oldest first.
+
+    TorchRec keeps them out of `modules()`, so this is how to reach their `add_monitor`.
+    """
+    module = sys.modules.get(f"{__name__}._operator")
+    built = [] if module is None else module.live_operators.values()
+    return [operator for operator in built if hasattr(operator, "_engine")]
 
 
 def _rebind(old: type, new: type, keep: Collection[Place] = ()) -> None:

@@ -4,6 +4,7 @@ import itertools
 import math
 import uuid
 import warnings
+import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -24,6 +25,10 @@ _POOLINGS: dict[PoolingMode, Pooling] = {
     PoolingMode.MEAN: "mean",
     PoolingMode.NONE: "none",
 }
+
+
+#: In the order of their making.
+live_operators: "weakref.WeakValueDictionary[str, FlatOperator]" = weakref.WeakValueDictionary()
 
 
 def float_dtype(value: Any, argument: str) -> torch.dtype:
@@ -75,6 +80,7 @@ class FlatOperator(nn.Module, MonitoredModule):
         except ValueError as error:
             raise ArgumentError(str(error)) from None
         self.uuid = str(uuid.uuid4())
+        live_operators[self.uuid] = self
         self.weights_precision = weights_precision
         self._pooling_mode = pooling_mode
         self.output_dtype = member_of(SparseType, output_dtype, "output_dtype").as_int()

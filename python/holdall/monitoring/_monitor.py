@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from holdall import _core
 from holdall._config.typecheck import conform
+from holdall._exit import at_exit
 from holdall._table import Pooling, Table
 
 Self = TypeVar("Self", bound="Monitor")
@@ -58,7 +59,17 @@ class Monitor:
 
     def _start(self, observer: _core.Observer) -> None:
         self._observer = observer
-        weakref.finalize(self, observer.flush)
+        _live[id(self)] = self
+        at_exit(_flush_all)
+
+
+# By identity, as a subclass may have no hash.
+_live: "weakref.WeakValueDictionary[int, Monitor]" = weakref.WeakValueDictionary()
+
+
+def _flush_all() -> None:
+    for monitor in list(_live.values()):
+        monitor._observer.flush()
 
 
 def observer_of(monitor: object) -> _core.Observer:
@@ -96,28 +107,36 @@ def contained(monitor: Self, deliver: Callable[..., object]) -> Callable[..., No
 
 
 class Attachments:
-    """The monitors of one operator, which this keeps alive."""
+    """The monitors of one operator, which this keeps alive until they have had its last step."""
 
-    def __init__(self) -> None:
+    def __init__(self, operator: _core.Operator) -> None:
+        self._operator = operator
         self._named: list[tuple[Monitor, str]] = []
 
     def all(self) -> tuple[Monitor, ...]:
         return tuple(monitor for monitor, _ in self._named)
 
-    def add(self, operator: _core.Operator, monitor: Monitor, name: str) -> None:
-        operator.add_observer(observer_of(monitor), conform(name, str, "name"))
+    def add(self, monitor: Monitor, name: str) -> None:
+        self._operator.add_observer(observer_of(monitor), conform(name, str, "name"))
         self._named.append((monitor, name))
 
-    def remove(self, operator: _core.Operator, monitor: Monitor) -> None:
-        operator.remove_observer(observer_of(monitor))
+    def remove(self, monitor: Monitor) -> None:
+        self._operator.remove_observer(observer_of(monitor))
         self._named = [entry for entry in self._named if entry[0] is not monitor]
 
-    def move(self, old: _core.Operator, new: _core.Operator) -> None:
-        """For an operator that replaces another. A monitor that cannot follow it fails."""
-        new.set_observed_steps(old.observed_steps())
-        for monitor, name in self._named[:]:
-            self.remove(old, monitor)
+    def move_to(self, operator: _core.Operator) -> None:
+        """For an operator that replaces the present one. A monitor that cannot follow it fails."""
+        operator.set_observed_steps(self._operator.observed_steps())
+        named = self._named
+        for monitor, _ in named:
+            self.remove(monitor)
+        self._operator = operator
+        for monitor, name in named:
             try:
-                self.add(new, monitor, name)
-            except ValueError:
-                monitor._observer.give_up("the tables changed their shapes or their pooling")
+                self.add(monitor, name)
+            except ValueError as error:
+                monitor._observer.give_up(f"the tables changed, and {error}")
+
+    def __del__(self) -> None:
+        for monitor, _ in self._named:
+            self._operator.remove_observer(monitor._observer)

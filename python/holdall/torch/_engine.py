@@ -129,9 +129,9 @@ class Engine:
         if self.core.accumulated():
             raise RuntimeError("the tables changed while gradients were accumulated; step or zero_grad first")
         layout = dataclasses.replace(self.layout, **changes)
-        old, self.core = self.core, layout.make_operator(self.optimizer, owns_memory=False)
+        self.core = layout.make_operator(self.optimizer, owns_memory=False)
         self.core.set_learning_rate(self.learning_rate)
-        self.attachments.move(old, self.core)
+        self.attachments.move_to(self.core)
         self.layout = layout
         self._addresses = self._trainable = None
 
@@ -170,7 +170,7 @@ class Engine:
         self.core = self.layout.make_operator(self.optimizer, owns_memory=False)
         self.learning_rate = self.optimizer.learning_rate
         self.tensors = ()
-        self.attachments = Attachments()
+        self.attachments = Attachments(self.core)
         #: The module that has it, and that module's shallow copies.
         self.owners: weakref.WeakSet[Any] = weakref.WeakSet()
         self._addresses = self._trainable = None
@@ -228,8 +228,8 @@ class MonitoredModule(Monitored):
 
     _engine: Engine
 
-    def _monitored(self) -> tuple[_core.Operator, Attachments]:
-        return self._engine.core, self._engine.attachments
+    def _monitored(self) -> Attachments:
+        return self._engine.attachments
 
 
 def array_shapes(layout: Layout, optimizer: optim.Optimizer) -> list[tuple[tuple[int, ...], ...]]:

@@ -5,7 +5,7 @@ import dataclasses
 import logging
 
 from holdall.compat._errors import ArgumentError
-from holdall.compat.fbgemm_gpu.tbe.monitoring._timer import AsyncSeriesTimer, AsyncSeriesTimerRecordedContext
+from holdall.compat._timer import AsyncSeriesTimer, AsyncSeriesTimerRecordedContext
 
 __all__ = [
     "AsyncSeriesTimer",
