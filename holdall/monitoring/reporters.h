@@ -4,9 +4,11 @@
 // and refuses any other. Files lag by up to a second while steps go on, and `flush` brings them up to date.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <vector>
 
 #include "holdall/monitoring/stats_reporter.h"
 
@@ -14,13 +16,17 @@ namespace holdall {
 
 inline constexpr std::int64_t kDefaultStatsInterval = 100;
 
-/// One line in Holdall's log for each report, with the tables added up.
+/// One line in Holdall's log for each report, with the tables added up. Lines lag by up to 0.1 s.
 class LogReporter final : public StatsReporter {
  public:
   explicit LogReporter(std::int64_t interval = kDefaultStatsInterval);
 
  private:
   void report(const StepStats& stats) override;
+  void write_out() override;
+
+  std::vector<StepStats> waiting_;
+  std::chrono::steady_clock::time_point next_burst_;
 };
 
 /// One JSON object for each report.

@@ -56,8 +56,8 @@ def test_every_kind_of_reporter_gives_the_same_figures(tmp_path, caplog):
         tables.add_monitor(reporter, name=ODD)
     with caplog.at_level(logging.INFO, "holdall"):
         train(tables, 5)
-    for reporter in tables.monitors:
-        reporter.flush()
+        for reporter in tables.monitors:
+            reporter.flush()
     assert (tables.weights(0) == train(make_tables(), 5).weights(0)).all()
 
     distinct = [len(set(ids_of(step)[:100])) for step in (2, 4)]
