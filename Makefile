@@ -14,9 +14,9 @@ PYTHON_PACKAGES := python3-dev python3-venv
 LINT_PACKAGES := clang-format-19 clang-tidy-19 libomp-19-dev git
 
 CMAKE_OPTIONS = $$(command -v ccache >/dev/null && echo -DCMAKE_CXX_COMPILER_LAUNCHER=ccache) $(CMAKE_FLAGS)
-# Paths inside the build folder then count as relative, so that the wheel's build finds the same objects.
-export CCACHE_BASEDIR = $(abspath $(BUILD))
-python: CCACHE_BASEDIR = $(abspath $(BUILD))/wheel
+# With relative paths, and a folder as deep as the main one, the wheel's build finds its objects in ccache.
+export CCACHE_BASEDIR ?= $(CURDIR)
+WHEEL_BUILD := $(BUILD)-wheel
 CONFIGURE = cmake -S . -G Ninja --log-level=WARNING -DCMAKE_EXPORT_COMPILE_COMMANDS=ON $(CMAKE_OPTIONS)
 CTEST = ctest --output-on-failure --no-tests=error --parallel $(JOBS) --test-dir
 CXX_FILES = git ls-files --cached --others --exclude-standard '*.h' '*.cpp'
@@ -45,7 +45,7 @@ demo: build ## Train on a synthetic click log, or on DATA=file (with ARGS='--lab
 # Naming the compiler as CMake does lets ccache reuse the objects of `make build`.
 python: packages $(VENV)/installed ## Install the Python package in .venv
 	CXX=$${CXX:-c++} CMAKE_ARGS="$(CMAKE_OPTIONS)" $(VENV)/bin/pip install --quiet --disable-pip-version-check \
-		--no-deps --no-build-isolation --force-reinstall --config-settings=build-dir=$(BUILD)/wheel .
+		--no-deps --no-build-isolation --force-reinstall --config-settings=build-dir=$(WHEEL_BUILD) .
 
 test-build: packages $(VENV)/installed
 	@scripts/install-packages $(TEST_PACKAGES)
@@ -88,7 +88,7 @@ format: $(VENV)/installed ## Format all code
 	$(VENV)/bin/ruff format .
 
 clean: ## Delete what was built
-	rm -rf $(BUILD)
+	rm -rf $(BUILD) $(WHEEL_BUILD)
 
 $(VENV)/installed: requirements/dev.txt
 	@scripts/install-packages python3-venv
