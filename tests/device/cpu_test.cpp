@@ -96,6 +96,7 @@ TEST(CpuStream, StartsAgainInAForkedChild) {
   Event event({}, "cpu");
   const Gate gate(stream);
   event.record(stream);
+  gate.wait_until_reached();
   const Child child([&] {
     bool ran = false;
     stream.enqueue([&] { ran = true; });
@@ -127,11 +128,10 @@ TEST(CpuEvent, CrossesProcesses) {
   Gate gate(stream);
   event.record(stream);
   const std::string handle = event.ipc_handle();
+  gate.wait_until_reached();
   const Child child([&] {
     const Event opened = Event::from_ipc_handle("cpu", handle, true);
     const bool was_pending = !opened.query();
-    seen.record();
-    seen.wait();
     // The parent opens its gate when it finds this mark pending.
     const Stream own;
     opened.wait(own);
