@@ -31,6 +31,9 @@ std::optional<int> read_number(const char* variable) {
   const char* value = variable == nullptr ? nullptr : std::getenv(variable);
   const std::string_view text = detail::trim(value == nullptr ? "" : value);
   if (text.empty()) return {};
+  // PyTorch's scripts set its two variables to -1 for a run that is not distributed.
+  if (text == "-1" && (variable == kLaunchers.front().rank || variable == kLaunchers.front().local_rank))
+    return {};
   int number = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
   if (error != std::errc() || end != text.end() || number < 0) {

@@ -15,6 +15,7 @@ auto place_under(const ScopedEnvironment::Values& variables) {
 
 TEST(Rank, ComesFromEachLauncher) {
   EXPECT_EQ(place_under({}), std::tuple("", 0, 0, 1));
+  EXPECT_EQ(place_under({{"RANK", "-1"}, {"LOCAL_RANK", "-1"}}), std::tuple("", 0, 0, 1));
   EXPECT_EQ(place_under({{"RANK", "5"}, {"LOCAL_RANK", "1"}, {"WORLD_SIZE", "8"}}),
             std::tuple("torchrun", 5, 1, 8));
   EXPECT_EQ(place_under({{"OMPI_COMM_WORLD_RANK", "6"},

@@ -227,6 +227,10 @@ def test_a_user_adds_a_kind(fresh_table):
         holdall.register_device_kind(kind)
 
 
+def test_importing_reads_no_rank():
+    assert run_python("import holdall; print('imported')", env={"RANK": "first"}) == "imported"
+
+
 def test_a_default_event_does_not_import_pytorch():
     assert (
         run_python("import sys, holdall; print(holdall.Event().device, 'torch' in sys.modules)")

@@ -81,13 +81,16 @@ class Stream:
         return f"<holdall.Stream {self.device}, {'idle' if self.query() else 'busy'}>"
 
 
-_default = Stream()
-_default._core = _core.Stream(is_default=True)
+@functools.cache
+def _default_stream() -> Stream:
+    stream = Stream()
+    stream._core = _core.Stream(is_default=True)
+    return stream
 
 
 def current_stream() -> Stream:
     """The CPU stream of this thread's innermost `with stream:`, or else the default one."""
-    return _entered.streams[-1] if _entered.streams else _default
+    return _entered.streams[-1] if _entered.streams else _default_stream()
 
 
 def _finish_streams() -> None:
