@@ -9,7 +9,10 @@ benchmark: FBGEMM = 1.8
 
 BUILD_PACKAGES := g++ cmake ninja-build ccache zlib1g-dev libhwy-dev libdnnl-dev libcli11-dev \
 	libtomlplusplus-dev nlohmann-json3-dev libfmt-dev libspdlog-dev libfast-float-dev libxxhash-dev
-TEST_PACKAGES := libgtest-dev libgmock-dev
+# Optional: the engines of process groups.
+ENGINE_PACKAGES := libgloo-dev libopenmpi-dev openmpi-bin
+BUILD_PACKAGES += $(ENGINE_PACKAGES)
+TEST_PACKAGES := libgtest-dev libgmock-dev iproute2
 PYTHON_PACKAGES := python3-dev python3-venv
 LINT_PACKAGES := clang-format-19 clang-tidy-19 libomp-19-dev git
 
@@ -21,12 +24,12 @@ CONFIGURE = cmake -S . -G Ninja --log-level=WARNING -DCMAKE_EXPORT_COMPILE_COMMA
 CTEST = ctest --output-on-failure --no-tests=error --parallel $(JOBS) --test-dir
 CXX_FILES = git ls-files --cached --others --exclude-standard '*.h' '*.cpp'
 
-.PHONY: help packages build demo python test test-build benchmark sanitize lint format clean
+.PHONY: help packages build demo python test test-build benchmark benchmark-ranks sanitize lint format clean
 .NOTPARALLEL:
 .DEFAULT_GOAL := build
 
 help: ## List the targets
-	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 11
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 17
 
 packages: ## Install the Debian packages that `pip install .` needs
 	@scripts/install-packages $(BUILD_PACKAGES) $(PYTHON_PACKAGES)
@@ -63,6 +66,12 @@ benchmark: export BENCHMARK_ARGS := $(value ARGS)
 benchmark: python ## Time the operator beside FBGEMM, PyTorch and TorchRec; ARGS=--help lists the options
 	@scripts/install-peers $(VENV) $(FBGEMM)
 	@printf '%s\n' "$$BENCHMARK_ARGS" | xargs $(VENV)/bin/python -m benchmarks.peers
+
+benchmark-ranks: export BENCHMARK_ARGS := $(value ARGS)
+benchmark-ranks: test-build python ## Measure messages, and the speed and memory of sharded training
+	@cmake --build $(BUILD) --parallel $(JOBS) --target holdall bandwidth
+	@scripts/install-peers $(VENV) $(FBGEMM)
+	@printf '%s\n' "$$BENCHMARK_ARGS" | xargs $(VENV)/bin/python -m benchmarks.ranks $(BUILD)/bin
 
 sanitize: ## Run the C++ tests under the address and undefined-behaviour sanitizers
 	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES)

@@ -8,3 +8,10 @@ holdall_library(benchmarks
   PUBLIC holdall::benchmark_params holdall::embedding holdall::monitoring
   PRIVATE holdall::io holdall_highway nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX)
 target_include_directories(holdall_benchmarks SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+
+if(HOLDALL_BUILD_TESTS AND TARGET holdall_gloo_engine AND TARGET MPI::MPI_CXX)
+  add_executable(bandwidth EXCLUDE_FROM_ALL ranks/bandwidth.cpp)
+  target_link_libraries(bandwidth PRIVATE holdall::distributed holdall_gloo_engine MPI::MPI_CXX fmt::fmt)
+  set_target_properties(bandwidth PROPERTIES UNITY_BUILD OFF)
+  holdall_compile_options(bandwidth)
+endif()

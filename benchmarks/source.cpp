@@ -26,8 +26,7 @@ void add_file(const std::filesystem::path& path, std::vector<Source>& sources) {
   }
   const std::string text = detail::read_text(path, std::size_t{16} << 20);
   if (text.empty()) detail::fail("{} is empty", display(path));
-  if (text.find("\"batch_params\"") == std::string::npos &&
-      text.find("\"indices_params\"") == std::string::npos) {
+  if (!holds_params(text)) {
     for (const Workload& workload : parse_workloads(text, name, display(path.stem())))
       add_workload(workload, sources);
     return;

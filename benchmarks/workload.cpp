@@ -101,6 +101,11 @@ StoredBatch generate_batch(const Workload& workload, std::uint64_t seed) {
 
 }  // namespace
 
+bool holds_params(const std::string& text) {
+  return text.find("\"batch_params\"") != std::string::npos ||
+         text.find("\"indices_params\"") != std::string::npos;
+}
+
 std::vector<Workload> parse_workloads(const std::string& text, const std::string& source,
                                       const std::string& name) {
   std::string place = source;

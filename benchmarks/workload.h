@@ -27,6 +27,9 @@ struct Workload {
 
 std::vector<Workload> standard_workloads();
 
+/// Whether JSON text is a benchmark-parameters file, and not workloads.
+bool holds_params(const std::string& text);
+
 /// JSON with one workload, which gets `name`, or with several under "workloads". `source` is for messages.
 std::vector<Workload> parse_workloads(const std::string& text, const std::string& source,
                                       const std::string& name);

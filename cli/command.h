@@ -28,11 +28,16 @@ struct Invocation {
   bool has(const std::string& name) const { return !arguments.at(name).empty(); }
   const std::vector<std::string>& all(const std::string& name) const { return arguments.at(name); }
   const std::string& one(const std::string& name) const { return arguments.at(name).front(); }
+  /// Throws ValueError unless it is a whole number in this range.
+  int number(const std::string& name, int lowest, int highest) const;
   Paths paths(const std::string& name) const { return {all(name).begin(), all(name).end()}; }
 
   std::map<std::string, std::vector<std::string>> arguments;
   config::Config<detail::ProgramSettings> config;
   ProgressBar progress;
+  /// This process alone, until the command joins a job.
+  distributed::ProcessGroup group;
+  int exit_status = 0;
 };
 
 struct Command {
@@ -44,6 +49,8 @@ struct Command {
   /// The config keys and sections that affect it. `--set` refuses the others.
   std::vector<std::string> keys;
   void (*run)(Invocation&) = nullptr;
+  /// It has no settings, and gets the words after `--` as COMMAND.
+  bool runs_a_program = false;
 };
 
 /// `--label`, `--ignore` and the other options that say what the columns are.
@@ -56,6 +63,8 @@ Command inspect_command();
 Command generate_command();
 Command bench_command();
 Command report_command();
+Command plan_command();
+Command launch_command();
 Command config_command();
 Command devices_command();
 

@@ -1,6 +1,7 @@
 #include "cli/configure.h"
 
 #include <algorithm>
+#include <charconv>
 
 #include "cli/command.h"
 #include "holdall/base/fail.h"
@@ -54,6 +55,15 @@ void apply_column_flags(Invocation& invocation) {
 }
 
 }  // namespace
+
+int Invocation::number(const std::string& name, int lowest, int highest) const {
+  const std::string_view text = one(name);
+  int value = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+  if (error != std::errc() || end != text.end() || value < lowest || value > highest)
+    fail("{} needs a whole number from {} to {}, not {}", name, lowest, highest, quote(text));
+  return value;
+}
 
 std::vector<Argument> column_arguments() {
   return {

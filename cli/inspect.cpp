@@ -7,7 +7,7 @@
 #include "cli/output.h"
 #include "holdall/base/fail.h"
 #include "holdall/base/text.h"
-#include "holdall/model/model.h"
+#include "holdall/model/model_folder.h"
 
 namespace holdall::cli {
 namespace {
@@ -95,7 +95,9 @@ void run_inspect(Invocation& invocation) {
       if (about_data && entry.origin.starts_with("--"))
         detail::fail("{} applies to data, not to a model", entry.origin);
     }
-    return show_model(Model::load(paths.front()), invocation.has("--json"));
+    return show_model(Model(detail::read_model(paths.front(), {.optimizer_state = false},
+                                               detail::Weights::verify_if_whole)),
+                      invocation.has("--json"));
   }
   const detail::ProgramSettings settings = invocation.config.values();
   const DataSummary summary =

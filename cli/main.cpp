@@ -4,6 +4,7 @@
 
 #include "cli/command.h"
 #include "cli/configure.h"
+#include "cli/job.h"
 #include "holdall/base/log.h"
 #include "holdall/base/text.h"
 #include "holdall/base/version.h"
@@ -15,6 +16,7 @@ constexpr int kFailure = 1;
 constexpr int kBadInput = 2;
 
 Command with_common_arguments(Command command) {
+  if (command.runs_a_program) return command;
   command.arguments.insert(
       command.arguments.end(),
       {{"--config", Arity::repeated, "FILE", "Read settings from a TOML file"},
@@ -38,7 +40,7 @@ void add_argument(CLI::App& app, const Argument& argument) {
 }
 
 int report(std::string_view message, int status) {
-  std::fputs(("holdall: error: " + detail::printable(message) + '\n').c_str(), stderr);
+  std::fputs((log_prefix() + "holdall: error: " + detail::printable(message) + '\n').c_str(), stderr);
   return status;
 }
 
@@ -56,7 +58,9 @@ std::string usage_error(const CLI::ParseError& error, const CLI::App& app,
       chosen.empty() ? "holdall --help" : "holdall " + chosen.front()->get_name() + " --help";
   const std::vector<std::string> unknown = app.remaining(true);
   if (unknown.empty()) return std::string(error.what()) + "; see `" + help + '`';
-  const std::string hint = detail::suggestion(unknown.front(), names);
+  const bool is_launch = !chosen.empty() && chosen.front()->get_name() == launch_command().name;
+  const std::string hint =
+      is_launch ? "; put `--` before the program" : detail::suggestion(unknown.front(), names);
   return (chosen.empty() ? "unknown command " : "unexpected argument ") + detail::quote(unknown.front()) +
          (hint.empty() ? "; see `" + help + '`' : hint);
 }
@@ -80,24 +84,34 @@ void refuse_stray_files(const CLI::App& parsed) {
   }
 }
 
-void run(const Command& command, const CLI::App& parsed) {
+int run(const Command& command, const CLI::App& parsed, std::span<char*> program) {
   refuse_stray_files(parsed);
   Invocation invocation;
   for (const Argument& argument : command.arguments) {
     invocation.arguments[argument.name] = parsed.get_option(argument.name)->results();
   }
+  invocation.arguments["COMMAND"].assign(program.begin(), program.end());
   set_log_handler([&](LogLevel level, std::string_view message) {
-    invocation.progress.print((level == LogLevel::warning ? "holdall: warning: " : "") +
-                              std::string(message));
+    std::string text(message);
+    invocation.progress.print(
+        level == LogLevel::warning ? text.insert(log_prefix().size(), "holdall: warning: ") : text);
   });
-  configure(command, invocation);
-  command.run(invocation);
+  if (!command.runs_a_program) configure(command, invocation);
+  try {
+    command.run(invocation);
+  } catch (const std::exception& error) {
+    invocation.group.abort(error.what());
+    throw;
+  }
+  invocation.group.destroy();
+  return invocation.exit_status;
 }
 
 int parse_and_run(int argc, char** argv) {
   std::vector<Command> commands;
-  for (const auto make : {train_command, eval_command, predict_command, inspect_command, generate_command,
-                          bench_command, report_command, config_command, devices_command}) {
+  for (const auto make :
+       {train_command, eval_command, predict_command, inspect_command, generate_command, bench_command,
+        report_command, plan_command, launch_command, config_command, devices_command}) {
     commands.push_back(with_common_arguments(make()));
   }
   CLI::App app("Holdall trains click and rating models on sparse embedding tables.", "holdall");
@@ -114,14 +128,20 @@ int parse_and_run(int argc, char** argv) {
     std::fputs(app.help().c_str(), stderr);
     return kBadInput;
   }
+  // The parser would read a program's words as lists or options.
+  const std::span words(argv, argc);
+  const auto dashes =
+      words[1] == launch_command().name ? std::ranges::find(words, std::string_view("--")) : words.end();
   try {
-    app.parse(argc, argv);
+    app.parse(static_cast<int>(dashes - words.begin()), argv);
   } catch (const CLI::ParseError& error) {
     return error.get_exit_code() == 0 ? app.exit(error)
                                       : report(usage_error(error, app, commands), kBadInput);
   }
   for (const Command& command : commands) {
-    if (app.got_subcommand(command.name)) run(command, *app.get_subcommand(command.name));
+    if (app.got_subcommand(command.name))
+      return run(command, *app.get_subcommand(command.name),
+                 {dashes == words.end() ? dashes : dashes + 1, words.end()});
   }
   return 0;
 }

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/command.h"
+#include "cli/job.h"
 #include "cli/output.h"
 #include "holdall/base/fail.h"
 #include "holdall/data/cells.h"
@@ -69,6 +70,7 @@ void run_predict(Invocation& invocation) {
   for (std::size_t column = 0; column < keep.size(); ++column) kept.emplace_back(settings.data.temp_dir);
   std::int64_t rows = 0;
   const auto consume = [&](const Predictions& predictions) {
+    if (invocation.group.rank() != 0) return;
     const std::string* cell = predictions.kept.data();
     for (const float value : predictions.values) {
       const char* separator = rows++ == 0 ? "" : ", ";
@@ -84,10 +86,11 @@ void run_predict(Invocation& invocation) {
       values.add("{}{}{}", json ? separator : "", value, json ? "" : "\n");
     }
   };
-  const Model model = Model::load(invocation.one("MODEL"));
+  const Model model = load_in_job(invocation);
   model.predict(invocation.paths("DATA"), detail::read_options_for(model, invocation.config), keep, consume,
                 invocation.progress.handler());
   invocation.progress.clear();
+  if (invocation.group.rank() != 0) return;
   if (!json) return values.release();
 
   print(fmt::format("{{\"rows\": {}, \"predictions\": [", rows));
@@ -112,7 +115,7 @@ Command predict_command() {
            {"DATA", Arity::at_least_one, "FILE",
             "Files with the training data's columns; the label may be absent"},
            {"--keep", Arity::repeated, "COLUMN", "Print this column before the prediction, as CSV"}},
-          {"read", "data.temp_dir"},
+          {"read", "distributed", "sharding", "data.temp_dir"},
           run_predict};
 }
 

@@ -20,6 +20,7 @@ class ProgressBar {
   /// Prints a line of the log in its place.
   void print(std::string_view line);
   void clear();
+  void hide() { enabled_ = false; }
 
  private:
   using Clock = std::chrono::steady_clock;

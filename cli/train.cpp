@@ -6,7 +6,9 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/command.h"
+#include "cli/job.h"
 #include "cli/output.h"
+#include "holdall/base/log.h"
 #include "holdall/base/text.h"
 #include "holdall/model/monitors.h"
 
@@ -38,22 +40,26 @@ void print_result(const TrainReport& report, bool json) {
 }
 
 void run_train(Invocation& invocation) {
+  join_job(invocation);
+  const distributed::ProcessGroup& group = invocation.group;
   if (invocation.has("--out")) {
-    Model::check_can_save(invocation.one("--out"));
+    Model::check_can_save(invocation.one("--out"), group);
     detail::check_monitor_paths(invocation.config.values().monitor, invocation.one("--out"));
   }
   const auto log_epoch = [&](const EpochReport& epoch) {
-    invocation.progress.print(
+    if (group.rank() != 0) return;
+    log(LogLevel::info,
         fmt::format("epoch {:>2}  train loss {:.4f}{}  {:.1f} s", epoch.epoch, epoch.train_loss,
                     epoch.valid ? "  valid " + format_metrics(*epoch.valid) : "", epoch.seconds));
   };
   const Model model =
       train({invocation.paths("DATA"), invocation.paths("--valid"), invocation.paths("--test")},
-            invocation.config.values(), {invocation.progress.handler(), log_epoch});
+            invocation.config.values(), {invocation.progress.handler(), log_epoch}, group);
   if (invocation.has("--out")) model.save(invocation.one("--out"));
-  invocation.progress.print(invocation.has("--out")
-                                ? "saved the model in " + detail::printable(invocation.one("--out"))
-                                : "the model was not saved; give --out DIR to keep it");
+  if (group.rank() != 0) return;
+  log(LogLevel::info, invocation.has("--out")
+                          ? "saved the model in " + detail::printable(invocation.one("--out"))
+                          : "the model was not saved; give --out DIR to keep it");
   print_result(model.report(), invocation.has("--json"));
 }
 
@@ -73,7 +79,8 @@ Command train_command() {
           "Train a model on labelled rows",
           "  holdall train clicks.csv --out run\n"
           "  holdall train ratings.csv --label 'rating>=4' --time timestamp --model fm\n"
-          "  holdall train train.tsv.gz --valid valid.tsv.gz --set model.dim=32 --out run",
+          "  holdall train train.tsv.gz --valid valid.tsv.gz --set model.dim=32 --out run\n"
+          "  holdall launch -n 4 -- holdall train clicks.csv --out run",
           std::move(arguments),
           {""},
           run_train};

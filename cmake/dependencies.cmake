@@ -57,6 +57,17 @@ else()
   target_link_libraries(holdall_dnnl INTERFACE dnnl)
 endif()
 
+# The engines of process groups are optional.
+find_path(GLOO_INCLUDE_DIR gloo/transport/tcp/device.h)
+find_library(GLOO_LIBRARY gloo)
+if(GLOO_INCLUDE_DIR AND GLOO_LIBRARY)
+  add_library(holdall_gloo_engine INTERFACE)
+  target_include_directories(holdall_gloo_engine SYSTEM INTERFACE ${GLOO_INCLUDE_DIR})
+  target_link_libraries(holdall_gloo_engine INTERFACE ${GLOO_LIBRARY})
+endif()
+set(MPI_CXX_SKIP_MPICXX ON CACHE BOOL "")
+find_package(MPI QUIET COMPONENTS CXX)
+
 if(HOLDALL_BUILD_CLI)
   holdall_dependency(CLI11 CLIUtils/CLI11 v2.1.2)
 endif()

@@ -37,3 +37,23 @@ function(holdall_library name)
       "-fno-sanitize=null,alignment,object-size,pointer-overflow;-fno-sanitize-address-use-after-scope")
   endif()
 endfunction()
+
+# A back end that is loaded on first use. The programs look for it in ../lib/holdall, and the Python module
+# beside itself.
+set(HOLDALL_PLUGIN_DIR ${PROJECT_BINARY_DIR}/lib/holdall)
+function(holdall_plugin name source)
+  add_library(holdall_${name} MODULE ${source})
+  target_include_directories(holdall_${name} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(holdall_${name} PRIVATE ${ARGN})
+  set_target_properties(holdall_${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${HOLDALL_PLUGIN_DIR}
+                                                   CXX_VISIBILITY_PRESET hidden)
+  holdall_compile_options(holdall_${name})
+  add_dependencies(holdall_distributed holdall_${name})
+  if(NOT PROJECT_IS_TOP_LEVEL)
+    target_link_options(holdall_distributed INTERFACE LINKER:-rpath,${HOLDALL_PLUGIN_DIR})
+  endif()
+  if(SKBUILD)
+    install(TARGETS holdall_${name} LIBRARY DESTINATION holdall COMPONENT python)
+    install(TARGETS holdall_${name} LIBRARY DESTINATION ${SKBUILD_DATA_DIR}/lib/holdall COMPONENT python)
+  endif()
+endfunction()

@@ -11,6 +11,8 @@
 #include "holdall/data/inspect.h"
 #include "holdall/data/synthetic.h"
 #include "holdall/device/event.h"
+#include "holdall/distributed/backends.h"
+#include "holdall/distributed/p2p.h"
 #include "holdall/embedding/embedding_tables.h"
 #include "holdall/model/model.h"
 #include "holdall/model/train.h"
@@ -19,3 +21,4 @@
 #include "holdall/monitoring/recording.h"
 #include "holdall/monitoring/reporters.h"
 #include "holdall/report/report.h"
+#include "holdall/sharding/sharded_tables.h"

@@ -1,5 +1,6 @@
 holdall_library(base
-  SOURCES error.cpp fork.cpp log.cpp memory.cpp parallel.cpp rank.cpp simd.cpp text.cpp version.cpp
+  SOURCES error.cpp fork.cpp log.cpp memory.cpp parallel.cpp rank.cpp simd.cpp sleep.cpp text.cpp
+          version.cpp
   PRIVATE OpenMP::OpenMP_CXX Threads::Threads hwy::hwy spdlog::spdlog)
 set_source_files_properties(version.cpp PROPERTIES COMPILE_DEFINITIONS HOLDALL_VERSION="${PROJECT_VERSION}")
 

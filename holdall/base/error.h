@@ -29,6 +29,12 @@ class TimeoutError : public Error {
   using Error::Error;
 };
 
+/// Another rank failed, left or cannot be reached.
+class PeerError : public Error {
+ public:
+  using Error::Error;
+};
+
 /// A system call on a file failed. The message is `action`, then the system's reason.
 class IoError : public Error {
  public:

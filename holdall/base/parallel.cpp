@@ -1,6 +1,7 @@
 #include "holdall/base/parallel.h"
 
 #include <omp.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <cstdlib>
@@ -11,6 +12,7 @@
 #include "holdall/base/fail.h"
 #include "holdall/base/fork.h"
 #include "holdall/base/memory.h"
+#include "holdall/base/rank.h"
 
 namespace holdall {
 namespace {
@@ -18,17 +20,29 @@ namespace {
 std::atomic<int> chosen_threads{0};
 thread_local int host_threads = 0;
 
+int ranks_on_this_machine() {
+  try {
+    return std::max(1, rank_from_environment().local_world_size.value_or(1));
+  } catch (const ValueError&) {
+    // Whatever needs the rank reports the bad variable.
+    return 1;
+  }
+}
+
 int default_threads() {
   if (const char* text = std::getenv("OMP_NUM_THREADS")) {
     const long threads = std::strtol(text, nullptr, 10);
     if (threads > 0) return static_cast<int>(std::min<long>(threads, kMaxThreads));
   }
   std::int64_t threads = omp_get_num_procs();
+  const std::int64_t sharers = ranks_on_this_machine();
+  // A launcher that binds each rank to its own cores has shared them out already.
+  threads = std::min(threads, sysconf(_SC_NPROCESSORS_ONLN) / sharers);
   // A container may see every core of its host and be allowed the time of a few.
   std::int64_t quota = 0;
   std::int64_t period = 0;
   if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && period > 0) {
-    threads = std::min(threads, (quota + period - 1) / period);
+    threads = std::min(threads, (quota + period - 1) / period / sharers);
   }
   return static_cast<int>(std::clamp<std::int64_t>(threads, 1, kMaxThreads));
 }

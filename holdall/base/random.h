@@ -17,10 +17,15 @@ constexpr std::uint64_t mix64(std::uint64_t x) {
 
 inline constexpr std::uint64_t kGoldenGamma = 0x9E3779B97F4A7C15ULL;
 
+/// `random_bits` with one more coordinate, from the bits without it.
+constexpr std::uint64_t add_coordinate(std::uint64_t bits, std::uint64_t coordinate) {
+  return mix64(bits + (coordinate + 1) * kGoldenGamma);
+}
+
 template <class... Coordinates>
 constexpr std::uint64_t random_bits(std::uint64_t seed, Coordinates... coordinates) {
   std::uint64_t state = mix64(seed + kGoldenGamma);
-  ((state = mix64(state + (static_cast<std::uint64_t>(coordinates) + 1) * kGoldenGamma)), ...);
+  ((state = add_coordinate(state, static_cast<std::uint64_t>(coordinates))), ...);
   return state;
 }
 

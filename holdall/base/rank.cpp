@@ -16,14 +16,19 @@ struct Launcher {
   const char* local_rank;
   /// The first of these that is set counts.
   std::array<const char*, 2> world_size;
+  const char* local_world_size = nullptr;
 };
 
 // Launchers nest, so the one that is likeliest to be inside another comes first.
 constexpr std::array<Launcher, 5> kLaunchers = {{
-    {"torchrun", "RANK", "LOCAL_RANK", {"WORLD_SIZE"}},
-    {"openmpi", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", {"OMPI_COMM_WORLD_SIZE"}},
-    {"mpich", "PMI_RANK", "MPI_LOCALRANKID", {"PMI_SIZE"}},
-    {"pals", "PALS_RANKID", "PALS_LOCAL_RANKID", {"PMI_SIZE"}},
+    {"torchrun", "RANK", "LOCAL_RANK", {"WORLD_SIZE"}, "LOCAL_WORLD_SIZE"},
+    {"openmpi",
+     "OMPI_COMM_WORLD_RANK",
+     "OMPI_COMM_WORLD_LOCAL_RANK",
+     {"OMPI_COMM_WORLD_SIZE"},
+     "OMPI_COMM_WORLD_LOCAL_SIZE"},
+    {"mpich", "PMI_RANK", "MPI_LOCALRANKID", {"PMI_SIZE"}, "MPI_LOCALNRANKS"},
+    {"pals", "PALS_RANKID", "PALS_LOCAL_RANKID", {"PMI_SIZE"}, "PALS_LOCAL_SIZE"},
     {"slurm", "SLURM_PROCID", "SLURM_LOCALID", {"SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"}},
 }};
 
@@ -44,7 +49,8 @@ std::optional<int> read_number(const char* variable) {
 }
 
 ProcessRank read_launcher(const Launcher& launcher, int rank) {
-  ProcessRank result{launcher.name, rank, read_number(launcher.local_rank).value_or(0), std::nullopt};
+  ProcessRank result{launcher.name, rank, read_number(launcher.local_rank).value_or(0), std::nullopt,
+                     read_number(launcher.local_world_size)};
   for (const char* variable : launcher.world_size) {
     result.world_size = read_number(variable);
     if (!result.world_size) continue;

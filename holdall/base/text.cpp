@@ -134,6 +134,27 @@ std::string suggestion(std::string_view name, std::span<const std::string> candi
   return nearest == nullptr ? "" : "; did you mean " + quote(*nearest) + "?";
 }
 
+std::string prefix_lines(std::string_view text, std::string_view prefix) {
+  std::string result(prefix);
+  for (const char letter : text) {
+    result += letter;
+    if (letter == '\n') result += prefix;
+  }
+  return result;
+}
+
+std::string rank_prefix(int rank) { return fmt::format("[rank {}] ", rank); }
+
+std::string format_ranks(std::span<const int> ranks) {
+  std::vector<std::string> runs;
+  for (std::size_t first = 0, last = 0; first < ranks.size(); first = ++last) {
+    while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
+    runs.push_back(first == last ? std::to_string(ranks[first])
+                                 : fmt::format("{}-{}", ranks[first], ranks[last]));
+  }
+  return (ranks.size() == 1 ? "rank " : "ranks ") + join(runs);
+}
+
 std::string format_bytes(std::size_t bytes) {
   if (bytes < 1024) return fmt::format("{} bytes", bytes);
   constexpr std::array kUnits = {"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};

@@ -40,6 +40,15 @@ std::string quote_some(std::span<const std::string> names, std::size_t shown = 1
 /// `; did you mean "x"?` for the candidate nearest to `name`, or nothing if none is near.
 std::string suggestion(std::string_view name, std::span<const std::string> candidates);
 
+/// `text` with `prefix` before each of its lines.
+std::string prefix_lines(std::string_view text, std::string_view prefix);
+
+/// What starts each line of a rank's log.
+std::string rank_prefix(int rank);
+
+/// Such as "rank 3" or "ranks 0-3, 7", for rising numbers.
+std::string format_ranks(std::span<const int> ranks);
+
 /// Such as "1.5 GiB".
 std::string format_bytes(std::size_t bytes);
 

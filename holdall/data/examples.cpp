@@ -2,33 +2,42 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "holdall/base/fail.h"
 #include "holdall/base/memory.h"
 #include "holdall/base/parallel.h"
 #include "holdall/base/random.h"
+#include "holdall/distributed/exchange.h"
 
 namespace holdall::detail {
 
 void ExampleBatch::assemble(std::span<const std::uint32_t* const> examples,
                             std::span<const Feature> features) {
-  const std::size_t count = examples.size();
+  whole_size = examples.size();
+  positions.clear();
+  cursors_.clear();
+  for (std::size_t position = 0; position < whole_size; ++position) {
+    if (examples[position] == nullptr) continue;
+    positions.push_back(static_cast<std::uint32_t>(position));
+    cursors_.push_back(examples[position]);
+  }
+  const std::size_t count = cursors_.size();
   const auto numbers =
       static_cast<std::size_t>(std::ranges::count(features, FeatureType::number, &Feature::type));
   const bool has_bags = std::ranges::count(features, FeatureType::bag, &Feature::type) != 0;
   labels.resize(count);
   weights.resize(count);
   ranks.resize(count * numbers);
-  cursors_.resize(count);
   std::size_t most_ids = 0;
   for (std::size_t i = 0; i < count; ++i) {
     // Shuffled examples lie far apart, and most span a few lines.
     for (const int line : {0, 1, 2, 3})
-      prefetch_line(examples[std::min(i + 8, count - 1)] + std::ptrdiff_t{16} * line);
-    most_ids += examples[i][0];
-    labels[i] = example_label(examples[i]);
-    weights[i] = example_weight(examples[i]);
-    cursors_[i] = examples[i] + kExampleHeadWords;
+      prefetch_line(cursors_[std::min(i + 8, count - 1)] + std::ptrdiff_t{16} * line);
+    most_ids += cursors_[i][0];
+    labels[i] = example_label(cursors_[i]);
+    weights[i] = example_weight(cursors_[i]);
+    cursors_[i] += kExampleHeadWords;
   }
   if (most_ids > INT32_MAX) fail("a batch of {} rows holds too many ids; lower train.batch_size", count);
   indices.resize(most_ids);
@@ -64,26 +73,72 @@ void list_examples(std::span<const std::uint32_t> words, std::vector<const std::
   for (std::size_t start = 0; start < words.size(); start += words[start]) examples.push_back(&words[start]);
 }
 
-void ExampleStore::append(std::span<const std::uint32_t> words) {
-  while (!words.empty()) {
-    const auto example = words.first(words.front());
-    open_chunk_.insert(open_chunk_.end(), example.begin(), example.end());
-    words = words.subspan(example.size());
-    if (++size_ % kChunkExamples == 0) finish();
+void ExampleStore::close_chunks_before(std::int64_t example) {
+  while (std::ssize(chunks_) < example / kChunkExamples) {
+    chunks_.push_back(spill_->append(open_chunk_));
+    open_chunk_.clear();
   }
 }
 
-void ExampleStore::finish() {
-  if (!open_chunk_.empty()) chunks_.push_back(spill_->append(open_chunk_));
-  open_chunk_.clear();
+void ExampleStore::append(std::span<const std::uint32_t> words) {
+  while (!words.empty()) {
+    const auto example = words.first(words.front());
+    close_chunks_before(first_ + own_size_++ * step_);
+    open_chunk_.insert(open_chunk_.end(), example.begin(), example.end());
+    words = words.subspan(example.size());
+  }
+}
+
+void ExampleStore::deal(const distributed::ProcessGroup& group,
+                        std::span<const std::span<const std::uint32_t>> blocks) {
+  first_ = group.rank();
+  step_ = group.size();
+  if (step_ == 1) {
+    for (const auto words : blocks) append(words);
+    return;
+  }
+  std::vector<std::vector<const std::uint32_t*>> examples(blocks.size());
+  std::vector<std::int64_t> counts;
+  for (std::size_t block = 0; block < blocks.size(); ++block) {
+    list_examples(blocks[block], examples[block]);
+    counts.push_back(std::ssize(examples[block]));
+  }
+  counts = gather_joined(group, "count_examples()", std::move(counts));
+  // A message is the number of words from each block, and then the words.
+  std::vector<std::vector<std::uint32_t>> messages(step_, std::vector<std::uint32_t>(blocks.size()));
+  for (std::size_t block = 0; block < blocks.size(); ++block) {
+    for (int rank = 0; rank < step_; length_ += counts[rank++ * blocks.size() + block]) {
+      for (std::size_t i = 0; rank == first_ && i < examples[block].size(); ++i) {
+        const std::uint32_t* example = examples[block][i];
+        std::vector<std::uint32_t>& message = messages[(length_ + i) % step_];
+        message[block] += *example;
+        message.insert(message.end(), example, example + *example);
+      }
+    }
+  }
+  messages = trade(group, "deal_examples()", messages);
+  std::vector<std::size_t> starts(step_, blocks.size());
+  for (std::size_t block = 0; block < blocks.size(); ++block) {
+    for (int rank = 0; rank < step_; ++rank) {
+      append(std::span(messages[rank]).subspan(starts[rank], messages[rank][block]));
+      starts[rank] += messages[rank][block];
+    }
+  }
+}
+
+void ExampleStore::finish(const distributed::ProcessGroup& group) {
+  size_ = combined(group, own_size_);
+  if (step_ == 1) length_ = own_size_;
+  close_chunks_before(length_ + kChunkExamples - 1);
 }
 
 ExampleStream::ExampleStream(const ExampleStore& store, std::optional<std::uint64_t> shuffle_key,
                              std::int64_t window)
     : store_(store),
       shuffle_key_(shuffle_key),
-      chunks_(store.chunks_),
+      chunks_(store.chunks_.size()),
       chunks_per_window_((window - 1) / ExampleStore::kChunkExamples + 1) {
+  std::iota(chunks_.begin(), chunks_.end(), 0);
   if (shuffle_key_) RandomStream(*shuffle_key_).shuffle(std::span(chunks_));
   // Windows of equal size: a small last one would mix its few chunks badly.
   const std::size_t windows = (chunks_.size() + chunks_per_window_ - 1) / chunks_per_window_;
@@ -93,23 +148,32 @@ ExampleStream::ExampleStream(const ExampleStore& store, std::optional<std::uint6
 void ExampleStream::load_window() {
   std::vector<std::uint32_t> left_over;
   const std::size_t left = examples_.size() - next_example_;
-  for (const std::uint32_t* example : std::span(examples_).last(left)) {
-    left_over.insert(left_over.end(), example, example + *example);
+  examples_.erase(examples_.begin(), examples_.end() - static_cast<std::ptrdiff_t>(left));
+  next_example_ = 0;
+  for (const std::uint32_t* example : examples_) {
+    if (example != nullptr) left_over.insert(left_over.end(), example, example + *example);
   }
   const auto chunks =
       std::span(chunks_).subspan(next_chunk_, std::min(chunks_per_window_, chunks_.size() - next_chunk_));
   std::vector<std::size_t> starts = {left_over.size()};
-  for (const Spill::Extent& chunk : chunks)
-    starts.push_back(starts.back() + chunk.bytes / sizeof(std::uint32_t));
+  for (const std::int64_t chunk : chunks)
+    starts.push_back(starts.back() + store_.chunks_[chunk].bytes / sizeof(std::uint32_t));
   if (starts.back() > words_.capacity()) words_ = std::vector<std::uint32_t>();
   words_.resize(starts.back());
   std::ranges::copy(left_over, words_.begin());
-  parallel_for(std::ssize(chunks),
-               [&](std::int64_t index) { store_.spill_->read(chunks[index], &words_[starts[index]]); });
+  parallel_for(std::ssize(chunks), [&](std::int64_t index) {
+    store_.spill_->read(store_.chunks_[chunks[index]], words_.data() + starts[index]);
+  });
 
-  examples_.clear();
-  next_example_ = 0;
-  list_examples(words_, examples_);
+  const std::uint32_t* next = words_.data();
+  const auto take = [&] { return std::exchange(next, next + *next); };
+  for (const std::uint32_t*& example : examples_) example = example == nullptr ? nullptr : take();
+  for (const std::int64_t chunk : chunks) {
+    const std::int64_t first = chunk * ExampleStore::kChunkExamples;
+    for (std::int64_t number = first; number < std::min(first + ExampleStore::kChunkExamples, store_.length_);
+         ++number)
+      examples_.push_back(number % store_.step_ == store_.first_ ? take() : nullptr);
+  }
   if (shuffle_key_)
     RandomStream(random_bits(*shuffle_key_, next_chunk_)).shuffle(std::span(examples_).subspan(left));
   next_chunk_ += chunks.size();

@@ -9,16 +9,20 @@
 
 #include "holdall/data/encoder.h"
 #include "holdall/data/spill.h"
+#include "holdall/distributed/process_group.h"
 
 namespace holdall::detail {
 
 /// Examples in the layout of the operator and the dense layers.
 struct ExampleBatch {
-  /// Each pointer is to an example's first word.
+  /// Each pointer is to an example's first word, or null for one that another rank has.
   void assemble(std::span<const std::uint32_t* const> examples, std::span<const Feature> features);
 
   std::size_t size() const { return labels.size(); }
 
+  /// The size with the other ranks' examples, and where this rank's stand among those.
+  std::size_t whole_size = 0;
+  std::vector<std::uint32_t> positions;
   std::vector<float> labels;
   std::vector<float> weights;
   /// `[examples, number features]`.
@@ -35,24 +39,38 @@ struct ExampleBatch {
 /// Appends a pointer to each example in `words`.
 void list_examples(std::span<const std::uint32_t> words, std::vector<const std::uint32_t*>& examples);
 
-/// Examples in chunks of a fixed number, so that no order depends on how a file's bytes fell.
+/// Examples in chunks of a fixed number, so that no order depends on how a file's bytes fell, nor on the
+/// number of ranks. A store is filled either by `append` or by `deal`.
 class ExampleStore {
  public:
   explicit ExampleStore(const std::filesystem::path& temp_dir) : spill_(std::make_unique<Spill>(temp_dir)) {}
 
+  /// These examples stay with this rank, and streams know nothing of the others'.
   void append(std::span<const std::uint32_t> words);
-  /// Call this after the last `append`.
-  void finish();
+  /// A collective. The ranks give equally many blocks, which take turns in the files. Example i of all goes
+  /// to rank i modulo the ranks, and streams give null for it on the others.
+  void deal(const distributed::ProcessGroup& group, std::span<const std::span<const std::uint32_t>> blocks);
+  /// A collective, after the last of those.
+  void finish(const distributed::ProcessGroup& group);
 
+  /// Over all ranks.
   std::int64_t size() const { return size_; }
+  std::int64_t own_size() const { return own_size_; }
 
  private:
   friend class ExampleStream;
   static constexpr std::int64_t kChunkExamples = 256;
 
+  void close_chunks_before(std::int64_t example);
+
   std::unique_ptr<Spill> spill_;
   std::vector<Spill::Extent> chunks_;
   std::vector<std::uint32_t> open_chunk_;
+  /// Of the `length_` examples that a stream gives, it holds `first_`, `first_ + step_` and so on.
+  std::int64_t length_ = 0;
+  std::int64_t first_ = 0;
+  std::int64_t step_ = 1;
+  std::int64_t own_size_ = 0;
   std::int64_t size_ = 0;
 };
 
@@ -71,7 +89,8 @@ class ExampleStream {
 
   const ExampleStore& store_;
   std::optional<std::uint64_t> shuffle_key_;
-  std::vector<Spill::Extent> chunks_;
+  /// Positions in the store.
+  std::vector<std::int64_t> chunks_;
   std::size_t chunks_per_window_;
   std::size_t next_chunk_ = 0;
   std::vector<std::uint32_t> words_;

@@ -9,6 +9,37 @@ namespace {
 // Many columns of numbers get a smaller sample.
 constexpr double kSampleValues = 8'000'000;
 
+using WordsByTable = std::vector<std::vector<std::uint64_t>>;
+
+// Gives each key to one rank, which then counts all of its uses. Returns what each rank sent to this one.
+std::vector<WordsByTable> deal_keys(const distributed::ProcessGroup& group, const Encoder& encoder,
+                                    const std::vector<WordsByTable>& blocks) {
+  const std::size_t tables = encoder.tables.size();
+  const std::size_t ranks = group.size();
+  // A message is the number of words of each table, and then the words.
+  std::vector<std::vector<std::uint64_t>> messages(ranks, std::vector<std::uint64_t>(tables));
+  for (std::size_t table = 0; table < tables; ++table) {
+    const bool stays = encoder.tables[table].holds_numbers;
+    for (auto& message : messages) message[table] = message.size();
+    for (const WordsByTable& words : blocks) {
+      // The counter goes by a key's low bits.
+      for (const std::uint64_t word : words[table])
+        messages[stays ? group.rank() : (word >> 32) * ranks >> 32].push_back(word);
+    }
+    for (auto& message : messages) message[table] = message.size() - message[table];
+  }
+  std::vector<WordsByTable> dealt;
+  for (const auto& message : trade(group, "deal_keys()", messages)) {
+    WordsByTable& words = dealt.emplace_back();
+    auto next = message.begin() + static_cast<std::ptrdiff_t>(tables);
+    for (const std::uint64_t count : std::span(message).first(tables)) {
+      words.emplace_back(next, next + static_cast<std::ptrdiff_t>(count));
+      next += static_cast<std::ptrdiff_t>(count);
+    }
+  }
+  return dealt;
+}
+
 void fit_rows(const RawStore& raw, const Holdout& holdout, const PrepareOptions& options, Encoder& encoder) {
   const std::size_t tables = encoder.tables.size();
   const std::size_t numbers = encoder.count_of(FeatureType::number);
@@ -19,7 +50,6 @@ void fit_rows(const RawStore& raw, const Holdout& holdout, const PrepareOptions&
       tables, KeyCounter(options.data.counting_bytes / std::max<std::size_t>(tables - numbers, 1), runs));
   std::vector<std::vector<double>> samples(tables);
 
-  using WordsByTable = std::vector<std::vector<std::uint64_t>>;
   const auto sort_by_table = [&](WordsByTable& words, RawRow row, std::int64_t number) {
     if (holdout.holds(row, number)) return;
     const bool in_sample = is_sampled(number, sampled);
@@ -34,7 +64,8 @@ void fit_rows(const RawStore& raw, const Holdout& holdout, const PrepareOptions&
     }
   };
   raw.scan("counting values", options.progress, WordsByTable(tables), sort_by_table,
-           [&](const auto& results) {
+           [&](std::vector<WordsByTable>& results) {
+             if (options.group.size() > 1) results = deal_keys(options.group, encoder, results);
              parallel_for(static_cast<std::int64_t>(tables), [&](std::size_t table) {
                for (const WordsByTable& words : results) {
                  if (!encoder.tables[table].holds_numbers) {
@@ -47,16 +78,24 @@ void fit_rows(const RawStore& raw, const Holdout& holdout, const PrepareOptions&
              });
            });
 
-  parallel_for(static_cast<std::int64_t>(tables), [&](std::size_t index) {
+  const DataOptions& limits = options.data;
+  const auto fit_table = [&](std::size_t index) {
     TableCoding& table = encoder.tables[index];
     if (!table.holds_numbers) {
-      table.vocabulary = Vocabulary::from_counts(counters[index], options.data.min_count,
-                                                 options.data.max_vocabulary, table.row_counts);
+      CommonKeys common = CommonKeys::from(counters[index], limits.min_count, limits.max_vocabulary);
+      common.keys = gather_joined(options.group, "share_keys()", std::move(common.keys));
+      common.all_uses = combined(options.group, common.all_uses);
+      table.vocabulary = Vocabulary::from_counts(std::move(common), limits.max_vocabulary, table.row_counts);
       return;
     }
-    table.bins = NumberBins::from_sample(std::move(samples[index]), options.data.bins, table.row_counts);
+    table.bins =
+        NumberBins::from_sample(gather_joined(options.group, "share_numbers()", std::move(samples[index])),
+                                limits.bins, table.row_counts);
     for (std::int64_t& count : table.row_counts) count = std::llround(static_cast<double>(count) / sampled);
-  });
+  };
+  // Collectives must come in order.
+  parallel_for(static_cast<std::int64_t>(tables), options.group.size() > 1 ? 1 : get_num_threads(),
+               [&](std::size_t index, int) { fit_table(index); });
 }
 
 // libFM values are factors on embeddings, and a raw income of 50,000 would swamp everything else.
@@ -88,7 +127,10 @@ void fit_value_divisors(const RawStore& raw, const Holdout& holdout, const Progr
 void fit_tables(const RawStore& raw, const Holdout& holdout, const PrepareOptions& options,
                 Encoder& encoder) {
   fit_rows(raw, holdout, options, encoder);
-  if (encoder.schema.format == FileFormat::libfm) fit_value_divisors(raw, holdout, options.progress, encoder);
+  if (encoder.schema.format != FileFormat::libfm) return;
+  fit_value_divisors(raw, holdout, options.progress, encoder);
+  for (TableCoding& table : encoder.tables)
+    options.group.all_reduce(table.value_divisors, distributed::ReduceOp::max).wait();
 }
 
 }  // namespace holdall::detail

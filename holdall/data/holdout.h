@@ -26,6 +26,7 @@ class Holdout {
         [&](const auto& results) {
           for (const auto& some : results) times.insert(times.end(), some.begin(), some.end());
         });
+    times = gather_joined(options.group, "share_times()", std::move(times));
     std::ranges::sort(times);
     const auto later = std::ranges::upper_bound(times, times.front());
     if (later == times.end()) {

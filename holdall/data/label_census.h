@@ -10,6 +10,7 @@
 #include "holdall/base/text.h"
 #include "holdall/data/raw_rows.h"
 #include "holdall/data/schema.h"
+#include "holdall/distributed/exchange.h"
 
 namespace holdall::detail {
 
@@ -21,6 +22,18 @@ class LabelCensus {
       if (values_.size() < 3) values_.insert(row.label());
       ++(row.label() == 0 || std::abs(row.label()) == 1 ? usual_ : unusual_);
     });
+  }
+
+  /// Adds what the other ranks have seen.
+  void join(const distributed::ProcessGroup& group) {
+    for (const double value :
+         gather_joined(group, "share_labels()", std::vector(values_.begin(), values_.end())))
+      values_.insert(value);
+    usual_ = combined(group, usual_);
+    unusual_ = combined(group, unusual_);
+    for (const std::string& text : gather_texts(group, "share_unusual_label()", first_unusual_)) {
+      if (first_unusual_.empty()) first_unusual_ = text;
+    }
   }
 
   void settle(Schema& schema, std::optional<Task> wanted) const {

@@ -2,9 +2,11 @@
 
 #include <array>
 #include <cmath>
+#include <utility>
 
 #include "holdall/base/fail.h"
 #include "holdall/base/text.h"
+#include "holdall/data/block_share.h"
 #include "holdall/data/fit_tables.h"
 #include "holdall/data/infer_schema.h"
 #include "holdall/data/label_census.h"
@@ -27,6 +29,19 @@ struct RunningMoments {
     }
   }
 
+  void join(const distributed::ProcessGroup& group) {
+    if (group.size() == 1) return;
+    for (const RunningMoments& its :
+         gather_joined(group, "share_label_moments()", std::vector{std::exchange(*this, {})})) {
+      if (its.weight == 0) continue;
+      const double gap = its.mean - mean;
+      const double share = its.weight / (weight + its.weight);
+      squares += its.squares + gap * gap * weight * share;
+      mean += gap * share;
+      weight += its.weight;
+    }
+  }
+
   double weight = 0;
   double mean = 0;
   double squares = 0;
@@ -36,16 +51,25 @@ struct RunningMoments {
 
 TrainingData prepare_training(const Paths& files, const PrepareOptions& options) {
   if (files.empty()) fail("there are no training files");
+  BlockShare share(options.group, files);
   Source first(files.front(), options.read);
   Schema schema = infer_schema(first, options.data, options.columns);
-  RawStore raw(options.data.temp_dir);
+  RawStore raw(options.data.temp_dir, options.group);
   LabelCensus census;
-  const ReadJob job{schema, Purpose::training, {}, options.progress, [&](std::span<RawBlock> blocks) {
+  const ReadJob job{schema,
+                    Purpose::training,
+                    {},
+                    options.progress,
+                    [&](std::span<RawBlock> blocks) {
                       raw.append(blocks);
                       for (const RawBlock& block : blocks) census.add(block);
-                    }};
+                    },
+                    &share};
   read_rows(first, job);
   read_rows(std::span(files).subspan(1), options.read, job);
+  share.verify();
+  raw.finish();
+  census.join(options.group);
   if (raw.rows() == 0) fail("{} has no rows", first.name());
   census.settle(schema, options.data.task);
 
@@ -62,14 +86,17 @@ TrainingData prepare_training(const Paths& files, const PrepareOptions& options)
         data.encoder.encode(row, parts[holdout.holds(row, number) ? 1 : 0]);
       },
       [&](const std::vector<Parts>& results) {
+        std::vector<std::span<const std::uint32_t>> blocks;
         for (const auto& [train, held_back] : results) {
           moments.add(train);
-          data.train.append(train);
+          blocks.emplace_back(train);
           data.held_back.append(held_back);
         }
+        data.train.deal(options.group, blocks);
       });
-  data.train.finish();
-  data.held_back.finish();
+  data.train.finish(options.group);
+  data.held_back.finish(options.group);
+  moments.join(options.group);
   if (schema.label.task == Task::regression &&
       std::abs(moments.mean) > 1e5 * std::sqrt(moments.squares / moments.weight) && data.train.size() > 1) {
     fail(
@@ -90,11 +117,18 @@ TrainingData prepare_training(const Paths& files, const PrepareOptions& options)
 
 ExampleStore prepare_evaluation(const Paths& files, const Encoder& encoder, const PrepareOptions& options) {
   ExampleStore store(options.data.temp_dir);
+  BlockShare share(options.group, files);
   read_rows(files, options.read,
-            {encoder.schema, Purpose::evaluation, {}, options.progress, [&](std::span<RawBlock> blocks) {
+            {encoder.schema,
+             Purpose::evaluation,
+             {},
+             options.progress,
+             [&](std::span<RawBlock> blocks) {
                for (const auto& words : encoder.encode(blocks)) store.append(words);
-             }});
-  store.finish();
+             },
+             &share});
+  share.verify();
+  store.finish(options.group);
   if (!files.empty() && store.size() == 0) fail("{} has no rows", display(files.front()));
   return store;
 }

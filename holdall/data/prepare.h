@@ -19,6 +19,9 @@ struct PrepareOptions {
   /// Hold back `data.holdout` of the rows.
   bool hold_back = false;
   const ProgressHandler& progress;
+  /// With several ranks the functions below are collectives. They split the rows, and give all the same
+  /// encoder.
+  distributed::ProcessGroup group;
 };
 
 /// Of the rows that are trained on, with labels as the encoder gives them.

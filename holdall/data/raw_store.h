@@ -13,6 +13,7 @@
 #include "holdall/data/raw_rows.h"
 #include "holdall/data/row_reader.h"
 #include "holdall/data/spill.h"
+#include "holdall/distributed/exchange.h"
 
 namespace holdall::detail {
 
@@ -21,26 +22,44 @@ inline constexpr double kQuantileRows = 100'000;
 
 inline bool is_sampled(std::int64_t row, double share) { return unit_interval(random_bits(0, row)) < share; }
 
+/// With several ranks it holds this one's blocks, and rows are numbered as in the files.
 class RawStore {
  public:
-  explicit RawStore(const std::string& temp_dir) : spill_(temp_dir) {}
+  RawStore(const std::string& temp_dir, distributed::ProcessGroup group)
+      : spill_(temp_dir), group_(std::move(group)) {}
 
   void append(std::span<const RawBlock> blocks) {
     const std::size_t first = blocks_.size();
-    for (const RawBlock& block : blocks) blocks_.push_back({{}, std::exchange(rows_, rows_ + block.rows)});
+    for (const RawBlock& block : blocks) blocks_.push_back({.rows = block.rows});
     parallel_for(std::ssize(blocks),
                  [&](std::size_t i) { blocks_[first + i].extent = spill_.append(blocks[i].words); });
   }
 
+  // A collective, after the last `append`.
+  void finish() {
+    most_blocks_ = combined(group_, blocks_.size(), distributed::ReduceOp::max);
+    per_round_ = combined(group_, blocks_per_round(), distributed::ReduceOp::max);
+    std::vector<std::int64_t> rows(most_blocks_);
+    std::ranges::transform(blocks_, rows.begin(), &Block::rows);
+    rows = gather_joined(group_, "count_rows()", std::move(rows));
+    for (std::size_t index = 0; index < most_blocks_; ++index) {
+      for (int rank = 0; rank < group_.size(); ++rank) {
+        if (rank == group_.rank() && index < blocks_.size()) blocks_[index].first_row = rows_;
+        rows_ += rows[rank * most_blocks_ + index];
+      }
+    }
+  }
+
   // Calls `visit(result, row, row number)` for every row, on all threads, with one Result for each block.
-  // `gather` then gets the Results of some blocks at a time, in order.
+  // `gather` then gets the Results of some blocks at a time, in order. It runs equally often on all
+  // ranks, with equally many Results, so it may communicate.
   template <class Result, class Visit, class Gather>
   void scan(std::string_view stage, const ProgressHandler& progress, const Result& empty, const Visit& visit,
             const Gather& gather) const {
-    const std::size_t per_round = blocks_per_round();
-    for (std::size_t first = 0; first < blocks_.size(); first += per_round) {
-      std::vector<Result> results(std::min(per_round, blocks_.size() - first));
+    for (std::size_t first = 0; first < most_blocks_; first += per_round_) {
+      std::vector<Result> results(std::min(per_round_, most_blocks_ - first), empty);
       parallel_for(std::ssize(results), [&](std::size_t i) {
+        if (first + i >= blocks_.size()) return;
         std::int64_t number = blocks_[first + i].first_row;
         Result result = empty;
         for_each_row(spill_.read<std::uint64_t>(blocks_[first + i].extent),
@@ -48,21 +67,26 @@ class RawStore {
         results[i] = std::move(result);
       });
       gather(results);
-      if (progress)
+      if (progress && first < blocks_.size())
         progress({stage, static_cast<double>(first) / static_cast<double>(blocks_.size()),
                   blocks_[first].first_row});
     }
   }
 
+  /// Of all ranks.
   std::int64_t rows() const { return rows_; }
 
  private:
   struct Block {
     Spill::Extent extent;
-    std::int64_t first_row;
+    std::int64_t rows = 0;
+    std::int64_t first_row = 0;
   };
   Spill spill_;
+  distributed::ProcessGroup group_;
   std::vector<Block> blocks_;
+  std::size_t most_blocks_ = 0;
+  std::size_t per_round_ = 1;
   std::int64_t rows_ = 0;
 };
 

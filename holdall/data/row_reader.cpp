@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "holdall/base/parallel.h"
+#include "holdall/data/block_share.h"
 #include "holdall/data/row_parser.h"
 
 namespace holdall::detail {
@@ -20,35 +21,35 @@ void read_rows(Source& source, const ReadJob& job) {
 
   // A fault further on in the file must wait until the lines before it have had their say.
   std::exception_ptr read_failure;
-  std::vector<TextBlock> coming;
+  bool header_ahead = context.binding.header;
+  // Each with whether it holds the header.
+  std::vector<std::pair<TextBlock, bool>> coming;
   const auto read_round = [&] {
     try {
       while (!read_failure && coming.size() < per_round) {
         auto block = source.next();
         if (!block) break;
-        coming.push_back(std::move(*block));
+        const bool has_header =
+            header_ahead &&
+            RecordSplitter(block->text, block->first_line, context.dialect, context.file).next();
+        header_ahead = header_ahead && !has_header;
+        if (job.share == nullptr || job.share->takes(block->text))
+          coming.emplace_back(std::move(*block), has_header);
       }
     } catch (...) {
       read_failure = std::current_exception();
     }
   };
 
-  bool header_ahead = context.binding.header;
   std::int64_t rows = 0;
   read_round();
   while (!coming.empty()) {
-    const std::vector<TextBlock> texts = std::exchange(coming, {});
-    std::size_t header_block = texts.size();
-    for (std::size_t index = 0; header_ahead && index < texts.size(); ++index) {
-      header_ahead =
-          !RecordSplitter(texts[index].text, texts[index].first_line, context.dialect, context.file).next();
-      if (!header_ahead) header_block = index;
-    }
+    const auto texts = std::exchange(coming, {});
     std::vector<RawBlock> blocks(texts.size());
     // One thread reads and decompresses the next round while the others parse this one.
     parallel_for(std::ssize(texts) + 1, [&](std::size_t task) {
       if (task == 0) return read_round();
-      blocks[task - 1] = parse_block(texts[task - 1], context, task - 1 == header_block);
+      blocks[task - 1] = parse_block(texts[task - 1].first, context, texts[task - 1].second);
     });
     for (const RawBlock& block : blocks) rows += block.rows;
     job.consume(blocks);

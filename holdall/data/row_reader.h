@@ -11,6 +11,8 @@
 
 namespace holdall::detail {
 
+class BlockShare;
+
 struct ReadJob {
   const Schema& schema;
   Purpose purpose;
@@ -18,6 +20,8 @@ struct ReadJob {
   const ProgressHandler& progress;
   /// Gets the rows in file order, some blocks at a time, on the calling thread.
   std::function<void(std::span<RawBlock>)> consume;
+  /// If set, it gets only the blocks that this takes.
+  BlockShare* share = nullptr;
 };
 
 /// How many blocks are in memory at once: enough to keep the threads busy.

@@ -5,9 +5,33 @@
 #include <utility>
 
 namespace holdall::detail {
+namespace {
+
+constexpr auto kCommoner = [](const KeyCount& a, const KeyCount& b) {
+  return a.count != b.count ? a.count > b.count : a.key < b.key;
+};
+
+void keep_commonest(std::vector<KeyCount>& keys, std::int64_t max_size) {
+  if (std::ssize(keys) <= max_size) return;
+  std::ranges::nth_element(keys, keys.begin() + max_size, kCommoner);
+  keys.resize(max_size);
+}
+
+}  // namespace
+
+CommonKeys CommonKeys::from(KeyCounter& counter, std::int64_t min_count, std::int64_t max_size) {
+  CommonKeys common;
+  counter.drain([&](KeyCount item) {
+    common.all_uses += item.count;
+    if (item.count >= min_count) common.keys.push_back(item);
+    if (std::ssize(common.keys) > 2 * max_size) keep_commonest(common.keys, max_size);
+  });
+  keep_commonest(common.keys, max_size);
+  return common;
+}
 
 Vocabulary::Vocabulary(std::vector<std::uint64_t> keys)
-    : keys_(std::move(keys)), slots_(std::bit_ceil(2 * keys_.size() + 1)) {
+    : rows_(std::ssize(keys) + 1), keys_(std::move(keys)), slots_(std::bit_ceil(2 * keys_.size() + 1)) {
   const std::size_t mask = slots_.size() - 1;
   for (std::size_t i = 0; i < keys_.size(); ++i) {
     std::size_t slot = keys_[i] & mask;
@@ -16,29 +40,22 @@ Vocabulary::Vocabulary(std::vector<std::uint64_t> keys)
   }
 }
 
-Vocabulary Vocabulary::from_counts(KeyCounter& counter, std::int64_t min_count, std::int64_t max_size,
+void Vocabulary::forget_keys() {
+  const std::int64_t rows = rows_;
+  *this = Vocabulary();
+  rows_ = rows;
+}
+
+Vocabulary Vocabulary::from_counts(CommonKeys common, std::int64_t max_size,
                                    std::vector<std::int64_t>& row_counts) {
-  const auto commoner = [](const KeyCount& a, const KeyCount& b) {
-    return a.count != b.count ? a.count > b.count : a.key < b.key;
-  };
-  std::vector<KeyCount> kept;
-  const auto keep_commonest = [&] {
-    if (std::ssize(kept) <= max_size) return;
-    std::ranges::nth_element(kept, kept.begin() + max_size, commoner);
-    kept.resize(max_size);
-  };
-  std::int64_t total = 0;
-  counter.drain([&](KeyCount item) {
-    total += item.count;
-    if (item.count >= min_count) kept.push_back(item);
-    if (std::ssize(kept) > 2 * max_size) keep_commonest();
-  });
-  keep_commonest();
-  std::ranges::sort(kept, commoner);
+  std::vector<KeyCount>& kept = common.keys;
+  keep_commonest(kept, max_size);
+  std::ranges::sort(kept, kCommoner);
 
   std::vector<std::uint64_t> keys;
   keys.reserve(kept.size());
-  row_counts = {total};
+  row_counts = {common.all_uses};
+  row_counts.reserve(kept.size() + 1);
   for (const KeyCount& item : kept) {
     keys.push_back(item.key);
     row_counts.push_back(item.count);

@@ -8,14 +8,23 @@
 
 namespace holdall::detail {
 
+struct CommonKeys {
+  /// The `max_size` commonest keys that occur `min_count` times. It drains the counter.
+  static CommonKeys from(KeyCounter& counter, std::int64_t min_count, std::int64_t max_size);
+
+  /// In no order.
+  std::vector<KeyCount> keys;
+  /// With those of the keys that were left out.
+  std::int64_t all_uses = 0;
+};
+
 /// Row 0 is for rare and unseen values; `keys()[i]` has row i + 1.
 class Vocabulary {
  public:
   explicit Vocabulary(std::vector<std::uint64_t> keys = {});
 
-  /// Keeps the `max_size` commonest keys that occur `min_count` times, commonest first. `row_counts`
-  /// gets how often each row occurs.
-  static Vocabulary from_counts(KeyCounter& counter, std::int64_t min_count, std::int64_t max_size,
+  /// Keeps the `max_size` commonest keys, commonest first. `row_counts` gets how often each row occurs.
+  static Vocabulary from_counts(CommonKeys common, std::int64_t max_size,
                                 std::vector<std::int64_t>& row_counts);
 
   std::uint32_t row(std::uint64_t key) const {
@@ -25,10 +34,13 @@ class Vocabulary {
     return slots_[slot];
   }
 
-  std::int64_t rows() const { return std::ssize(keys_) + 1; }
+  std::int64_t rows() const { return rows_; }
   const std::vector<std::uint64_t>& keys() const { return keys_; }
+  /// Frees everything but the number of rows. No value has a row afterwards.
+  void forget_keys();
 
  private:
+  std::int64_t rows_;
   std::vector<std::uint64_t> keys_;
   std::vector<std::uint32_t> slots_;
 };

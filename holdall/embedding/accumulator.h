@@ -16,7 +16,6 @@ class Accumulator {
   void add(const LookupState& lookup, std::span<const float> gradient, std::span<const std::uint8_t> frozen);
   void clear();
 
-  std::int64_t passes() const { return passes_; }
   const LookupState& lookup() const { return joined_; }
   std::span<const float> gradient() const { return gradient_.span(); }
 

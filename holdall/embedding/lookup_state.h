@@ -40,6 +40,8 @@ struct LookupState {
   Scratch<std::uint32_t> offsets;
   /// Empty if the batch has none.
   Scratch<float> weights;
+  /// What an operator of another kind keeps beside this.
+  std::shared_ptr<void> extra;
 };
 
 }  // namespace holdall::detail

@@ -31,6 +31,23 @@ struct TableMemory {
   std::vector<std::span<float>> state;
 };
 
+/// A part of a table: `rows` rows, `row_step` apart, and `columns` adjacent columns of each.
+struct Shard {
+  std::size_t table = 0;
+  std::int64_t first_row = 0;
+  std::int64_t row_step = 1;
+  std::int64_t rows = 0;
+  std::int64_t first_column = 0;
+  std::int64_t columns = 0;
+
+  bool operator==(const Shard&) const = default;
+};
+
+/// A shard with its arrays, which are `[rows, columns]` or `[rows]`.
+struct HeldShard : Shard {
+  TableMemory memory;
+};
+
 /// The gradient of one table's used rows.
 struct SparseGradient {
   /// Distinct and rising.

@@ -60,14 +60,21 @@ void check_fit(const TableMemory& memory, const TableView& view, const std::stri
   }
 }
 
-void initialise(const TableView& view, float bound, std::uint64_t key) {
+void initialise(const TableView& view, std::int64_t whole_dim, float bound, std::uint64_t seed) {
   constexpr std::int64_t kValuesPerTask = 1 << 19;
-  parallel_ranges(static_cast<std::int64_t>(view.rows * view.dim), kValuesPerTask, [&](auto begin, auto end) {
+  const Shard& place = view.place;
+  const std::uint64_t key = random_bits(seed, place.table);
+  // A run of values has consecutive positions in the whole table.
+  const bool is_one_run = place.row_step == 1 && place.columns == whole_dim;
+  parallel_ranges(place.rows * place.columns, kValuesPerTask, [&](std::int64_t begin, std::int64_t end) {
     std::array<float, 1024> values{};
-    for (std::int64_t first = begin; first < end; first += std::ssize(values)) {
-      const std::int64_t count = std::min(std::ssize(values), end - first);
+    for (std::int64_t first = begin, count = 0; first < end; first += count) {
+      const std::int64_t column = first % place.columns;
+      const std::int64_t row = place.first_row + first / place.columns * place.row_step;
+      const std::int64_t position = row * whole_dim + place.first_column + column;
+      count = std::min({std::ssize(values), end - first, is_one_run ? end : place.columns - column});
       for (std::int64_t i = 0; i < count; ++i) {
-        const auto bits = static_cast<std::int32_t>(mix64(key + (first + i) * kGoldenGamma) >> 32);
+        const auto bits = static_cast<std::int32_t>(mix64(key + (position + i) * kGoldenGamma) >> 32);
         values[i] = (static_cast<float>(bits >> 8) + 0.5F) * 0x1p-23F * bound;
       }
       view.write(first, std::span(values).first(count));
@@ -121,6 +128,15 @@ TableStorage::TableStorage(std::span<const Table> tables, OptimizerKind optimize
     view.dim = table.dim;
     view.precision = table.precision;
     view.state_dim = state_dims(optimizer, view.dim);
+    view.place = {.table = index, .rows = table.rows, .columns = table.dim};
+    whole_dims_.push_back(table.dim);
+  }
+}
+
+void TableStorage::set_places(std::span<const Shard> places, std::span<const Table> wholes) {
+  for (std::size_t index = 0; index < views_.size(); ++index) {
+    views_[index].place = places[index];
+    whole_dims_[index] = wholes[places[index].table].dim;
   }
 }
 
@@ -147,7 +163,7 @@ void TableStorage::allocate(std::span<const Table> tables, std::uint64_t seed) {
       view.state[slot] = reinterpret_cast<float*>(next);
       next += whole_lines(view.rows * view.state_dim[slot] * sizeof(float));
     }
-    if (tables[index].init_bound > 0) initialise(view, tables[index].init_bound, random_bits(seed, index));
+    if (tables[index].init_bound > 0) initialise(view, whole_dims_[index], tables[index].init_bound, seed);
   }
 }
 

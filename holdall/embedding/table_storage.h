@@ -44,6 +44,8 @@ struct TableView {
   std::array<float*, 2> state{};
 
   std::array<std::size_t, 2> state_dim{};
+  /// Where it lies in a whole table. Random numbers go by that place, so that sharding changes none.
+  Shard place;
 
   std::size_t row_bytes() const { return dim * bytes_per_value(precision); }
   void read(std::size_t first_value, std::span<float> values) const;
@@ -60,17 +62,22 @@ class TableStorage {
   /// Checks the tables. They have no memory until `allocate` or `borrow`.
   TableStorage(std::span<const Table> tables, OptimizerKind optimizer);
 
+  /// Makes the tables parts of `wholes`. Call it before `allocate`.
+  void set_places(std::span<const Shard> places, std::span<const Table> wholes);
   void allocate(std::span<const Table> tables, std::uint64_t seed);
   void borrow(std::span<const Table> tables, std::span<const TableMemory> memory);
 
   /// Throws ValueError if the tables have no memory.
   const std::vector<TableView>& views() const;
+  /// The same, but perhaps without memory.
+  const std::vector<TableView>& shapes() const { return views_; }
   std::size_t bytes() const;
 
  private:
   Memory memory_;
   bool has_memory_ = false;
   std::vector<TableView> views_;
+  std::vector<std::int64_t> whole_dims_;
 };
 
 }  // namespace holdall::detail

@@ -9,4 +9,12 @@ std::string checksum(std::span<const std::byte> bytes) {
   return fmt::format("{:016x}", bytes.empty() ? XXH3_64bits("", 0) : XXH3_64bits(bytes.data(), bytes.size()));
 }
 
+std::string checksum_of_pieces(const std::function<std::span<const std::byte>()>& next) {
+  XXH3_state_t state{};
+  XXH3_64bits_reset(&state);
+  for (auto piece = next(); !piece.empty(); piece = next())
+    XXH3_64bits_update(&state, piece.data(), piece.size());
+  return fmt::format("{:016x}", XXH3_64bits_digest(&state));
+}
+
 }  // namespace holdall::detail

@@ -90,6 +90,12 @@ File File::temporary(const std::filesystem::path& directory) {
   return file;
 }
 
+File File::duplicate() const {
+  const int descriptor = ::fcntl(descriptor_, F_DUPFD_CLOEXEC, 0);
+  if (descriptor < 0) throw_errno("open", name_);
+  return {descriptor, name_};
+}
+
 std::size_t File::read(std::span<std::byte> bytes) {
   return transfer(bytes.size(), "read", name_,
                   [&](std::size_t done) { return ::read(descriptor_, &bytes[done], bytes.size() - done); });

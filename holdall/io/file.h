@@ -23,6 +23,8 @@ class File {
   File(File&& other) noexcept;
   File& operator=(File&& other) noexcept;
   ~File();
+  /// Another handle, which shares the position.
+  File duplicate() const;
 
   /// Reads the next bytes, from a pipe too. Returns fewer than asked for only at the end.
   std::size_t read(std::span<std::byte> bytes);

@@ -23,6 +23,11 @@ std::string checksum_key(const std::string& name) { return "xxh3:" + name; }
 }  // namespace
 
 void write_safetensors(const std::filesystem::path& path, std::span<const Tensor> tensors) {
+  File file = File::create(path);
+  write_safetensors(file, tensors);
+}
+
+void write_safetensors(File& file, std::span<const Tensor> tensors) {
   // Wide types first keeps every tensor aligned for readers that map the file.
   std::vector<Tensor> ordered(tensors.begin(), tensors.end());
   std::ranges::stable_sort(ordered, std::greater{}, [](const Tensor& tensor) {
@@ -39,13 +44,12 @@ void write_safetensors(const std::filesystem::path& path, std::span<const Tensor
   std::string text = header.dump();
   text.resize(round_up(text.size(), 8), ' ');
   const std::uint64_t length = text.size();
-  File file = File::create(path);
   file.write(std::as_bytes(std::span(&length, 1)));
   file.write(text);
   for (const Tensor& tensor : ordered) file.write(tensor.bytes);
 }
 
-SafetensorsReader::SafetensorsReader(const std::filesystem::path& path) : file_(File::open(path)) {
+SafetensorsReader::SafetensorsReader(File file) : file_(std::move(file)) {
   std::uint64_t length = 0;
   file_.read_at(0, std::as_writable_bytes(std::span(&length, 1)));
   if (length > kMaxHeaderBytes || length > file_.size() - sizeof length) {
@@ -79,16 +83,39 @@ const SafetensorsReader::Entry& SafetensorsReader::find(const std::string& name)
   return found->second;
 }
 
+const SafetensorsReader::Entry& SafetensorsReader::find(const TensorInfo& info, std::size_t bytes) const {
+  const Entry& entry = find(info.name);
+  if (entry.info.dtype != info.dtype || entry.info.shape != info.shape || entry.bytes != bytes)
+    fail("{}: tensor {} has the wrong type or shape", file_.name(), quote(info.name));
+  return entry;
+}
+
+void SafetensorsReader::verify(const Entry& entry, const std::string& actual_checksum) const {
+  if (actual_checksum != entry.checksum)
+    fail("{} is damaged: tensor {} fails its checksum", file_.name(), quote(entry.info.name));
+}
+
 void SafetensorsReader::read(const Tensor& tensor) const {
-  const Entry& entry = find(tensor.info.name);
-  if (entry.info.dtype != tensor.info.dtype || entry.info.shape != tensor.info.shape ||
-      entry.bytes != tensor.bytes.size()) {
-    fail("{}: tensor {} has the wrong type or shape", file_.name(), quote(tensor.info.name));
-  }
+  const Entry& entry = find(tensor.info, tensor.bytes.size());
   file_.read_at(entry.offset, tensor.bytes);
-  if (checksum(tensor.bytes) != entry.checksum) {
-    fail("{} is damaged: tensor {} fails its checksum", file_.name(), quote(tensor.info.name));
-  }
+  verify(entry, checksum(tensor.bytes));
+}
+
+void SafetensorsReader::read_rows(
+    const TensorInfo& info, std::size_t row_bytes,
+    const std::function<void(std::int64_t, std::span<const std::byte>)>& consume) const {
+  constexpr std::size_t kPieceBytes = std::size_t{1} << 20;
+  const Entry& entry = find(info, info.shape.front() * row_bytes);
+  std::vector<std::byte> buffer(std::min<std::size_t>(entry.bytes, round_up(kPieceBytes, row_bytes)));
+  std::uint64_t done = 0;
+  verify(entry, checksum_of_pieces([&]() -> std::span<const std::byte> {
+           const auto piece =
+               std::span(buffer).first(std::min<std::size_t>(buffer.size(), entry.bytes - done));
+           file_.read_at(entry.offset + done, piece);
+           consume(static_cast<std::int64_t>(done / row_bytes), piece);
+           done += piece.size();
+           return piece;
+         }));
 }
 
 }  // namespace holdall::detail

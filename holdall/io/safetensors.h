@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <span>
 #include <string>
@@ -26,13 +27,20 @@ struct Tensor {
 };
 
 void write_safetensors(const std::filesystem::path& path, std::span<const Tensor> tensors);
+void write_safetensors(File& file, std::span<const Tensor> tensors);
 
 class SafetensorsReader {
  public:
-  explicit SafetensorsReader(const std::filesystem::path& path);
+  explicit SafetensorsReader(const std::filesystem::path& path) : SafetensorsReader(File::open(path)) {}
+  explicit SafetensorsReader(File file);
 
   /// Fills `tensor.bytes`, after checking type and shape, and verifies the checksum.
   void read(const Tensor& tensor) const;
+
+  /// The same in pieces: it calls `consume(first row, bytes)` for a few whole rows at a time. The checksum
+  /// is verified after the last.
+  void read_rows(const TensorInfo& info, std::size_t row_bytes,
+                 const std::function<void(std::int64_t, std::span<const std::byte>)>& consume) const;
 
   template <class T>
   std::vector<T> read_vector(const std::string& name, const std::string& dtype) const {
@@ -52,6 +60,8 @@ class SafetensorsReader {
     std::string checksum;
   };
   const Entry& find(const std::string& name) const;
+  const Entry& find(const TensorInfo& info, std::size_t bytes) const;
+  void verify(const Entry& entry, const std::string& actual_checksum) const;
 
   File file_;
   std::string header_checksum_;

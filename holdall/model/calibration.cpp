@@ -15,6 +15,16 @@ void Calibration::add(double score, float prediction, float label, float weight)
   bin.observed += static_cast<double>(weight) * label;
 }
 
+void Calibration::join(const distributed::ProcessGroup& group) {
+  if (group.size() == 1) return;
+  std::vector<double> sums;
+  for (const CalibrationBin& bin : narrow_)
+    sums.insert(sums.end(), {static_cast<double>(bin.rows), bin.weight, bin.predicted, bin.observed});
+  group.all_reduce(sums).wait();
+  for (std::size_t i = 0; i < narrow_.size(); ++i)
+    narrow_[i] = {std::llround(sums[4 * i]), sums[4 * i + 1], sums[4 * i + 2], sums[4 * i + 3]};
+}
+
 std::vector<CalibrationBin> Calibration::finish() const {
   double weight = 0;
   std::int64_t rows = 0;

@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "holdall/distributed/process_group.h"
 #include "holdall/model/report.h"
 
 namespace holdall::detail {
@@ -12,6 +13,8 @@ class Calibration {
  public:
   /// `score` rises with `prediction`, on a scale where 1 is a large step.
   void add(double score, float prediction, float label, float weight);
+  /// Adds the other ranks' rows.
+  void join(const distributed::ProcessGroup& group);
   /// The narrow bins, joined into a few of about equal weight.
   std::vector<CalibrationBin> finish() const;
 

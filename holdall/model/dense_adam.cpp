@@ -16,9 +16,9 @@ void DenseAdam::step(std::span<float> parameters, std::span<const Scratch<float>
   // A dead unit's moments would decay into subnormal numbers, which are very slow on some processors.
   constexpr float kFloor = 1e-30F;
   constexpr std::int64_t kBlock = 4096;
-  const auto steps = static_cast<double>(++steps_);
-  const auto rate = static_cast<float>(options.learning_rate / (1 - std::pow(kBeta1, steps)));
-  const auto correction = static_cast<float>(1 / (1 - std::pow(kBeta2, steps)));
+  const auto time = static_cast<double>(++steps);
+  const auto rate = static_cast<float>(options.learning_rate / (1 - std::pow(kBeta1, time)));
+  const auto correction = static_cast<float>(1 / (1 - std::pow(kBeta2, time)));
   const float keep = 1 - options.learning_rate * options.weight_decay;
 
   parallel_ranges(
@@ -30,8 +30,8 @@ void DenseAdam::step(std::span<float> parameters, std::span<const Scratch<float>
           std::transform(gradient.begin(), gradient.begin() + count, &part[begin], gradient.begin(),
                          std::plus<>());
         }
-        float* __restrict first = &first_[begin];
-        float* __restrict second = &second_[begin];
+        float* __restrict first = &moments[0][begin];
+        float* __restrict second = &moments[1][begin];
         float* __restrict values = &parameters[begin];
         for (std::int64_t i = 0; i < count; ++i) {
           first[i] = kBeta1 * first[i] + (1 - kBeta1) * gradient[i] + kFloor;

@@ -1,6 +1,7 @@
 // Internal: the optimizer of the dense layers.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <span>
 
@@ -11,15 +12,15 @@ namespace holdall::detail {
 
 class DenseAdam {
  public:
-  explicit DenseAdam(std::size_t parameters) : first_(parameters), second_(parameters) {}
+  explicit DenseAdam(std::size_t parameters)
+      : moments{Scratch<float>(parameters), Scratch<float>(parameters)} {}
 
   /// The gradient is the sum of `parts`, in their order.
   void step(std::span<float> parameters, std::span<const Scratch<float>> parts, const DenseOptions& options);
 
- private:
-  Scratch<float> first_;
-  Scratch<float> second_;
-  std::int64_t steps_ = 0;
+  /// The first and the second moment of each parameter.
+  std::array<Scratch<float>, 2> moments;
+  std::int64_t steps = 0;
 };
 
 }  // namespace holdall::detail

@@ -17,11 +17,12 @@ void rectify(const Matrix& y) {
   }
 }
 
-void drop_out(const Matrix& y, float share, std::uint64_t key) {
+void drop_out(const Matrix& y, float share, std::span<const DropoutKey> keys, std::size_t layer) {
   const auto threshold = static_cast<std::int32_t>(share * 0x1p24F);
   const float scale = 1 / (1 - share);
   for (std::size_t row = 0; row < y.rows; ++row) {
-    const auto row_key = static_cast<std::uint32_t>(random_bits(key, row));
+    const auto row_key =
+        static_cast<std::uint32_t>(random_bits(random_bits(keys[row].key, layer), keys[row].row));
     float* values = y[row];
     for (std::uint32_t column = 0; column < static_cast<std::uint32_t>(y.columns); ++column) {
       const std::uint32_t counter = row_key + column * 0x9E3779B9U;
@@ -76,7 +77,7 @@ Matrix Mlp::forward(Tile& tile, const Matrix& x) const {
     const Matrix y = tile.buffer(layer.output, layer.linear.outputs());
     layer.linear.forward(tile, input, y);
     rectify(y);
-    if (tile.dropout_key && dropout_ > 0) drop_out(y, dropout_, random_bits(*tile.dropout_key, layer.output));
+    if (!tile.dropout_keys.empty() && dropout_ > 0) drop_out(y, dropout_, tile.dropout_keys, layer.output);
     input = y;
   }
   return input;
@@ -88,7 +89,7 @@ Matrix Mlp::output(Tile& tile, const Matrix& x) const {
 
 void Mlp::backward(Tile& tile, const Matrix& x, Matrix dy, const Matrix& dx, Write write) const {
   if (layers_.empty() && dx.columns != 0) copy(dy, dx, write);
-  const float scale = tile.dropout_key ? 1 / (1 - dropout_) : 1;
+  const float scale = tile.dropout_keys.empty() ? 1 : 1 / (1 - dropout_);
   for (std::size_t index = layers_.size(); index-- > 0;) {
     const Layer& layer = layers_[index];
     const Matrix y = tile.buffer(layer.output, layer.linear.outputs());

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -34,6 +33,12 @@ struct NetworkLayout {
   std::size_t buffers = 0;
 };
 
+/// Decides which units of an example are dropped.
+struct DropoutKey {
+  std::uint64_t key = 0;
+  std::uint64_t row = 0;
+};
+
 /// What one thread needs to take some rows of a batch through the network.
 struct Tile {
   Matrix buffer(std::size_t index, std::size_t columns) { return matrix_in(buffers[index], rows, columns); }
@@ -42,8 +47,8 @@ struct Tile {
   float* parameters = nullptr;
   /// A backward pass replaces each layer's part of these.
   float* gradients = nullptr;
-  /// Set in training, and different for each tile and step.
-  std::optional<std::uint64_t> dropout_key;
+  /// One for each row in training, and otherwise empty.
+  std::vector<DropoutKey> dropout_keys;
   std::vector<Scratch<float>> buffers;
 };
 

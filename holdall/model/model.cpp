@@ -2,7 +2,10 @@
 
 #include "holdall/base/fail.h"
 #include "holdall/config/fields.h"
+#include "holdall/data/block_share.h"
 #include "holdall/data/row_reader.h"
+#include "holdall/distributed/exchange.h"
+#include "holdall/io/checksum.h"
 #include "holdall/model/model_folder.h"
 #include "holdall/model/model_state.h"
 #include "holdall/model/scorer.h"
@@ -10,35 +13,68 @@
 namespace holdall {
 namespace {
 
-using Consumer = std::function<void(const detail::ExampleBatch&, const Predictions&)>;
+using Examples = std::span<const std::uint32_t* const>;
+using Consumer = std::function<void(Examples, const Predictions&)>;
 
-void predict_files(const detail::ModelState& model, const Paths& files, const ReadOptions& read,
+// Every rank parses all rows, predicts its slice of them, and gets the others' predictions.
+void predict_files(detail::ModelState& model, const Paths& files, const ReadOptions& read,
                    detail::Purpose purpose, std::span<const std::string> keep,
                    const ProgressHandler& progress, const Consumer& consume) {
   config::validate(read);
+  const distributed::ProcessGroup& group = model.group;
+  detail::refuse_pipes(group, files);
+  model.unpark();
+  const std::size_t ranks = group.size();
   detail::ForwardPass pass(model);
   const auto predict_blocks = [&](std::span<detail::RawBlock> blocks) {
     const auto encoded = model.encoder.encode(blocks);
     for (std::size_t index = 0; index < blocks.size(); ++index) {
+      // Ranks that read different files must not mix their predictions.
+      const std::string what = ranks == 1
+                                   ? ""
+                                   : "predict(rows with the checksum " +
+                                         detail::checksum(std::as_bytes(std::span(encoded[index]))) + ')';
       std::vector<const std::uint32_t*> examples;
       detail::list_examples(encoded[index], examples);
-      std::span<const std::string> kept = blocks[index].kept;
-      pass.predict(examples, [&](const detail::ExampleBatch& batch, std::span<const float> values) {
-        consume(batch, {values, kept.first(values.size() * keep.size())});
-        kept = kept.subspan(values.size() * keep.size());
-      });
+      for (std::size_t first = 0; first < examples.size(); first += ranks * detail::kPredictionBatch) {
+        const Examples some = std::span(examples).subspan(
+            first, std::min(ranks * detail::kPredictionBatch, examples.size() - first));
+        const std::size_t start = some.size() * group.rank() / ranks;
+        const auto own = pass.predict(some.subspan(start, some.size() * (group.rank() + 1) / ranks - start));
+        const std::vector<float> values =
+            detail::gather_joined(group, what, std::vector(own.begin(), own.end()));
+        consume(
+            some,
+            {values, std::span(blocks[index].kept).subspan(first * keep.size(), some.size() * keep.size())});
+      }
     }
   };
-  detail::read_rows(files, read, {model.encoder.schema, purpose, keep, progress, predict_blocks});
+  try {
+    detail::read_rows(files, read, {model.encoder.schema, purpose, keep, progress, predict_blocks});
+  } catch (const ValueError&) {
+    // All ranks meet the same bad line.
+    throw;
+  } catch (const std::exception& error) {
+    group.abort(error.what());
+    throw;
+  }
 }
 
 }  // namespace
 
-Model Model::load(const std::filesystem::path& folder) { return Model(detail::read_model(folder)); }
+Model Model::load(const std::filesystem::path& folder) { return load(folder, {}); }
+
+Model Model::load(const std::filesystem::path& folder, const LoadOptions& options) {
+  return Model(detail::read_model(folder, options));
+}
 
 void Model::save(const std::filesystem::path& folder) const { detail::write_model(*state_, folder); }
 
-void Model::check_can_save(const std::filesystem::path& folder) { detail::check_can_write_model(folder); }
+void Model::check_can_save(const std::filesystem::path& folder) { check_can_save(folder, {}); }
+
+void Model::check_can_save(const std::filesystem::path& folder, const distributed::ProcessGroup& group) {
+  detail::check_can_write_model(folder, group);
+}
 
 ReadOptions Model::read_options() const {
   ReadOptions options = state_->settings.read;
@@ -51,9 +87,10 @@ Metrics Model::evaluate(const Paths& files, const std::optional<ReadOptions>& re
   if (files.empty()) detail::fail("there are no files to evaluate on");
   detail::Scorer scorer(state_->task());
   predict_files(*state_, files, read.value_or(read_options()), detail::Purpose::evaluation, {}, progress,
-                [&](const detail::ExampleBatch& batch, const Predictions& predictions) {
-                  for (std::size_t i = 0; i < batch.size(); ++i)
-                    scorer.add(predictions.values[i], batch.labels[i], batch.weights[i]);
+                [&](Examples examples, const Predictions& predictions) {
+                  for (std::size_t i = 0; i < examples.size(); ++i)
+                    scorer.add(predictions.values[i], detail::example_label(examples[i]),
+                               detail::example_weight(examples[i]));
                 });
   const Metrics metrics = scorer.finish();
   if (metrics.rows == 0) detail::fail("{} has no rows", detail::display(files.front()));
@@ -71,7 +108,7 @@ void Model::predict(const Paths& files, const std::optional<ReadOptions>& read,
                     std::span<const std::string> keep, const std::function<void(const Predictions&)>& consume,
                     const ProgressHandler& progress) const {
   predict_files(*state_, files, read.value_or(read_options()), detail::Purpose::prediction, keep, progress,
-                [&](const detail::ExampleBatch&, const Predictions& predictions) { consume(predictions); });
+                [&](Examples, const Predictions& predictions) { consume(predictions); });
 }
 
 const Schema& Model::schema() const { return state_->encoder.schema; }

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "holdall/data/progress.h"
+#include "holdall/distributed/process_group.h"
 #include "holdall/embedding/table.h"
 #include "holdall/model/report.h"
 #include "holdall/model/settings.h"
@@ -28,18 +29,30 @@ struct Predictions {
   std::span<const std::string> kept;
 };
 
+struct LoadOptions {
+  /// The ranks to spread the tables over, however many saved them.
+  distributed::ProcessGroup group;
+  ShardingOptions sharding;
+  /// Predicting does not need it. A model that is loaded without it is saved without it.
+  bool optimizer_state = true;
+};
+
 /// A trained model with its schema and vocabularies. It never changes, so threads may share it.
+/// If it lies on several ranks, loading, saving, evaluating and predicting are collectives, for one thread at
+/// a time: all ranks give the same arguments, and all get the whole result.
 class Model {
  public:
   /// Use `train` or `load`.
   explicit Model(std::shared_ptr<detail::ModelState> state) : state_(std::move(state)) {}
 
   static Model load(const std::filesystem::path& folder);
+  static Model load(const std::filesystem::path& folder, const LoadOptions& options);
   /// The folder appears whole or not at all. It replaces an earlier model, keeps monitors' files, and refuses
   /// anything else.
   void save(const std::filesystem::path& folder) const;
   /// Throws what `save` would, if the folder is taken or cannot be written.
   static void check_can_save(const std::filesystem::path& folder);
+  static void check_can_save(const std::filesystem::path& folder, const distributed::ProcessGroup& group);
 
   /// How files are read unless the caller says otherwise: as in training, but each file's header is detected.
   ReadOptions read_options() const;

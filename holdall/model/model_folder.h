@@ -1,21 +1,21 @@
-// Internal: a model on disk. docs/model-format.md describes the files.
+// Internal: a model on disk. docs/model-format.md describes the files. With several ranks these are
+// collectives.
 #pragma once
 
 #include <filesystem>
 #include <memory>
 
+#include "holdall/model/model.h"
 #include "holdall/model/model_state.h"
 
 namespace holdall::detail {
 
-/// It describes one model, so it goes when that is replaced.
-inline constexpr std::string_view kReportFile = "report.html";
+/// Describing a model needs no weights, and those of a sharded one may not fit in one process.
+enum class Weights : std::uint8_t { load, verify_if_whole, skip };
 
-/// Whether a model's folder needs this name.
-bool is_model_file(std::string_view name);
-
-void check_can_write_model(const std::filesystem::path& folder);
+void check_can_write_model(const std::filesystem::path& folder, const distributed::ProcessGroup& group);
 void write_model(ModelState& model, const std::filesystem::path& folder);
-std::shared_ptr<ModelState> read_model(const std::filesystem::path& folder);
+std::shared_ptr<ModelState> read_model(const std::filesystem::path& folder, LoadOptions options,
+                                       Weights weights = Weights::load);
 
 }  // namespace holdall::detail

@@ -1,36 +1,27 @@
 #include "holdall/model/model_state.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 
 #include "holdall/base/fail.h"
 #include "holdall/base/parallel.h"
 #include "holdall/base/text.h"
-#include "holdall/model/calibration.h"
-#include "holdall/model/scorer.h"
+#include "holdall/distributed/exchange.h"
+#include "holdall/embedding/embedding_tables.h"
+#include "holdall/model/defaults.h"
+#include "holdall/model/model_tables.h"
+#include "holdall/sharding/sharded_tables.h"
 
 namespace holdall::detail {
 namespace {
 
-constexpr std::size_t kPredictionBatch = 2048;
 constexpr std::size_t kMaxTiles = 32;
 
-EmbeddingTables make_tables(const Settings& settings, const Encoder& encoder, const Optimizer& optimizer,
-                            bool random_start) {
-  // DLRM sees embeddings only through their products, whose gradient vanishes near zero.
-  const float init_bound = settings.model.kind == ModelKind::dlrm ? 0.1F : 0.01F;
-  std::vector<Table> tables;
-  tables.reserve(encoder.tables.size());
-  for (const TableCoding& table : encoder.tables) {
-    tables.push_back({table.name, table.rows(),
-                      static_cast<std::int64_t>(table_dim(settings.model, table.width)),
-                      settings.model.precision, random_start ? init_bound : 0});
-  }
-  EmbeddingOptions options{.stochastic_rounding = settings.sparse.stochastic_rounding,
-                           .seed = static_cast<std::uint64_t>(settings.train.seed)};
-  for (const Feature& feature : encoder.features) options.feature_tables.push_back(feature.table);
-  return EmbeddingTables(std::move(tables), optimizer, std::move(options));
+std::vector<Rarity> rarity_of(const Encoder& encoder) {
+  std::vector<Rarity> rarity;
+  rarity.reserve(encoder.tables.size());
+  for (const TableCoding& table : encoder.tables) rarity.emplace_back(table.row_counts);
+  return rarity;
 }
 
 Network make_network(const Settings& settings, const Encoder& encoder) {
@@ -47,50 +38,48 @@ Network make_network(const Settings& settings, const Encoder& encoder) {
   return network;
 }
 
-class UsedRows {
- public:
-  explicit UsedRows(const Encoder& encoder) : features_(encoder.features) {
-    for (const TableCoding& table : encoder.tables) bits_.emplace_back(table.rows() / 64 + 1);
-  }
-
-  void add(const ExampleBatch& batch) {
-    for (std::size_t feature = 0; feature < features_.size(); ++feature) {
-      std::uint64_t* bits = bits_[features_[feature].table].data();
-      const std::int32_t end = batch.offsets[(feature + 1) * batch.size()];
-      for (std::int32_t i = batch.offsets[feature * batch.size()]; i < end; ++i)
-        bits[batch.indices[i] >> 6] |= std::uint64_t{1} << (batch.indices[i] & 63);
-    }
-  }
-
-  std::vector<std::int64_t> counts() const {
-    std::vector<std::int64_t> by_table(bits_.size());
-    for (std::size_t table = 0; table < bits_.size(); ++table) {
-      for (const std::uint64_t word : bits_[table]) by_table[table] += std::popcount(word);
-    }
-    return by_table;
-  }
-
- private:
-  std::span<const Feature> features_;
-  std::vector<std::vector<std::uint64_t>> bits_;
-};
-
 }  // namespace
 
 ModelState::ModelState(Settings its_settings, Encoder its_encoder, OutputScale its_output,
-                       const Optimizer& optimizer, bool random_start)
+                       const ModelSetup& setup)
     : settings(std::move(its_settings)),
       encoder(std::move(its_encoder)),
+      rarity(setup.random_start ? rarity_of(encoder) : std::vector<Rarity>()),
       output(its_output),
-      tables(make_tables(settings, encoder, optimizer, random_start)),
+      group(setup.group),
+      tables(make_tables(setup)),
       network(make_network(settings, encoder)),
       parameters(network.layout().parameters) {
-  if (!random_start) return;
+  if (setup.has_optimizer_state) dense_optimizer.emplace(parameters.size());
+  if (!setup.random_start) return;
   network.initialise(parameters.span(), settings.train.seed);
   // If no training row uses row 0, it stays as it starts, and an unseen value should then add nothing.
-  for (std::size_t table = 0; table < encoder.tables.size(); ++table) {
-    tables.write_rows(table, 0, std::vector<float>(tables.tables()[table].dim));
+  for (const HeldShard& shard : tables.shards()) {
+    const std::span<std::byte> weights = shard.memory.weights;
+    if (shard.first_row == 0) std::ranges::fill(weights.first(weights.size() / shard.rows), std::byte{0});
   }
+}
+
+EmbeddingOperator ModelState::make_tables(const ModelSetup& setup) {
+  const std::vector<Table> shapes = tables_for(settings, encoder, setup.random_start);
+  const EmbeddingOptions options = options_for(settings, encoder);
+  if (!setup.has_weights) return EmbeddingTables::without_memory(shapes, setup.optimizer, options);
+  if (group.size() == 1) return EmbeddingTables(shapes, setup.optimizer, options);
+  const PlanOptions wishes = plan_options_for(settings.sharding, shapes, traffic_for(encoder, setup.rows),
+                                              batch_size_for(settings.train, setup.rows));
+  or_abort(group, [&] { parked.emplace(encoder, settings.data.temp_dir); });
+  ShardedEmbeddingTables sharded =
+      setup.placements.empty()
+          ? ShardedEmbeddingTables(group, shapes, setup.optimizer, options, wishes)
+          : ShardedEmbeddingTables(group, shapes, setup.optimizer, options, setup.placements);
+  placements = sharded.placements();
+  return sharded;
+}
+
+void ModelState::unpark() {
+  if (!parked) return;
+  or_abort(group, [&] { parked->restore(encoder); });
+  parked.reset();
 }
 
 float ModelState::prediction(float score) const {
@@ -100,9 +89,8 @@ float ModelState::prediction(float score) const {
   return std::clamp(static_cast<float>(1 / (1 + std::exp(-value))), 0x1p-23F, 1 - 0x1p-23F);
 }
 
-std::size_t ForwardPass::look_up(std::span<const std::uint32_t* const> examples) {
-  batch.assemble(examples, model_.encoder.features);
-  return look_up();
+std::size_t tile_rows_for(std::size_t examples) {
+  return std::max(examples <= 128 ? std::size_t{64} : 128, (examples + kMaxTiles - 1) / kMaxTiles);
 }
 
 std::size_t ForwardPass::look_up() {
@@ -110,7 +98,12 @@ std::size_t ForwardPass::look_up() {
   pooled.resize(count * model_.tables.output_dim());
   scores.resize(count);
   model_.tables.forward({batch.indices, batch.offsets, batch.id_weights}, pooled.span(), lookup);
-  tile_rows = std::max(count <= 128 ? std::size_t{64} : 128, (count + kMaxTiles - 1) / kMaxTiles);
+  tile_rows = tile_rows_for(count);
+  if (count != batch.whole_size && count != 0) {
+    // A rank's share is seldom a round number, and a last tile of a few rows would cost nearly a whole one.
+    const std::size_t tiles = std::max<std::size_t>((count + tile_rows / 2) / tile_rows, 1);
+    tile_rows = (count + tiles - 1) / tiles;
+  }
   return (count + tile_rows - 1) / tile_rows;
 }
 
@@ -127,54 +120,16 @@ void ForwardPass::score_tile(std::size_t index, Tile& tile) {
                          rows_of(index, batch.ranks.data(), batch.ranks.size() / batch.size()), score);
 }
 
-void ForwardPass::predict(std::span<const std::uint32_t* const> examples,
-                          const std::function<void(const ExampleBatch&, std::span<const float>)>& consume) {
+std::span<const float> ForwardPass::predict(std::span<const std::uint32_t* const> examples) {
   const int threads = get_num_threads();
   tiles_.resize(threads);
-  for (std::size_t first = 0; first < examples.size(); first += kPredictionBatch) {
-    const std::size_t tiles =
-        look_up(examples.subspan(first, std::min(kPredictionBatch, examples.size() - first)));
-    parallel_for(static_cast<std::int64_t>(tiles), threads, [&](std::size_t index, int worker) {
-      score_tile(index, tiles_[worker]);
-      for (float& score : scores.span().subspan(index * tile_rows, tiles_[worker].rows))
-        score = model_.prediction(score);
-    });
-    consume(batch, scores.span());
-  }
-}
-
-Metrics evaluate_constant(const ModelState& model, const ExampleStore& examples) {
-  Scorer scorer(model.task());
-  const float mean = model.prediction(0);
-  ExampleStream stream(examples);
-  for (auto some = stream.next(kPredictionBatch); !some.empty(); some = stream.next(kPredictionBatch)) {
-    for (const std::uint32_t* example : some)
-      scorer.add(mean, example_label(example), example_weight(example));
-  }
-  return scorer.finish();
-}
-
-Evaluation evaluate(const ModelState& model, const ExampleStore& examples) {
-  Scorer scorer(model.task());
-  Calibration calibration;
-  UsedRows used(model.encoder);
-  const auto score_of = [&](double prediction) {
-    const bool is_regression = model.task() == Task::regression;
-    return ((is_regression ? prediction : std::log(prediction / (1 - prediction))) - model.output.offset) /
-           model.output.scale;
-  };
-  ForwardPass pass(model);
-  ExampleStream stream(examples);
-  for (auto some = stream.next(kPredictionBatch); !some.empty(); some = stream.next(kPredictionBatch)) {
-    pass.predict(some, [&](const ExampleBatch& batch, std::span<const float> predictions) {
-      used.add(batch);
-      for (std::size_t i = 0; i < batch.size(); ++i) {
-        scorer.add(predictions[i], batch.labels[i], batch.weights[i]);
-        calibration.add(score_of(predictions[i]), predictions[i], batch.labels[i], batch.weights[i]);
-      }
-    });
-  }
-  return {scorer.finish(), {calibration.finish(), used.counts()}};
+  batch.assemble(examples, model_.encoder.features);
+  parallel_for(static_cast<std::int64_t>(look_up()), threads, [&](std::size_t index, int worker) {
+    score_tile(index, tiles_[worker]);
+    for (float& score : scores.span().subspan(index * tile_rows, tiles_[worker].rows))
+      score = model_.prediction(score);
+  });
+  return scores.span();
 }
 
 }  // namespace holdall::detail

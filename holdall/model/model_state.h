@@ -1,16 +1,19 @@
 // Internal: everything that a model consists of, and running it forward.
 #pragma once
 
-#include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "holdall/data/examples.h"
-#include "holdall/embedding/embedding_tables.h"
+#include "holdall/embedding/embedding_operator.h"
+#include "holdall/model/dense_adam.h"
 #include "holdall/model/metrics.h"
 #include "holdall/model/network.h"
+#include "holdall/model/rarity.h"
 #include "holdall/model/report.h"
+#include "holdall/model/vocabulary_file.h"
 
 namespace holdall::detail {
 
@@ -21,22 +24,55 @@ struct OutputScale {
   double scale = 1;
 };
 
+/// The examples that a rank predicts at once.
+inline constexpr std::size_t kPredictionBatch = 2048;
+
+struct ModelSetup {
+  distributed::ProcessGroup group;
+  Optimizer optimizer;
+  /// Otherwise all weights are zero.
+  bool random_start = false;
+  bool has_optimizer_state = true;
+  /// Otherwise the tables have shapes alone, and nothing can be looked up.
+  bool has_weights = true;
+  /// The training rows, for the planner.
+  std::int64_t rows = 0;
+  /// If set, these stand in for the planner's.
+  std::vector<Placement> placements;
+};
+
+/// With several ranks each has all of the dense layers and its shards of the tables.
 struct ModelState {
-  /// The tables get `optimizer`; with `random_start` off, all weights are zero.
-  ModelState(Settings its_settings, Encoder its_encoder, OutputScale its_output, const Optimizer& optimizer,
-             bool random_start);
+  ModelState(Settings its_settings, Encoder its_encoder, OutputScale its_output, const ModelSetup& setup);
 
   Task task() const { return encoder.schema.label.task.value_or(Task::classification); }
   float prediction(float score) const;
+  /// Makes the encoder ready to encode.
+  void unpark();
 
   Settings settings;
   Encoder encoder;
+  /// If set, the encoder cannot encode.
+  std::optional<ParkedVocabularies> parked;
+  /// By table; only for a model that is to be trained.
+  std::vector<Rarity> rarity;
   OutputScale output;
-  EmbeddingTables tables;
+  distributed::ProcessGroup group;
+  /// Empty for one rank.
+  std::vector<Placement> placements;
+  EmbeddingOperator tables;
   Network network;
   Scratch<float> parameters;
+  /// Unset if the model has no optimizer state, for its tables either.
+  std::optional<DenseAdam> dense_optimizer;
   TrainReport report;
+
+ private:
+  EmbeddingOperator make_tables(const ModelSetup& setup);
 };
+
+/// The examples in each tile of a batch that one process has whole.
+std::size_t tile_rows_for(std::size_t examples);
 
 /// Takes batches through a model, in tiles whose size depends on the batch's size alone.
 class ForwardPass {
@@ -44,16 +80,13 @@ class ForwardPass {
   /// The tables' monitors do not see it, unless its `lookup` is told otherwise.
   explicit ForwardPass(const ModelState& model) : model_(model) { lookup.set_observed(false); }
 
-  /// Assembles the batch and looks up its rows. Returns the number of tiles.
-  std::size_t look_up(std::span<const std::uint32_t* const> examples);
-  /// The same for the batch that it holds.
+  /// Looks up the rows of the batch that it holds. Returns the number of tiles.
   std::size_t look_up();
   /// Runs the network on one tile.
   void score_tile(std::size_t index, Tile& tile);
 
-  /// Calls `consume(batch, predictions)` for consecutive parts of `examples`.
-  void predict(std::span<const std::uint32_t* const> examples,
-               const std::function<void(const ExampleBatch&, std::span<const float>)>& consume);
+  /// Assembles the examples into `batch`. The predictions last until the next call.
+  std::span<const float> predict(std::span<const std::uint32_t* const> examples);
 
   /// A tile's rows of an array that has `columns` values for each example.
   Matrix rows_of(std::size_t tile, float* values, std::size_t columns) const;
@@ -68,14 +101,5 @@ class ForwardPass {
   const ModelState& model_;
   std::vector<Tile> tiles_;
 };
-
-struct Evaluation {
-  Metrics metrics;
-  HeldOutProfile profile;
-};
-
-Evaluation evaluate(const ModelState& model, const ExampleStore& examples);
-/// The metrics of always predicting the training rows' mean.
-Metrics evaluate_constant(const ModelState& model, const ExampleStore& examples);
 
 }  // namespace holdall::detail

@@ -6,7 +6,7 @@
 #include "holdall/base/fail.h"
 #include "holdall/base/log.h"
 #include "holdall/io/file.h"
-#include "holdall/model/model_folder.h"
+#include "holdall/model/folder_guard.h"
 #include "holdall/monitoring/benchmark_params_reporter.h"
 #include "holdall/monitoring/recorder.h"
 #include "holdall/monitoring/reporters.h"
@@ -75,6 +75,19 @@ Monitors::Monitors(const MonitorOptions& options) {
   if (!options.params.path.empty())
     capturing.push_back(
         std::make_shared<BenchmarkParamsReporter>(options.params.path, window_of(options.params)));
+}
+
+MonitorOptions monitors_of_rank(MonitorOptions options, int rank) {
+  if (rank == 0) return options;
+  const auto is_shared = [](const std::string& path) { return path.find("{rank}") == std::string::npos; };
+  for (std::string* path : {&options.stats.jsonl, &options.stats.prometheus, &options.stats.trace}) {
+    if (is_shared(*path)) path->clear();
+  }
+  if (!wants_stats(options.stats)) options.stats = {};
+  for (CaptureOptions* capture : {&options.record, &options.params}) {
+    if (is_shared(capture->path)) *capture = {};
+  }
+  return options;
 }
 
 void check_monitor_paths(const MonitorOptions& options, const fs::path& folder) {

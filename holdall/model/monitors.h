@@ -18,6 +18,9 @@ struct Monitors {
   std::vector<std::shared_ptr<Observer>> capturing;
 };
 
+/// A file whose path has no `{rank}` is written by rank 0 alone.
+MonitorOptions monitors_of_rank(MonitorOptions options, int rank);
+
 /// Throws ValueError if a monitor's file would keep the model from being saved in `folder`.
 void check_monitor_paths(const MonitorOptions& options, const std::filesystem::path& folder);
 

@@ -11,6 +11,7 @@ namespace holdall::detail {
 
 void describe(config::Fields& fields, ProgramSettings& settings) {
   holdall::describe(fields, static_cast<Settings&>(settings));
+  fields.nest("distributed", settings.distributed);
   fields.add("threads", settings.threads, "How many threads to use; 0 means all cores")
       .at_least(0)
       .at_most(kMaxThreads)

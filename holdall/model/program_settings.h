@@ -9,6 +9,7 @@
 namespace holdall::detail {
 
 struct ProgramSettings : Settings {
+  distributed::GroupOptions distributed;
   int threads = 0;
   std::string device = "cpu";
   std::string instruction_set = "auto";

@@ -64,7 +64,9 @@ struct TrainProfile {
   TimeSplit time;
   /// Of the test rows, or without any of the validation rows.
   HeldOutProfile held_out;
+  /// Of each rank. With several, the times are rank 0's.
   int threads = 0;
+  int ranks = 1;
 };
 
 struct TrainReport {

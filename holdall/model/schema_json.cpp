@@ -37,7 +37,8 @@ constexpr auto kTimes = std::to_array<std::pair<const char*, double TimeSplit::*
 });
 
 TrainProfile profile_from(const Json& json) {
-  TrainProfile profile{.time = {.steps = json.at("steps")}, .threads = json.at("threads")};
+  TrainProfile profile{
+      .time = {.steps = json.at("steps")}, .threads = json.at("threads"), .ranks = json.value("ranks", 1)};
   for (const auto& [key, member] : kTimes) profile.time.*member = json.at("seconds").at(key);
   for (const Json& point : json.at("curve")) {
     profile.curve.push_back(
@@ -121,7 +122,7 @@ Json to_json(const TrainReport& report) {
 }
 
 Json to_json(const TrainProfile& profile) {
-  Json json = {{"threads", profile.threads}, {"steps", profile.time.steps}};
+  Json json = {{"threads", profile.threads}, {"ranks", profile.ranks}, {"steps", profile.time.steps}};
   for (const auto& [key, member] : kTimes) json["seconds"][key] = profile.time.*member;
   json["used_rows"] = profile.held_out.used_rows;
   json["curve"] = Json::array();

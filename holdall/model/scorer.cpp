@@ -5,6 +5,7 @@
 
 #include "holdall/base/fail.h"
 #include "holdall/base/parallel.h"
+#include "holdall/distributed/exchange.h"
 
 namespace holdall::detail {
 
@@ -18,6 +19,14 @@ void Scorer::add(float prediction, float label, float weight) {
   }
   loss_ -= weight * std::log(label != 0 ? predicted : 1 - predicted);
   if (!std::isnan(prediction)) (label != 0 ? positives_ : negatives_).push_back({prediction, weight});
+}
+
+void Scorer::join(const distributed::ProcessGroup& group) {
+  rows_ = combined(group, rows_);
+  weight_ = combined(group, weight_);
+  loss_ = combined(group, loss_);
+  negatives_ = gather_joined(group, "share_predictions()", std::move(negatives_));
+  positives_ = gather_joined(group, "share_predictions()", std::move(positives_));
 }
 
 // The chance that a positive row outranks a negative one, with ties as halves.

@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "holdall/distributed/process_group.h"
 #include "holdall/model/metrics.h"
 
 namespace holdall::detail {
@@ -13,6 +14,8 @@ class Scorer {
 
   /// For a classifier, `prediction` is a probability strictly between 0 and 1.
   void add(float prediction, float label, float weight);
+  /// Adds the other ranks' rows, so that all get the same metrics.
+  void join(const distributed::ProcessGroup& group);
   Metrics finish();
 
  private:

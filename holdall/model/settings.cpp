@@ -73,6 +73,18 @@ void describe(config::Fields& fields, MonitorOptions& options) {
   fields.nest("params", options.params);
 }
 
+// A model loads on any ranks, so it does not keep these.
+void describe(config::Fields& fields, ShardingOptions& options) {
+  fields.add("kind", options.kind, "How the tables are spread over the ranks").unsaved();
+  fields.add("tables", options.tables, "Exceptions for single tables, each as TABLE=KIND").unsaved();
+  fields
+      .add("memory_limit", options.memory_limit,
+           "The most bytes of tables and optimizer state on one rank; its share of the machine if unset")
+      .at_least(1)
+      .unsaved();
+  fields.add("params", options.params, "A benchmark-parameters file with the traffic to plan for").unsaved();
+}
+
 void describe(config::Fields& fields, Settings& settings) {
   fields.nest("read", settings.read);
   fields.nest("data", settings.data);
@@ -83,6 +95,7 @@ void describe(config::Fields& fields, Settings& settings) {
   fields.nest("sparse", settings.sparse);
   fields.nest("dense", settings.dense);
   fields.nest("monitor", settings.monitor);
+  fields.nest("sharding", settings.sharding);
 }
 
 }  // namespace holdall

@@ -11,6 +11,7 @@
 #include "holdall/base/dtype.h"
 #include "holdall/data/options.h"
 #include "holdall/embedding/optimizer.h"
+#include "holdall/sharding/plan.h"
 
 namespace holdall {
 
@@ -85,6 +86,18 @@ struct MonitorOptions {
   CaptureOptions params;
 };
 
+/// Where the tables lie, with several ranks.
+struct ShardingOptions {
+  ShardingKind kind = ShardingKind::automatic;
+  /// Exceptions, each as "TABLE=KIND".
+  std::vector<std::string> tables;
+  std::optional<std::int64_t> memory_limit;
+  /// A benchmark-parameters file. Without one the traffic is taken from the training rows' counts.
+  std::string params;
+
+  bool operator==(const ShardingOptions&) const = default;
+};
+
 struct Settings {
   ReadOptions read;
   DataOptions data;
@@ -94,6 +107,7 @@ struct Settings {
   SparseOptions sparse;
   DenseOptions dense;
   MonitorOptions monitor;
+  ShardingOptions sharding;
 };
 
 void describe(config::Fields& fields, ModelOptions& options);
@@ -103,6 +117,7 @@ void describe(config::Fields& fields, DenseOptions& options);
 void describe(config::Fields& fields, StatsOptions& options);
 void describe(config::Fields& fields, CaptureOptions& options);
 void describe(config::Fields& fields, MonitorOptions& options);
+void describe(config::Fields& fields, ShardingOptions& options);
 void describe(config::Fields& fields, Settings& settings);
 
 }  // namespace holdall

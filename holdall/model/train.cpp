@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <atomic>
 #include <cmath>
-#include <numeric>
 #include <utility>
 
 #include "holdall/base/fail.h"
@@ -11,10 +10,16 @@
 #include "holdall/base/parallel.h"
 #include "holdall/base/random.h"
 #include "holdall/base/text.h"
+#include "holdall/config/config.h"
 #include "holdall/data/batch_prefetcher.h"
 #include "holdall/data/prepare.h"
+#include "holdall/distributed/exchange.h"
+#include "holdall/embedding/table_storage.h"
 #include "holdall/model/defaults.h"
+#include "holdall/model/evaluation.h"
+#include "holdall/model/model_tables.h"
 #include "holdall/model/monitors.h"
+#include "holdall/model/snapshot.h"
 #include "holdall/model/stopwatch.h"
 #include "holdall/model/trainer.h"
 
@@ -50,30 +55,6 @@ struct Stretch {
 bool overfits(const EpochReport& worse, const EpochReport& best) {
   return worse.train_loss < 0.99 * best.train_loss || worse.prior > best.prior;
 }
-
-// The weights of the best epoch so far. They wait on disk, so that the tables are in memory only once.
-class Snapshot {
- public:
-  explicit Snapshot(ModelState& model) : file_(detail::File::temporary(model.settings.data.temp_dir)) {
-    arrays_.push_back(std::as_writable_bytes(model.parameters.span()));
-    for (std::size_t table = 0; table < model.encoder.tables.size(); ++table)
-      arrays_.push_back(model.tables.weights(table));
-  }
-
-  void take() const {
-    std::uint64_t offset = 0;
-    for (const auto array : arrays_) file_.write_at(std::exchange(offset, offset + array.size()), array);
-  }
-
-  void restore() const {
-    std::uint64_t offset = 0;
-    for (const auto array : arrays_) file_.read_at(std::exchange(offset, offset + array.size()), array);
-  }
-
- private:
-  detail::File file_;
-  std::vector<std::span<std::byte>> arrays_;
-};
 
 void log_data(const detail::TrainingData& data, const Settings& settings, bool has_valid_files) {
   const Schema& schema = data.encoder.schema;
@@ -113,20 +94,50 @@ detail::OutputScale output_scale(const detail::TrainingData& data) {
   return {std::log(labels.mean / (1 - labels.mean)), 1};
 }
 
-bool weights_are_finite(const ModelState& model) {
+bool weights_are_finite(ModelState& model) {
   const auto finite = [](std::span<const float> values) {
     return std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
   };
   std::atomic<bool> all_finite = finite(model.parameters.span());
-  for (std::size_t index = 0; index < model.tables.tables().size(); ++index) {
-    const Table& table = model.tables.tables()[index];
-    detail::parallel_ranges(table.rows, 1024, [&](std::int64_t begin, std::int64_t end) {
-      std::vector<float> values((end - begin) * table.dim);
-      model.tables.read_rows(index, begin, values);
+  for (const HeldShard& shard : model.tables.shards()) {
+    const detail::TableView view{.weights = shard.memory.weights.data(),
+                                 .precision = model.settings.model.precision};
+    detail::parallel_ranges(shard.rows * shard.columns, 1 << 14, [&](std::int64_t begin, std::int64_t end) {
+      std::vector<float> values(end - begin);
+      view.read(begin, values);
       if (!finite(values)) all_finite = false;
     });
   }
-  return all_finite;
+  return detail::combined<bool>(model.group, all_finite, distributed::ReduceOp::min);
+}
+
+// Each rank would follow its own, and the model would be none of theirs.
+void check_same_settings(const distributed::ProcessGroup& group, const Settings& settings) {
+  if (group.size() == 1) return;
+  for (const config::Entry& entry : config::Config<Settings>(settings).entries()) {
+    if (entry.key.starts_with("monitor.") || entry.key == "data.temp_dir") continue;
+    const auto values = detail::gather_texts(group, "compare_settings()", entry.value.to_toml());
+    const auto other =
+        std::ranges::find_if(values, [&](const std::string& value) { return value != values.front(); });
+    if (other == values.end()) continue;
+    detail::fail(
+        "{} is {} on rank {} and {} on rank {}; to train separate models, set distributed.backend=local",
+        entry.key, values.front(), group.ranks().front(), *other, group.ranks()[other - values.begin()]);
+  }
+}
+
+void log_placements(const ModelState& model) {
+  std::vector<std::string> counts;
+  for (const ShardingKind kind :
+       {ShardingKind::table, ShardingKind::row, ShardingKind::column, ShardingKind::replicated}) {
+    const auto count = std::ranges::count(model.placements, kind, &Placement::kind);
+    if (count != 0)
+      counts.push_back(
+          fmt::format("{} {}{}", count, name_of(kind), kind == ShardingKind::replicated ? "" : "-wise"));
+  }
+  log(LogLevel::info, fmt::format("{} ranks on {}; tables: {}; this rank holds {} of them",
+                                  model.group.size(), model.group.backend(), detail::join(counts),
+                                  detail::format_bytes(model.tables.memory_bytes())));
 }
 
 [[noreturn]] void fail_diverged(std::string_view what, std::string_view when) {
@@ -149,7 +160,7 @@ class Run {
     TrainReport& report = model_.report;
     report.rows = data_.train.size();
     const bool stops_early = valid_.size() != 0 && settings_.train.patience != 0;
-    const Snapshot best(model_);
+    detail::Snapshot best(model_);
     float prior = settings_.sparse.prior.value_or(kFirstPrior);
     int last_real_gain = 0;
     for (int epoch = 1; epoch <= settings_.train.epochs; ++epoch) {
@@ -166,11 +177,11 @@ class Run {
       if (stops_early && epoch - last_real_gain >= settings_.train.patience) break;
       if (report.best_epoch != epoch && !settings_.sparse.prior &&
           overfits(result, report.epochs[report.best_epoch - 1])) {
-        best.restore();
+        best.restore_weights();
         prior = std::min(prior * kPriorGrowth, kLargestPrior);
       }
     }
-    if (report.best_epoch != std::ssize(report.epochs)) best.restore();
+    if (report.best_epoch != std::ssize(report.epochs)) best.restore_all();
     warn_if_useless();
     if (!weights_are_finite(model_))
       fail_diverged("a weight", fmt::format("by the end of epoch {}", report.best_epoch));
@@ -181,7 +192,7 @@ class Run {
     const std::optional<Metrics>& reached = model_.report.valid;
     if (!reached) return;
     const double constant = detail::evaluate_constant(model_, valid_).loss();
-    if (reached->loss() > 1.02 * constant) {
+    if (reached->loss() > 1.02 * constant && model_.group.rank() == 0) {
       log(LogLevel::warning, fmt::format("the validation loss, {:.4g}, is worse than always predicting the "
                                          "mean, {:.4g}; try a lower sparse.learning_rate or a simpler model",
                                          reached->loss(), constant));
@@ -212,15 +223,17 @@ class Run {
     double loss = 0;
     std::int64_t done = 0;
     Stretch stretch;
-    while (true) {
+    const auto offer_next = [&] {
       Stopwatch waiting;
       detail::ExampleBatch* const batch = batches.next();
       profile.time.batch += waiting.lap();
-      if (batch == nullptr) return loss;
-      const auto size = static_cast<std::int64_t>(batch->size());
+      if (batch != nullptr) trainer_.offer(*batch);
+    };
+    for (offer_next(); trainer_.has_batch();) {
+      offer_next();
+      const auto [size, weight, step_loss] = trainer_.step(options);
       stretch.rows += size;
-      stretch.weight += std::accumulate(batch->weights.begin(), batch->weights.end(), 0.0);
-      const double step_loss = trainer_.step(*batch, options);
+      stretch.weight += weight;
       stretch.loss += step_loss;
       loss += step_loss;
       if (!std::isfinite(loss))
@@ -234,6 +247,7 @@ class Run {
       }
       if (handlers_.progress) handlers_.progress({stage, share, done});
     }
+    return loss;
   }
 
   EpochReport run_epoch(int epoch, float prior) {
@@ -263,41 +277,66 @@ class Run {
   HeldOutProfile last_held_out_;
 };
 
-}  // namespace
-
-Model train(const TrainFiles& files, const Settings& settings, const TrainHandlers& handlers) {
+Model train_on(const distributed::ProcessGroup& group, const TrainFiles& files, const Settings& settings,
+               const TrainHandlers& handlers) {
   detail::check_settings(settings);
+  check_same_settings(group, settings);
+  if (group.size() == 1 && settings.sharding != ShardingOptions{})
+    log(LogLevel::warning,
+        "the sharding settings have no effect on one process; start several with `holdall launch`");
+  if (group.size() > 1 && !settings.sharding.params.empty()) detail::read_params(settings.sharding.params);
+  const MonitorOptions own_monitors = detail::monitors_of_rank(settings.monitor, group.rank());
   // Before the reading, so that a bad path shows at once.
-  const detail::Monitors configured(settings.monitor);
+  const detail::Monitors configured(own_monitors);
   std::vector<std::shared_ptr<Observer>> monitors = handlers.monitors;
   for (const auto& some : {configured.stats, configured.capturing})
     monitors.insert(monitors.end(), some.begin(), some.end());
   Stopwatch watch;
-  const detail::PrepareOptions options{settings.read,       settings.data,
-                                       settings.columns,    static_cast<std::uint64_t>(settings.train.seed),
-                                       files.valid.empty(), handlers.progress};
+  const detail::PrepareOptions options{settings.read,
+                                       settings.data,
+                                       settings.columns,
+                                       static_cast<std::uint64_t>(settings.train.seed),
+                                       files.valid.empty(),
+                                       handlers.progress,
+                                       group};
   detail::TrainingData data = detail::prepare_training(files.train, options);
   const detail::ExampleStore valid = detail::prepare_evaluation(files.valid, data.encoder, options);
   const detail::ExampleStore test = detail::prepare_evaluation(files.test, data.encoder, options);
   const double reading = watch.lap();
-  log_data(data, settings, !files.valid.empty());
+  if (group.rank() == 0) log_data(data, settings, !files.valid.empty());
 
   const Optimizer optimizer = detail::optimizer_for(
       settings, detail::batch_size_for(settings.train, data.train.size()), data.encoder.features.size());
   const detail::OutputScale output = output_scale(data);
-  auto model = std::make_shared<ModelState>(settings, std::move(data.encoder), output, optimizer, true);
+  auto model = std::make_shared<ModelState>(
+      settings, std::move(data.encoder), output,
+      detail::ModelSetup{
+          .group = group, .optimizer = optimizer, .random_start = true, .rows = data.train.size()});
+  if (group.size() > 1 && group.rank() == 0) log_placements(*model);
   TrainProfile& profile = model->report.profile;
-  profile = {.time = {.reading = reading}, .threads = get_num_threads()};
+  profile = {.time = {.reading = reading}, .threads = get_num_threads(), .ranks = group.size()};
   for (const auto& monitor : monitors) model->tables.add_observer(monitor);
   Run(*model, data, files.valid.empty() ? data.held_back : valid, handlers).run();
   for (const auto& monitor : monitors) model->tables.remove_observer(*monitor);
-  detail::warn_of_idle_monitors(settings.monitor, profile.time.steps);
+  detail::warn_of_idle_monitors(own_monitors, profile.time.steps);
   if (test.size() != 0) {
     detail::Evaluation evaluation = detail::evaluate(*model, test);
     model->report.test = evaluation.metrics;
     profile.held_out = std::move(evaluation.profile);
   }
   return Model(std::move(model));
+}
+
+}  // namespace
+
+Model train(const TrainFiles& files, const Settings& settings, const TrainHandlers& handlers) {
+  return train_on({}, files, settings, handlers);
+}
+
+Model train(const TrainFiles& files, const Settings& settings, const TrainHandlers& handlers,
+            const distributed::ProcessGroup& group) {
+  return detail::or_abort(
+      group, [&] { return train_on(detail::duplicate(group, "trainer"), files, settings, handlers); });
 }
 
 }  // namespace holdall

@@ -29,4 +29,9 @@ struct TrainHandlers {
 /// The same files and settings give the same model on any number of threads.
 Model train(const TrainFiles& files, const Settings& settings = {}, const TrainHandlers& handlers = {});
 
+/// A collective: the ranks give the same files and settings, and train one model with sharded tables. Up to
+/// rounding it is the model of one process. An error on one rank fails the job.
+Model train(const TrainFiles& files, const Settings& settings, const TrainHandlers& handlers,
+            const distributed::ProcessGroup& group);
+
 }  // namespace holdall

@@ -10,14 +10,7 @@
 
 namespace holdall::detail {
 
-Trainer::Trainer(ModelState& model) : model_(model), pass_(model), adam_(model.parameters.size()) {
-  pass_.lookup.set_observed(true);
-  for (const TableCoding& table : model.encoder.tables) {
-    std::vector<float>& rarity = rarity_.emplace_back();
-    for (const std::int64_t count : table.row_counts)
-      rarity.push_back(1 / static_cast<float>(std::max<std::int64_t>(count, 1)));
-  }
-}
+Trainer::Trainer(ModelState& model) : model_(model), pass_(model) { pass_.lookup.set_observed(true); }
 
 // The prior is the penalty prior/2 * |row|^2, once per epoch for every row. Spreading it over the row's
 // uses gives the effect of decaying whole tables, while a step touches only the rows of its batch.
@@ -30,7 +23,7 @@ void Trainer::add_prior(std::size_t index, float strength) {
   const Matrix d_pooled = pass_.rows_of(index, d_pooled_.data(), width);
   const Matrix pulls = pass_.rows_of(index, pulls_.data(), features.size());
   for (std::size_t feature = 0; feature < features.size(); ++feature) {
-    const float* rarity = rarity_[features[feature].table].data();
+    const Rarity& rarity = model_.rarity[features[feature].table];
     const std::int32_t* offsets = &batch.offsets[feature * batch.size() + index * pass_.tile_rows];
     for (std::size_t row = 0; row < pooled.rows; ++row) {
       if (features[feature].type != FeatureType::bag) {
@@ -63,12 +56,20 @@ void Trainer::add_prior(std::size_t index, float strength) {
 double Trainer::train_tile(std::size_t index, Tile& tile, const StepOptions& options) {
   ExampleBatch& batch = pass_.batch;
   tile.gradients = tile_gradients_[index].resize(model_.parameters.size());
-  tile.dropout_key = random_bits(model_.settings.train.seed, 'o', model_.tables.step(), index);
+  // An example's dropout goes by its place in the whole batch, so that the number of ranks changes none.
+  const std::uint64_t step_key = random_bits(model_.settings.train.seed, 'o', model_.tables.step());
+  const std::size_t whole_tile_rows = tile_rows_for(batch.whole_size);
+  const std::size_t first = index * pass_.tile_rows;
+  tile.dropout_keys.clear();
+  for (const std::uint32_t position :
+       std::span(batch.positions).subspan(first, std::min(pass_.tile_rows, batch.size() - first)))
+    tile.dropout_keys.push_back(
+        {add_coordinate(step_key, position / whole_tile_rows), position % whole_tile_rows});
   pass_.score_tile(index, tile);
 
   const auto [offset, scale] = model_.output;
   double loss = 0;
-  for (std::size_t i = index * pass_.tile_rows; i < index * pass_.tile_rows + tile.rows; ++i) {
+  for (std::size_t i = first; i < first + tile.rows; ++i) {
     double error = 0;
     if (model_.task() == Task::regression) {
       error = pass_.scores[i] - (batch.labels[i] - offset) / scale;
@@ -91,10 +92,36 @@ double Trainer::train_tile(std::size_t index, Tile& tile, const StepOptions& opt
   return loss;
 }
 
-double Trainer::step(ExampleBatch& batch, const StepOptions& options) {
+void Trainer::offer(ExampleBatch& batch) {
+  Stopwatch watch;
+  auto& [queued, lookup] = queue_[offered_++ % queue_.size()];
+  std::swap(batch, queued);
+  model_.tables.prefetch({queued.indices, queued.offsets, queued.id_weights}, lookup);
+  model_.report.profile.time.lookup += watch.lap();
+}
+
+distributed::Work Trainer::start_summing(std::span<const Scratch<float>> tile_gradients,
+                                         const StepResult& own) {
+  const std::size_t parameters = model_.parameters.size();
+  float* const sums = sums_->resize(parameters + 2);
+  parallel_ranges(static_cast<std::int64_t>(parameters), 4096, [&](std::int64_t begin, std::int64_t end) {
+    std::fill(sums + begin, sums + end, 0.0F);
+    for (const Scratch<float>& part : tile_gradients)
+      std::transform(sums + begin, sums + end, &part[begin], sums + begin, std::plus<>());
+  });
+  sums[parameters] = static_cast<float>(own.weight);
+  sums[parameters + 1] = static_cast<float>(own.loss);
+  distributed::ArrayView view(sums_->span());
+  view.owner = sums_;
+  return model_.group.all_reduce(view);
+}
+
+StepResult Trainer::step(const StepOptions& options) {
   TimeSplit& time = model_.report.profile.time;
   Stopwatch watch;
-  std::swap(batch, pass_.batch);
+  Queued& oldest = queue_[taken_++ % queue_.size()];
+  std::swap(oldest.batch, pass_.batch);
+  std::swap(oldest.lookup, pass_.lookup);
   const std::size_t tiles = pass_.look_up();
   time.lookup += watch.lap();
   const int threads = get_num_threads();
@@ -107,13 +134,28 @@ double Trainer::step(ExampleBatch& batch, const StepOptions& options) {
   parallel_for(static_cast<std::int64_t>(tiles), threads, [&](std::size_t index, int worker) {
     tile_losses_[index] = train_tile(index, workers_[worker], options);
   });
+  const std::vector<float>& weights = pass_.batch.weights;
+  StepResult result{static_cast<std::int64_t>(pass_.batch.whole_size),
+                    std::accumulate(weights.begin(), weights.end(), 0.0),
+                    std::accumulate(tile_losses_.begin(), tile_losses_.end(), 0.0)};
+  std::span<const Scratch<float>> gradients = std::span(tile_gradients_).first(tiles);
+  const bool is_alone = model_.group.size() == 1;
+  // It goes on beside the tables' update.
+  const distributed::Work summing = is_alone ? distributed::Work() : start_summing(gradients, result);
   time.dense += watch.lap();
   model_.tables.backward(pass_.lookup, d_pooled_.span());
   time.update += watch.lap();
-  adam_.step(model_.parameters.span(), std::span(tile_gradients_).first(tiles), options.dense);
+  if (!is_alone) {
+    summing.wait();
+    gradients = {sums_.get(), 1};
+    result.weight = (*sums_)[model_.parameters.size()];
+    result.loss = (*sums_)[model_.parameters.size() + 1];
+  }
+  if (model_.dense_optimizer)
+    model_.dense_optimizer->step(model_.parameters.span(), gradients, options.dense);
   time.dense_update += watch.lap();
   ++time.steps;
-  return std::accumulate(tile_losses_.begin(), tile_losses_.end(), 0.0);
+  return result;
 }
 
 }  // namespace holdall::detail

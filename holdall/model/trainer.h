@@ -1,10 +1,11 @@
 // Internal: one step of training.
 #pragma once
 
+#include <array>
+#include <memory>
 #include <span>
 #include <vector>
 
-#include "holdall/model/dense_adam.h"
 #include "holdall/model/model_state.h"
 
 namespace holdall::detail {
@@ -16,23 +17,43 @@ struct StepOptions {
   DenseOptions dense;
 };
 
+/// Of a step's examples on all ranks.
+struct StepResult {
+  std::int64_t rows = 0;
+  double weight = 0;
+  /// The sum of the weighted losses: log loss, or squared error of the scaled label.
+  double loss = 0;
+};
+
 class Trainer {
  public:
   explicit Trainer(ModelState& model);
 
-  /// Returns the sum of the examples' weighted losses: log loss, or squared error of the scaled label.
-  /// It takes the batch, leaves an earlier one in its place, and adds its times to the model's profile.
-  double step(ExampleBatch& batch, const StepOptions& options);
+  /// Queues a batch, and leaves an earlier one in its place. Queueing the next one before a step lets its
+  /// ids travel during that step. It holds two at most.
+  void offer(ExampleBatch& batch);
+  bool has_batch() const { return offered_ != taken_; }
+  /// Trains on the oldest batch, and adds its times to the model's profile.
+  StepResult step(const StepOptions& options);
 
  private:
+  struct Queued {
+    ExampleBatch batch;
+    Lookup lookup;
+  };
+
+  /// The dense gradient and the step's result, over the ranks.
+  distributed::Work start_summing(std::span<const Scratch<float>> tile_gradients, const StepResult& own);
   double train_tile(std::size_t index, Tile& tile, const StepOptions& options);
   void add_prior(std::size_t index, float strength);
 
   ModelState& model_;
   ForwardPass pass_;
-  DenseAdam adam_;
-  /// For each table and row, 1 over how often the row occurs.
-  std::vector<std::vector<float>> rarity_;
+  std::array<Queued, 2> queue_;
+  std::size_t offered_ = 0;
+  std::size_t taken_ = 0;
+  /// The dense gradient, then the weight and the loss. The sum over the ranks owns it too.
+  std::shared_ptr<Scratch<float>> sums_ = std::make_shared<Scratch<float>>();
   std::vector<Tile> workers_;
   std::vector<Scratch<float>> tile_gradients_;
   std::vector<double> tile_losses_;

@@ -6,6 +6,7 @@
 #include "holdall/base/version.h"
 #include "holdall/io/atomic.h"
 #include "holdall/io/log_file.h"
+#include "holdall/model/folder_guard.h"
 #include "holdall/model/model_folder.h"
 #include "holdall/report/html.h"
 #include "holdall/report/sections.h"
@@ -54,7 +55,7 @@ std::string page(const detail::ModelState& model, const std::string& name) {
 }  // namespace
 
 std::filesystem::path write_report(const std::filesystem::path& folder) {
-  const auto model = detail::read_model(folder);
+  const auto model = detail::read_model(folder, {.optimizer_state = false}, detail::Weights::verify_if_whole);
   std::filesystem::path path = folder / detail::kReportFile;
   detail::check_output(path, detail::OutputKind::report);
   detail::write_atomically(path, page(*model, std::filesystem::canonical(folder).filename()));

@@ -152,15 +152,18 @@ std::string calibration_card(const TrainReport& report) {
 
 std::string throughput_card(const TrainReport& report) {
   const int threads = report.profile.threads;
-  return card("Throughput",
-              threads == 0
-                  ? "Each epoch with its validation."
-                  : fmt::format("Training steps alone, on {} thread{}.", threads, threads == 1 ? "" : "s"),
-              draw({.x_label = "epoch",
-                    .y_label = "examples per second",
-                    .series = {curve_series(report, "Examples per second", &CurvePoint::examples_per_second)},
-                    .kept_epoch = report.best_epoch,
-                    .y_from_zero = true}));
+  return card(
+      "Throughput",
+      threads == 0
+          ? "Each epoch with its validation."
+          : fmt::format("Training steps alone, on {}{} thread{}.",
+                        report.profile.ranks == 1 ? "" : fmt::format("{} ranks of ", report.profile.ranks),
+                        threads, threads == 1 ? "" : "s"),
+      draw({.x_label = "epoch",
+            .y_label = "examples per second",
+            .series = {curve_series(report, "Examples per second", &CurvePoint::examples_per_second)},
+            .kept_epoch = report.best_epoch,
+            .y_from_zero = true}));
 }
 
 struct Part {

@@ -1,5 +1,6 @@
 // Errors, the log, threads and memory.
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -52,10 +53,13 @@ nb::str to_text(std::string_view text) {
 }
 
 void bind_base(nb::module_& module) {
+  const nb::exception<PeerError> peer_error(module, "PeerError", PyExc_RuntimeError);
   nb::register_exception_translator(translate);
   set_log_handler(log_through_python);
   nb::module_::import_("atexit").attr("register")(nb::cpp_function([] { set_log_handler({}); }));
 
+  module.def("set_log_rank", [](int rank) { set_log_rank(rank); }, "rank"_a);
+  module.def("log_rank", &log_rank);
   module.def("version", [] { return std::string(version()); });
   module.def("get_num_threads", &get_num_threads);
   module.def("instruction_set", &instruction_set);

@@ -32,8 +32,7 @@ void synchronize(const Waitable& waitable, Seconds seconds) {
   Timeout timeout;
   if (seconds)
     timeout = std::chrono::duration_cast<std::chrono::nanoseconds>(std::chrono::duration<double>(*seconds));
-  const WithoutGil released;
-  const detail::InterruptScope interruptible(check_signals);
+  const Waiting waiting;
   waitable.synchronize(timeout);
 }
 
@@ -62,8 +61,7 @@ void enqueue(const PythonStream& self, const nb::callable& work) {
 }
 
 void finish(const PythonStream& self) {
-  const WithoutGil released;
-  const detail::InterruptScope interruptible(check_signals);
+  const Waiting waiting;
   static_cast<detail::CpuStream&>(self.stream.native()).finish();
 }
 

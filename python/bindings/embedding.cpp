@@ -10,6 +10,7 @@
 #include "holdall/config/fields.h"
 #include "holdall/embedding/observer.h"
 #include "holdall/embedding/table_storage.h"
+#include "holdall/sharding/sharded_tables.h"
 #include "python/bindings/shared_operator.h"
 
 namespace holdall::python {
@@ -32,10 +33,10 @@ Enum choice(const char* argument, const std::string& name) {
 
 Optimizer to_optimizer(const nb::dict& fields) { return config::Codec<Optimizer>::decode(to_values(fields)); }
 
-void construct(SharedOperator* self, const std::vector<TableFields>& table_fields,
-               const nb::dict& optimizer_fields, const std::string& pooling,
-               const std::vector<int>& feature_tables, const std::string& bounds_check,
-               bool stochastic_rounding, std::uint64_t seed, bool owns_memory) {
+void construct_layout(OperatorLayout* self, const std::vector<TableFields>& table_fields,
+                      const nb::dict& optimizer_fields, const std::string& pooling,
+                      const std::vector<int>& feature_tables, const std::string& bounds_check,
+                      bool stochastic_rounding, std::uint64_t seed) {
   std::vector<Table> tables;
   tables.reserve(table_fields.size());
   for (const auto& [name, rows, dim, precision, init_bound] : table_fields) {
@@ -45,10 +46,30 @@ void construct(SharedOperator* self, const std::vector<TableFields>& table_field
   const EmbeddingOptions options{choice<Pooling>("pooling", pooling), feature_tables,
                                  choice<BoundsCheck>("bounds_check", bounds_check), stochastic_rounding,
                                  seed};
+  new (self) OperatorLayout{std::move(tables), optimizer, options};
+}
+
+void construct(SharedOperator* self, const OperatorLayout& layout, bool owns_memory) {
+  const auto& [tables, optimizer, options] = layout;
   const WithoutGil released;
-  new (self)
-      SharedOperator(owns_memory ? EmbeddingTables(std::move(tables), optimizer, options)
-                                 : EmbeddingTables::without_memory(std::move(tables), optimizer, options));
+  new (self) SharedOperator(std::make_unique<EmbeddingTables>(
+      owns_memory ? EmbeddingTables(tables, optimizer, options)
+                  : EmbeddingTables::without_memory(tables, optimizer, options)));
+}
+
+// For what only an operator in one process can do.
+EmbeddingTables& local(EmbeddingOperator& tables) { return dynamic_cast<EmbeddingTables&>(tables); }
+const EmbeddingTables& local(const EmbeddingOperator& tables) {
+  return dynamic_cast<const EmbeddingTables&>(tables);
+}
+
+// Calls `body` for an operator of either kind, both of which have `read_rows` and `write_rows`.
+template <class Operator, class Body>
+void with_rows(Operator& tables, const Body& body) {
+  using Sharded =
+      std::conditional_t<std::is_const_v<Operator>, const ShardedEmbeddingTables, ShardedEmbeddingTables>;
+  auto* const sharded = dynamic_cast<Sharded*>(&tables);
+  sharded != nullptr ? body(*sharded) : body(local(tables));
 }
 
 // Each table comes as its weights, then its state.
@@ -63,8 +84,8 @@ void borrow(SharedOperator& self, const std::vector<std::vector<Writable>>& tabl
     }
     arrays.insert(arrays.end(), table.begin(), table.end());
   }
-  self.write([&](EmbeddingTables& operation) {
-    operation.borrow(memory);
+  self.write([&](EmbeddingOperator& operation) {
+    local(operation).borrow(memory);
     self.borrowed.swap(arrays);
   });
 }
@@ -73,15 +94,20 @@ Result<float> forward(SharedOperator& self, SharedLookup& lookup, const Readable
                       const Readable& offsets, const Floats& weights, const Readable& batch_sizes,
                       int threads) {
   const Batch batch{to_indices(indices), to_indices(offsets), span_of(weights), to_indices(batch_sizes)};
-  const EmbeddingTables& fixed = self.fixed();
-  const std::size_t size = fixed.output_size(batch);
+  const EmbeddingOperator& fixed = self.fixed();
+  std::size_t size = 0;
+  try {
+    size = fixed.output_size(batch);
+  } catch (
+      const ValueError&) {  // NOLINT(bugprone-empty-catch): `forward` refuses it too, and tells other ranks
+  }
   const std::size_t width =
       fixed.options().pooling == Pooling::none ? fixed.tables()[0].dim : fixed.output_dim();
   const Result<float> output = batch.batch_sizes.size() != 0
                                    ? self.outputs.take(std::array{size})
                                    : self.outputs.take(std::array{size / width, width});
   self.read(
-      [&](const EmbeddingTables& tables) {
+      [&](const EmbeddingOperator& tables) {
         const std::scoped_lock lock(lookup.mutex);
         tables.forward(batch, span_of(output), lookup.lookup);
         lookup.violations = lookup.lookup.bounds_violations();
@@ -90,13 +116,14 @@ Result<float> forward(SharedOperator& self, SharedLookup& lookup, const Readable
   return output;
 }
 
+template <bool kPrefetches>
 void prepare(SharedOperator& self, SharedLookup& lookup, const Readable& indices, const Readable& offsets,
              const Floats& weights, const Readable& batch_sizes, int threads) {
   const Batch batch{to_indices(indices), to_indices(offsets), span_of(weights), to_indices(batch_sizes)};
   self.read(
-      [&](const EmbeddingTables& tables) {
+      [&](const EmbeddingOperator& tables) {
         const std::scoped_lock lock(lookup.mutex);
-        tables.prepare(batch, lookup.lookup);
+        kPrefetches ? tables.prefetch(batch, lookup.lookup) : local(tables).prepare(batch, lookup.lookup);
       },
       threads);
 }
@@ -107,7 +134,7 @@ void def_backward(nb::class_<SharedOperator>& type, const char* name, Method met
   const auto call = [method](SharedOperator& self, SharedLookup& lookup, const Floats& gradient,
                              const Dense<float>& weight_gradient, const Flags& features, int threads) {
     self.write(
-        [&](EmbeddingTables& tables) {
+        [&](EmbeddingOperator& tables) {
           const std::scoped_lock lock(lookup.mutex);
           (tables.*method)(lookup.lookup, span_of(gradient), {span_of(weight_gradient), features});
         },
@@ -123,9 +150,9 @@ void add_dense_gradient(SharedOperator& self, SharedLookup& lookup, const Floats
   spans.reserve(sums.size());
   for (const auto& sum : sums) spans.push_back(span_of(sum));
   self.write(
-      [&](EmbeddingTables& tables) {
+      [&](EmbeddingOperator& tables) {
         const std::scoped_lock lock(lookup.mutex);
-        tables.add_dense_gradient(lookup.lookup, span_of(gradient), spans);
+        local(tables).add_dense_gradient(lookup.lookup, span_of(gradient), spans);
       },
       threads);
 }
@@ -133,9 +160,9 @@ void add_dense_gradient(SharedOperator& self, SharedLookup& lookup, const Floats
 auto sparse_gradient(SharedOperator& self, SharedLookup& lookup, const Floats& gradient, int threads) {
   std::vector<SparseGradient> gradients;
   self.write(
-      [&](EmbeddingTables& tables) {
+      [&](EmbeddingOperator& tables) {
         const std::scoped_lock lock(lookup.mutex);
-        gradients = tables.sparse_gradient(lookup.lookup, span_of(gradient));
+        gradients = local(tables).sparse_gradient(lookup.lookup, span_of(gradient));
       },
       threads);
   std::vector<std::pair<Result<std::int64_t>, Result<float>>> arrays;
@@ -145,12 +172,16 @@ auto sparse_gradient(SharedOperator& self, SharedLookup& lookup, const Floats& g
   return arrays;
 }
 
-// The weights as bytes, then the state. The views keep the operator alive.
+// Of this process's part of a table, if any: the weights as bytes, then the state. The views keep the
+// operator alive.
 std::vector<Result<std::uint8_t>> memory_of(SharedOperator& self, std::size_t table) {
   std::vector<std::span<std::byte>> spans;
-  self.write([&](EmbeddingTables& tables) {
-    spans.push_back(tables.weights(table));
-    for (const auto state : tables.optimizer_state(table)) spans.push_back(std::as_writable_bytes(state));
+  self.write([&](EmbeddingOperator& tables) {
+    for (const HeldShard& shard : tables.shards()) {
+      if (shard.table != table) continue;
+      spans.push_back(shard.memory.weights);
+      for (const auto state : shard.memory.state) spans.push_back(std::as_writable_bytes(state));
+    }
   });
   std::vector<Result<std::uint8_t>> arrays;
   arrays.reserve(spans.size());
@@ -162,18 +193,18 @@ std::vector<Result<std::uint8_t>> memory_of(SharedOperator& self, std::size_t ta
 
 // These turn a method of the operator into one that takes the lock.
 template <class Number>
-auto locked(Number (EmbeddingTables::*method)() const) {
+auto locked(Number (EmbeddingOperator::*method)() const) {
   return [method](const SharedOperator& self) {
     Number number = 0;
-    self.read([&](const EmbeddingTables& tables) { number = (tables.*method)(); });
+    self.read([&](const EmbeddingOperator& tables) { number = (tables.*method)(); });
     return number;
   };
 }
 
 template <class... Arguments>
-auto locked(void (EmbeddingTables::*method)(Arguments...)) {
+auto locked(void (EmbeddingOperator::*method)(Arguments...)) {
   return [method](SharedOperator& self, Arguments... arguments) {
-    self.write([&](EmbeddingTables& tables) { (tables.*method)(arguments...); });
+    self.write([&](EmbeddingOperator& tables) { (tables.*method)(arguments...); });
   };
 }
 
@@ -183,22 +214,23 @@ void bind_passes(nb::class_<SharedOperator>& type) {
              "weights"_a.noconvert().none(), "batch_sizes"_a.noconvert().none(), "threads"_a);
   };
   def_pass("forward", forward);
-  def_pass("prepare", prepare);
-  using Consuming = void (EmbeddingTables::*)(Lookup&, std::span<const float>, const WeightGradient&);
-  def_backward(type, "backward", static_cast<Consuming>(&EmbeddingTables::backward));
-  def_backward(type, "accumulate", static_cast<Consuming>(&EmbeddingTables::accumulate));
-  def_backward(type, "weight_gradient", &EmbeddingTables::weight_gradient);
+  def_pass("prepare", prepare<false>);
+  def_pass("prefetch", prepare<true>);
+  using Consuming = void (EmbeddingOperator::*)(Lookup&, std::span<const float>, const WeightGradient&);
+  def_backward(type, "backward", static_cast<Consuming>(&EmbeddingOperator::backward));
+  def_backward(type, "accumulate", static_cast<Consuming>(&EmbeddingOperator::accumulate));
+  def_backward(type, "weight_gradient", &EmbeddingOperator::weight_gradient);
   type.def("add_dense_gradient", add_dense_gradient, "lookup"_a, "gradient"_a.noconvert(),
            "sums"_a.noconvert(), "threads"_a)
       .def("sparse_gradient", sparse_gradient, "lookup"_a, "gradient"_a.noconvert(), "threads"_a)
       .def(
           "apply_accumulated",
           [](SharedOperator& self, int threads) {
-            self.write([](EmbeddingTables& tables) { tables.apply_accumulated(); }, threads);
+            self.write([](EmbeddingOperator& tables) { tables.apply_accumulated(); }, threads);
           },
           "threads"_a)
-      .def("discard_accumulated", locked(&EmbeddingTables::discard_accumulated))
-      .def("accumulated", locked(&EmbeddingTables::accumulated));
+      .def("discard_accumulated", locked(&EmbeddingOperator::discard_accumulated))
+      .def("accumulated", locked(&EmbeddingOperator::accumulated));
 }
 
 void bind_contents(nb::class_<SharedOperator>& type) {
@@ -208,30 +240,32 @@ void bind_contents(nb::class_<SharedOperator>& type) {
           "read_rows",
           [](const SharedOperator& self, std::size_t table, std::int64_t first_row,
              const Dense<float>& values) {
-            self.read(
-                [&](const EmbeddingTables& tables) { tables.read_rows(table, first_row, span_of(values)); });
+            self.read([&](const EmbeddingOperator& tables) {
+              with_rows(tables, [&](auto& its) { its.read_rows(table, first_row, span_of(values)); });
+            });
           },
           "table"_a, "first_row"_a, "values"_a.noconvert())
       .def(
           "write_rows",
           [](SharedOperator& self, std::size_t table, std::int64_t first_row, const Floats& values) {
-            self.write(
-                [&](EmbeddingTables& tables) { tables.write_rows(table, first_row, span_of(values)); });
+            self.write([&](EmbeddingOperator& tables) {
+              with_rows(tables, [&](auto& its) { its.write_rows(table, first_row, span_of(values)); });
+            });
           },
           "table"_a, "first_row"_a, "values"_a.noconvert())
       .def(
           "set_optimizer",
           [](SharedOperator& self, const nb::dict& fields) {
             const Optimizer optimizer = to_optimizer(fields);
-            self.write([&](EmbeddingTables& tables) { tables.set_optimizer(optimizer); });
+            self.write([&](EmbeddingOperator& tables) { tables.set_optimizer(optimizer); });
           },
           "fields"_a)
-      .def("set_learning_rate", locked(&EmbeddingTables::set_learning_rate), "learning_rate"_a)
-      .def("set_frozen", locked(&EmbeddingTables::set_frozen), "table"_a, "frozen"_a)
-      .def("step", locked(&EmbeddingTables::step))
-      .def("set_step", locked(&EmbeddingTables::set_step), "step"_a)
-      .def("bounds_violations", locked(&EmbeddingTables::bounds_violations))
-      .def("memory_bytes", locked(&EmbeddingTables::memory_bytes));
+      .def("set_learning_rate", locked(&EmbeddingOperator::set_learning_rate), "learning_rate"_a)
+      .def("set_frozen", locked(&EmbeddingOperator::set_frozen), "table"_a, "frozen"_a)
+      .def("step", locked(&EmbeddingOperator::step))
+      .def("set_step", locked(&EmbeddingOperator::set_step), "step"_a)
+      .def("bounds_violations", locked(&EmbeddingOperator::bounds_violations))
+      .def("memory_bytes", locked(&EmbeddingOperator::memory_bytes));
 }
 
 void bind_observer(nb::module_& module) {
@@ -254,17 +288,17 @@ void bind_observing(nb::class_<SharedOperator>& type) {
   type.def(
           "add_observer",
           [](SharedOperator& self, const SharedObserver& monitor, const std::string& name) {
-            self.write([&](EmbeddingTables& tables) { tables.add_observer(monitor.observer, name); });
+            self.write([&](EmbeddingOperator& tables) { tables.add_observer(monitor.observer, name); });
           },
           "monitor"_a, "name"_a)
       .def(
           "remove_observer",
           [](SharedOperator& self, const SharedObserver& monitor) {
-            self.write([&](EmbeddingTables& tables) { tables.remove_observer(*monitor.observer); });
+            self.write([&](EmbeddingOperator& tables) { tables.remove_observer(*monitor.observer); });
           },
           "monitor"_a)
-      .def("observed_steps", locked(&EmbeddingTables::observed_steps))
-      .def("set_observed_steps", locked(&EmbeddingTables::set_observed_steps), "steps"_a);
+      .def("observed_steps", locked(&EmbeddingOperator::observed_steps))
+      .def("set_observed_steps", locked(&EmbeddingOperator::set_observed_steps), "steps"_a);
 }
 
 }  // namespace
@@ -273,7 +307,7 @@ void bind_observing(nb::class_<SharedOperator>& type) {
 SharedOperator::~SharedOperator() {
   const nb::error_scope pending;
   try {
-    run_locking([&] { const EmbeddingTables gone = std::move(tables_); });
+    run_locking([&] { tables_.reset(); });
   } catch (nb::python_error& error) {
     error.discard_as_unraisable("a monitor");
   }
@@ -304,9 +338,11 @@ void bind_embedding(nb::module_& module) {
 
   bind_observer(module);
 
+  nb::class_<OperatorLayout>(module, "OperatorLayout")
+      .def("__init__", construct_layout, "tables"_a, "optimizer"_a, "pooling"_a, "feature_tables"_a,
+           "bounds_check"_a, "stochastic_rounding"_a, "seed"_a);
   nb::class_<SharedOperator> type(module, "Operator");
-  type.def("__init__", construct, "tables"_a, "optimizer"_a, "pooling"_a, "feature_tables"_a,
-           "bounds_check"_a, "stochastic_rounding"_a, "seed"_a, "owns_memory"_a);
+  type.def("__init__", construct, "layout"_a, "owns_memory"_a);
   bind_passes(type);
   bind_contents(type);
   bind_observing(type);

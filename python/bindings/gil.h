@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "holdall/base/error.h"
+#include "holdall/base/sleep.h"
 #include "python/bindings/bindings.h"
 
 namespace holdall::python {
@@ -48,6 +49,12 @@ HeldObject hold(nb::handle object);
 
 /// Raises what Python's signal handlers raise, such as KeyboardInterrupt. It takes the GIL.
 void check_signals();
+
+/// For work that waits for other ranks: it runs without the GIL, and Ctrl-C can end it.
+struct Waiting {
+  WithoutGil released;
+  detail::InterruptScope interruptible{check_signals};
+};
 
 /// An exception from Python on its way through C++. Unlike nanobind's, it may be raised several times.
 class PythonFailure : public Error {

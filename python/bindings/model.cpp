@@ -18,7 +18,7 @@ namespace holdall::python {
 namespace {
 
 using namespace nb::literals;
-using Release = nb::call_guard<WithoutGil>;
+using Release = nb::call_guard<Waiting>;
 
 // Lets Python's signal handlers run, so that Ctrl-C stops the work.
 ProgressHandler interruptible() {
@@ -38,7 +38,7 @@ std::string dump(const detail::Json& json) {
 
 Model train_model(const Paths& data, const Paths& valid, const Paths& test, const nb::dict& values,
                   const nb::callable& on_epoch, const std::vector<SharedObserver>& monitors,
-                  const std::optional<std::filesystem::path>& out) {
+                  const std::optional<std::filesystem::path>& out, const distributed::ProcessGroup& group) {
   const auto settings = config::Codec<detail::ProgramSettings>::decode(to_values(values));
   const auto report_epoch = [&](const EpochReport& epoch) {
     Postponement::catch_up();
@@ -47,11 +47,11 @@ Model train_model(const Paths& data, const Paths& valid, const Paths& test, cons
   TrainHandlers handlers{interruptible(), report_epoch};
   for (const SharedObserver& monitor : monitors) handlers.monitors.push_back(monitor.observer);
   if (out) detail::check_monitor_paths(settings.monitor, *out);
-  const WithoutGil released;
+  const Waiting waiting;
   // Monitors hold their locks when they call Python, so those calls wait for the step's end.
   const Postponement postponement;
   try {
-    Model model = train({data, valid, test}, settings, handlers);
+    Model model = train({data, valid, test}, settings, handlers, group);
     Postponement::catch_up();
     return model;
   } catch (const Error&) {
@@ -70,7 +70,7 @@ Result<float> predict(const Model& model, const Paths& files, const nb::dict& va
   const ReadOptions read = read_options(model, values);
   std::vector<float> all;
   {
-    const WithoutGil released;
+    const Waiting waiting;
     const auto keep = [&](const Predictions& some) {
       all.insert(all.end(), some.values.begin(), some.values.end());
     };
@@ -81,8 +81,16 @@ Result<float> predict(const Model& model, const Paths& files, const nb::dict& va
 
 std::string evaluate(const Model& model, const Paths& files, const nb::dict& values) {
   const ReadOptions read = read_options(model, values);
-  const WithoutGil released;
+  const Waiting waiting;
   return dump(detail::to_json(model.evaluate(files, read, interruptible())));
+}
+
+Model load_model(const std::filesystem::path& folder, const distributed::ProcessGroup& group,
+                 const nb::dict& sharding, bool optimizer_state) {
+  const LoadOptions options{group, config::Codec<ShardingOptions>::decode(to_values(sharding)),
+                            optimizer_state};
+  const Waiting waiting;
+  return Model::load(folder, options);
 }
 
 nb::dict settings_of(const Model& model) {
@@ -93,8 +101,11 @@ nb::dict settings_of(const Model& model) {
 
 void bind_model(nb::module_& module) {
   nb::class_<Model>(module, "Model")
-      .def_static("load", &Model::load, "folder"_a, Release())
-      .def_static("check_can_save", &Model::check_can_save, "folder"_a, Release())
+      .def_static("load", load_model, "folder"_a, "group"_a, "sharding"_a, "optimizer_state"_a)
+      .def_static("check_can_save",
+                  nb::overload_cast<const std::filesystem::path&, const distributed::ProcessGroup&>(
+                      &Model::check_can_save),
+                  "folder"_a, "group"_a, Release())
       .def("save", &Model::save, "folder"_a, Release())
       .def("predict", predict, "files"_a, "settings"_a)
       .def("evaluate", evaluate, "files"_a, "settings"_a)
@@ -102,7 +113,7 @@ void bind_model(nb::module_& module) {
       .def("report", [](const Model& model) { return dump(detail::to_json(model.report())); })
       .def("schema", [](const Model& model) { return dump(detail::to_json(model.schema())); });
   module.def("train", train_model, "data"_a, "valid"_a, "test"_a, "settings"_a, "on_epoch"_a, "monitors"_a,
-             "out"_a.none());
+             "out"_a.none(), "group"_a);
   module.def("write_report", &write_report, "folder"_a, Release());
 }
 

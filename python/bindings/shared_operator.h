@@ -20,6 +20,13 @@ struct SharedObserver {
 /// Empty for None.
 IndexSpan to_indices(const Readable& array);
 
+/// The arguments of an operator's constructor.
+struct OperatorLayout {
+  std::vector<Table> tables;
+  Optimizer optimizer;
+  EmbeddingOptions options;
+};
+
 struct SharedLookup {
   Lookup lookup;
   std::mutex mutex;
@@ -30,23 +37,26 @@ struct SharedLookup {
 /// Work runs without the GIL, under a lock.
 class SharedOperator {
  public:
-  explicit SharedOperator(EmbeddingTables tables) : tables_(std::move(tables)) {}
+  /// The passes of one that `waits` go on until other ranks have done theirs.
+  explicit SharedOperator(std::unique_ptr<EmbeddingOperator> tables, bool waits = false)
+      : tables_(std::move(tables)), waits_(waits) {}
   SharedOperator(const SharedOperator&) = delete;
   SharedOperator& operator=(const SharedOperator&) = delete;
   ~SharedOperator();
 
   /// For what never changes: the tables' shapes and the options.
-  const EmbeddingTables& fixed() const { return tables_; }
+  const EmbeddingOperator& fixed() const { return *tables_; }
 
   /// Runs `body(tables)` beside other readers. `threads` is the host's thread count, or 0.
   template <class Body>
   void read(const Body& body, int threads = 0) const {
-    run<std::shared_lock<std::shared_mutex>>([&] { body(tables_); }, threads);
+    if (waits_) return run<std::unique_lock<std::shared_mutex>>([&] { body(fixed()); }, threads);
+    run<std::shared_lock<std::shared_mutex>>([&] { body(fixed()); }, threads);
   }
 
   template <class Body>
   void write(const Body& body, int threads = 0) {
-    run<std::unique_lock<std::shared_mutex>>([&] { body(tables_); }, threads);
+    run<std::unique_lock<std::shared_mutex>>([&] { body(*tables_); }, threads);
   }
 
   OutputPool outputs;
@@ -56,16 +66,25 @@ class SharedOperator {
  private:
   template <class Lock, class Body>
   void run(const Body& body, int threads) const {
-    run_locking([&] {
+    const auto locked = [&] {
       std::unique_lock turn(turnstile_);
       const Lock lock(mutex_);
       turn.unlock();
       const detail::HostThreadsScope scope(threads);
       body();
-    });
+    };
+    if (!waits_) return run_locking(locked);
+    // A fork must not wait for this, as it may take long and its back end may need the GIL.
+    const Postponement postponement;
+    {
+      const Waiting waiting;
+      locked();
+    }
+    Postponement::catch_up();
   }
 
-  EmbeddingTables tables_;
+  std::unique_ptr<EmbeddingOperator> tables_;
+  bool waits_;
   /// A waiting writer holds this, or a steady flow of readers would keep it out.
   mutable std::mutex turnstile_;
   mutable std::shared_mutex mutex_;

@@ -8,7 +8,7 @@ import PyTorch.
 import importlib as _importlib
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from holdall import _core, config, monitoring, optim
+from holdall import _core, config, distributed, monitoring, optim
 from holdall._config.fields import setting
 from holdall._config.mixin import BoundDict, ConfigMixin
 from holdall._config.modules import install_config_module, make_config_dataclass
@@ -17,6 +17,7 @@ from holdall._device.kinds import DeviceKind, device_kinds, register_device_kind
 from holdall._device.stream import Stream, current_stream
 from holdall._embedding import EmbeddingTables, Lookup
 from holdall._model import Model, load, report, train
+from holdall._sharding import Placement, Shard, ShardedEmbeddingTables
 from holdall._table import Table
 
 __version__: str = _core.version()
@@ -29,11 +30,15 @@ __all__ = [
     "Event",
     "Lookup",
     "Model",
+    "Placement",
+    "Shard",
+    "ShardedEmbeddingTables",
     "Stream",
     "Table",
     "config",
     "current_stream",
     "device_kinds",
+    "distributed",
     "get_default_event",
     "get_num_threads",
     "install_config_module",
@@ -50,8 +55,9 @@ __all__ = [
 ]
 
 # Pickles and messages then use the public names, which stay.
-for _class in (BoundDict, ConfigMixin, DeviceKind, EmbeddingTables, Event, Lookup, Model, Stream, Table):
-    _class.__module__ = __name__
+for _name in __all__:
+    if isinstance(globals().get(_name), type):
+        globals()[_name].__module__ = __name__
 
 
 def set_num_threads(threads: int) -> None:

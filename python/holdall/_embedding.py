@@ -72,7 +72,10 @@ class EmbeddingTables(Monitored):
             seed=seed,
         )
         self._optimizer = optim.SGD() if optimizer is None else optimizer
-        self._core = self._layout.make_operator(self._optimizer, owns_memory=True)
+        self._start(self._layout.make_operator(self._optimizer, owns_memory=True))
+
+    def _start(self, core: _core.Operator) -> None:
+        self._core = core
         self._this_thread = threading.local()
         self._attachments = Attachments(self._core)
 
@@ -100,16 +103,8 @@ class EmbeddingTables(Monitored):
         """
         kept = self._lookup(lookup)
         kept._output_shape = None
-        ids = as_indices(indices, "indices")
-        factors = None if weights is None else as_floats(weights, "weights", ids.shape)
-        sizes = None if batch_sizes is None else as_indices(batch_sizes, "batch_sizes", (1, 2))
-        if sizes is not None and (len(sizes) != len(self.feature_tables) or sizes.size == 0):
-            raise ValueError(
-                f"batch_sizes has the shape {sizes.shape} for {len(self.feature_tables)} features"
-            )
-        output = np.asarray(
-            self._core.forward(kept._core, ids, as_indices(offsets, "offsets"), factors, sizes, 0)
-        )
+        ids, starts, factors, sizes = self._batch(indices, offsets, weights, batch_sizes)
+        output = np.asarray(self._core.forward(kept._core, ids, starts, factors, sizes, 0))
         kept._output_shape = output.shape
         kept._weights = None if factors is None else factors.size
         return output
@@ -259,9 +254,24 @@ class EmbeddingTables(Monitored):
     def _monitored(self) -> Attachments:
         return self._attachments
 
+    def _batch(
+        self, indices: ArrayLike, offsets: ArrayLike, weights: ArrayLike | None, batch_sizes: ArrayLike | None
+    ) -> tuple[NDArray[Any], NDArray[Any], Floats | None, NDArray[Any] | None]:
+        ids = as_indices(indices, "indices")
+        factors = None if weights is None else as_floats(weights, "weights", ids.shape)
+        sizes = None if batch_sizes is None else as_indices(batch_sizes, "batch_sizes", (1, 2))
+        if sizes is not None and (len(sizes) != len(self.feature_tables) or sizes.size == 0):
+            raise ValueError(
+                f"batch_sizes has the shape {sizes.shape} for {len(self.feature_tables)} features"
+            )
+        return ids, as_indices(offsets, "offsets"), factors, sizes
+
+    def _held_shape(self, position: int) -> tuple[int, int]:
+        return self.tables[position].rows, self.tables[position].dim
+
     def _memory(self, position: int) -> list[NDArray[Any]]:
-        table = self.tables[position]
-        shapes = [(table.rows, table.dim), *self._optimizer._state_shapes(table.rows, table.dim)]
+        table, shape = self.tables[position], self._held_shape(position)
+        shapes = [shape, *self._optimizer._state_shapes(*shape)]
         return [
             np.asarray(array).view(np.float32 if slot else _STORED_AS[table.precision]).reshape(shapes[slot])
             for slot, array in enumerate(self._core.memory(position))

@@ -17,6 +17,8 @@ from holdall._config import store
 from holdall._config.mixin import ConfigMixin
 from holdall._paths import Path, checked_path
 from holdall._settings import PROCESS_KEYS
+from holdall.distributed._group import group_for_tables, group_for_training
+from holdall.distributed._log import rank_prefix
 from holdall.monitoring._monitor import Monitor, observer_of
 
 Files = Path | Iterable[Path]
@@ -27,7 +29,10 @@ _config: Any = holdall.config
 
 
 class Model:
-    """A trained model with its schema and vocabularies. It comes from `train` or `load`."""
+    """A trained model with its schema and vocabularies. It comes from `train` or `load`.
+
+    If it lies on several ranks, all of them call `predict`, `evaluate` and `save` with the same arguments.
+    """
 
     def __init__(self, core: _core.Model) -> None:
         if not isinstance(core, _core.Model):
@@ -77,9 +82,17 @@ class Model:
         raise TypeError("a Model is stored with save(folder) and holdall.load(folder), not with pickle")
 
 
-def load(folder: Path) -> Model:
-    """Opens a model that `Model.save` or `holdall train --out` wrote."""
-    return Model(_core.Model.load(checked_path(folder, "folder")))
+def load(folder: Path, *, group: Any = None, optimizer_state: bool = True) -> Model:
+    """Opens a model that `Model.save` or `holdall train --out` wrote, on any number of ranks.
+
+    Args:
+        folder: The model.
+        group: Spreads the tables over these ranks, as `holdall.config.sharding` says. All of them must call.
+        optimizer_state: Predicting does not need it. A model that is loaded without it is saved without it.
+    """
+    ranks = _core.ProcessGroup() if group is None else group_for_tables(group)._core
+    sharding = {} if group is None else _config.sharding.get_config_copy()
+    return Model(_core.Model.load(checked_path(folder, "folder"), ranks, sharding, bool(optimizer_state)))
 
 
 def report(folder: Path) -> pathlib.Path:
@@ -106,6 +119,7 @@ def train(
     config: Overrides = None,
     on_epoch: Callable[[dict[str, Any]], object] | None = None,
     monitors: Iterable[Monitor] = (),
+    group: Any = None,
 ) -> Model:
     """Trains a model, as `holdall train` does, and returns it as it was after its best epoch.
 
@@ -130,6 +144,8 @@ def train(
         config: Settings by dotted key, such as `{"model.dim": 32}`, or a config object or TOML file.
         on_epoch: Gets each epoch's entry of the history as it ends.
         monitors: From `holdall.monitoring`. They see the training steps. The `monitor.*` keys add others.
+        group: These ranks train one sharded model, and all must call. The default is the default group of
+            `holdall.distributed`, if there is one and `distributed.backend` is not "local".
     """
     files = [_paths(data, "data")]
     files += [[] if some is None else _paths(some, name) for name, some in (("valid", valid), ("test", test))]
@@ -139,17 +155,18 @@ def train(
     settings = copy.copy(_config)
     settings.update(overrides)
     _add_column_settings(settings, [ignore] if isinstance(ignore, str) else list(ignore), kind or {})
+    ranks = group_for_training(group, settings.distributed.get_config_copy())
     if out is not None:
         out = checked_path(out, "out")
-        _core.Model.check_can_save(out)
+        _core.Model.check_can_save(out, ranks)
     if on_epoch is not None and not callable(on_epoch):
         raise TypeError(f"on_epoch must be callable, not {on_epoch!r:.80}")
 
     def report_epoch(text: str) -> None:
         epoch = json.loads(text)
-        _logger.info(
-            "epoch %s: train loss %s, valid %s", epoch["epoch"], epoch["train_loss"], epoch.get("valid")
-        )
+        if ranks.rank() == 0:
+            scores = epoch["epoch"], epoch["train_loss"], epoch.get("valid")
+            _logger.info("%sepoch %s: train loss %s, valid %s", rank_prefix(), *scores)
         if on_epoch is not None:
             on_epoch(epoch)
 
@@ -157,7 +174,9 @@ def train(
     observers = [observer_of(monitor) for monitor in kept]
     with _process_patch(overrides):
         values = settings.get_config_copy()
-        trained = Model(_core.train(files[0], files[1], files[2], values, report_epoch, observers, out))
+        trained = Model(
+            _core.train(files[0], files[1], files[2], values, report_epoch, observers, out, ranks)
+        )
     if out is not None:
         trained.save(out)
     return trained

@@ -121,9 +121,12 @@ class Layout:
         self.make_operator(optim.SGD(), owns_memory=False)
 
     def make_operator(self, optimizer: optim.Optimizer, *, owns_memory: bool) -> _core.Operator:
+        return _core.Operator(self.with_optimizer(optimizer), owns_memory)
+
+    def with_optimizer(self, optimizer: optim.Optimizer) -> _core.OperatorLayout:
         if not isinstance(optimizer, optim.Optimizer):
             raise TypeError(f"the optimizer must be like holdall.optim.Adagrad(0.1), not {optimizer!r:.80}")
-        return _core.Operator(
+        return _core.OperatorLayout(
             [(table.name, table.rows, table.dim, table.precision, table.init_bound) for table in self.tables],
             optimizer._fields(),
             self.pooling,
@@ -131,5 +134,4 @@ class Layout:
             self.bounds_check,
             self.stochastic_rounding,
             self.seed,
-            owns_memory,
         )

@@ -183,7 +183,7 @@ TEST_P(Networks, MatchTheirFormulaWithoutNumbersOrHiddenLayers) {
 TEST(Dropout, GradientsFollowTheDroppedUnits) {
   Trial trial({.dim = 3, .hidden = {20, 10}, .dropout = 0.5F}, {0, 0}, 1);
   const double without = trial.forward();
-  trial.tile.dropout_key = 7;
+  for (std::size_t row = 0; row < trial.tile.rows; ++row) trial.tile.dropout_keys.push_back({7, row});
   EXPECT_GT(std::abs(trial.forward() - without), 0.01);
   trial.backward();
   for (std::size_t i = 0; i < trial.pooled.size(); ++i) {

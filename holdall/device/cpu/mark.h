@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "holdall/base/fork.h"
+#include "holdall/base/sleep.h"
 #include "holdall/device/registry.h"
 
 namespace holdall::detail {
@@ -64,22 +65,5 @@ class LocalMark final : public Mark {
   std::chrono::steady_clock::time_point time_;
   std::shared_ptr<const Failure> failure_;
 };
-
-/// While one lives, this thread's waits call `check` ten times a second, which may end them by throwing.
-class InterruptScope {
- public:
-  explicit InterruptScope(void (*check)());
-  ~InterruptScope();
-  InterruptScope(const InterruptScope&) = delete;
-  InterruptScope& operator=(const InterruptScope&) = delete;
-
- private:
-  void (*outer_)();
-};
-
-/// Sleeps while `word` is `value`, for at most `limit`, and may wake early. It works across processes and
-/// with a time limit, which `std::atomic::wait` does not.
-void sleep_while(const std::atomic<std::uint32_t>& word, std::uint32_t value, std::chrono::nanoseconds limit);
-void wake_sleepers(const std::atomic<std::uint32_t>& word);
 
 }  // namespace holdall::detail

@@ -243,7 +243,7 @@ std::size_t CpuBackward::run_task(const BackwardPass& pass, const UpdateRule& ru
   if (uses.count == 0) return 0;
   UpdateJob job{.table = &table,
                 .rule = &rule,
-                .rounding_key = random_bits(pass.options.seed, task.table, pass.step),
+                .rounding_key = random_bits(pass.options.seed, table.place.table, pass.step),
                 .scratch = worker.row.resize(table.dim)};
   // The choice follows from the whole table's ids, so that the number of parts cannot change a bit.
   if (table.rows > work.ids || table.rows * std::max(table.dim * sizeof(float), kCacheLine) > kLargestTally) {

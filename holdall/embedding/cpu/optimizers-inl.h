@@ -14,6 +14,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace holdall::detail::HWY_NAMESPACE {
 
+/// Between the rounding counters of neighbouring columns.
+inline constexpr std::uint32_t kNoiseSpacing = 0x9E3779B9;
+
 /// The columns of a row that one vector holds, with their weights and gradient.
 struct Slice {
   std::size_t column;
@@ -76,9 +79,8 @@ struct Row {
 
   // The key is already uniform; the scrambling only makes the columns independent of each other.
   HWY_INLINE Words noise(std::size_t column) const {
-    constexpr std::uint32_t kSpacing = 0x9E3779B9;
-    const Words counter = hn::Iota(kWords, 0) * splat_word(kSpacing) +
-                          splat_word(noise_key + static_cast<std::uint32_t>(column) * kSpacing);
+    const Words counter = hn::Iota(kWords, 0) * splat_word(kNoiseSpacing) +
+                          splat_word(noise_key + static_cast<std::uint32_t>(column) * kNoiseSpacing);
     return hn::Xor(counter, hn::ShiftRight<15>(counter)) * splat_word(0x85EBCA6B);
   }
 };

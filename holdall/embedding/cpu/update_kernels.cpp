@@ -20,6 +20,7 @@ template <class Storage>
 HWY_INLINE Row<Storage> row_at(const UpdateJob& job, const TableView& table, const UpdateRule& rule,
                                std::size_t i) {
   const std::size_t row = job.rows[i];
+  const std::size_t whole_row = table.place.first_row + row * table.place.row_step;
   return {.weights = reinterpret_cast<typename Storage::Value*>(table.weights) + row * table.dim,
           .gradient = job.gradients + (job.places != nullptr ? job.places[i] : i * table.dim),
           .state = {table.state[0] + row * table.state_dim[0], table.state[1] + row * table.state_dim[1]},
@@ -27,7 +28,8 @@ HWY_INLINE Row<Storage> row_at(const UpdateJob& job, const TableView& table, con
           .dim = table.dim,
           .l2 = rule.l2,
           .dither = rule.stochastic_rounding,
-          .noise_key = static_cast<std::uint32_t>(mix64(job.rounding_key + row * kGoldenGamma))};
+          .noise_key = static_cast<std::uint32_t>(mix64(job.rounding_key + whole_row * kGoldenGamma) +
+                                                  table.place.first_column * kNoiseSpacing)};
 }
 
 // With kDim 0 the width is a variable. The arguments are copies, because the compiler must assume that a

@@ -9,10 +9,11 @@ except ModuleNotFoundError as _error:
 
 from holdall.torch._bags import Embedding, EmbeddingBag
 from holdall.torch._optimizer import FusedOptimizer
+from holdall.torch._sharded import ShardedEmbeddingTables
 from holdall.torch._tables import EmbeddingTables
 
-__all__ = ["Embedding", "EmbeddingBag", "EmbeddingTables", "FusedOptimizer"]
+__all__ = ["Embedding", "EmbeddingBag", "EmbeddingTables", "FusedOptimizer", "ShardedEmbeddingTables"]
 
 # Pickles and messages then use the public names, which stay.
-for _class in (Embedding, EmbeddingBag, EmbeddingTables, FusedOptimizer):
+for _class in (Embedding, EmbeddingBag, EmbeddingTables, FusedOptimizer, ShardedEmbeddingTables):
     _class.__module__ = __name__

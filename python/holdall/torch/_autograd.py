@@ -63,7 +63,11 @@ def look_up(
             return tensors[0].new_empty(_output_shape(engine, tensors, batch, sizes), dtype=torch.float32)
         return _eager_lookup(engine, tensors, batch, training, anchor)
     # PyTorch cannot compile a sparse gradient.
-    if not _HAS_GRAPH_OPERATORS or (isinstance(engine, GradientEngine) and engine.sparse):
+    if (
+        not _HAS_GRAPH_OPERATORS
+        or not engine.compilable
+        or (isinstance(engine, GradientEngine) and engine.sparse)
+    ):
         return _eager_lookup(engine, tensors, batch, training, anchor)
     shape = _output_shape(engine, tensors, batch, sizes)
     return compiled_lookup(engine, tensors, batch, shape, _trainable(engine, tensors), training)

@@ -54,6 +54,8 @@ class Engine:
 
     #: Whether backward passes update the tables. Otherwise they return gradients.
     fused = False
+    #: Whether its lookups can be steps of a compiled graph.
+    compilable = True
 
     core: _core.Operator
     #: The ones that it was last given.
@@ -167,7 +169,7 @@ class Engine:
         self.set_learning_rate(state["learning_rate"])
 
     def _start(self) -> None:
-        self.core = self.layout.make_operator(self.optimizer, owns_memory=False)
+        self.core = self._make_core()
         self.learning_rate = self.optimizer.learning_rate
         self.tensors = ()
         self.attachments = Attachments(self.core)
@@ -181,6 +183,9 @@ class Engine:
         engines_by_handle[number] = self
         with torch.inference_mode(False):
             self.handle = torch.tensor([number], device="cpu")
+
+    def _make_core(self) -> _core.Operator:
+        return self.layout.make_operator(self.optimizer, owns_memory=False)
 
     def _open(self) -> Open:
         try:

@@ -1,0 +1,41 @@
+#include "cli/job.h"
+
+#include <algorithm>
+
+#include "holdall/base/log.h"
+#include "holdall/base/text.h"
+#include "holdall/distributed/exchange.h"
+#include "holdall/distributed/init.h"
+
+namespace holdall::cli {
+
+void join_job(Invocation& invocation) {
+  const distributed::GroupOptions options = invocation.config.values().distributed;
+  // Errors while the ranks meet need the rank too.
+  if (const auto launched = detail::launched_rank(); launched && launched->world_size > 1)
+    set_log_rank(options.rank.value_or(launched->rank));
+  invocation.group = distributed::init_process_group(options);
+  if (invocation.group.rank() != 0) invocation.progress.hide();
+}
+
+Model load_in_job(Invocation& invocation) {
+  join_job(invocation);
+  const auto files =
+      detail::gather_texts(invocation.group, "compare_arguments()",
+                           invocation.one("MODEL") + '\0' + detail::join(invocation.all("DATA")));
+  if (std::ranges::count(files, files.front()) != std::ssize(files)) {
+    log(LogLevel::info, "the ranks have different files, so each works alone");
+    invocation.group = {};
+  }
+  const ShardingOptions sharding = invocation.config.values().sharding;
+  if (invocation.group.size() == 1 && sharding != ShardingOptions{})
+    log(LogLevel::warning, "the sharding settings have no effect on one process");
+  return Model::load(invocation.one("MODEL"), {invocation.group, sharding, false});
+}
+
+std::string log_prefix() {
+  const std::optional<int> rank = log_rank();
+  return rank ? detail::rank_prefix(*rank) : "";
+}
+
+}  // namespace holdall::cli

@@ -1,0 +1,19 @@
+// Running a command as one rank of several.
+#pragma once
+
+#include <string>
+
+#include "cli/command.h"
+
+namespace holdall::cli {
+
+/// Sets `invocation.group`, which is this process alone unless a launcher started it.
+void join_job(Invocation& invocation);
+
+/// Joins the job and spreads MODEL over it. Ranks that were given different files each work alone.
+Model load_in_job(Invocation& invocation);
+
+/// Such as "[rank 1] ", or nothing for a process that is alone.
+std::string log_prefix();
+
+}  // namespace holdall::cli

@@ -1,0 +1,34 @@
+#include "holdall/distributed/launch.h"
+
+#include "cli/command.h"
+#include "holdall/base/fail.h"
+
+namespace holdall::cli {
+namespace {
+
+void run_launch(Invocation& invocation) {
+  std::vector<std::string> command = invocation.all("COMMAND");
+  if (command.empty())
+    detail::fail("name a program after `--`, as in `holdall launch -n 2 -- holdall train data.csv`");
+  // The ranks then run this very release, also if it is not on the path.
+  if (command.front() == "holdall") command.front() = std::filesystem::read_symlink("/proc/self/exe");
+  const int ranks = invocation.number("-n", 1, 256);
+  invocation.exit_status =
+      detail::launch(command, ranks, invocation.has("--port") ? invocation.number("--port", 1, 65535) : 0);
+}
+
+}  // namespace
+
+Command launch_command() {
+  return {"launch",
+          "Start ranks of a program on this machine",
+          "  holdall launch -n 4 -- holdall train clicks.csv --out run\n"
+          "  holdall launch -n 2 -- python examples/pipeline.py",
+          {{"-n", Arity::required, "N", "How many ranks to start of the program after `--`"},
+           {"--port", Arity::optional, "PORT", "Where they meet (default: a free port)"}},
+          {},
+          run_launch,
+          true};
+}
+
+}  // namespace holdall::cli

@@ -1,0 +1,44 @@
+// Internal: TCP with a deadline on every wait.
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace holdall::detail {
+
+class Socket {
+ public:
+  using Deadline = std::chrono::steady_clock::time_point;
+
+  /// Listens on loopback if `host` says so, and otherwise on all addresses. Port 0 takes a free one.
+  static Socket listen(const std::string& host, int port);
+  /// Tries again and again, as the listener may not be up yet. Throws TimeoutError.
+  static Socket connect(const std::string& host, int port, Deadline deadline);
+
+  Socket(Socket&& other) noexcept;
+  Socket& operator=(Socket&& other) noexcept;
+  ~Socket();
+
+  std::optional<Socket> accept(Deadline deadline) const;
+  /// These send and receive whole texts. They throw TimeoutError, or PeerError if the other side is gone or
+  /// sends more than `max_bytes`.
+  void write(std::string_view text, Deadline deadline) const;
+  std::string read(std::size_t max_bytes, Deadline deadline) const;
+
+  /// The numeric address and the port of this end.
+  std::string own_address() const;
+  int own_port() const;
+
+ private:
+  explicit Socket(int descriptor) : descriptor_(descriptor) {}
+  bool is_ready(short events, Deadline deadline) const;
+  void read_bytes(char* bytes, std::size_t count, Deadline deadline) const;
+
+  int descriptor_;
+};
+
+bool is_loopback(std::string_view host);
+
+}  // namespace holdall::detail

@@ -1,0 +1,69 @@
+// Internal: the state that every kind of operator has, and the passes that each does in its own way.
+#pragma once
+
+#include <atomic>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "holdall/embedding/embedding_operator.h"
+#include "holdall/embedding/lookup_state.h"
+#include "holdall/embedding/observer_set.h"
+#include "holdall/embedding/table_storage.h"
+
+namespace holdall::detail {
+
+/// EmbeddingOperator checks the arguments of the backward passes, counts the steps and tells the observers.
+class OperatorCore {
+ public:
+  OperatorCore(std::vector<Table> its_tables, const Optimizer& its_optimizer, EmbeddingOptions its_options);
+  virtual ~OperatorCore() = default;
+  OperatorCore(const OperatorCore&) = delete;
+  OperatorCore& operator=(const OperatorCore&) = delete;
+
+  virtual void prefetch(const Batch&, LookupState&) const {}
+  virtual void forward(const Batch& batch, std::span<float> output, LookupState& lookup) const = 0;
+  /// With the lookup's optimizer settings, as update number `step`.
+  virtual void update(LookupState& lookup, std::span<const float> gradient, const WeightGradient& result) = 0;
+  virtual void find_weight_gradient(LookupState& lookup, std::span<const float> gradient,
+                                    const WeightGradient& result) = 0;
+  virtual void accumulate(LookupState& lookup, std::span<const float> gradient,
+                          const WeightGradient& result) = 0;
+  virtual void apply_accumulated(const Optimizer& settings) = 0;
+  virtual void discard_accumulated() = 0;
+
+  /// By table, how many rows the last update changed.
+  virtual std::span<const std::int64_t> distinct_rows() const = 0;
+  virtual std::vector<HeldShard> shards() = 0;
+  virtual std::size_t memory_bytes() const = 0;
+  /// Throws for valid settings that this operator cannot honour.
+  virtual void check_supported(const Optimizer&) const {}
+
+  std::size_t checked(std::size_t table) const;
+  /// Checks that the values are whole rows within the table, and returns the position of the first.
+  std::size_t check_rows(std::size_t table, std::int64_t first_row, std::size_t values) const;
+  /// Checks the lengths of the batch's arrays, and the output's size if there is one.
+  void lay_out_batch(const Batch& batch, std::optional<std::size_t> output_size, LookupState& lookup) const;
+  /// After that, copies the batch into `lookup`, repaired if the options allow. Unless `output` is empty, it
+  /// also sums the rows.
+  void take_batch(Batch batch, std::span<const TableView> views, std::span<float> output,
+                  LookupState& lookup) const;
+  void count_violations(const Batch& batch, const LookupState& lookup) const;
+
+  const std::uint64_t id;
+  std::vector<Table> tables;
+  Optimizer optimizer;
+  EmbeddingOptions options;
+  TableStorage storage;
+  std::vector<std::uint8_t> frozen;
+  std::int64_t step = 0;
+  std::int64_t accumulated = 0;
+  std::int64_t last_accumulated_step = 0;
+  ObserverSet observers;
+  mutable std::atomic<std::int64_t> violations{0};
+
+ private:
+  mutable std::atomic<bool> warned_{false};
+};
+
+}  // namespace holdall::detail

@@ -1,0 +1,77 @@
+#include "holdall/model/folder_guard.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+
+#include "holdall/base/fail.h"
+#include "holdall/base/text.h"
+#include "holdall/io/log_file.h"
+
+namespace holdall::detail {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool is_part_of_model(std::string_view name) {
+  if (std::ranges::count(std::array{kManifest, kConfigFile, kMetricsFile, kVocabularies}, name) != 0)
+    return true;
+  const std::size_t dash = name.find('-');
+  std::optional<int> rank;
+  if (dash != std::string_view::npos) std::from_chars(&name[dash] + 1, name.end(), rank.emplace());
+  return name == tensor_file(false, rank) || name == tensor_file(true, rank);
+}
+
+// A monitor's file, which is empty before its first report, or a folder of them.
+bool is_from_monitors(const fs::directory_entry& entry) {
+  std::error_code ignored;
+  if (entry.is_symlink(ignored)) return false;
+  if (entry.is_directory(ignored))
+    return std::ranges::all_of(fs::directory_iterator(entry), is_from_monitors);
+  using enum OutputKind;
+  return entry.file_size(ignored) == 0 ||
+         std::ranges::any_of(std::array{stats, metrics, trace, recording, params},
+                             [&](OutputKind kind) { return is_output(entry.path(), kind); });
+}
+
+}  // namespace
+
+std::string tensor_file(bool holds_state, std::optional<int> rank) {
+  return fmt::format("{}{}.safetensors", holds_state ? "optimizer" : "weights",
+                     rank ? fmt::format("-{}", *rank) : "");
+}
+
+bool is_model_file(std::string_view name) { return name == kReportFile || is_part_of_model(name); }
+
+// Links keep a file that is still being written.
+void carry_over(const fs::path& source, const fs::path& folder) {
+  const fs::path target = folder / source.filename();
+  std::error_code error;
+  fs::copy(source, target, fs::copy_options::recursive | fs::copy_options::create_hard_links, error);
+  if (error) fs::copy(source, target, fs::copy_options::recursive | fs::copy_options::skip_existing, error);
+  if (error) throw IoError("cannot keep " + display(source), error.value());
+}
+
+Paths files_to_keep(const fs::path& folder) {
+  std::error_code ignored;
+  if (!fs::exists(folder, ignored)) return {};
+  if (!fs::is_directory(folder, ignored)) fail("{} is a file; a model needs a folder", display(folder));
+  if (fs::equivalent(folder, ".", ignored)) fail("a model cannot replace the current folder; name a new one");
+  const bool is_model = fs::is_regular_file(folder / kManifest, ignored) &&
+                        read_text(folder / kManifest, kMaxTextBytes).find(kModelFormat) != std::string::npos;
+  Paths kept;
+  for (const auto& entry : fs::directory_iterator(folder)) {
+    const std::string name = entry.path().filename();
+    const bool is_taken = is_part_of_model(name);
+    if (is_model && is_taken && !entry.is_directory(ignored)) continue;
+    if (name == kReportFile && is_output(entry.path(), OutputKind::report)) continue;
+    if (is_taken || !is_from_monitors(entry)) {
+      fail("{} holds {}, which is no part of a model and would be lost; move it, or choose another folder",
+           display(folder), quote(name));
+    }
+    kept.push_back(entry.path());
+  }
+  return kept;
+}
+
+}  // namespace holdall::detail

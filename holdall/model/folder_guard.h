@@ -1,0 +1,32 @@
+// Internal: which files belong in a model's folder, so that saving destroys no others.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "holdall/data/options.h"
+
+namespace holdall::detail {
+
+inline constexpr std::string_view kModelFormat = "holdall-model";
+inline constexpr std::string_view kManifest = "model.json";
+inline constexpr std::string_view kConfigFile = "config.toml";
+inline constexpr std::string_view kMetricsFile = "metrics.json";
+inline constexpr std::string_view kVocabularies = "vocabularies.safetensors";
+inline constexpr std::size_t kMaxTextBytes = std::size_t{64} << 20;
+/// It describes one model, so it goes when that is replaced.
+inline constexpr std::string_view kReportFile = "report.html";
+
+/// "weights.safetensors" or "optimizer.safetensors", and for a rank's shards "weights-3.safetensors".
+std::string tensor_file(bool holds_state, std::optional<int> rank = {});
+
+/// Whether a model's folder needs this name.
+bool is_model_file(std::string_view name);
+
+/// Returns what monitors wrote, which stays. Throws for anything else that is no part of an earlier model.
+Paths files_to_keep(const std::filesystem::path& folder);
+/// Puts one of those in the new folder.
+void carry_over(const std::filesystem::path& source, const std::filesystem::path& folder);
+
+}  // namespace holdall::detail

@@ -1,0 +1,34 @@
+// Internal: a model's vocabularies as a file.
+#pragma once
+
+#include <filesystem>
+
+#include "holdall/data/encoder.h"
+#include "holdall/io/file.h"
+#include "holdall/io/safetensors.h"
+
+namespace holdall::detail {
+
+inline std::string table_tensor(const TableCoding& table, const char* part) {
+  return "table." + table.name + '.' + part;
+}
+
+void write_vocabularies(const Encoder& encoder, File& file);
+void read_vocabularies(const SafetensorsReader& reader, Encoder& encoder);
+
+/// Every rank has whole vocabularies, which may outweigh its shards. Only reading data needs them, so at
+/// other times they wait in a temporary file.
+class ParkedVocabularies {
+ public:
+  /// The encoder keeps only the number of each table's rows.
+  ParkedVocabularies(Encoder& encoder, const std::filesystem::path& temp_dir);
+
+  void restore(Encoder& encoder) const;
+  /// Writes what `write_vocabularies` would.
+  void copy_to(File& file) const;
+
+ private:
+  File file_;
+};
+
+}  // namespace holdall::detail

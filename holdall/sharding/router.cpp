@@ -1,0 +1,147 @@
+#include "holdall/sharding/router.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "holdall/base/parallel.h"
+#include "holdall/embedding/cpu/cost.h"
+
+namespace holdall::detail {
+
+LaneMap::LaneMap(std::span<const Table> tables, std::span<const int> feature_tables,
+                 std::span<const Placement> placements, int ranks)
+    : first_lane{0}, by_holder(ranks + 1) {
+  for (std::size_t feature = 0; feature < feature_tables.size(); ++feature) {
+    const int table = feature_tables[feature];
+    const std::vector<Shard> shards = shards_of(tables[table], table, placements[table]);
+    for (std::size_t part = 0; part < shards.size(); ++part) {
+      const std::size_t holder =
+          placements[table].kind == ShardingKind::replicated ? ranks : placements[table].ranks[part];
+      by_holder[holder].push_back(lanes.size());
+      lanes.push_back({feature, shards[part], holder});
+    }
+    first_lane.push_back(lanes.size());
+  }
+}
+
+void Router::route_piece(const Piece& piece, const LookupState& lookup, Pooling pooling) {
+  const std::size_t first_lane = map_->first_lane[piece.feature];
+  const auto step = static_cast<std::uint32_t>(map_->lanes[first_lane].shard.row_step);
+  const bool has_weights = lookup.weights.size() != 0;
+  for (std::size_t bag = 0; bag < piece.bags(); ++bag) {
+    const std::size_t first =
+        piece.one_id_per_bag ? piece.first_id + bag : lookup.offsets[piece.first_bag + bag];
+    const std::size_t end = piece.one_id_per_bag ? first + 1 : lookup.offsets[piece.first_bag + bag + 1];
+    const auto place = static_cast<std::uint32_t>(piece.output_start + bag * piece.output_stride);
+    for (std::size_t position = first; position < end; ++position) {
+      const std::uint32_t id = lookup.ids[position];
+      const std::uint32_t row = step == 1 ? id : id / step;
+      Route& route = routes_[first_lane + (id - row * step)];
+      if (route.places.empty() || route.places.back() != place) {
+        route.places.push_back(place);
+        route.lengths.push_back(0);
+        if (pooling == Pooling::mean) route.scales.push_back(1 / static_cast<float>(end - first));
+      }
+      ++route.lengths.back();
+      route.ids.push_back(row);
+      if (has_weights) route.positions.push_back(static_cast<std::uint32_t>(position));
+    }
+  }
+}
+
+void Router::write_request(std::size_t holder, const LookupState& lookup) {
+  std::vector<std::uint32_t>& words = requests_[holder];
+  words.assign(1, lookup.weights.size() != 0 ? 1 : 0);
+  answer_sizes_[holder] = 0;
+  for (const std::size_t lane : map_->by_holder[holder]) {
+    Route& route = routes_[lane];
+    words.push_back(static_cast<std::uint32_t>(route.places.size()));
+    words.push_back(static_cast<std::uint32_t>(route.ids.size()));
+    route.answer_start = answer_sizes_[holder];
+    answer_sizes_[holder] += route.places.size() * map_->lanes[lane].shard.columns;
+  }
+  for (const std::size_t lane : map_->by_holder[holder]) {
+    const Route& route = routes_[lane];
+    if (route.ids.size() != route.lengths.size())
+      words.insert(words.end(), route.lengths.begin(), route.lengths.end());
+    words.insert(words.end(), route.ids.begin(), route.ids.end());
+    for (const std::uint32_t position : route.positions)
+      words.push_back(std::bit_cast<std::uint32_t>(lookup.weights[position]));
+  }
+}
+
+void Router::route(const LaneMap& map, const LookupState& lookup, Pooling pooling) {
+  map_ = &map;
+  threads_ = threads_for(lookup.output_size + lookup.ids.size());
+  routes_.resize(map.lanes.size());
+  requests_.resize(map.by_holder.size());
+  answer_sizes_.resize(map.by_holder.size());
+  parallel_for(std::ssize(map.first_lane) - 1, threads_, [&](std::size_t feature, int) {
+    const std::span routes(&routes_[map.first_lane[feature]],
+                           map.first_lane[feature + 1] - map.first_lane[feature]);
+    for (Route& route : routes) {
+      for (auto* words : {&route.places, &route.lengths, &route.ids, &route.positions}) words->clear();
+      route.scales.clear();
+    }
+    for (const Piece& piece : std::ranges::equal_range(lookup.pieces, feature, {}, &Piece::feature))
+      route_piece(piece, lookup, pooling);
+    // Every column shard gets all ids.
+    if (map.lanes[map.first_lane[feature]].shard.row_step == 1)
+      std::ranges::fill(routes.subspan(1), routes.front());
+  });
+  parallel_for(std::ssize(requests_), threads_,
+               [&](std::size_t holder, int) { write_request(holder, lookup); });
+}
+
+// One thread has all lanes of a feature, as they share its output.
+template <class Body>
+void Router::for_each_lane(const Body& body) const {
+  parallel_for(std::ssize(map_->first_lane) - 1, threads_, [&](std::size_t feature, int) {
+    for (std::size_t lane = map_->first_lane[feature]; lane < map_->first_lane[feature + 1]; ++lane)
+      body(map_->lanes[lane], routes_[lane]);
+  });
+}
+
+void Router::add_answers(std::span<const float* const> answers, std::span<float> output) const {
+  for_each_lane([&](const ShardLane& lane, const Route& route) {
+    if (answers[lane.holder] == nullptr) return;
+    const std::size_t columns = lane.shard.columns;
+    for (std::size_t bag = 0; bag < route.places.size(); ++bag) {
+      const float* __restrict answer = answers[lane.holder] + route.answer_start + bag * columns;
+      float* __restrict sum = &output[route.places[bag] + lane.shard.first_column];
+      const float scale = route.scales.empty() ? 1 : route.scales[bag];
+      for (std::size_t column = 0; column < columns; ++column) sum[column] += answer[column] * scale;
+    }
+  });
+}
+
+void Router::split_gradient(std::span<const float> gradient, float limit,
+                            std::span<float* const> targets) const {
+  for_each_lane([&](const ShardLane& lane, const Route& route) {
+    const std::size_t columns = lane.shard.columns;
+    for (std::size_t bag = 0; bag < route.places.size(); ++bag) {
+      const float* __restrict source = &gradient[route.places[bag] + lane.shard.first_column];
+      float* __restrict target = targets[lane.holder] + route.answer_start + bag * columns;
+      const float scale = route.scales.empty() ? 1 : route.scales[bag];
+      if (limit > 0) {
+        for (std::size_t column = 0; column < columns; ++column)
+          target[column] = std::clamp(source[column], -limit, limit) * scale;
+      } else {
+        for (std::size_t column = 0; column < columns; ++column) target[column] = source[column] * scale;
+      }
+    }
+  });
+}
+
+void Router::add_weight_gradient(std::size_t holder, std::span<const float> values,
+                                 std::span<const std::uint8_t> features, std::span<float> result) const {
+  for (const std::size_t lane : map_->by_holder[holder]) {
+    const std::vector<std::uint32_t>& positions = routes_[lane].positions;
+    const bool is_wanted = features.empty() || features[map_->lanes[lane].feature] != 0;
+    for (std::size_t i = 0; is_wanted && i < positions.size(); ++i) result[positions[i]] += values[i];
+    values = values.subspan(positions.size());
+  }
+}
+
+}  // namespace holdall::detail

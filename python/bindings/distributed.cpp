@@ -1,0 +1,156 @@
+// Process groups. The package keeps each job until it is destroyed, so no group ends under the GIL.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "holdall/base/fail.h"
+#include "holdall/config/fields.h"
+#include "holdall/distributed/backends.h"
+#include "holdall/distributed/init.h"
+#include "holdall/distributed/p2p.h"
+#include "python/bindings/arrays.h"
+#include "python/bindings/gil.h"
+#include "python/bindings/python_transport.h"
+
+namespace holdall::python {
+namespace {
+
+using namespace nb::literals;
+using distributed::ArrayView;
+using distributed::DataType;
+using distributed::ProcessGroup;
+using distributed::Work;
+using Views = std::vector<ArrayView>;
+using Wait = nb::call_guard<Waiting>;
+
+DataType data_type_of(nb::dlpack::dtype dtype) {
+  using Code = nb::dlpack::dtype_code;
+  for (const auto& [code, first, last] : {std::tuple(Code::Bool, DataType::boolean, DataType::boolean),
+                                          {Code::UInt, DataType::uint8, DataType::uint64},
+                                          {Code::Int, DataType::int8, DataType::int64},
+                                          {Code::Bfloat, DataType::bfloat16, DataType::bfloat16},
+                                          {Code::Float, DataType::float16, DataType::float64},
+                                          {Code::Complex, DataType::complex64, DataType::complex128}}) {
+    for (auto type = first; type <= last; type = static_cast<DataType>(static_cast<int>(type) + 1)) {
+      if (dtype.code == static_cast<std::uint8_t>(code) &&
+          dtype.bits == 8 * distributed::bytes_per_value(type))
+        return type;
+    }
+  }
+  throw nb::type_error("an array must hold bools, integers, or real or complex numbers of a usual size");
+}
+
+// Letting go of a nanobind array needs the GIL, so the view holds the array's owner instead.
+void make_view(ArrayView* self, const Readable& array, nb::handle owner, bool is_writable) {
+  ArrayView view;
+  view.data = const_cast<void*>(array.data());
+  view.dtype = data_type_of(array.dtype());
+  view.shape.assign(array.shape_ptr(), array.shape_ptr() + array.ndim());
+  view.is_writable = is_writable;
+  view.owner = hold(owner);
+  new (self) ArrayView(std::move(view));
+}
+
+std::optional<std::chrono::nanoseconds> to_duration(std::optional<double> seconds) {
+  if (!seconds) return {};
+  return std::chrono::ceil<std::chrono::nanoseconds>(std::chrono::duration<double>(*seconds));
+}
+
+ProcessGroup connect_group(const nb::dict& values, const std::optional<nb::callable>& factory) {
+  const auto options = config::Codec<distributed::GroupOptions>::decode(to_values(values));
+  const distributed::BackendFactory own = factory ? python_backend(*factory) : nullptr;
+  const Waiting waiting;
+  return own ? detail::init_process_group(options, own) : distributed::init_process_group(options);
+}
+
+void bind_collectives(nb::class_<ProcessGroup>& type) {
+  using distributed::ReduceOp;
+  using Sizes = std::vector<std::int64_t>;
+  nb::enum_<ReduceOp> op(type, "ReduceOp");
+  for (std::size_t value = 0; value < enum_names(ReduceOp{}).size(); ++value)
+    op.value(std::string(enum_names(ReduceOp{})[value]).c_str(), static_cast<ReduceOp>(value));
+  type.def("barrier", &ProcessGroup::barrier, Wait())
+      .def("broadcast", &ProcessGroup::broadcast, Wait())
+      .def("all_reduce", &ProcessGroup::all_reduce, Wait())
+      .def("all_gather_into_tensor", &ProcessGroup::all_gather_into_tensor, Wait())
+      .def("reduce_scatter_tensor", &ProcessGroup::reduce_scatter_tensor, Wait())
+      .def(
+          "all_gather",
+          [](const ProcessGroup& self, const Views& outputs, const ArrayView& input) {
+            return self.all_gather(outputs, input);
+          },
+          Wait())
+      .def(
+          "reduce_scatter",
+          [](const ProcessGroup& self, const ArrayView& output, const Views& inputs, ReduceOp its) {
+            return self.reduce_scatter(output, inputs, its);
+          },
+          Wait())
+      .def(
+          "all_to_all",
+          [](const ProcessGroup& self, const Views& outputs, const Views& inputs) {
+            return self.all_to_all(outputs, inputs);
+          },
+          Wait())
+      .def(
+          "all_to_all_single",
+          [](const ProcessGroup& self, const ArrayView& output, const ArrayView& input,
+             const Sizes& output_sizes, const Sizes& input_sizes) {
+            return self.all_to_all_single(output, input, output_sizes, input_sizes);
+          },
+          Wait());
+}
+
+}  // namespace
+
+void bind_distributed(nb::module_& module) {
+  nb::class_<ArrayView>(module, "ArrayView")
+      .def("__init__", make_view, "array"_a.noconvert(), "owner"_a, "is_writable"_a);
+  nb::class_<Work>(module, "Work")
+      .def(
+          "wait",
+          [](const Work& self, std::optional<double> seconds) {
+            const auto timeout = to_duration(seconds);
+            timeout ? self.wait(*timeout) : self.wait();
+          },
+          "seconds"_a.none(), Wait())
+      .def("is_completed", &Work::is_completed, Wait())
+      .def("source_rank", &Work::source_rank);
+
+  nb::class_<ProcessGroup> type(module, "ProcessGroup");
+  type.def(nb::init<>())
+      .def_static("connect", connect_group, "options"_a, "factory"_a.none())
+      .def("rank", &ProcessGroup::rank)
+      .def("name", &ProcessGroup::name)
+      .def("backend", &ProcessGroup::backend)
+      .def("ranks", &ProcessGroup::ranks)
+      .def("global_rank", &ProcessGroup::global_rank)
+      .def("group_rank", &ProcessGroup::group_rank)
+      .def(
+          "new_group",
+          [](const ProcessGroup& self, std::vector<int> ranks, std::optional<double> seconds) {
+            return self.new_group(std::move(ranks), to_duration(seconds));
+          },
+          "ranks"_a, "seconds"_a.none(), Wait())
+      .def("isend", &ProcessGroup::isend, Wait())
+      .def("irecv", &ProcessGroup::irecv, "array"_a, "source"_a.none(), "tag"_a, Wait())
+      .def("send", &ProcessGroup::send, Wait())
+      .def("recv", &ProcessGroup::recv, "array"_a, "source"_a.none(), "tag"_a, Wait())
+      .def("describe",
+           [](const ProcessGroup& self, bool is_send, const ArrayView& array, int peer, int tag) {
+             using distributed::P2POp;
+             return P2POp(is_send ? P2POp::Kind::isend : P2POp::Kind::irecv, array, peer, self, tag)
+                 .to_string();
+           })
+      .def("abort", &ProcessGroup::abort, Wait())
+      .def("destroy", &ProcessGroup::destroy, Wait());
+  bind_collectives(type);
+
+  module.def("backend_names", &distributed::backend_names);
+  module.def("is_backend_available", &distributed::is_backend_available, "name"_a);
+  module.def("register_backend", [](const std::string& name, const nb::callable& factory) {
+    distributed::register_backend(name, python_backend(factory));
+  });
+}
+
+}  // namespace holdall::python

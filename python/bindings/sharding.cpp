@@ -1,0 +1,66 @@
+// The sharded operator.
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "holdall/config/codec.h"
+#include "holdall/model/model_tables.h"
+#include "holdall/sharding/sharded_tables.h"
+#include "python/bindings/shared_operator.h"
+
+namespace holdall::python {
+namespace {
+
+using namespace nb::literals;
+using PlacementFields = std::pair<std::string, std::vector<int>>;
+
+// Unless `are_placed`, only the kinds count, and the planner chooses the ranks.
+SharedOperator* make_sharded(const distributed::ProcessGroup& group, const OperatorLayout& layout,
+                             const std::vector<PlacementFields>& given, bool are_placed,
+                             std::optional<std::int64_t> memory_limit,
+                             const std::optional<std::filesystem::path>& params,
+                             std::optional<std::int64_t> batch_size) {
+  PlanOptions wishes{.memory_limit = memory_limit, .batch_size = batch_size};
+  std::vector<Placement> placements;
+  for (const auto& [name, ranks] : given) {
+    placements.push_back({config::Codec<ShardingKind>::decode(name), ranks});
+    wishes.table_kinds.push_back(placements.back().kind);
+  }
+  if (params) wishes.traffic = detail::read_params(*params);
+  const auto& [tables, optimizer, options] = layout;
+  const Waiting waiting;
+  return new SharedOperator(
+      are_placed ? std::make_unique<ShardedEmbeddingTables>(group, tables, optimizer, options, placements)
+                 : std::make_unique<ShardedEmbeddingTables>(group, tables, optimizer, options, wishes),
+      true);
+}
+
+std::vector<PlacementFields> placements_of(const SharedOperator& sharded) {
+  std::vector<PlacementFields> fields;
+  for (const auto& [kind, ranks] : dynamic_cast<const ShardedEmbeddingTables&>(sharded.fixed()).placements())
+    fields.emplace_back(name_of(kind), ranks);
+  return fields;
+}
+
+std::vector<std::vector<std::int64_t>> shards_held_by(SharedOperator& sharded) {
+  std::vector<std::vector<std::int64_t>> fields;
+  sharded.write([&](EmbeddingOperator& tables) {
+    for (const Shard& its : tables.shards())
+      fields.push_back({static_cast<std::int64_t>(its.table), its.first_row, its.row_step, its.rows,
+                        its.first_column, its.columns});
+  });
+  return fields;
+}
+
+}  // namespace
+
+void bind_sharding(nb::module_& module) {
+  module.def("make_sharded", make_sharded, "group"_a, "layout"_a, "placements"_a, "are_placed"_a,
+             "memory_limit"_a.none(), "params"_a.none(), "batch_size"_a.none());
+  module.def("placements_of", placements_of, "operator"_a);
+  module.def("shards_of", shards_held_by, "operator"_a);
+}
+
+}  // namespace holdall::python

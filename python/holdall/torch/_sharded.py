@@ -1,0 +1,212 @@
+"""Tables that are spread over the ranks, as a module."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from holdall import _sharding, distributed, optim
+from holdall._paths import Path
+from holdall._sharding import Placement, Shard, Sharding
+from holdall._table import BoundsCheck, Pooling, Table, position_of
+from holdall.distributed._group import group_for_tables
+from holdall.torch._autograd import look_up
+from holdall.torch._engine import MonitoredModule
+from holdall.torch._optimizer import FusedOptimizer
+from holdall.torch._sharded_engine import ShardedEngine
+from holdall.torch._tensors import DTYPES, BatchSizes
+
+_STATE_VERSION = 1
+
+
+class ShardedEmbeddingTables(nn.Module, MonitoredModule):
+    """`EmbeddingTables` with a fused optimizer, whose tables are spread over the ranks of a process group.
+
+    Each rank gives its own batch, of any size. The constructor, forward and backward passes and `full_weight`
+    are collectives: all ranks make them in the same order. The shards are neither parameters nor buffers, so
+    the module may stand beside DistributedDataParallel or inside it. Its one parameter is empty, and freezes
+    the tables if it requires no gradient.
+
+    `state_dict` holds this rank's shards and optimizer state, so each rank saves and loads its own.
+
+    Args:
+        tables: Their shapes.
+        optimizer: One of `holdall.optim`.
+        group: A group of `holdall.distributed` or torch.distributed. The default is the former's default, or
+            else the latter's.
+        sharding: "auto", "table", "row", "column" or "replicated"; or those by table, as a list or a mapping;
+            or a `holdall.Placement` for every table.
+        memory_limit: The most bytes of tables and state on one rank. The default is its share of its machine.
+        params: A benchmark-parameters file with the traffic to plan for.
+        batch_size: The rows of one step over all ranks, to plan for.
+        average_gradients: Divides the gradient by the number of ranks, as DistributedDataParallel does.
+            Otherwise the ranks' gradients add up.
+        seed: Decides the first weights and the rounding. By default rank 0 draws it from PyTorch's generator.
+
+    The other arguments are those of `EmbeddingTables`.
+    """
+
+    _engine: ShardedEngine
+
+    def __init__(
+        self,
+        tables: Iterable[Table],
+        optimizer: optim.Optimizer,
+        *,
+        group: Any = None,
+        sharding: Sharding = "auto",
+        memory_limit: int | None = None,
+        params: Path | None = None,
+        batch_size: int | None = None,
+        average_gradients: bool = True,
+        seed: int | None = None,
+        pooling: Pooling = "sum",
+        feature_tables: Iterable[int | str] | None = None,
+        bounds_check: BoundsCheck = "error",
+        stochastic_rounding: bool = True,
+        accumulate: bool = False,
+        output_dtype: torch.dtype = torch.float32,
+    ) -> None:
+        super().__init__()
+        if optimizer is None:
+            raise TypeError("sharded tables need a fused optimizer, such as holdall.optim.Adagrad(0.1)")
+        if output_dtype not in DTYPES.values():
+            raise TypeError(f"output_dtype must be float32, float16 or bfloat16, not {output_dtype}")
+        ranks = group_for_tables(group)
+        if seed is None:
+            drawn = torch.randint(2**62, (), device="cpu")
+            distributed.broadcast(drawn, group=ranks, group_src=0)
+            seed = int(drawn)
+        self._tables = _sharding.ShardedEmbeddingTables(
+            tables,
+            optimizer,
+            group=ranks,
+            sharding=sharding,
+            memory_limit=memory_limit,
+            params=params,
+            batch_size=batch_size,
+            pooling=pooling,
+            feature_tables=feature_tables,
+            bounds_check=bounds_check,
+            stochastic_rounding=stochastic_rounding,
+            seed=seed,
+        )
+        divisor = ranks.size() if average_gradients else 1
+        self._engine = ShardedEngine(self._tables, divisor=divisor, accumulate=accumulate)
+        self._step = torch.zeros((), dtype=torch.int64, device="cpu")
+        self.output_dtype = output_dtype
+        self.anchor = nn.Parameter(torch.empty(0, device="cpu"))
+        self.optimizer = FusedOptimizer(self._engine, [self.anchor])
+
+    def forward(
+        self,
+        indices: Tensor,
+        offsets: Tensor,
+        per_sample_weights: Tensor | None = None,
+        *,
+        batch_sizes: BatchSizes | None = None,
+    ) -> Tensor:
+        """Looks up and pools this rank's batch, as `EmbeddingTables.forward` does."""
+        output = look_up(
+            self._engine,
+            [self.anchor, self._step],
+            indices,
+            offsets,
+            per_sample_weights,
+            batch_sizes=batch_sizes,
+            training=self.training,
+        )
+        return output if self.output_dtype == torch.float32 else output.to(self.output_dtype)
+
+    @property
+    def tables(self) -> tuple[Table, ...]:
+        """The whole tables' shapes."""
+        return self._tables.tables
+
+    @property
+    def output_dim(self) -> int:
+        """The width of the output."""
+        return self._tables.output_dim
+
+    @property
+    def placements(self) -> tuple[Placement, ...]:
+        """Where each table lies."""
+        return self._tables.placements
+
+    @property
+    def bounds_violations(self) -> int:
+        """The bad ids and offsets that were repaired in this rank's batches."""
+        return self._tables.bounds_violations
+
+    def shard(self, table: int | str) -> Shard | None:
+        """This rank's part of a table, or None."""
+        return self._tables.shard(table)
+
+    def shard_tensors(self, table: int | str) -> dict[str, Tensor]:
+        """Live views of this rank's part of a table: "weight", and the optimizer's state by name."""
+        position = position_of(table, self.tables)
+        weight, *state = map(torch.from_numpy, [_signed(array) for array in self._tables._memory(position)])
+        names = self._engine.optimizer.state_names
+        return {
+            "weight": weight.view(DTYPES[self.tables[position].precision]),
+            **dict(zip(names, state, strict=True)),
+        }
+
+    def full_weight(self, table: int | str, first_row: int = 0, count: int | None = None) -> Tensor:
+        """A float32 copy of whole rows on every rank, by default all from `first_row` on."""
+        return torch.from_numpy(self._tables.read_rows(table, first_row, count))
+
+    def load_full_weight(self, table: int | str, rows: Tensor, first_row: int = 0) -> None:
+        """Every rank gives the same `[count, dim]` rows, and keeps its part of them."""
+        self._tables.write_rows(table, first_row, rows.detach().float())
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Also forgets what the fused optimizer has accumulated."""
+        self._tables.discard_accumulated()
+        super().zero_grad(set_to_none)
+
+    def get_extra_state(self) -> dict[str, Any]:
+        """This rank's part of `state_dict`."""
+        held = self._tables._shards
+        return {
+            "version": _STATE_VERSION,
+            "step": int(self._step),
+            "places": {table: [[r.start, r.stop, r.step] for r in shard] for table, shard in held.items()},
+            "shards": {table: self.shard_tensors(table) for table in held},
+        }
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        """Refuses the state of another rank, plan or optimizer."""
+        if state["version"] != _STATE_VERSION:
+            raise ValueError("these sharded tables were saved by a newer Holdall")
+        own = self.get_extra_state()
+        if state["places"] != own["places"]:
+            raise ValueError(
+                f"rank {self._tables.group.rank()} holds other shards than this state_dict. Each rank "
+                "loads the one that it saved, with the same placements; full_weight and load_full_weight "
+                "work across plans"
+            )
+        for table, tensors in own["shards"].items():
+            if {name: t.shape for name, t in tensors.items()} != {
+                name: t.shape for name, t in state["shards"][table].items()
+            }:
+                raise ValueError(
+                    f"this state_dict is not from a fused {type(self._engine.optimizer).__name__}"
+                )
+        for table, tensors in own["shards"].items():
+            for name, tensor in tensors.items():
+                tensor.copy_(state["shards"][table][name])
+        self._step.fill_(state["step"])
+        self._tables.step = state["step"]
+        self._tables.discard_accumulated()
+
+    def extra_repr(self) -> str:
+        kinds = [placement.kind for placement in self.placements]
+        optimizer = type(self._engine.optimizer).__name__
+        return f"sharding={kinds}, ranks={self._tables.group.size()}, optimizer={optimizer}"
+
+
+def _signed(array: Any) -> Any:
+    """NumPy holds bf16 as uint16, which older PyTorch lacks."""
+    return array.view("int16") if array.dtype == "uint16" else array

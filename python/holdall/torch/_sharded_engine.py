@@ -1,0 +1,48 @@
+"""The engine of tables that lie on several ranks, in the operator's own memory."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from holdall import _core
+from holdall._sharding import ShardedEmbeddingTables
+from holdall.torch._engine import Open, Request
+from holdall.torch._fused import FusedEngine
+from holdall.torch._tensors import Batch
+
+
+class ShardedEngine(FusedEngine):
+    """Its tensors are an empty parameter, through which autograd reaches it, and the count of updates."""
+
+    compilable = False
+
+    def __init__(self, tables: ShardedEmbeddingTables, *, divisor: int, accumulate: bool) -> None:
+        self.tables = tables
+        self.divisor = divisor
+        super().__init__(tables._layout, tables.optimizer, accumulate=accumulate)
+        self.weight_tensors = 1
+
+    def bind(self, tensors: Sequence[Tensor], trainable: Sequence[bool] | None = None) -> _core.Operator:
+        self.tensors = tensors
+        return self.core
+
+    def reopen(self, tensors: Sequence[Tensor], batch: Batch) -> Open:
+        raise RuntimeError("each forward pass of sharded tables allows one backward pass")
+
+    def backward(
+        self, tensors: Sequence[Tensor], open_pass: Open, grad: Tensor, request: Request
+    ) -> tuple[Tensor | None, list[Tensor | None]]:
+        # DistributedDataParallel averages what flows on from the per-id weights, so that is not divided here.
+        weights_gradient = self.weights_gradient(open_pass, grad, request)
+        share = grad if self.divisor == 1 else grad / self.divisor
+        super().backward(tensors, open_pass, share, request._replace(weights=None))
+        # It also waits for a gradient for every parameter.
+        return weights_gradient, [torch.zeros_like(tensors[0])] if any(request.trainable) else []
+
+    def __getstate__(self) -> dict[str, Any]:
+        raise TypeError("sharded tables cannot be copied or pickled; save each rank's state_dict")
+
+    def _make_core(self) -> _core.Operator:
+        return self.tables._core

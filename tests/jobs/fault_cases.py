@@ -1,0 +1,40 @@
+"""Jobs that must fail, on three ranks. Rank 0 waits for rank 1, which waits for rank 2."""
+
+import os
+import signal
+import time
+
+import numpy as np
+
+import holdall.distributed as dist
+
+TIMEOUT = 3
+
+
+def wait_in_a_chain(world, mishap):
+    dist.barrier(world)
+    if world.rank() == 2:
+        # The others are waiting by then.
+        time.sleep(0.3)
+        return mishap()
+    dist.recv(np.empty((2, 3), np.float32), world.rank() + 1, world, 7)
+
+
+def killed(world):
+    wait_in_a_chain(world, lambda: os.kill(os.getpid(), signal.SIGKILL))
+
+
+def frozen(world):
+    wait_in_a_chain(world, lambda: os.kill(os.getpid(), signal.SIGSTOP))
+
+
+def raising(world):
+    wait_in_a_chain(world, lambda: 1 / 0)
+
+
+def leaving(world):
+    wait_in_a_chain(world, lambda: dist.destroy_process_group(world))
+
+
+def sending_past_the_buffer(world):
+    dist.send(np.zeros(2**28 + 1, np.uint8), (world.rank() + 1) % 3, world)

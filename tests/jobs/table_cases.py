@@ -1,0 +1,58 @@
+"""The sharded operator and the trainer from Python, without PyTorch, on three ranks."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import holdall
+from holdall import Placement, Table, optim
+
+CASES = []
+
+
+def case(function):
+    CASES.append(function)
+    return function
+
+
+@case
+def a_row_wise_mean_divides_by_the_whole_bag(world):
+    tables = holdall.ShardedEmbeddingTables([Table(9, 2)], optim.SGD(1), sharding="row", pooling="mean")
+    whole = np.arange(18, dtype=np.float32).reshape(9, 2)
+    tables.write_rows(0, 0, whole)
+    bag = [0, 3, 6, 1]
+    lookup = holdall.Lookup()
+    tables.prefetch(bag, [0, 4], lookup=lookup)
+    np.testing.assert_array_equal(tables.forward(bag, [0, 4], lookup=lookup), [whole[bag].mean(0)])
+    tables.backward(np.ones((1, 2)), lookup=lookup)
+    whole[bag] -= world.size() / 4
+    np.testing.assert_array_equal(tables.read_rows(0), whole)
+    np.testing.assert_array_equal(tables.weights(0), whole[tables.shard(0).rows])
+
+
+@case
+def wishes_that_cannot_be_met_are_refused_on_all_ranks(world):
+    for message, options in [
+        ("needs whole rows", {"sharding": "column", "optimizer": optim.RowwiseAdagrad()}),
+        ("at least 4 ranks", {"memory_limit": 8000}),
+        ("2 items for 1 tables", {"sharding": ["row", "row"]}),
+        ("for the planner", {"sharding": Placement("table", [0]), "memory_limit": 10**6}),
+        ("disagree", {"seed": world.rank()}),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            holdall.ShardedEmbeddingTables([Table(1000, 8)], **options)
+
+
+@case
+def train_and_load_spread_a_model_over_the_ranks(world):
+    ratings, folder = os.environ["RATINGS"], Path(os.environ["FOLDER"])
+    alone = holdall.train(ratings, "rating>=4", epochs=1, config={"distributed.backend": "local"})
+    shared = holdall.train(ratings, "rating>=4", epochs=1, out=folder, config={"sharding.kind": "row"})
+    assert len(list(folder.glob("weights-*"))) == world.size()
+    expected = shared.predict(ratings)
+    np.testing.assert_allclose(expected, alone.predict(ratings), atol=1e-3)
+    for loaded in (holdall.load(folder), holdall.load(folder, group=world)):
+        np.testing.assert_allclose(loaded.predict(ratings), expected, atol=1e-6)
+        assert loaded.evaluate(ratings) == pytest.approx(shared.evaluate(ratings), abs=1e-6)

@@ -1,0 +1,29 @@
+"""Sharded tables from Python, with real processes."""
+
+import sys
+
+import jobs
+import pytest
+import table_cases
+import torch_cases
+
+
+@pytest.mark.parametrize("case", torch_cases.CASES, ids=lambda case: case.__name__)
+def test_with_pytorch(command, case):
+    jobs.check_case(command.program, "torch_cases", "torch", 3, case)
+
+
+@pytest.mark.parametrize("case", table_cases.CASES, ids=lambda case: case.__name__)
+def test_with_numpy(command, ratings, tmp_path, monkeypatch, case):
+    monkeypatch.setenv("RATINGS", str(ratings))
+    monkeypatch.setenv("FOLDER", str(tmp_path / "run"))
+    jobs.check_case(command.program, "table_cases", "gloo", 3, case)
+
+
+def test_the_example_runs_under_torchrun():
+    result = jobs.run(
+        [*jobs.torchrun(2), sys.executable, jobs.HERE.parents[1] / "examples/sharded_tables.py"]
+    )
+    assert result.returncode == 0, result.stderr
+    losses = [float(line.split()[-1]) for line in result.stdout.splitlines() if line.startswith("step")]
+    assert losses[-1] < losses[0] / 2

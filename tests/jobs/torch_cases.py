@@ -1,0 +1,181 @@
+"""PyTorch's tensors and the sharded module, on three ranks. One process of plain PyTorch is the oracle."""
+
+import io
+import itertools
+
+import pytest
+import torch
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+
+import holdall.distributed as dist
+import holdall.torch
+from holdall import Placement, Table, optim
+
+CASES = []
+TABLES = [Table(rows, 6, name=f"t{rows}") for rows in (50, 41, 7, 3)]
+KINDS = ["table", "row", "column", "replicated"]
+
+
+def case(function):
+    CASES.append(function)
+    return function
+
+
+@case
+def tensors_of_every_kind_cross(world):
+    for dtype in (torch.bool, torch.int8, torch.int64, torch.float16, torch.bfloat16, torch.complex64):
+        ours, theirs = (torch.full((2, 3), world.rank()).to(dtype) for _ in range(2))
+        dist.all_reduce(ours)
+        torch.distributed.all_reduce(theirs)
+        assert torch.equal(ours, theirs)
+    dist.broadcast(weight := nn.Parameter(torch.tensor(float(world.rank()))), 2)
+    assert weight.item() == 2
+    matrix = torch.arange(6.0).view(2, 3)
+    op = dist.P2POp(dist.isend, matrix.T, world.rank())
+    assert f"group_dst={world.rank()}, shape=[3, 2], dtype=float32)" in repr(op)
+    dist.batch_isend_irecv([op])
+    with pytest.raises(ValueError, match="not contiguous"):
+        dist.recv(torch.empty(2, 3).T, world.rank())
+    dist.recv(received := torch.empty(3, 2), world.rank())
+    assert torch.equal(received, matrix.T)
+    with pytest.raises(ValueError, match="device meta"):
+        dist.all_reduce(torch.empty(1, device="meta"))
+
+
+def bags_of(rank, step):
+    """For each table its ids and their bags' lengths. The last rank's batch is empty in one step."""
+    generator = torch.Generator().manual_seed(10 * step + rank)
+    lengths = torch.randint(5, (len(TABLES), 0 if (rank, step) == (2, 1) else 8 + rank), generator=generator)
+    return [
+        (torch.randint(t.rows, (int(n.sum()),), generator=generator), n)
+        for t, n in zip(TABLES, lengths, strict=True)
+    ]
+
+
+def offsets_of(lengths):
+    return torch.cat([torch.zeros(1, dtype=torch.int64), lengths.cumsum(0)])
+
+
+def batch_of(bags):
+    ids, lengths = zip(*bags, strict=True)
+    return torch.cat(ids), offsets_of(torch.cat(lengths))
+
+
+class Whole(nn.Module):
+    def __init__(self, tables, head):
+        super().__init__()
+        self.tables, self.head = tables, head
+
+    def forward(self, *batch):
+        return self.head(self.tables(*batch))
+
+
+def loss_of(scores):
+    return (scores - 1).square().sum() / 8
+
+
+@case
+def training_matches_one_process_beside_and_inside_ddp(world):
+    optimizers = [
+        (optim.SGD(0.1), torch.optim.SGD, {}, 1e-5),
+        (optim.Adagrad(0.1, eps=1e-3), torch.optim.Adagrad, {"eps": 1e-3}, 1e-4),
+    ]
+    for is_inside, pooling, (fused, plain, options, tolerance) in itertools.product(
+        (False, True), ("sum", "mean"), optimizers
+    ):
+        torch.manual_seed(world.rank())
+        tables = holdall.torch.ShardedEmbeddingTables(TABLES, fused, sharding=KINDS, pooling=pooling)
+        assert [placement.kind for placement in tables.placements] == KINDS
+        head = nn.Linear(tables.output_dim, 1)
+        model = (
+            DistributedDataParallel(Whole(tables, head))
+            if is_inside
+            else Whole(tables, DistributedDataParallel(head))
+        )
+        bags = [
+            nn.EmbeddingBag.from_pretrained(
+                tables.full_weight(t.name), freeze=False, mode=pooling, include_last_offset=True
+            )
+            for t in TABLES
+        ]
+        own_head = nn.Linear(tables.output_dim, 1)
+        own_head.load_state_dict(head.state_dict())
+        steppers = [
+            torch.optim.SGD(model.parameters(), 0.05),
+            torch.optim.SGD(own_head.parameters(), 0.05),
+            plain([bag.weight for bag in bags], 0.1, **options),
+        ]
+        for step in range(4):
+            loss_of(model(*batch_of(bags_of(world.rank(), step)))).backward()
+            for rank in range(world.size()):
+                pooled = [
+                    bag(ids, offsets_of(lengths))
+                    for bag, (ids, lengths) in zip(bags, bags_of(rank, step), strict=True)
+                ]
+                (loss_of(own_head(torch.cat(pooled, 1))) / world.size()).backward()
+            for stepper in steppers:
+                stepper.step()
+                stepper.zero_grad()
+        for table, bag in zip(TABLES, bags, strict=True):
+            torch.testing.assert_close(tables.full_weight(table.name), bag.weight, rtol=0, atol=tolerance)
+        torch.testing.assert_close(head.weight, own_head.weight, rtol=0, atol=tolerance)
+
+
+@case
+def each_rank_resumes_from_its_own_state_dict(world):
+    def make(sharding):
+        return holdall.torch.ShardedEmbeddingTables(TABLES, optim.Adam(0.1), sharding=sharding)
+
+    def step(tables, number):
+        loss_of(tables(*batch_of(bags_of(world.rank(), number)))).backward()
+
+    first = make(KINDS)
+    step(first, 0)
+    torch.save(first.state_dict(), saved := io.BytesIO())
+    state = torch.load(io.BytesIO(saved.getvalue()), weights_only=True)
+    second = make(first.placements)
+    second.load_state_dict(state)
+    for tables in (first, second):
+        step(tables, 2)
+    for table in range(len(TABLES)):
+        assert torch.equal(first.full_weight(table), second.full_weight(table))
+    with pytest.raises(ValueError, match="holds other shards"):
+        make("row").load_state_dict(state)
+
+
+@case
+def shards_are_the_stated_parts_of_the_whole(world):
+    placements = [
+        Placement("table", [1]),
+        Placement("row", [2, 0]),
+        Placement("column", [0, 1]),
+        Placement("replicated"),
+    ]
+    tables = holdall.torch.ShardedEmbeddingTables(
+        TABLES, optim.SGD(), sharding=placements, group=torch.distributed.group.WORLD
+    )
+    for table, placement in zip(TABLES, placements, strict=True):
+        whole = torch.arange(table.rows * table.dim, dtype=torch.float32).view(table.rows, -1)
+        tables.load_full_weight(table.name, whole)
+        assert torch.equal(tables.full_weight(table.name, 1, 2), whole[1:3])
+        shard = tables.shard(table.name)
+        assert (shard is not None) == (not placement.ranks or world.rank() in placement.ranks)
+        if shard is not None:
+            assert torch.equal(
+                tables.shard_tensors(table.name)["weight"], whole[shard.rows][:, shard.columns]
+            )
+
+
+@case
+def weights_of_ids_get_their_gradient_and_eval_updates_nothing(world):
+    tables = holdall.torch.ShardedEmbeddingTables(TABLES, optim.SGD(), sharding=KINDS)
+    bags = bags_of(world.rank(), 0)
+    indices, offsets = batch_of(bags)
+    rows = torch.cat([tables.full_weight(table)[ids] for table, (ids, _) in enumerate(bags)])
+    weights = torch.ones(len(indices), requires_grad=True)
+    tables(indices, offsets, weights).sum().backward()
+    torch.testing.assert_close(weights.grad, rows.sum(1))
+    assert torch.equal(tables.eval()(indices, offsets), tables(indices, offsets))
+    with pytest.raises(IndexError, match="rank 1: id 99"):
+        tables(indices.clone().fill_(99 if world.rank() == 1 else 0), offsets)
