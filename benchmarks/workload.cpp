@@ -36,7 +36,7 @@ const Json& for_table(const Json& item, const char* key, std::size_t table, std:
   return value[table];
 }
 
-Workload parse_workload(const std::string& name, Json item) {
+Workload parse_workload(const std::string& name, Json item, bool is_to_run) {
   if (!item.is_object()) fail("expected an object with \"rows\", \"dim\" and \"batch\"");
   const std::vector<std::string> keys = {"about", "tables", "rows", "dim", "batch", "bag", "ragged", "zipf"};
   for (const auto& [key, value] : item.items()) {
@@ -69,7 +69,7 @@ Workload parse_workload(const std::string& name, Json item) {
     ids += std::max(bag, 1.0) * static_cast<double>(workload.batch);
     floats += dim * static_cast<double>(workload.batch);
   }
-  if (ids > kMaxIdsPerBatch || floats > kMaxOutputFloats) {
+  if (is_to_run && (ids > kMaxIdsPerBatch || floats > kMaxOutputFloats)) {
     fail("a batch may hold at most {:g} ids and {:g} output values", kMaxIdsPerBatch, kMaxOutputFloats);
   }
   return workload;
@@ -107,18 +107,18 @@ bool holds_params(const std::string& text) {
 }
 
 std::vector<Workload> parse_workloads(const std::string& text, const std::string& source,
-                                      const std::string& name) {
+                                      const std::string& name, bool is_to_run) {
   std::string place = source;
   try {
     const Json document = Json::parse(text, [](int depth, Json::parse_event_t, Json&) {
       if (depth > 8) fail("it is nested too deeply");
       return true;
     });
-    if (!document.contains("workloads")) return {parse_workload(name, document)};
+    if (!document.contains("workloads")) return {parse_workload(name, document, is_to_run)};
     std::vector<Workload> workloads;
     for (const auto& [key, item] : document["workloads"].items()) {
       place = source + ": workload " + detail::quote(key);
-      workloads.push_back(parse_workload(key, item));
+      workloads.push_back(parse_workload(key, item, is_to_run));
     }
     if (workloads.empty()) fail("it has no workloads");
     return workloads;

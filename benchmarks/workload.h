@@ -31,8 +31,9 @@ std::vector<Workload> standard_workloads();
 bool holds_params(const std::string& text);
 
 /// JSON with one workload, which gets `name`, or with several under "workloads". `source` is for messages.
+/// Only one that is to run has a limit on its batch.
 std::vector<Workload> parse_workloads(const std::string& text, const std::string& source,
-                                      const std::string& name);
+                                      const std::string& name, bool is_to_run = true);
 
 Traffic generate(const Workload& workload, std::uint64_t seed);
 

@@ -61,7 +61,7 @@ Subject subject_of_json(const std::filesystem::path& path, const Settings& setti
   if (bench::holds_params(text)) {
     subject.traffic = detail::read_params(path);
   } else {
-    const auto workloads = bench::parse_workloads(text, detail::display(path), "");
+    const auto workloads = bench::parse_workloads(text, detail::display(path), "", false);
     if (workloads.size() != 1)
       detail::fail("{} holds {} workloads, and a plan is for one", detail::display(path), workloads.size());
     subject.traffic = params_of(workloads.front(), settings.model.precision);

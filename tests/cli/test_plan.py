@@ -56,7 +56,7 @@ def test_it_takes_measured_traffic(holdall, ratings, tmp_path):
     plans = [
         holdall.json("plan", *subject, "--ranks", 2) for subject in ([params], [ratings, "--params", params])
     ]
-    assert plans[0]["tables"] == plans[1]["tables"]
+    assert plans[0]["per_rank"] == plans[1]["per_rank"]
     assert "other tables" in holdall.error(
         "plan", ratings, "--ignore", "day", "--params", params, "--ranks", 2
     )

@@ -147,7 +147,7 @@ TEST(Backends, AreListedAndAMissingOneNamesWhatToInstall) {
 }
 
 TEST(Rendezvous, FindsTheMeetingPlaceOfEachLauncher) {
-  const auto place = [](const std::map<std::string, std::string>& variables, const char* method = "env://") {
+  const auto place = [](const ScopedEnvironment::Values& variables, const char* method = "env://") {
     const ScopedEnvironment environment(variables);
     const auto [host, port] = detail::meeting_place(method, 4);
     return host + ' ' + std::to_string(port);

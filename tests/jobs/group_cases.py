@@ -329,7 +329,7 @@ def all_to_all_takes_uneven_parts(world):
     )
     np.testing.assert_array_equal(joined, np.concatenate(expected))
     with pytest.raises(ValueError, match="add up to"):
-        dist.all_to_all_single(joined, np.concatenate(sent), [1] * world.size(), None, world)
+        dist.all_to_all_single(joined, np.concatenate(sent), [1] * world.size(), list(map(len, sent)), world)
 
 
 @case

@@ -57,7 +57,7 @@ def run(command, env=None):
         list(map(str, command)),
         capture_output=True,
         text=True,
-        timeout=300,
+        timeout=120,
         env=environment(env),
         check=False,
     )

@@ -70,7 +70,7 @@ def test_a_rank_that_never_comes_is_named(command, ratings):
     place = {"RANK": "0", "WORLD_SIZE": "3", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(jobs.free_port())}
     message = command.error("train", ratings, "--set", "distributed.timeout=0.3", env=place, status=1)
     assert message.startswith("[rank 0] ")
-    assert "ranks 1, 2" in message
+    assert "ranks 1-2" in message
 
 
 def test_each_launcher_trains_one_model_and_prints_one_result(command, ratings):

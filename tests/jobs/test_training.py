@@ -203,7 +203,7 @@ def test_a_missing_or_foreign_shard_is_named(command, clicks, trained, tmp_path)
         ),
         (
             'sed "2000s/^./maybe,/" "$1" >$TMPDIR/$RANK.csv; "$0" train $TMPDIR/$RANK.csv --ignore note',
-            "line 2000",
+            ".csv:2000: ",
         ),
         ('cat "$1" | "$0" train /dev/stdin', "is a pipe"),
         (

@@ -202,7 +202,7 @@ TEST_F(Training, ADamagedOrNewerModelIsRefused) {
     text[text.size() / 2] ^= 1;
     EXPECT_THAT(error_with(name, text), HasSubstr(name));
   }
-  EXPECT_THAT(error_with("model.json", R"({"format": "holdall-model", "version": 2})"),
+  EXPECT_THAT(error_with("model.json", R"({"format": "holdall-model", "version": 99})"),
               HasSubstr("upgrade Holdall"));
 }
 

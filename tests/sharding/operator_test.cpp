@@ -30,6 +30,8 @@ struct ShardedScenario {
                  .weight_decay = pick({0.0F, 0.1F}),
                  .max_gradient = pick({0.0F, 0.5F}),
                  .max_norm = pick({0.0F, 0.0F, 0.0F, 0.5F})};
+    // With a tiny eps, a mean's gradient that cancels to nearly zero would make a full step of either sign.
+    if (optimizer.kind != OptimizerKind::sgd && optimizer.kind != OptimizerKind::lars) optimizer.eps = 0.1F;
     options = {.pooling = static_cast<Pooling>(seed / 8 % 3), .seed = seed};
     const std::int64_t dim = pick({1, 5, 16, 33});
     for (int index = 0; index < 5; ++index) {

@@ -34,6 +34,15 @@ bool is_finalized() {
   return finalized != 0;
 }
 
+// Open MPI 4.1's mpirun can hang if one rank fails while another is in MPI_Finalize, so ranks wait here.
+void finalize() {
+  MPI_Request request = MPI_REQUEST_NULL;
+  MPI_Ibarrier(MPI_COMM_WORLD, &request);
+  for (int is_done = 0; MPI_Test(&request, &is_done, MPI_STATUS_IGNORE) == MPI_SUCCESS && is_done == 0;)
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  MPI_Finalize();
+}
+
 // MPI_Init has no time limit, so it gets a thread, which must then also be the one that finalizes.
 struct Owner {
   std::promise<void> started;
@@ -42,7 +51,7 @@ struct Owner {
     int level = 0;
     MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &level);
     started.set_value();
-    if (should_finalize.get_future().get()) MPI_Finalize();
+    if (should_finalize.get_future().get()) finalize();
   }};
 };
 
