@@ -24,7 +24,7 @@ CONFIGURE = cmake -S . -G Ninja --log-level=WARNING -DCMAKE_EXPORT_COMPILE_COMMA
 CTEST = ctest --output-on-failure --no-tests=error --parallel $(JOBS) --test-dir
 CXX_FILES = git ls-files --cached --others --exclude-standard '*.h' '*.cpp'
 
-.PHONY: help packages build demo python test test-build benchmark benchmark-ranks sanitize lint format clean
+.PHONY: help packages build demo python test test-build benchmark benchmark-ranks sanitize sanitize-build lint format clean
 .NOTPARALLEL:
 .DEFAULT_GOAL := build
 
@@ -56,7 +56,7 @@ test-build: packages $(VENV)/installed
 		-DPython_EXECUTABLE=$(abspath $(VENV))/bin/python
 
 test: test-build ## Run the C++ tests, then those of the command and the installed Python package
-	@cmake --build $(BUILD) --parallel $(JOBS)
+	@scripts/install-peers $(VENV) $(FBGEMM) & cmake --build $(BUILD) --parallel $(JOBS) && wait
 	$(CTEST) $(BUILD)
 	@$(MAKE) --no-print-directory python
 	@scripts/install-peers $(VENV) $(FBGEMM)
@@ -73,11 +73,13 @@ benchmark-ranks: test-build python ## Measure messages, and the speed and memory
 	@scripts/install-peers $(VENV) $(FBGEMM)
 	@printf '%s\n' "$$BENCHMARK_ARGS" | xargs $(VENV)/bin/python -m benchmarks.ranks $(BUILD)/bin
 
-sanitize: ## Run the C++ tests under the address and undefined-behaviour sanitizers
+sanitize-build:
 	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES)
 	@$(CONFIGURE) -B $(BUILD)/sanitize -DHOLDALL_BUILD_TESTS=ON -DHOLDALL_BUILD_CLI=OFF -DHOLDALL_SANITIZE=ON \
 		-DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="-O1 -g1"
 	@cmake --build $(BUILD)/sanitize --parallel $(JOBS)
+
+sanitize: sanitize-build ## Run the C++ tests under the address and undefined-behaviour sanitizers
 	$(CTEST) $(BUILD)/sanitize
 
 lint: test-build ## Check formatting, and run clang-tidy, ruff and mypy

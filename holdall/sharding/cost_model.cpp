@@ -55,6 +55,7 @@ CostModel::CostModel(std::span<const Table> tables, OptimizerKind optimizer, con
          wishes.traffic->features.size(), wishes.traffic->tables.size(), feature_tables.size(),
          tables.size());
   }
+  const bool is_weighted = wishes.traffic && wishes.traffic->weighted;
   const double scale = static_cast<double>(batch_size_) / measured_batch_size(wishes.traffic);
   const FeatureParams uniform{.batch_size = kUsualBatchSize, .bag_mean = 1, .ids = {.zipf_s = 0}};
   for (std::size_t index = 0; index < feature_tables.size(); ++index) {
@@ -65,17 +66,18 @@ CostModel::CostModel(std::span<const Table> tables, OptimizerKind optimizer, con
     const double ids = bags * feature.bag_mean;
     if (ids <= 0) continue;
     ++its.features;
-    its.ids += ids;
-    // Without pooling each id has a vector of its own.
-    its.bags.push_back(options.pooling == Pooling::none || feature.bag_mean < 1
-                           ? std::pair(ids, 1.0)
-                           : std::pair(bags, feature.bag_mean));
-    const auto add_distinct = [&](double& sum, double count) {
-      sum = std::min(sum + std::min(count, expected_distinct(feature.ids, rows, count)),
-                     static_cast<double>(rows));
+    const auto distinct_of = [&](double count) {
+      return std::min(count, expected_distinct(feature.ids, rows, count));
     };
-    add_distinct(its.distinct, ids);
-    add_distinct(its.distinct_on_rank, ids / ranks_);
+    const double distinct_on_rank = distinct_of(ids / ranks_);
+    its.distinct = std::min(its.distinct + distinct_of(ids), static_cast<double>(rows));
+    its.distinct_on_rank = std::min(its.distinct_on_rank + distinct_on_rank, static_cast<double>(rows));
+    // Without pooling each id has a vector of its own.
+    if (!is_weighted && (options.pooling == Pooling::none || feature.bag_mean == 1)) {
+      its.merged_ids += distinct_on_rank * ranks_;
+    } else {
+      its.bags.push_back(feature.bag_mean < 1 ? std::pair(ids, 1.0) : std::pair(bags, feature.bag_mean));
+    }
     if (!feature.ids.heavy_hitters.empty())
       its.hottest = std::max(its.hottest, feature.ids.heavy_hitters.front());
   }
@@ -95,7 +97,9 @@ TableCost CostModel::cost(std::size_t table, ShardingKind kind, int shards) cons
     if (is_replicated) {
       // Each rank sends the gradient of its distinct rows to all others, and applies all of theirs.
       cost.sent_bytes = (ranks_ - 1) * (4 + traffic.distinct_on_rank * (4 + vector_bytes));
-      cost.lookup_bytes = traffic.ids / ranks_ * read_bytes + traffic.distinct * update_bytes;
+      double ids = traffic.merged_ids;
+      for (const auto& [bags, length] : traffic.bags) ids += bags * length;
+      cost.lookup_bytes = ids / ranks_ * read_bytes + traffic.distinct * update_bytes;
       cost.work = cost.lookup_bytes + 2 * kNetworkWeight * cost.sent_bytes;
       result.everywhere = cost;
       continue;
@@ -103,18 +107,20 @@ TableCost CostModel::cost(std::size_t table, ShardingKind kind, int shards) cons
     // The commonest row is taken to be the first, as it is in the trainer's tables.
     const auto step = static_cast<double>(shard.row_step);
     const double share = (1 - traffic.hottest) / step + (shard.first_row == 0 ? traffic.hottest : 0);
-    double vectors = 0;
+    double ids = traffic.merged_ids / step;
+    double vectors = ids;
     double lengths = 0;
     for (const auto& [bags, length] : traffic.bags) {
       const double reached = bags * (1 - std::pow(1 - std::min(share, 1.0), length));
+      ids += bags * length * share;
       vectors += reached;
       lengths += length > 1 ? reached : 0;
     }
     const double remote = (ranks_ - 1) / ranks_;
-    const double incoming = remote * (traffic.ids * share * id_bytes_ + lengths * 4 + vectors * vector_bytes +
+    const double incoming = remote * (ids * id_bytes_ + lengths * 4 + vectors * vector_bytes +
                                       ranks_ * traffic.features * kLaneBytes);
     cost.sent_bytes = remote * vectors * vector_bytes;
-    cost.lookup_bytes = traffic.ids * share * read_bytes + traffic.distinct / step * update_bytes;
+    cost.lookup_bytes = ids * read_bytes + traffic.distinct / step * update_bytes;
     cost.work = cost.lookup_bytes + kNetworkWeight * (incoming + cost.sent_bytes);
     // The other end of that traffic is spread over the ranks.
     result.everywhere.sent_bytes += incoming / ranks_;

@@ -36,8 +36,9 @@ class CostModel {
  private:
   struct Traffic {
     int features = 0;
-    double ids = 0;
-    /// Each feature's bags, and their mean length.
+    /// The ids that the ranks ask for once they have merged equal bags of one id.
+    double merged_ids = 0;
+    /// For each of the other features: its bags, and their mean length.
     std::vector<std::pair<double, double>> bags;
     /// The distinct rows of a step, and those of one rank's part of it.
     double distinct = 0;

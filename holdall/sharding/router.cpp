@@ -25,10 +25,41 @@ LaneMap::LaneMap(std::span<const Table> tables, std::span<const int> feature_tab
   }
 }
 
+void Router::Route::merge_equal_bags(std::vector<std::uint32_t>& seen) {
+  constexpr std::uint32_t kFree = UINT32_MAX;
+  if (ids.size() < 2 || ids.size() != lengths.size() || !positions.empty()) return;
+  // An open hash table of positions among the distinct ids, which gather at the front.
+  seen.assign(std::bit_ceil(2 * ids.size()), kFree);
+  const int shift = std::countl_zero(seen.size()) + 1;
+  merged.resize(ids.size());
+  std::uint32_t distinct = 0;
+  for (std::size_t bag = 0; bag < merged.size(); ++bag) {
+    const std::uint32_t id = ids[bag];
+    std::size_t slot = id * 0x9E3779B97F4A7C15ULL >> shift;
+    while (seen[slot] != kFree && ids[seen[slot]] != id) slot = (slot + 1) & (seen.size() - 1);
+    if (seen[slot] == kFree) ids[seen[slot] = distinct++] = id;
+    merged[bag] = seen[slot];
+  }
+  ids.resize(distinct);
+  lengths.resize(distinct);
+}
+
 void Router::route_piece(const Piece& piece, const LookupState& lookup, Pooling pooling) {
   const std::size_t first_lane = map_->first_lane[piece.feature];
   const auto step = static_cast<std::uint32_t>(map_->lanes[first_lane].shard.row_step);
   const bool has_weights = lookup.weights.size() != 0;
+  if (piece.one_id_per_bag && step == 1 && !has_weights) {
+    Route& route = routes_[first_lane];
+    const std::size_t before = route.places.size();
+    route.ids.insert(route.ids.end(), &lookup.ids[piece.first_id],
+                     &lookup.ids[piece.first_id] + piece.bags());
+    route.lengths.resize(before + piece.bags(), 1);
+    route.scales.resize(pooling == Pooling::mean ? route.lengths.size() : 0, 1);
+    route.places.resize(route.lengths.size());
+    for (std::size_t bag = 0; bag < piece.bags(); ++bag)
+      route.places[before + bag] = static_cast<std::uint32_t>(piece.output_start + bag * piece.output_stride);
+    return;
+  }
   for (std::size_t bag = 0; bag < piece.bags(); ++bag) {
     const std::size_t first =
         piece.one_id_per_bag ? piece.first_id + bag : lookup.offsets[piece.first_bag + bag];
@@ -56,10 +87,10 @@ void Router::write_request(std::size_t holder, const LookupState& lookup) {
   answer_sizes_[holder] = 0;
   for (const std::size_t lane : map_->by_holder[holder]) {
     Route& route = routes_[lane];
-    words.push_back(static_cast<std::uint32_t>(route.places.size()));
+    words.push_back(static_cast<std::uint32_t>(route.lengths.size()));
     words.push_back(static_cast<std::uint32_t>(route.ids.size()));
     route.answer_start = answer_sizes_[holder];
-    answer_sizes_[holder] += route.places.size() * map_->lanes[lane].shard.columns;
+    answer_sizes_[holder] += route.lengths.size() * map_->lanes[lane].shard.columns;
   }
   for (const std::size_t lane : map_->by_holder[holder]) {
     const Route& route = routes_[lane];
@@ -77,15 +108,18 @@ void Router::route(const LaneMap& map, const LookupState& lookup, Pooling poolin
   routes_.resize(map.lanes.size());
   requests_.resize(map.by_holder.size());
   answer_sizes_.resize(map.by_holder.size());
-  parallel_for(std::ssize(map.first_lane) - 1, threads_, [&](std::size_t feature, int) {
+  seen_by_worker_.resize(threads_);
+  parallel_for(std::ssize(map.first_lane) - 1, threads_, [&](std::size_t feature, int worker) {
     const std::span routes(&routes_[map.first_lane[feature]],
                            map.first_lane[feature + 1] - map.first_lane[feature]);
     for (Route& route : routes) {
-      for (auto* words : {&route.places, &route.lengths, &route.ids, &route.positions}) words->clear();
+      for (auto* words : {&route.places, &route.merged, &route.lengths, &route.ids, &route.positions})
+        words->clear();
       route.scales.clear();
     }
     for (const Piece& piece : std::ranges::equal_range(lookup.pieces, feature, {}, &Piece::feature))
       route_piece(piece, lookup, pooling);
+    for (Route& route : routes) route.merge_equal_bags(seen_by_worker_[worker]);
     // Every column shard gets all ids.
     if (map.lanes[map.first_lane[feature]].shard.row_step == 1)
       std::ranges::fill(routes.subspan(1), routes.front());
@@ -108,7 +142,8 @@ void Router::add_answers(std::span<const float* const> answers, std::span<float>
     if (answers[lane.holder] == nullptr) return;
     const std::size_t columns = lane.shard.columns;
     for (std::size_t bag = 0; bag < route.places.size(); ++bag) {
-      const float* __restrict answer = answers[lane.holder] + route.answer_start + bag * columns;
+      const float* __restrict answer =
+          answers[lane.holder] + route.answer_start + route.vector_of(bag) * columns;
       float* __restrict sum = &output[route.places[bag] + lane.shard.first_column];
       const float scale = route.scales.empty() ? 1 : route.scales[bag];
       for (std::size_t column = 0; column < columns; ++column) sum[column] += answer[column] * scale;
@@ -120,15 +155,17 @@ void Router::split_gradient(std::span<const float> gradient, float limit,
                             std::span<float* const> targets) const {
   for_each_lane([&](const ShardLane& lane, const Route& route) {
     const std::size_t columns = lane.shard.columns;
+    float* const sums = targets[lane.holder] + route.answer_start;
+    std::fill_n(sums, route.lengths.size() * columns, 0.0F);
     for (std::size_t bag = 0; bag < route.places.size(); ++bag) {
       const float* __restrict source = &gradient[route.places[bag] + lane.shard.first_column];
-      float* __restrict target = targets[lane.holder] + route.answer_start + bag * columns;
+      float* __restrict target = sums + route.vector_of(bag) * columns;
       const float scale = route.scales.empty() ? 1 : route.scales[bag];
       if (limit > 0) {
         for (std::size_t column = 0; column < columns; ++column)
-          target[column] = std::clamp(source[column], -limit, limit) * scale;
+          target[column] += std::clamp(source[column], -limit, limit) * scale;
       } else {
-        for (std::size_t column = 0; column < columns; ++column) target[column] = source[column] * scale;
+        for (std::size_t column = 0; column < columns; ++column) target[column] += source[column] * scale;
       }
     }
   });

@@ -34,6 +34,7 @@ struct LaneMap {
 /// A request is 32-bit words: whether it has weights; for each lane its bags and its ids; then for each lane
 /// the bags' lengths unless all are 1, the ids within the shard, and any weights. It holds no empty bag, so a
 /// shard answers only for the bags that reach it. The answer is one float32 vector for each bag, in order.
+/// If a lane's bags have one id each and no weights, those with the same id go as one.
 class Router {
  public:
   void route(const LaneMap& map, const LookupState& lookup, Pooling pooling);
@@ -52,11 +53,17 @@ class Router {
 
  private:
   struct Route {
-    /// For each bag: where its output starts, its length in this shard, and for means 1 over its whole
-    /// length.
+    std::size_t vector_of(std::size_t bag) const { return merged.empty() ? bag : merged[bag]; }
+    /// `seen` is scratch memory.
+    void merge_equal_bags(std::vector<std::uint32_t>& seen);
+
+    /// For each bag of the batch: where its output starts, for means 1 over its whole length, and after
+    /// merging the bag of the request that stands for it.
     std::vector<std::uint32_t> places;
-    std::vector<std::uint32_t> lengths;
     std::vector<float> scales;
+    std::vector<std::uint32_t> merged;
+    /// For each bag of the request: its length in this shard.
+    std::vector<std::uint32_t> lengths;
     /// For each id: its row in the shard, and with weights its position in the batch.
     std::vector<std::uint32_t> ids;
     std::vector<std::uint32_t> positions;
@@ -71,6 +78,7 @@ class Router {
   const LaneMap* map_ = nullptr;
   int threads_ = 1;
   std::vector<Route> routes_;
+  std::vector<std::vector<std::uint32_t>> seen_by_worker_;
   std::vector<std::vector<std::uint32_t>> requests_;
   std::vector<std::size_t> answer_sizes_;
 };

@@ -84,13 +84,24 @@ TEST(Planner, FollowsMeasuredTraffic) {
 }
 
 TEST(Planner, ReplicatesSmallTablesAndCountsTheBytesOfOthers) {
-  const ShardingPlan plan = plan_sharding({{.rows = 10, .dim = 16}, {.rows = 100'000'000, .dim = 16}}, {}, {},
-                                          4, {.batch_size = 1000});
+  BenchmarkParams traffic;
+  for (const double length : {5, 1, 1}) {
+    traffic.features.push_back({.table = static_cast<int>(traffic.features.size()),
+                                .batch_size = 1000,
+                                .bag_mean = length,
+                                .ids = {.zipf_s = 0}});
+  }
+  const ShardingPlan plan =
+      plan_sharding({{.rows = 10, .dim = 16}, {.rows = 100'000'000, .dim = 16}, {.rows = 10, .dim = 16}}, {},
+                    {}, 4, {.traffic = traffic});
   EXPECT_EQ(plan.placements[0].kind, ShardingKind::replicated);
   EXPECT_EQ(plan.placements[1].kind, ShardingKind::row);
   // Three ids in four leave their rank, and a vector comes back and a gradient goes out for each. Each of the
   // twelve requests also has two counts.
   EXPECT_NEAR(plan.tables[1].sent_bytes, 750 * (4 + 64 + 64) + 12 * 8, 1);
+  // With one id in each bag, three ranks ask for each of the ten rows once.
+  EXPECT_EQ(plan.placements[2].kind, ShardingKind::table);
+  EXPECT_NEAR(plan.tables[2].sent_bytes, 3 * (10 * (4 + 64 + 64) + 8), 1);
 }
 
 }  // namespace
