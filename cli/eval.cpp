@@ -28,7 +28,7 @@ Command eval_command() {
           "  holdall eval run test.csv",
           {{"MODEL", Arity::required, "DIR", "A folder from `holdall train --out`"},
            {"DATA", Arity::at_least_one, "FILE", "Files with the training data's columns"}},
-          {"read", "distributed", "sharding"},
+          {"read", "distributed", "sharding", "data.temp_dir"},
           run_eval};
 }
 

@@ -6,6 +6,7 @@
 #include "holdall/base/text.h"
 #include "holdall/distributed/exchange.h"
 #include "holdall/distributed/init.h"
+#include "holdall/model/model_folder.h"
 
 namespace holdall::cli {
 
@@ -19,7 +20,11 @@ void join_job(Invocation& invocation) {
 }
 
 Model load_in_job(Invocation& invocation) {
-  join_job(invocation);
+  const auto& settings = invocation.config.values();
+  // One rank of a job may well use a whole model by itself.
+  if (detail::is_saved_in_shards(invocation.one("MODEL")) || settings.sharding != ShardingOptions{} ||
+      settings.distributed != distributed::GroupOptions{})
+    join_job(invocation);
   const auto files =
       detail::gather_texts(invocation.group, "compare_arguments()",
                            invocation.one("MODEL") + '\0' + detail::join(invocation.all("DATA")));
@@ -27,10 +32,10 @@ Model load_in_job(Invocation& invocation) {
     log(LogLevel::info, "the ranks have different files, so each works alone");
     invocation.group = {};
   }
-  const ShardingOptions sharding = invocation.config.values().sharding;
-  if (invocation.group.size() == 1 && sharding != ShardingOptions{})
+  if (invocation.group.size() == 1 && settings.sharding != ShardingOptions{})
     log(LogLevel::warning, "the sharding settings have no effect on one process");
-  return Model::load(invocation.one("MODEL"), {invocation.group, sharding, false});
+  return Model::load_with(invocation.one("MODEL"),
+                          {invocation.group, settings.sharding, false, settings.data.temp_dir});
 }
 
 std::string log_prefix() {

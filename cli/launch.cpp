@@ -14,7 +14,8 @@ void run_launch(Invocation& invocation) {
   if (command.front() == "holdall") command.front() = std::filesystem::read_symlink("/proc/self/exe");
   const int ranks = invocation.number("-n", 1, 256);
   invocation.exit_status =
-      detail::launch(command, ranks, invocation.has("--port") ? invocation.number("--port", 1, 65535) : 0);
+      detail::launch(command, ranks, invocation.has("--port") ? invocation.number("--port", 1, 65535) : 0,
+                     !invocation.has("--no-bind"));
 }
 
 }  // namespace
@@ -25,7 +26,8 @@ Command launch_command() {
           "  holdall launch -n 4 -- holdall train clicks.csv --out run\n"
           "  holdall launch -n 2 -- python examples/pipeline.py",
           {{"-n", Arity::required, "N", "How many ranks to start of the program after `--`"},
-           {"--port", Arity::optional, "PORT", "Where they meet (default: a free port)"}},
+           {"--port", Arity::optional, "PORT", "Where they meet (default: a free port)"},
+           {"--no-bind", Arity::flag, "", "Let every rank run on all cores, not on its own share of them"}},
           {},
           run_launch,
           true};

@@ -43,7 +43,7 @@ void run_train(Invocation& invocation) {
   join_job(invocation);
   const distributed::ProcessGroup& group = invocation.group;
   if (invocation.has("--out")) {
-    Model::check_can_save(invocation.one("--out"), group);
+    Model::check_can_save_on(group, invocation.one("--out"));
     detail::check_monitor_paths(invocation.config.values().monitor, invocation.one("--out"));
   }
   const auto log_epoch = [&](const EpochReport& epoch) {
@@ -53,8 +53,8 @@ void run_train(Invocation& invocation) {
                     epoch.valid ? "  valid " + format_metrics(*epoch.valid) : "", epoch.seconds));
   };
   const Model model =
-      train({invocation.paths("DATA"), invocation.paths("--valid"), invocation.paths("--test")},
-            invocation.config.values(), {invocation.progress.handler(), log_epoch}, group);
+      train_on(group, {invocation.paths("DATA"), invocation.paths("--valid"), invocation.paths("--test")},
+               invocation.config.values(), {invocation.progress.handler(), log_epoch});
   if (invocation.has("--out")) model.save(invocation.one("--out"));
   if (group.rank() != 0) return;
   log(LogLevel::info, invocation.has("--out")

@@ -17,7 +17,7 @@ ENVIRONMENT = os.environ | {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
 }
-MPIRUN = ["mpirun", "--oversubscribe", "--bind-to", "none", "-n", "2"]
+MPIRUN = ["mpirun", "-n", "2"]
 # Runs a rank's command, and prints its peak resident memory in KiB.
 PEAK = """
 import resource, subprocess, sys

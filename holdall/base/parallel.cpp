@@ -11,8 +11,8 @@
 
 #include "holdall/base/fail.h"
 #include "holdall/base/fork.h"
+#include "holdall/base/local_ranks.h"
 #include "holdall/base/memory.h"
-#include "holdall/base/rank.h"
 
 namespace holdall {
 namespace {
@@ -22,7 +22,7 @@ thread_local int host_threads = 0;
 
 int ranks_on_this_machine() {
   try {
-    return std::max(1, rank_from_environment().local_world_size.value_or(1));
+    return std::max(1, detail::local_world_size().value_or(1));
   } catch (const ValueError&) {
     // Whatever needs the rank reports the bad variable.
     return 1;

@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "holdall/base/fail.h"
+#include "holdall/base/local_ranks.h"
 #include "holdall/base/text.h"
 
 namespace holdall {
@@ -49,8 +50,7 @@ std::optional<int> read_number(const char* variable) {
 }
 
 ProcessRank read_launcher(const Launcher& launcher, int rank) {
-  ProcessRank result{launcher.name, rank, read_number(launcher.local_rank).value_or(0), std::nullopt,
-                     read_number(launcher.local_world_size)};
+  ProcessRank result{launcher.name, rank, read_number(launcher.local_rank).value_or(0), std::nullopt};
   for (const char* variable : launcher.world_size) {
     result.world_size = read_number(variable);
     if (!result.world_size) continue;
@@ -76,6 +76,14 @@ ProcessRank rank_from_environment() {
   }
   if (without_local_rank) return *without_local_rank;
   return {.local_rank = read_number(kLaunchers.front().local_rank).value_or(0)};
+}
+
+std::optional<int> detail::local_world_size() {
+  const ProcessRank own = rank_from_environment();
+  for (const Launcher& launcher : kLaunchers) {
+    if (std::string_view(own.launcher) == launcher.name) return read_number(launcher.local_world_size);
+  }
+  return {};
 }
 
 }  // namespace holdall

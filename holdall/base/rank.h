@@ -14,8 +14,6 @@ struct ProcessRank {
   int local_rank = 0;
   /// Unset if the launcher does not tell.
   std::optional<int> world_size = 1;
-  /// The ranks on this machine. Unset if the launcher does not tell.
-  std::optional<int> local_world_size;
 };
 
 /// Reads the variables of the innermost launcher. Throws ValueError, naming the variable, for a bad value.

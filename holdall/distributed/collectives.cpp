@@ -191,111 +191,125 @@ Work ProcessGroup::barrier() const {
 }
 
 Work ProcessGroup::broadcast(const ArrayView& array, int source) const {
-  state_->checked_global(source, "the source");
-  Collective collective(
-      *state_, array.dtype, "broadcast",
-      fmt::format(", group_src={}, dtype={}, count={}", source, name_of(array.dtype), array.count()));
-  const Bytes whole = collective.use(array, "the array", rank() != source);
-  // In two rounds the source sends the array twice, however many ranks there are.
-  const bool in_slices = size() > 3 && whole.size() * (size() - 1) > kOneRoundBytes;
-  const BytesByRank parts = in_slices ? collective.circle.slices(whole) : BytesByRank(size(), whole);
-  BytesByRank received(size());
-  received[source] = parts[rank()];
-  collective.operation->round =
-      collective.circle.round(rank() == source ? parts : BytesByRank(size()), received);
-  if (in_slices) {
-    collective.operation->steps.emplace_back(
-        [circle = collective.circle, parts, root = global_rank(source), is_root = rank() == source] {
-          Round round = circle.share(parts);
-          std::erase_if(round, [&](const detail::Message& message) {
-            return message.is_send ? message.peer == root : is_root;
+  return state_->checked([&] {
+    state_->checked_global(source, "the source");
+    Collective collective(
+        *state_, array.dtype, "broadcast",
+        fmt::format(", group_src={}, dtype={}, count={}", source, name_of(array.dtype), array.count()));
+    const Bytes whole = collective.use(array, "the array", rank() != source);
+    // In two rounds the source sends the array twice, however many ranks there are.
+    const bool in_slices = size() > 3 && whole.size() * (size() - 1) > kOneRoundBytes;
+    const BytesByRank parts = in_slices ? collective.circle.slices(whole) : BytesByRank(size(), whole);
+    BytesByRank received(size());
+    received[source] = parts[rank()];
+    collective.operation->round =
+        collective.circle.round(rank() == source ? parts : BytesByRank(size()), received);
+    if (in_slices) {
+      collective.operation->steps.emplace_back(
+          [circle = collective.circle, parts, root = global_rank(source), is_root = rank() == source] {
+            Round round = circle.share(parts);
+            std::erase_if(round, [&](const detail::Message& message) {
+              return message.is_send ? message.peer == root : is_root;
+            });
+            return round;
           });
-          return round;
-        });
-  }
-  return collective.start();
+    }
+    return collective.start();
+  });
 }
 
 Work ProcessGroup::all_reduce(const ArrayView& array, ReduceOp op) const {
-  Collective collective(
-      *state_, array.dtype, "all_reduce",
-      fmt::format(", op={}, dtype={}, count={}", name_of(op), name_of(array.dtype), array.count()));
-  const Bytes whole = collective.use(array, "the array", true);
-  if (whole.size() * (size() - 1) <= kOneRoundBytes) {
-    collective.reduce_parts(BytesByRank(size(), whole), whole, op);
-  } else {
-    const BytesByRank slices = collective.circle.slices(whole);
-    collective.reduce_parts(slices, slices[rank()], op);
-    collective.then_share(slices);
-  }
-  return collective.start();
+  return state_->checked([&] {
+    Collective collective(
+        *state_, array.dtype, "all_reduce",
+        fmt::format(", op={}, dtype={}, count={}", name_of(op), name_of(array.dtype), array.count()));
+    const Bytes whole = collective.use(array, "the array", true);
+    if (whole.size() * (size() - 1) <= kOneRoundBytes) {
+      collective.reduce_parts(BytesByRank(size(), whole), whole, op);
+    } else {
+      const BytesByRank slices = collective.circle.slices(whole);
+      collective.reduce_parts(slices, slices[rank()], op);
+      collective.then_share(slices);
+    }
+    return collective.start();
+  });
 }
 
 Work ProcessGroup::all_gather(std::span<const ArrayView> outputs, const ArrayView& input) const {
-  Collective collective(*state_, input.dtype, "all_gather",
-                        fmt::format(", dtype={}, {}", name_of(input.dtype), describe_counts(outputs)));
-  const BytesByRank parts = collective.use(outputs, "the output", true);
-  check_apart(parts, {});
-  copy_own(parts[rank()], input.bytes(), input.dtype);
-  collective.operation->round = collective.circle.share(parts);
-  return collective.start();
+  return state_->checked([&] {
+    Collective collective(*state_, input.dtype, "all_gather",
+                          fmt::format(", dtype={}, {}", name_of(input.dtype), describe_counts(outputs)));
+    const BytesByRank parts = collective.use(outputs, "the output", true);
+    check_apart(parts, {});
+    copy_own(parts[rank()], input.bytes(), input.dtype);
+    collective.operation->round = collective.circle.share(parts);
+    return collective.start();
+  });
 }
 
 Work ProcessGroup::reduce_scatter(const ArrayView& output, std::span<const ArrayView> inputs,
                                   ReduceOp op) const {
-  Collective collective(
-      *state_, output.dtype, "reduce_scatter",
-      fmt::format(", op={}, dtype={}, {}", name_of(op), name_of(output.dtype), describe_counts(inputs)));
-  const BytesByRank parts = collective.use(inputs, "the input", false);
-  const Bytes result = collective.use(output, "the output", true);
-  if (result.size() != parts[rank()].size())
-    detail::fail("this rank's own part has {} values in the input and {} in the output",
-                 inputs[rank()].count(), output.count());
-  if (result.data() != parts[rank()].data()) check_apart({result}, {parts[rank()]});
-  collective.reduce_parts(parts, result, op);
-  return collective.start();
+  return state_->checked([&] {
+    Collective collective(
+        *state_, output.dtype, "reduce_scatter",
+        fmt::format(", op={}, dtype={}, {}", name_of(op), name_of(output.dtype), describe_counts(inputs)));
+    const BytesByRank parts = collective.use(inputs, "the input", false);
+    const Bytes result = collective.use(output, "the output", true);
+    if (result.size() != parts[rank()].size())
+      detail::fail("this rank's own part has {} values in the input and {} in the output",
+                   inputs[rank()].count(), output.count());
+    if (result.data() != parts[rank()].data()) check_apart({result}, {parts[rank()]});
+    collective.reduce_parts(parts, result, op);
+    return collective.start();
+  });
 }
 
 Work ProcessGroup::all_to_all(std::span<const ArrayView> outputs, std::span<const ArrayView> inputs) const {
-  const DataType dtype = inputs.empty() ? DataType{} : inputs.front().dtype;
-  Collective collective(*state_, dtype, "all_to_all", fmt::format(", dtype={}", name_of(dtype)));
-  const BytesByRank sends = collective.use(inputs, "the input", false);
-  const BytesByRank receives = collective.use(outputs, "the output", true);
-  check_apart(receives, sends);
-  copy_own(receives[rank()], sends[rank()], dtype);
+  return state_->checked([&] {
+    const DataType dtype = inputs.empty() ? DataType{} : inputs.front().dtype;
+    Collective collective(*state_, dtype, "all_to_all", fmt::format(", dtype={}", name_of(dtype)));
+    const BytesByRank sends = collective.use(inputs, "the input", false);
+    const BytesByRank receives = collective.use(outputs, "the output", true);
+    check_apart(receives, sends);
+    copy_own(receives[rank()], sends[rank()], dtype);
 
-  // Only two ranks know each size. Each adds a hash of what it sends and takes off one of what it expects, so
-  // the total over the ranks tells all of them whether every pair agrees.
-  detail::Operation& operation = *collective.operation;
-  for (int peer = 0; peer < size(); ++peer)
-    operation.note += detail::random_bits(sends[peer].size(), rank(), peer) -
-                      detail::random_bits(receives[peer].size(), peer, rank());
-  const auto notes = std::make_shared<std::vector<std::uint64_t>>(size());
-  (*notes)[rank()] = operation.note;
-  operation.round = collective.circle.round(sends, receives);
-  for (detail::Message& message : operation.round) message.note = &(*notes)[group_rank(message.peer)];
-  operation.steps.emplace_back([notes, signature = operation.signature] {
-    if (std::accumulate(notes->begin(), notes->end(), std::uint64_t{0}) != 0)
-      detail::fail("in {}, some rank sent another size than its peer expects; that peer's error has both",
-                   signature);
-    return Round();
+    // Only two ranks know each size. Each adds a hash of what it sends and takes off one of what it expects,
+    // so the total over the ranks tells all of them whether every pair agrees.
+    detail::Operation& operation = *collective.operation;
+    for (int peer = 0; peer < size(); ++peer)
+      operation.note += detail::random_bits(sends[peer].size(), rank(), peer) -
+                        detail::random_bits(receives[peer].size(), peer, rank());
+    const auto notes = std::make_shared<std::vector<std::uint64_t>>(size());
+    (*notes)[rank()] = operation.note;
+    operation.round = collective.circle.round(sends, receives);
+    for (detail::Message& message : operation.round) message.note = &(*notes)[group_rank(message.peer)];
+    operation.steps.emplace_back([notes, signature = operation.signature] {
+      if (std::accumulate(notes->begin(), notes->end(), std::uint64_t{0}) != 0)
+        detail::fail("in {}, some rank sent another size than its peer expects; that peer's error has both",
+                     signature);
+      return Round();
+    });
+    return collective.start();
   });
-  return collective.start();
 }
 
 Work ProcessGroup::all_gather_into_tensor(const ArrayView& output, const ArrayView& input) const {
-  return all_gather(split_like(output, "the output", size(), input), input);
+  return all_gather(state_->checked([&] { return split_like(output, "the output", size(), input); }), input);
 }
 
 Work ProcessGroup::reduce_scatter_tensor(const ArrayView& output, const ArrayView& input, ReduceOp op) const {
-  return reduce_scatter(output, split_like(input, "the input", size(), output), op);
+  return reduce_scatter(output,
+                        state_->checked([&] { return split_like(input, "the input", size(), output); }), op);
 }
 
 Work ProcessGroup::all_to_all_single(const ArrayView& output, const ArrayView& input,
                                      std::span<const std::int64_t> output_split_sizes,
                                      std::span<const std::int64_t> input_split_sizes) const {
-  return all_to_all(split(output, "the output", size(), output_split_sizes),
-                    split(input, "the input", size(), input_split_sizes));
+  const auto [outputs, inputs] = state_->checked([&] {
+    return std::pair(split(output, "the output", size(), output_split_sizes),
+                     split(input, "the input", size(), input_split_sizes));
+  });
+  return all_to_all(outputs, inputs);
 }
 
 }  // namespace holdall::distributed

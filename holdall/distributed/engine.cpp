@@ -6,6 +6,7 @@
 #include "holdall/base/fail.h"
 #include "holdall/base/sleep.h"
 #include "holdall/base/text.h"
+#include "holdall/distributed/background.h"
 
 namespace holdall::detail {
 namespace {
@@ -35,6 +36,7 @@ Engine::Engine(std::unique_ptr<distributed::Transport> transport, Clock::duratio
 void Engine::start_threads() {
   if (!wire_) return;
   const Lock lock(mutex_);
+  const PoliteThreads polite;
   housekeeper_ = std::thread(&Engine::keep_house, shared_from_this());
   readers_.resize(is_polled_ ? 0 : size_);
   for (int peer = 0; peer < std::ssize(readers_); ++peer) {

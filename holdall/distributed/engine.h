@@ -73,7 +73,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
   bool all_have_ended() const;
   bool wait_locked(Lock& lock, Clock::duration limit, const std::function<bool()>& is_ready);
   void leave(Lock& lock);
-  void stop_threads(Lock& lock);
+  /// Returns the error if some rank does not answer.
+  std::exception_ptr stop_threads(Lock& lock);
 
   const int rank_;
   const int size_;

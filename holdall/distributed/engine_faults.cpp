@@ -209,7 +209,7 @@ void Engine::leave(Lock& lock) {
     lock.unlock();
     await(*operation, timeout_, true);
     lock.lock();
-    if (operation->error) std::rethrow_exception(operation->error);
+    if (operation->error && (failure_ || !operation->is_refusal)) std::rethrow_exception(operation->error);
   }
   if (wire_ && !wait_locked(lock, timeout_, [&] { return !wire_->has_bulk(); })) {
     const std::string text = timeout_text("a message on its way", timeout_, {});
@@ -225,7 +225,7 @@ void Engine::leave(Lock& lock) {
   }
 }
 
-void Engine::stop_threads(Lock& lock) {
+std::exception_ptr Engine::stop_threads(Lock& lock) {
   has_left_ = true;
   mailbox_.clear();
   for (const auto& [number, operation] : std::map(pending_)) {
@@ -234,11 +234,15 @@ void Engine::stop_threads(Lock& lock) {
         std::make_exception_ptr(Error("the process group was destroyed during " + describe(*operation)));
     complete(*operation);
   }
-  if (!wire_) return;
+  if (!wire_) return nullptr;
+  std::exception_ptr error;
   if (!failure_) {
     // The others answer in the background, so this does not wait for their work.
     for (int peer = 0; peer < size_; ++peer) wire_->send(peer, {{FrameKind::bye}});
-    if (wire_->has_bulk() || !wait_locked(lock, timeout_, [&] { return all_have_ended(); })) wire_->abandon();
+    if (!wire_->has_bulk() && !wait_locked(lock, timeout_, [&] { return all_have_ended(); }))
+      error = std::make_exception_ptr(
+          TimeoutError(timeout_text("the others to let it leave", timeout_, Clock::now())));
+    if (wire_->has_bulk() || error) wire_->abandon();
   }
   is_stopping_ = true;
   housework_.notify_all();
@@ -250,6 +254,7 @@ void Engine::stop_threads(Lock& lock) {
     // An engine that cannot be interrupted keeps the reader of a frozen rank.
     if (reader.thread.joinable()) reader.has_ended ? reader.thread.join() : reader.thread.detach();
   }
+  return error;
 }
 
 void Engine::close() {
@@ -265,7 +270,7 @@ void Engine::close() {
       fail_job("it could not leave the job", fmt::format("rank {} failed while leaving the job", rank_),
                false);
     }
-    stop_threads(lock);
+    if (const std::exception_ptr late = stop_threads(lock); !error) error = late;
   });
   if (error) std::rethrow_exception(error);
 }

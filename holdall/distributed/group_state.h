@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "holdall/base/error.h"
 #include "holdall/distributed/engine.h"
 #include "holdall/distributed/process_group.h"
 
@@ -34,6 +35,19 @@ struct GroupState {
                                                   std::chrono::nanoseconds its_limit);
   /// Gives the operation this group's context, and a collective its tags.
   distributed::Work start(OperationPointer operation);
+  /// Takes the place of a collective that this rank cannot start. The others then fail in theirs, instead of
+  /// pairing it with this rank's next.
+  void refuse(std::string_view reason);
+  /// Runs a collective's own checks, and refuses it if they fail.
+  template <class Body>
+  auto checked(const Body& body) {
+    try {
+      return body();
+    } catch (const ValueError& error) {
+      refuse(error.what());
+      throw;
+    }
+  }
   /// Throws ValueError for a rank outside the group. `role` names the argument.
   int checked_global(int group_rank, std::string_view role) const;
 

@@ -18,6 +18,7 @@
 #include "holdall/base/fail.h"
 #include "holdall/base/text.h"
 #include "holdall/base/threads.h"
+#include "holdall/distributed/core_shares.h"
 #include "holdall/distributed/socket.h"
 
 namespace holdall::detail {
@@ -86,7 +87,7 @@ class Job {
   Job& operator=(const Job&) = delete;
   ~Job() { signal_all(SIGKILL); }
 
-  void start(std::span<const std::string> command, int rank) {
+  void start(std::span<const std::string> command, int rank, const cpu_set_t* cores) {
     setenv("RANK", std::to_string(rank).c_str(), 1);
     setenv("LOCAL_RANK", std::to_string(rank).c_str(), 1);
     std::vector<char*> arguments;
@@ -102,6 +103,7 @@ class Job {
       setpgid(0, 0);
       prctl(PR_SET_PDEATHSIG, SIGKILL);
       std::signal(SIGPIPE, SIG_DFL);
+      if (cores != nullptr) sched_setaffinity(0, sizeof *cores, cores);
       if (rank != 0 || isatty(STDIN_FILENO) != 0) dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
       dup2(output[1], STDOUT_FILENO);
       dup2(log[1], STDERR_FILENO);
@@ -194,7 +196,7 @@ class Job {
 
 }  // namespace
 
-int launch(std::span<const std::string> command, int ranks, int port) {
+int launch(std::span<const std::string> command, int ranks, int port, bool binds) {
   const std::string host = "127.0.0.1";
   setenv("MASTER_ADDR", host.c_str(), 1);
   setenv("MASTER_PORT", std::to_string(port != 0 ? port : Socket::listen(host, 0).own_port()).c_str(), 1);
@@ -211,8 +213,10 @@ int launch(std::span<const std::string> command, int ranks, int port) {
     if (std::signal(number, [](int received) { received_signal = received; }) == SIG_IGN)
       std::signal(number, SIG_IGN);
   }
+  // Otherwise the thread that takes a rank's messages is often woken on the sender's core.
+  const std::vector<cpu_set_t> shares = binds ? core_shares(ranks) : std::vector<cpu_set_t>();
   Job job;
-  for (int rank = 0; rank < ranks; ++rank) job.start(command, rank);
+  for (int rank = 0; rank < ranks; ++rank) job.start(command, rank, shares.empty() ? nullptr : &shares[rank]);
   return job.watch();
 }
 

@@ -9,6 +9,6 @@ namespace holdall::detail {
 /// Runs `command` once for each rank, with torchrun's variables; port 0 takes a free one. Each line of their
 /// standard error gets the rank as a prefix. If one fails, the others are stopped.
 /// Returns the exit status: 0, the highest of the ranks that failed by themselves, or 128 plus a signal.
-int launch(std::span<const std::string> command, int ranks, int port);
+int launch(std::span<const std::string> command, int ranks, int port, bool binds);
 
 }  // namespace holdall::detail

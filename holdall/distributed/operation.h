@@ -52,6 +52,8 @@ struct Operation {
   std::string signature;
   /// For a send or a receive.
   std::function<std::string()> describe;
+  /// Nobody waits for it, and it is meant to fail.
+  bool is_refusal = false;
   /// A number that goes with each message.
   std::uint64_t note = 0;
   Round round;

@@ -22,6 +22,8 @@ struct GroupOptions {
   /// The launcher's, if unset.
   std::optional<int> rank;
   std::optional<int> world_size;
+
+  bool operator==(const GroupOptions&) const = default;
 };
 
 void describe(config::Fields& fields, GroupOptions& options);

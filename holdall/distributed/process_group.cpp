@@ -70,6 +70,21 @@ distributed::Work GroupState::start(OperationPointer operation) {
   return work;
 }
 
+void GroupState::refuse(std::string_view reason) {
+  auto operation = std::make_shared<Operation>();
+  operation->signature = fmt::format("one that it refused ({:.400})", printable(reason));
+  operation->is_refusal = true;
+  for (const int peer : *members) {
+    if (peer == (*members)[rank]) continue;
+    operation->round.push_back({.is_send = true, .peer = peer});
+    operation->round.push_back({.peer = peer});
+  }
+  try {
+    start(std::move(operation));
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the job has ended, so nobody is left to tell
+  }
+}
+
 int GroupState::checked_global(int group_rank, std::string_view role) const {
   if (group_rank < 0 || group_rank >= std::ssize(*members))
     fail("{} is {}, but group {} has the ranks 0 to {}", role, group_rank, name, members->size() - 1);
@@ -156,12 +171,14 @@ int ProcessGroup::group_rank(int global_rank) const {
 
 std::optional<ProcessGroup> ProcessGroup::new_group(std::vector<int> global_ranks,
                                                     std::optional<std::chrono::nanoseconds> timeout) const {
-  if (global_ranks.empty()) fail("a group needs at least one rank");
-  if (timeout && timeout->count() <= 0) fail("a group's timeout must be positive");
-  std::ranges::sort(global_ranks);
-  for (const int member : global_ranks) group_rank(member);
-  if (const auto twice = std::ranges::adjacent_find(global_ranks); twice != global_ranks.end())
-    fail("rank {} is given twice", *twice);
+  state_->checked([&] {
+    if (global_ranks.empty()) fail("a group needs at least one rank");
+    if (timeout && timeout->count() <= 0) fail("a group's timeout must be positive");
+    std::ranges::sort(global_ranks);
+    for (const int member : global_ranks) group_rank(member);
+    if (const auto twice = std::ranges::adjacent_find(global_ranks); twice != global_ranks.end())
+      fail("rank {} is given twice", *twice);
+  });
   detail::agree(*this, fmt::format("new_group(pg={}, {})", name(), detail::format_ranks(global_ranks)));
   const std::string number = std::to_string(++state_->named);
   return state_->derive(std::move(global_ranks), name() == "0" ? number : name() + '.' + number,

@@ -7,6 +7,7 @@
 #include <sstream>
 
 #include "holdall/base/fail.h"
+#include "holdall/base/local_ranks.h"
 #include "holdall/base/rank.h"
 #include "holdall/base/text.h"
 #include "holdall/base/version.h"
@@ -204,7 +205,7 @@ MeetingPlace meeting_place(const std::string& init_method, int world_size) {
     place.port =
         20000 + static_cast<int>(std::strtoul(variable("SLURM_JOB_ID").c_str(), nullptr, 10) % 10000);
   }
-  if (place.host.empty() && launched.local_world_size == world_size) place.host = "127.0.0.1";
+  if (place.host.empty() && local_world_size() == world_size) place.host = "127.0.0.1";
   if (place.host.empty())
     fail(
         "this is one of {} ranks, and MASTER_ADDR does not say where they meet; set it to rank 0's host, or "

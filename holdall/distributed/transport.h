@@ -29,7 +29,8 @@ class Transfer {
 enum class Lane : std::uint8_t { frames, bulk };
 
 /// A connection from this rank to each other one. Sends and receives with one peer and lane pair up in
-/// order, and a receive may be longer than its send. None is empty or longer than 1 GiB.
+/// order, and a receive may be longer than its send. None is empty or longer than 1 GiB. Unless it is polled,
+/// a frame must not overtake an earlier bulk send whose receive was posted, as on one socket.
 class Transport {
  public:
   virtual ~Transport() = default;

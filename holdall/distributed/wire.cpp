@@ -11,7 +11,6 @@ namespace {
 
 using distributed::Lane;
 
-constexpr std::size_t kFrameBytes = sizeof(FrameHeader) + kMaxFrameText + kMaxEagerBytes;
 constexpr std::size_t kFrameSlots = 4;
 constexpr std::uint64_t kFramesPerAck = 16;
 // MPI counts in an int.
@@ -23,12 +22,20 @@ constexpr std::chrono::years kNoLimit{10};
 // Keeping a message costs more than its bytes.
 std::size_t held_bytes(std::size_t bytes) { return bytes + 256; }
 
+// Where each frame wakes threads, copying a message is cheaper than the four frames around a bulk transfer.
+// The slots of all peers must stay small, though.
+std::size_t eager_limit_for(const distributed::Transport& transport) {
+  constexpr std::size_t kLeast = std::size_t{32} << 10;
+  return !transport.is_polled() && transport.size() <= 8 ? 8 * kLeast : kLeast;
+}
+
 bool is_last(FrameKind kind) { return kind == FrameKind::bye || kind == FrameKind::abort; }
 
 }  // namespace
 
 Wire::Wire(std::unique_ptr<distributed::Transport> transport, std::size_t eager_window, FrameHandler on_frame)
     : transport_(std::move(transport)),
+      eager_limit_(eager_limit_for(*transport_)),
       eager_window_(eager_window),
       on_frame_(std::move(on_frame)),
       links_(transport_->size()) {
@@ -38,7 +45,7 @@ Wire::Wire(std::unique_ptr<distributed::Transport> transport, std::size_t eager_
     if (link.has_ended) continue;
     link.slots.resize(kFrameSlots);
     for (Slot& slot : link.slots) {
-      slot.bytes = std::make_unique_for_overwrite<std::byte[]>(kFrameBytes);
+      slot.bytes = std::make_unique_for_overwrite<std::byte[]>(frame_bytes());
       post(peer, slot);
     }
   }
@@ -61,8 +68,9 @@ void Wire::guarded(int peer, bool is_final, const Body& body) {
 
 void Wire::post(int peer, Slot& slot) {
   slot.transfer.reset();
-  guarded(peer, false,
-          [&] { slot.transfer = transport_->receive(peer, Lane::frames, {slot.bytes.get(), kFrameBytes}); });
+  guarded(peer, false, [&] {
+    slot.transfer = transport_->receive(peer, Lane::frames, {slot.bytes.get(), frame_bytes()});
+  });
 }
 
 void Wire::send(int peer, Frame frame) {
@@ -85,7 +93,7 @@ void Wire::send(int peer, Frame frame) {
 
 bool Wire::reserve(int peer, std::size_t bytes) {
   Link& link = links_[peer];
-  if (bytes > kMaxEagerBytes || link.bytes_reserved + held_bytes(bytes) > link.bytes_returned + eager_window_)
+  if (bytes > eager_limit_ || link.bytes_reserved + held_bytes(bytes) > link.bytes_returned + eager_window_)
     return false;
   link.bytes_reserved += held_bytes(bytes);
   return true;
@@ -136,7 +144,7 @@ void Wire::handle(int peer) {
   const FrameHeader& header = frame.header;
   std::memcpy(&frame.header, slot.bytes.get(), sizeof header);
   if (header.kind > FrameKind::bulk_received || header.dtype > distributed::DataType::complex128 ||
-      header.text_bytes > kMaxFrameText || header.body_bytes > kMaxEagerBytes ||
+      header.text_bytes > kMaxFrameText || header.body_bytes > eager_limit_ ||
       header.frames_seen - link.frames_delivered > link.sent.size()) {
     fail<Error>("it sent a malformed frame; do all ranks run the same Holdall?");
   }
@@ -153,7 +161,7 @@ void Wire::handle(int peer) {
   } else if (header.kind != FrameKind::ack) {
     on_frame_(peer, frame);
   }
-  if (link.has_ended) return;
+  if (link.has_ended || (is_halted_ && is_polled())) return;
   for (; link.frames_delivered < header.frames_seen; ++link.frames_delivered, link.sent.pop_front()) {
     if (link.sent.front().transfer) link.sent.front().transfer->wait(kSettleLimit);
   }
@@ -172,7 +180,7 @@ bool Wire::poll(std::deque<Bulk>& bulks) {
 
 bool Wire::poll() {
   bool has_moved = false;
-  for (int peer = 0; peer < std::ssize(links_); ++peer) {
+  for (int peer = 0; !is_halted_ && peer < std::ssize(links_); ++peer) {
     Link& link = links_[peer];
     guarded(peer, true, [&] {
       // A rank's last frame may overtake its last bulk transfer.
@@ -209,6 +217,7 @@ bool Wire::read(int peer, std::unique_lock<std::mutex>& lock) {
 
 void Wire::abandon() {
   is_abandoned_ = true;
+  is_halted_ |= has_bulk();
   transport_->abandon();
   for (Link& link : links_) {
     link.sending.clear();

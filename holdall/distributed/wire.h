@@ -61,7 +61,6 @@ struct Frame {
 };
 
 inline constexpr std::size_t kMaxFrameText = 2048;
-inline constexpr std::size_t kMaxEagerBytes = 32768;
 
 /// Every method needs the engine's lock. None throws: a fault marks its link as broken.
 class Wire {
@@ -143,18 +142,22 @@ class Wire {
 
   template <class Body>
   void guarded(int peer, bool is_final, const Body& body);
+  std::size_t frame_bytes() const { return sizeof(FrameHeader) + kMaxFrameText + eager_limit_; }
   void post(int peer, Slot& slot);
   void handle(int peer);
   void complete(std::deque<Bulk>& bulks);
   bool poll(std::deque<Bulk>& bulks);
 
   std::unique_ptr<distributed::Transport> transport_;
+  std::size_t eager_limit_;
   std::size_t eager_window_;
   FrameHandler on_frame_;
   std::vector<Link> links_;
   std::size_t open_bulks_ = 0;
   std::optional<Breakage> breakage_;
   bool is_abandoned_ = false;
+  /// Any polling would move the transfers that were abandoned, whose bytes may be gone.
+  bool is_halted_ = false;
 };
 
 }  // namespace holdall::detail

@@ -57,13 +57,17 @@ Paths files_to_keep(const fs::path& folder) {
   if (!fs::exists(folder, ignored)) return {};
   if (!fs::is_directory(folder, ignored)) fail("{} is a file; a model needs a folder", display(folder));
   if (fs::equivalent(folder, ".", ignored)) fail("a model cannot replace the current folder; name a new one");
-  const bool is_model = fs::is_regular_file(folder / kManifest, ignored) &&
-                        read_text(folder / kManifest, kMaxTextBytes).find(kModelFormat) != std::string::npos;
+  const std::string manifest =
+      fs::is_regular_file(folder / kManifest, ignored) ? read_text(folder / kManifest, kMaxTextBytes) : "";
+  const bool is_model = manifest.find(kModelFormat) != std::string::npos;
   Paths kept;
   for (const auto& entry : fs::directory_iterator(folder)) {
     const std::string name = entry.path().filename();
     const bool is_taken = is_part_of_model(name);
-    if (is_model && is_taken && !entry.is_directory(ignored)) continue;
+    // A backup may have the name of a shard.
+    const bool is_listed = !name.ends_with(".safetensors") || name == kVocabularies ||
+                           name == tensor_file(false) || manifest.find('"' + name + '"') != std::string::npos;
+    if (is_model && is_taken && is_listed && !entry.is_directory(ignored)) continue;
     if (name == kReportFile && is_output(entry.path(), OutputKind::report)) continue;
     if (is_taken || !is_from_monitors(entry)) {
       fail("{} holds {}, which is no part of a model and would be lost; move it, or choose another folder",

@@ -5,6 +5,7 @@
 #include "holdall/data/block_share.h"
 #include "holdall/data/row_reader.h"
 #include "holdall/distributed/exchange.h"
+#include "holdall/distributed/group_state.h"
 #include "holdall/io/checksum.h"
 #include "holdall/model/model_folder.h"
 #include "holdall/model/model_state.h"
@@ -20,12 +21,12 @@ using Consumer = std::function<void(Examples, const Predictions&)>;
 void predict_files(detail::ModelState& model, const Paths& files, const ReadOptions& read,
                    detail::Purpose purpose, std::span<const std::string> keep,
                    const ProgressHandler& progress, const Consumer& consume) {
-  config::validate(read);
   const distributed::ProcessGroup& group = model.group;
-  detail::refuse_pipes(group, files);
   model.unpark();
   const std::size_t ranks = group.size();
   detail::ForwardPass pass(model);
+  // An error between two collectives is this rank's alone.
+  bool is_in_collective = false;
   const auto predict_blocks = [&](std::span<detail::RawBlock> blocks) {
     const auto encoded = model.encoder.encode(blocks);
     for (std::size_t index = 0; index < blocks.size(); ++index) {
@@ -39,10 +40,13 @@ void predict_files(detail::ModelState& model, const Paths& files, const ReadOpti
       for (std::size_t first = 0; first < examples.size(); first += ranks * detail::kPredictionBatch) {
         const Examples some = std::span(examples).subspan(
             first, std::min(ranks * detail::kPredictionBatch, examples.size() - first));
+        is_in_collective = true;
+        if (ranks > 1) detail::agree(group, what);
         const std::size_t start = some.size() * group.rank() / ranks;
         const auto own = pass.predict(some.subspan(start, some.size() * (group.rank() + 1) / ranks - start));
         const std::vector<float> values =
-            detail::gather_joined(group, what, std::vector(own.begin(), own.end()));
+            detail::gather_joined(group, "share_predictions()", std::vector(own.begin(), own.end()));
+        is_in_collective = false;
         consume(
             some,
             {values, std::span(blocks[index].kept).subspan(first * keep.size(), some.size() * keep.size())});
@@ -50,29 +54,29 @@ void predict_files(detail::ModelState& model, const Paths& files, const ReadOpti
     }
   };
   try {
+    config::validate(read);
+    detail::refuse_pipes(group, files);
     detail::read_rows(files, read, {model.encoder.schema, purpose, keep, progress, predict_blocks});
-  } catch (const ValueError&) {
-    // All ranks meet the same bad line.
-    throw;
   } catch (const std::exception& error) {
-    group.abort(error.what());
+    if (ranks > 1 && !is_in_collective) detail::GroupState::of(group).refuse(error.what());
     throw;
   }
+  if (ranks > 1) detail::agree(group, "finish_predicting()");
 }
 
 }  // namespace
 
-Model Model::load(const std::filesystem::path& folder) { return load(folder, {}); }
+Model Model::load(const std::filesystem::path& folder) { return load_with(folder, {}); }
 
-Model Model::load(const std::filesystem::path& folder, const LoadOptions& options) {
+Model Model::load_with(const std::filesystem::path& folder, const LoadOptions& options) {
   return Model(detail::read_model(folder, options));
 }
 
 void Model::save(const std::filesystem::path& folder) const { detail::write_model(*state_, folder); }
 
-void Model::check_can_save(const std::filesystem::path& folder) { check_can_save(folder, {}); }
+void Model::check_can_save(const std::filesystem::path& folder) { check_can_save_on({}, folder); }
 
-void Model::check_can_save(const std::filesystem::path& folder, const distributed::ProcessGroup& group) {
+void Model::check_can_save_on(const distributed::ProcessGroup& group, const std::filesystem::path& folder) {
   detail::check_can_write_model(folder, group);
 }
 

@@ -35,6 +35,8 @@ struct LoadOptions {
   ShardingOptions sharding;
   /// Predicting does not need it. A model that is loaded without it is saved without it.
   bool optimizer_state = true;
+  /// Where the vocabularies of a spread model wait until it predicts. Empty is the system's folder.
+  std::filesystem::path temp_dir;
 };
 
 /// A trained model with its schema and vocabularies. It never changes, so threads may share it.
@@ -46,13 +48,13 @@ class Model {
   explicit Model(std::shared_ptr<detail::ModelState> state) : state_(std::move(state)) {}
 
   static Model load(const std::filesystem::path& folder);
-  static Model load(const std::filesystem::path& folder, const LoadOptions& options);
+  static Model load_with(const std::filesystem::path& folder, const LoadOptions& options);
   /// The folder appears whole or not at all. It replaces an earlier model, keeps monitors' files, and refuses
   /// anything else.
   void save(const std::filesystem::path& folder) const;
   /// Throws what `save` would, if the folder is taken or cannot be written.
   static void check_can_save(const std::filesystem::path& folder);
-  static void check_can_save(const std::filesystem::path& folder, const distributed::ProcessGroup& group);
+  static void check_can_save_on(const distributed::ProcessGroup& group, const std::filesystem::path& folder);
 
   /// How files are read unless the caller says otherwise: as in training, but each file's header is detected.
   ReadOptions read_options() const;

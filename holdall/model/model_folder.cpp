@@ -52,6 +52,8 @@ Json read_manifest(const fs::path& folder) {
 class SharedStaging {
  public:
   SharedStaging(const ProcessGroup& group, const fs::path& folder) {
+    // It also lets the other ranks' monitors finish their files there.
+    agree(group, fmt::format("save({})", display(folder)));
     on_all_or_none(group, "begin_saving()", [&] {
       if (group.rank() != 0) return;
       kept = files_to_keep(folder);
@@ -163,6 +165,7 @@ class StoredModel {
     if (ranks_ == options.group.size() && options.sharding == ShardingOptions{})
       setup.placements = placements_;
     settings_.sharding = options.sharding;
+    settings_.data.temp_dir = options.temp_dir;
     const OutputScale output{manifest_.at("output").at("offset"), manifest_.at("output").at("scale")};
     auto model = std::make_shared<ModelState>(std::move(settings_), std::move(encoder_), output, setup);
     model->report = std::move(report_);
@@ -222,6 +225,14 @@ void check_can_write_model(const fs::path& folder, const ProcessGroup& group) {
   const SharedStaging trial(group, folder);
 }
 
+bool is_saved_in_shards(const fs::path& folder) {
+  try {
+    return read_manifest(folder).contains("placements");
+  } catch (const std::exception&) {
+    return false;
+  }
+}
+
 void write_model(ModelState& model, const fs::path& folder) {
   const ProcessGroup& group = model.group;
   SharedStaging staging(group, folder);
@@ -239,14 +250,15 @@ void write_model(ModelState& model, const fs::path& folder) {
 
 std::shared_ptr<ModelState> read_model(const fs::path& folder, LoadOptions options, Weights weights) {
   options.group = duplicate(options.group, "model");
+  const auto naming_damage = [&](const auto& body) {
+    try {
+      body();
+    } catch (const Json::exception& error) {
+      fail("{} is damaged: {}", display(folder / kManifest), printable(error.what()));
+    }
+  };
   const auto together = [&](const char* what, const auto& body) {
-    on_all_or_none(options.group, what, [&] {
-      try {
-        body();
-      } catch (const Json::exception& error) {
-        fail("{} is damaged: {}", display(folder / kManifest), printable(error.what()));
-      }
-    });
+    on_all_or_none(options.group, what, [&] { naming_damage(body); });
   };
   std::unique_ptr<StoredModel> stored;
   together("open_model()", [&] { stored = std::make_unique<StoredModel>(folder); });
@@ -254,7 +266,7 @@ std::shared_ptr<ModelState> read_model(const fs::path& folder, LoadOptions optio
   const bool has_weights =
       weights == Weights::load || (weights == Weights::verify_if_whole && !stored->is_sharded());
   std::shared_ptr<ModelState> model;
-  together("make_model()", [&] { model = stored->make(options, has_weights); });
+  naming_damage([&] { model = stored->make(options, has_weights); });
   if (has_weights) together("read_shards()", [&] { stored->fill(*model); });
   return model;
 }

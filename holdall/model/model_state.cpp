@@ -65,9 +65,12 @@ EmbeddingOperator ModelState::make_tables(const ModelSetup& setup) {
   const EmbeddingOptions options = options_for(settings, encoder);
   if (!setup.has_weights) return EmbeddingTables::without_memory(shapes, setup.optimizer, options);
   if (group.size() == 1) return EmbeddingTables(shapes, setup.optimizer, options);
-  const PlanOptions wishes = plan_options_for(settings.sharding, shapes, traffic_for(encoder, setup.rows),
-                                              batch_size_for(settings.train, setup.rows));
-  or_abort(group, [&] { parked.emplace(encoder, settings.data.temp_dir); });
+  PlanOptions wishes;
+  on_all_or_none(group, "prepare_tables()", [&] {
+    wishes = plan_options_for(settings.sharding, shapes, traffic_for(encoder, setup.rows),
+                              batch_size_for(settings.train, setup.rows));
+    parked.emplace(encoder, settings.data.temp_dir);
+  });
   ShardedEmbeddingTables sharded =
       setup.placements.empty()
           ? ShardedEmbeddingTables(group, shapes, setup.optimizer, options, wishes)

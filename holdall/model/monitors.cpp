@@ -5,6 +5,7 @@
 
 #include "holdall/base/fail.h"
 #include "holdall/base/log.h"
+#include "holdall/base/rank.h"
 #include "holdall/io/file.h"
 #include "holdall/model/folder_guard.h"
 #include "holdall/monitoring/benchmark_params_reporter.h"
@@ -79,13 +80,21 @@ Monitors::Monitors(const MonitorOptions& options) {
 
 MonitorOptions monitors_of_rank(MonitorOptions options, int rank) {
   if (rank == 0) return options;
-  const auto is_shared = [](const std::string& path) { return path.find("{rank}") == std::string::npos; };
+  static constexpr std::string_view kRank = "{rank}";
+  const auto is_shared = [](const std::string& path) { return path.find(kRank) == std::string::npos; };
   for (std::string* path : {&options.stats.jsonl, &options.stats.prometheus, &options.stats.trace}) {
     if (is_shared(*path)) path->clear();
   }
   if (!wants_stats(options.stats)) options.stats = {};
   for (CaptureOptions* capture : {&options.record, &options.params}) {
     if (is_shared(capture->path)) *capture = {};
+  }
+  // Without a launcher, the monitors would each take themselves for rank 0.
+  if (rank_from_environment().rank != 0) return options;
+  for (std::string* path : {&options.stats.jsonl, &options.stats.prometheus, &options.stats.trace,
+                            &options.record.path, &options.params.path}) {
+    for (std::size_t at = path->find(kRank); at != std::string::npos; at = path->find(kRank))
+      path->replace(at, kRank.size(), std::to_string(rank));
   }
   return options;
 }

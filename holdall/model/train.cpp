@@ -277,8 +277,8 @@ class Run {
   HeldOutProfile last_held_out_;
 };
 
-Model train_on(const distributed::ProcessGroup& group, const TrainFiles& files, const Settings& settings,
-               const TrainHandlers& handlers) {
+Model run_training(const distributed::ProcessGroup& group, const TrainFiles& files, const Settings& settings,
+                   const TrainHandlers& handlers) {
   detail::check_settings(settings);
   check_same_settings(group, settings);
   if (group.size() == 1 && settings.sharding != ShardingOptions{})
@@ -330,13 +330,13 @@ Model train_on(const distributed::ProcessGroup& group, const TrainFiles& files, 
 }  // namespace
 
 Model train(const TrainFiles& files, const Settings& settings, const TrainHandlers& handlers) {
-  return train_on({}, files, settings, handlers);
+  return run_training({}, files, settings, handlers);
 }
 
-Model train(const TrainFiles& files, const Settings& settings, const TrainHandlers& handlers,
-            const distributed::ProcessGroup& group) {
+Model train_on(const distributed::ProcessGroup& group, const TrainFiles& files, const Settings& settings,
+               const TrainHandlers& handlers) {
   return detail::or_abort(
-      group, [&] { return train_on(detail::duplicate(group, "trainer"), files, settings, handlers); });
+      group, [&] { return run_training(detail::duplicate(group, "trainer"), files, settings, handlers); });
 }
 
 }  // namespace holdall

@@ -31,7 +31,7 @@ Model train(const TrainFiles& files, const Settings& settings = {}, const TrainH
 
 /// A collective: the ranks give the same files and settings, and train one model with sharded tables. Up to
 /// rounding it is the model of one process. An error on one rank fails the job.
-Model train(const TrainFiles& files, const Settings& settings, const TrainHandlers& handlers,
-            const distributed::ProcessGroup& group);
+Model train_on(const distributed::ProcessGroup& group, const TrainFiles& files, const Settings& settings = {},
+               const TrainHandlers& handlers = {});
 
 }  // namespace holdall

@@ -105,8 +105,9 @@ distributed::Work Trainer::start_summing(std::span<const Scratch<float>> tile_gr
   const std::size_t parameters = model_.parameters.size();
   float* const sums = sums_->resize(parameters + 2);
   parallel_ranges(static_cast<std::int64_t>(parameters), 4096, [&](std::int64_t begin, std::int64_t end) {
-    std::fill(sums + begin, sums + end, 0.0F);
-    for (const Scratch<float>& part : tile_gradients)
+    if (tile_gradients.empty()) return std::fill(sums + begin, sums + end, 0.0F);
+    std::copy_n(&tile_gradients.front()[begin], end - begin, sums + begin);
+    for (const Scratch<float>& part : tile_gradients.subspan(1))
       std::transform(sums + begin, sums + end, &part[begin], sums + begin, std::plus<>());
   });
   sums[parameters] = static_cast<float>(own.weight);
@@ -116,13 +117,19 @@ distributed::Work Trainer::start_summing(std::span<const Scratch<float>> tile_gr
   return model_.group.all_reduce(view);
 }
 
-StepResult Trainer::step(const StepOptions& options) {
-  TimeSplit& time = model_.report.profile.time;
-  Stopwatch watch;
+void Trainer::look_up_oldest() {
   Queued& oldest = queue_[taken_++ % queue_.size()];
   std::swap(oldest.batch, pass_.batch);
   std::swap(oldest.lookup, pass_.lookup);
-  const std::size_t tiles = pass_.look_up();
+  ready_tiles_ = pass_.look_up();
+}
+
+StepResult Trainer::step(const StepOptions& options) {
+  TimeSplit& time = model_.report.profile.time;
+  Stopwatch watch;
+  if (!ready_tiles_) look_up_oldest();
+  const std::size_t tiles = ready_tiles_.value_or(0);
+  ready_tiles_.reset();
   time.lookup += watch.lap();
   const int threads = get_num_threads();
   workers_.resize(threads);
@@ -140,12 +147,14 @@ StepResult Trainer::step(const StepOptions& options) {
                     std::accumulate(tile_losses_.begin(), tile_losses_.end(), 0.0)};
   std::span<const Scratch<float>> gradients = std::span(tile_gradients_).first(tiles);
   const bool is_alone = model_.group.size() == 1;
-  // It goes on beside the tables' update.
+  // It goes on beside the tables' update and the next lookup.
   const distributed::Work summing = is_alone ? distributed::Work() : start_summing(gradients, result);
   time.dense += watch.lap();
   model_.tables.backward(pass_.lookup, d_pooled_.span());
   time.update += watch.lap();
   if (!is_alone) {
+    if (has_batch()) look_up_oldest();
+    time.lookup += watch.lap();
     summing.wait();
     gradients = {sums_.get(), 1};
     result.weight = (*sums_)[model_.parameters.size()];

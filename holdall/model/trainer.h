@@ -3,6 +3,7 @@
 
 #include <array>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -32,7 +33,7 @@ class Trainer {
   /// Queues a batch, and leaves an earlier one in its place. Queueing the next one before a step lets its
   /// ids travel during that step. It holds two at most.
   void offer(ExampleBatch& batch);
-  bool has_batch() const { return offered_ != taken_; }
+  bool has_batch() const { return offered_ != taken_ || ready_tiles_; }
   /// Trains on the oldest batch, and adds its times to the model's profile.
   StepResult step(const StepOptions& options);
 
@@ -42,6 +43,7 @@ class Trainer {
     Lookup lookup;
   };
 
+  void look_up_oldest();
   /// The dense gradient and the step's result, over the ranks.
   distributed::Work start_summing(std::span<const Scratch<float>> tile_gradients, const StepResult& own);
   double train_tile(std::size_t index, Tile& tile, const StepOptions& options);
@@ -52,6 +54,8 @@ class Trainer {
   std::array<Queued, 2> queue_;
   std::size_t offered_ = 0;
   std::size_t taken_ = 0;
+  /// Set if `pass_` holds a batch that is looked up and not yet trained on.
+  std::optional<std::size_t> ready_tiles_;
   /// The dense gradient, then the weight and the loss. The sum over the ranks owns it too.
   std::shared_ptr<Scratch<float>> sums_ = std::make_shared<Scratch<float>>();
   std::vector<Tile> workers_;

@@ -8,6 +8,27 @@
 #include "holdall/embedding/cpu/cost.h"
 
 namespace holdall::detail {
+namespace {
+
+// For short vectors, the compiler's own loop spends longer on its set-up than on the values.
+template <bool kAdds>
+void move_scaled(const float* source, float scale, float* target, std::size_t count) {
+  using Four = float __attribute__((vector_size(16), aligned(4), may_alias));
+  std::size_t i = 0;
+  for (; i + 4 <= count; i += 4) {
+    const Four values = *reinterpret_cast<const Four*>(source + i) * scale;
+    Four* const place = reinterpret_cast<Four*>(target + i);
+    *place = kAdds ? *place + values : values;
+  }
+  for (; i < count; ++i) target[i] = kAdds ? target[i] + source[i] * scale : source[i] * scale;
+}
+
+void fetch_ends(const float* vector, std::size_t count) {
+  __builtin_prefetch(vector);
+  __builtin_prefetch(vector + count - 1);
+}
+
+}  // namespace
 
 LaneMap::LaneMap(std::span<const Table> tables, std::span<const int> feature_tables,
                  std::span<const Placement> placements, int ranks)
@@ -105,6 +126,7 @@ void Router::write_request(std::size_t holder, const LookupState& lookup) {
 void Router::route(const LaneMap& map, const LookupState& lookup, Pooling pooling) {
   map_ = &map;
   threads_ = threads_for(lookup.output_size + lookup.ids.size());
+  has_single_ids_ = std::ranges::all_of(lookup.pieces, &Piece::one_id_per_bag);
   routes_.resize(map.lanes.size());
   requests_.resize(map.by_holder.size());
   answer_sizes_.resize(map.by_holder.size());
@@ -137,17 +159,37 @@ void Router::for_each_lane(const Body& body) const {
   });
 }
 
+// Calls `body(the bag's vector in the answer, its part of the output, its scale)`.
+template <class Answer, class Output, class Body>
+void Router::Route::for_each_bag(const Shard& shard, Answer* answer, Output* output, const Body& body) const {
+  constexpr std::size_t kAhead = 12;
+  const std::size_t columns = shard.columns;
+  const auto ends_of = [&, answer = answer + answer_start,
+                        output = output + shard.first_column](std::size_t bag) {
+    return std::pair(answer + (merged.empty() ? bag : merged[bag]) * columns, output + places[bag]);
+  };
+  for (std::size_t bag = 0; bag < places.size(); ++bag) {
+    const auto [later_vector, later_place] = ends_of(std::min(bag + kAhead, places.size() - 1));
+    fetch_ends(later_vector, columns);
+    fetch_ends(later_place, columns);
+    const auto [vector, place] = ends_of(bag);
+    body(vector, place, scales.empty() ? 1 : scales[bag]);
+  }
+}
+
+void Router::clear_output(std::span<float> output) const {
+  if (!has_single_ids_) std::ranges::fill(output, 0.0F);
+}
+
 void Router::add_answers(std::span<const float* const> answers, std::span<float> output) const {
   for_each_lane([&](const ShardLane& lane, const Route& route) {
     if (answers[lane.holder] == nullptr) return;
     const std::size_t columns = lane.shard.columns;
-    for (std::size_t bag = 0; bag < route.places.size(); ++bag) {
-      const float* __restrict answer =
-          answers[lane.holder] + route.answer_start + route.vector_of(bag) * columns;
-      float* __restrict sum = &output[route.places[bag] + lane.shard.first_column];
-      const float scale = route.scales.empty() ? 1 : route.scales[bag];
-      for (std::size_t column = 0; column < columns; ++column) sum[column] += answer[column] * scale;
-    }
+    route.for_each_bag(lane.shard, answers[lane.holder], output.data(),
+                       [columns, adds = !has_single_ids_](const float* vector, float* place, float scale) {
+                         adds ? move_scaled<true>(vector, scale, place, columns)
+                              : move_scaled<false>(vector, scale, place, columns);
+                       });
   });
 }
 
@@ -155,19 +197,13 @@ void Router::split_gradient(std::span<const float> gradient, float limit,
                             std::span<float* const> targets) const {
   for_each_lane([&](const ShardLane& lane, const Route& route) {
     const std::size_t columns = lane.shard.columns;
-    float* const sums = targets[lane.holder] + route.answer_start;
-    std::fill_n(sums, route.lengths.size() * columns, 0.0F);
-    for (std::size_t bag = 0; bag < route.places.size(); ++bag) {
-      const float* __restrict source = &gradient[route.places[bag] + lane.shard.first_column];
-      float* __restrict target = sums + route.vector_of(bag) * columns;
-      const float scale = route.scales.empty() ? 1 : route.scales[bag];
-      if (limit > 0) {
-        for (std::size_t column = 0; column < columns; ++column)
-          target[column] += std::clamp(source[column], -limit, limit) * scale;
-      } else {
-        for (std::size_t column = 0; column < columns; ++column) target[column] += source[column] * scale;
-      }
-    }
+    std::fill_n(targets[lane.holder] + route.answer_start, route.lengths.size() * columns, 0.0F);
+    route.for_each_bag(lane.shard, targets[lane.holder], gradient.data(),
+                       [columns, limit](float* sum, const float* place, float scale) {
+                         if (limit <= 0) return move_scaled<true>(place, scale, sum, columns);
+                         for (std::size_t column = 0; column < columns; ++column)
+                           sum[column] += std::clamp(place[column], -limit, limit) * scale;
+                       });
   });
 }
 

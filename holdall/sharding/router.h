@@ -43,6 +43,8 @@ class Router {
   /// In floats, of the answer and of its gradient.
   std::size_t answer_size(std::size_t holder) const { return answer_sizes_[holder]; }
 
+  /// Comes before `add_answers`.
+  void clear_output(std::span<float> output) const;
   /// Adds the answers, by holder, to the output. Those that are null are left for another call.
   void add_answers(std::span<const float* const> answers, std::span<float> output) const;
   /// Writes each holder's gradient, clamped to `limit` if that is positive.
@@ -53,7 +55,8 @@ class Router {
 
  private:
   struct Route {
-    std::size_t vector_of(std::size_t bag) const { return merged.empty() ? bag : merged[bag]; }
+    template <class Answer, class Output, class Body>
+    void for_each_bag(const Shard& shard, Answer* answer, Output* output, const Body& body) const;
     /// `seen` is scratch memory.
     void merge_equal_bags(std::vector<std::uint32_t>& seen);
 
@@ -77,6 +80,8 @@ class Router {
 
   const LaneMap* map_ = nullptr;
   int threads_ = 1;
+  /// Every bag has one id, so each value of the output comes from one answer.
+  bool has_single_ids_ = false;
   std::vector<Route> routes_;
   std::vector<std::vector<std::uint32_t>> seen_by_worker_;
   std::vector<std::vector<std::uint32_t>> requests_;

@@ -7,6 +7,7 @@
 
 #include "holdall/base/fail.h"
 #include "holdall/base/text.h"
+#include "holdall/distributed/group_state.h"
 #include "holdall/io/checksum.h"
 
 namespace holdall::detail {
@@ -98,7 +99,7 @@ std::shared_ptr<ShardedPass> ShardedOperator::send_requests(const Batch& batch,
   // The exchange of a prefetch that was never used may still be running.
   if (!pass || pass->owner != id || pass->fingerprint) lookup.extra = pass = std::make_shared<ShardedPass>();
   pass->owner = id;
-  pass->number = ++passes_;
+  pass->number = GroupState::of(channel).collectives;
   pass->refusal.clear();
   std::uint64_t note = kGoodBatch;
   try {
@@ -124,14 +125,10 @@ void ShardedOperator::prefetch(const Batch& batch, LookupState& lookup) const {
 
 void ShardedOperator::forward(const Batch& batch, std::span<float> output, LookupState& lookup) const {
   auto pass = std::static_pointer_cast<ShardedPass>(lookup.extra);
-  if (pass && pass->owner == id && pass->fingerprint) {
-    if (pass->fingerprint != fingerprint_of(batch)) fail("this lookup was prefetched with another batch");
-    if (pass->refusal.empty()) lay_out_batch(batch, output.size(), lookup);
-    pass->fingerprint.reset();
-  } else {
-    pass = send_requests(batch, output.size(), lookup);
-  }
-  std::ranges::fill(output, 0.0F);
+  const bool is_prefetched = pass && pass->owner == id && pass->fingerprint;
+  if (!is_prefetched) pass = send_requests(batch, output.size(), lookup);
+  const std::string fingerprint = pass->fingerprint.value_or("");
+  pass->fingerprint.reset();
   pass->requests.wait();
   for (int rank = 0; rank < group.size(); ++rank) {
     const std::uint64_t note = pass->requests.notes()[rank];
@@ -142,6 +139,11 @@ void ShardedOperator::forward(const Batch& batch, std::span<float> output, Looku
     if (note == kBadIndex) throw IndexError(text);
     throw ValueError(text);
   }
+  GroupState::of(channel).checked([&] {
+    if (!is_prefetched) return;
+    if (fingerprint != fingerprint_of(batch)) fail("this lookup was prefetched with another batch");
+    lay_out_batch(batch, output.size(), lookup);
+  });
   answer(pass, output);
 }
 
@@ -170,6 +172,7 @@ void ShardedOperator::answer(const std::shared_ptr<ShardedPass>& pass, std::span
   or_abort(group, [&] { replicas_.answer(std::array{router.request(ranks)}, pass->replicas); });
   answers[own] = pass->owned.answer(own).data();
   answers[ranks] = pass->replicas.answers.data();
+  router.clear_output(output);
   router.add_answers(answers, output);
   pass->vectors.wait();
   for (int rank = 0; rank <= ranks; ++rank)

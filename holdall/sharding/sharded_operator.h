@@ -55,7 +55,6 @@ class ShardedOperator final : public OperatorCore {
   ShardHolder owned_;
   ShardHolder replicas_;
   JoinedRequests replica_step_;
-  mutable std::int64_t passes_ = 0;
   std::vector<std::int64_t> distinct_rows_;
 };
 

@@ -4,7 +4,9 @@
 #include <utility>
 
 #include "holdall/base/fail.h"
-#include "holdall/base/rank.h"
+#include "holdall/base/local_ranks.h"
+#include "holdall/distributed/group_state.h"
+#include "holdall/io/checksum.h"
 #include "holdall/sharding/sharded_operator.h"
 
 namespace holdall {
@@ -14,7 +16,7 @@ namespace {
 std::vector<Placement> plan_together(const distributed::ProcessGroup& group, const std::vector<Table>& tables,
                                      const Optimizer& optimizer, const EmbeddingOptions& options,
                                      PlanOptions wishes) {
-  const int sharers = std::clamp(rank_from_environment().local_world_size.value_or(1), 1, group.size());
+  const int sharers = std::clamp(detail::local_world_size().value_or(1), 1, group.size());
   std::array limit = {
       wishes.memory_limit.value_or(static_cast<std::int64_t>(detail::memory_limit() / sharers))};
   group.all_reduce(limit, distributed::ReduceOp::min).wait();
@@ -87,11 +89,19 @@ void ShardedEmbeddingTables::read_rows(std::size_t table, std::int64_t first_row
 
 void ShardedEmbeddingTables::write_rows(std::size_t table, std::int64_t first_row,
                                         std::span<const float> values) {
+  const distributed::ProcessGroup& channel = sharded().channel;
+  detail::agree(channel,
+                fmt::format("write_rows(pg={}, table={}, first_row={}, values with the checksum {})",
+                            channel.name(), table, first_row, detail::checksum(std::as_bytes(values))));
   core().check_rows(table, first_row, values.size());
   for_each_own_row(sharded(), table, first_row, values.size(),
                    [&](const detail::TableView& view, std::size_t own, std::size_t given) {
                      view.write(own, values.subspan(given, view.dim));
                    });
+}
+
+void ShardedEmbeddingTables::refuse_batch(std::string_view reason) const {
+  detail::GroupState::of(sharded().channel).refuse(reason);
 }
 
 }  // namespace holdall

@@ -36,6 +36,9 @@ class ShardedEmbeddingTables : public EmbeddingOperator {
   /// Every rank gives the same whole rows, and keeps its part of them.
   void write_rows(std::size_t table, std::int64_t first_row, std::span<const float> values);
 
+  /// Stands for `forward` on a rank whose input is bad. The others' pass throws ValueError with the reason.
+  void refuse_batch(std::string_view reason) const;
+
  private:
   detail::ShardedOperator& sharded() const;
 };

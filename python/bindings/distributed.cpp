@@ -3,9 +3,13 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <cstdio>
+#include <cstdlib>
+
 #include "holdall/base/fail.h"
 #include "holdall/config/fields.h"
 #include "holdall/distributed/backends.h"
+#include "holdall/distributed/group_state.h"
 #include "holdall/distributed/init.h"
 #include "holdall/distributed/p2p.h"
 #include "python/bindings/arrays.h"
@@ -142,10 +146,24 @@ void bind_distributed(nb::module_& module) {
              return P2POp(is_send ? P2POp::Kind::isend : P2POp::Kind::irecv, array, peer, self, tag)
                  .to_string();
            })
+      .def(
+          "refuse",
+          [](const ProcessGroup& self, const std::string& reason) {
+            detail::GroupState::of(self).refuse(reason);
+          },
+          Wait())
       .def("abort", &ProcessGroup::abort, Wait())
       .def("destroy", &ProcessGroup::destroy, Wait());
   bind_collectives(type);
 
+  // Python has settled on its exit status before it runs the package's last code.
+  module.def("fail_at_exit", [] {
+    const auto end = [](int status, void*) {
+      std::fflush(nullptr);
+      if (status == 0) std::_Exit(1);
+    };
+    on_exit(end, nullptr);
+  });
   module.def("backend_names", &distributed::backend_names);
   module.def("is_backend_available", &distributed::is_backend_available, "name"_a);
   module.def("register_backend", [](const std::string& name, const nb::callable& factory) {

@@ -51,7 +51,7 @@ Model train_model(const Paths& data, const Paths& valid, const Paths& test, cons
   // Monitors hold their locks when they call Python, so those calls wait for the step's end.
   const Postponement postponement;
   try {
-    Model model = train({data, valid, test}, settings, handlers, group);
+    Model model = train_on(group, {data, valid, test}, settings, handlers);
     Postponement::catch_up();
     return model;
   } catch (const Error&) {
@@ -86,11 +86,11 @@ std::string evaluate(const Model& model, const Paths& files, const nb::dict& val
 }
 
 Model load_model(const std::filesystem::path& folder, const distributed::ProcessGroup& group,
-                 const nb::dict& sharding, bool optimizer_state) {
+                 const nb::dict& sharding, bool optimizer_state, const std::filesystem::path& temp_dir) {
   const LoadOptions options{group, config::Codec<ShardingOptions>::decode(to_values(sharding)),
-                            optimizer_state};
+                            optimizer_state, temp_dir};
   const Waiting waiting;
-  return Model::load(folder, options);
+  return Model::load_with(folder, options);
 }
 
 nb::dict settings_of(const Model& model) {
@@ -101,11 +101,8 @@ nb::dict settings_of(const Model& model) {
 
 void bind_model(nb::module_& module) {
   nb::class_<Model>(module, "Model")
-      .def_static("load", load_model, "folder"_a, "group"_a, "sharding"_a, "optimizer_state"_a)
-      .def_static("check_can_save",
-                  nb::overload_cast<const std::filesystem::path&, const distributed::ProcessGroup&>(
-                      &Model::check_can_save),
-                  "folder"_a, "group"_a, Release())
+      .def_static("load", load_model, "folder"_a, "group"_a, "sharding"_a, "optimizer_state"_a, "temp_dir"_a)
+      .def_static("check_can_save", &Model::check_can_save_on, "group"_a, "folder"_a, Release())
       .def("save", &Model::save, "folder"_a, Release())
       .def("predict", predict, "files"_a, "settings"_a)
       .def("evaluate", evaluate, "files"_a, "settings"_a)

@@ -54,12 +54,19 @@ std::vector<std::vector<std::int64_t>> shards_held_by(SharedOperator& sharded) {
   return fields;
 }
 
+void refuse_batch(const SharedOperator& sharded, const std::string& reason) {
+  sharded.read([&](const EmbeddingOperator& tables) {
+    dynamic_cast<const ShardedEmbeddingTables&>(tables).refuse_batch(reason);
+  });
+}
+
 }  // namespace
 
 void bind_sharding(nb::module_& module) {
   module.def("make_sharded", make_sharded, "group"_a, "layout"_a, "placements"_a, "are_placed"_a,
              "memory_limit"_a.none(), "params"_a.none(), "batch_size"_a.none());
   module.def("placements_of", placements_of, "operator"_a);
+  module.def("refuse_batch", refuse_batch, "operator"_a, "reason"_a);
   module.def("shards_of", shards_held_by, "operator"_a);
 }
 

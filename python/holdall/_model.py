@@ -92,7 +92,8 @@ def load(folder: Path, *, group: Any = None, optimizer_state: bool = True) -> Mo
     """
     ranks = _core.ProcessGroup() if group is None else group_for_tables(group)._core
     sharding = {} if group is None else _config.sharding.get_config_copy()
-    return Model(_core.Model.load(checked_path(folder, "folder"), ranks, sharding, bool(optimizer_state)))
+    path = checked_path(folder, "folder")
+    return Model(_core.Model.load(path, ranks, sharding, bool(optimizer_state), _config.data.temp_dir))
 
 
 def report(folder: Path) -> pathlib.Path:
@@ -158,7 +159,7 @@ def train(
     ranks = group_for_training(group, settings.distributed.get_config_copy())
     if out is not None:
         out = checked_path(out, "out")
-        _core.Model.check_can_save(out, ranks)
+        _core.Model.check_can_save(ranks, out)
     if on_epoch is not None and not callable(on_epoch):
         raise TypeError(f"on_epoch must be callable, not {on_epoch!r:.80}")
 

@@ -101,8 +101,8 @@ class ShardedEmbeddingTables(EmbeddingTables):
     """`EmbeddingTables` whose tables are spread over the ranks of a process group.
 
     Each rank gives its own batch, of any size, and gets that batch's output. `backward` makes one update from
-    the sum of all ranks' gradients. The constructor, the passes and `read_rows` are collectives: all ranks
-    call them in the same order. `write_rows` takes the same rows on every rank. `weights` and
+    the sum of all ranks' gradients. The constructor, the passes, `read_rows` and `write_rows` are
+    collectives: all ranks call them in the same order, and write the same rows. `weights` and
     `optimizer_state` are views of this rank's shard.
 
     Args:
@@ -186,6 +186,13 @@ class ShardedEmbeddingTables(EmbeddingTables):
         raise TypeError(
             "sharded tables cannot be copied or pickled; save each rank's `weights`, or `read_rows`"
         )
+
+    def _batch(self, *arguments: Any) -> Any:
+        try:
+            return super()._batch(*arguments)
+        except (TypeError, ValueError) as error:
+            _core.refuse_batch(self._core, ascii(error))
+            raise
 
     def _held_shape(self, position: int) -> tuple[int, int]:
         if position not in self._shards:

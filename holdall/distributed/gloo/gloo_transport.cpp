@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <stdexcept>
 
+#include "holdall/distributed/background.h"
 #include "holdall/distributed/plugin.h"
 
 namespace holdall::distributed {
@@ -70,6 +71,7 @@ class GlooTransport final : public Transport {
     } else {
       address.hostname = meeting->own_address();
     }
+    const detail::PoliteThreads polite;
     context_ = gloo::transport::tcp::CreateDevice(address)->createContext(request.rank, request.size);
     // Gloo waits five times as long for a connection.
     context_->setTimeout(request.timeout / 5 + std::chrono::milliseconds(1));

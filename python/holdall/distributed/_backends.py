@@ -18,7 +18,8 @@ class Transport(Protocol):
     """What a back end does: it moves bytes between this rank and each other one.
 
     Sends and receives with one peer and lane (0 or 1) pair up in order, and a receive may be longer than its
-    send. A thread for each peer waits for its receives, beside the other calls.
+    send. Lane 0 must not overtake an earlier send on lane 1 whose receive was posted, as on one socket.
+    A thread for each peer waits for its receives, beside the other calls.
     """
 
     rank: int

@@ -10,6 +10,8 @@ from holdall.distributed._group import ProcessGroup, group_rank_of, resolve
 from holdall.distributed._views import view_of, views_of
 from holdall.distributed._work import Work
 
+_Core = _core.ProcessGroup
+
 
 class ReduceOp(enum.Enum):
     """How values are combined. AVG is for floating-point types, and the last three for integers and bools."""
@@ -32,11 +34,21 @@ def _reduction(op: ReduceOp) -> _core.ProcessGroup.ReduceOp:
     return _core.ProcessGroup.ReduceOp[name]
 
 
-def _run(group: Any, async_op: bool, start: Callable[[ProcessGroup], _core.Work]) -> Work | None:
+def _run(
+    group: Any,
+    async_op: bool,
+    start: Callable[..., _core.Work],
+    arguments: Callable[[ProcessGroup], tuple[Any, ...]],
+) -> Work | None:
     ranks = resolve(group)
     if ranks is None:
         return None
-    work = start(ranks)
+    try:
+        checked = arguments(ranks)
+    except (TypeError, ValueError) as error:
+        ranks._core.refuse(ascii(error))
+        raise
+    work = start(ranks._core, *checked)
     if async_op:
         return Work(work)
     work.wait(None)
@@ -50,7 +62,7 @@ def _sizes(sizes: Sequence[int] | None) -> list[int]:
 
 def barrier(group: Any = None, async_op: bool = False) -> Work | None:
     """Completes once all ranks have called it."""
-    return _run(group, async_op, lambda ranks: ranks._core.barrier())
+    return _run(group, async_op, _Core.barrier, lambda _: ())
 
 
 def broadcast(
@@ -62,38 +74,53 @@ def broadcast(
 ) -> Work | None:
     """Copies one rank's array into the others'. `src` is a global rank, and `group_src` one in the group."""
 
-    def start(ranks: ProcessGroup) -> _core.Work:
+    def arguments(ranks: ProcessGroup) -> tuple[Any, ...]:
         source = group_rank_of(ranks, "src", src, group_src)
-        return ranks._core.broadcast(view_of(tensor, "the tensor", filled=source != ranks.rank()), source)
+        return view_of(tensor, "the tensor", filled=source != ranks.rank()), source
 
-    return _run(group, async_op, start)
+    return _run(group, async_op, _Core.broadcast, arguments)
 
 
 def all_reduce(
     tensor: Any, op: ReduceOp = ReduceOp.SUM, group: Any = None, async_op: bool = False
 ) -> Work | None:
     """Combines the ranks' arrays in place, in rank order, so every rank and back end gets the same bits."""
-    view = view_of(tensor, "the tensor", filled=True)
-    return _run(group, async_op, lambda ranks: ranks._core.all_reduce(view, _reduction(op)))
+    return _run(
+        group,
+        async_op,
+        _Core.all_reduce,
+        lambda _: (view_of(tensor, "the tensor", filled=True), _reduction(op)),
+    )
 
 
 def all_gather(
     tensor_list: Sequence[Any], tensor: Any, group: Any = None, async_op: bool = False
 ) -> Work | None:
     """Fills `tensor_list[r]` with rank r's `tensor`. Their sizes may differ."""
-    views = views_of(tensor_list, "tensor_list", filled=True), view_of(tensor, "the tensor", filled=False)
-    return _run(group, async_op, lambda ranks: ranks._core.all_gather(*views))
+    return _run(
+        group,
+        async_op,
+        _Core.all_gather,
+        lambda _: (
+            views_of(tensor_list, "tensor_list", filled=True),
+            view_of(tensor, "the tensor", filled=False),
+        ),
+    )
 
 
 def all_gather_into_tensor(
     output_tensor: Any, input_tensor: Any, group: Any = None, async_op: bool = False
 ) -> Work | None:
     """Fills the output with the ranks' inputs, one after the other."""
-    views = (
-        view_of(output_tensor, "the output", filled=True),
-        view_of(input_tensor, "the input", filled=False),
+    return _run(
+        group,
+        async_op,
+        _Core.all_gather_into_tensor,
+        lambda _: (
+            view_of(output_tensor, "the output", filled=True),
+            view_of(input_tensor, "the input", filled=False),
+        ),
     )
-    return _run(group, async_op, lambda ranks: ranks._core.all_gather_into_tensor(*views))
 
 
 def reduce_scatter(
@@ -104,16 +131,32 @@ def reduce_scatter(
     async_op: bool = False,
 ) -> Work | None:
     """Fills rank r's output with the combination of all ranks' `input_list[r]`."""
-    views = view_of(output, "the output", filled=True), views_of(input_list, "input_list", filled=False)
-    return _run(group, async_op, lambda ranks: ranks._core.reduce_scatter(*views, _reduction(op)))
+    return _run(
+        group,
+        async_op,
+        _Core.reduce_scatter,
+        lambda _: (
+            view_of(output, "the output", filled=True),
+            views_of(input_list, "input_list", filled=False),
+            _reduction(op),
+        ),
+    )
 
 
 def reduce_scatter_tensor(
     output: Any, input: Any, op: ReduceOp = ReduceOp.SUM, group: Any = None, async_op: bool = False
 ) -> Work | None:
     """As `reduce_scatter`, with the list as one array."""
-    views = view_of(output, "the output", filled=True), view_of(input, "the input", filled=False)
-    return _run(group, async_op, lambda ranks: ranks._core.reduce_scatter_tensor(*views, _reduction(op)))
+    return _run(
+        group,
+        async_op,
+        _Core.reduce_scatter_tensor,
+        lambda _: (
+            view_of(output, "the output", filled=True),
+            view_of(input, "the input", filled=False),
+            _reduction(op),
+        ),
+    )
 
 
 def all_to_all(
@@ -123,9 +166,15 @@ def all_to_all(
     async_op: bool = False,
 ) -> Work | None:
     """Sends input r to rank r, and fills output r from rank r. Their sizes may differ."""
-    outputs = views_of(output_tensor_list, "output_tensor_list", filled=True)
-    inputs = views_of(input_tensor_list, "input_tensor_list", filled=False)
-    return _run(group, async_op, lambda ranks: ranks._core.all_to_all(outputs, inputs))
+    return _run(
+        group,
+        async_op,
+        _Core.all_to_all,
+        lambda _: (
+            views_of(output_tensor_list, "output_tensor_list", filled=True),
+            views_of(input_tensor_list, "input_tensor_list", filled=False),
+        ),
+    )
 
 
 def all_to_all_single(
@@ -137,6 +186,14 @@ def all_to_all_single(
     async_op: bool = False,
 ) -> Work | None:
     """As `all_to_all`, with each list as one array, split along its first axis: equally, or by the sizes."""
-    views = view_of(output, "the output", filled=True), view_of(input, "the input", filled=False)
-    sizes = _sizes(output_split_sizes), _sizes(input_split_sizes)
-    return _run(group, async_op, lambda ranks: ranks._core.all_to_all_single(*views, *sizes))
+    return _run(
+        group,
+        async_op,
+        _Core.all_to_all_single,
+        lambda _: (
+            view_of(output, "the output", filled=True),
+            view_of(input, "the input", filled=False),
+            _sizes(output_split_sizes),
+            _sizes(input_split_sizes),
+        ),
+    )

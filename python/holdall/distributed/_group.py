@@ -88,8 +88,12 @@ class GroupMember:
     NON_GROUP_MEMBER = -100
 
 
+def _is_placed(options: Mapping[str, Any]) -> bool:
+    return (options["rank"], options["world_size"], options["init_method"]) != (None, None, "env://")
+
+
 def _connect(options: dict[str, Any], torch_group: Any) -> ProcessGroup:
-    is_placed = (options["rank"], options["world_size"], options["init_method"]) != (None, None, "env://")
+    is_placed = _is_placed(options)
     if torch_group is None and (
         options["backend"] == "torch" or (options["backend"] == "auto" and not is_placed)
     ):
@@ -133,6 +137,7 @@ def _leave_all() -> None:
             destroy_process_group(group)
         except (RuntimeError, TimeoutError, ValueError) as failure:
             logging.getLogger("holdall").warning("%s%s", rank_prefix(), failure)
+            _core.fail_at_exit()
 
 
 def resolve(group: Any) -> ProcessGroup | None:
@@ -175,13 +180,17 @@ def group_for_tables(group: Any) -> ProcessGroup:
 
 
 def group_for_training(group: Any, options: dict[str, Any]) -> _core.ProcessGroup:
-    if group is not None:
-        return group_for_tables(group)._core
-    if GroupMember.WORLD is None and options["backend"] not in ("auto", "local"):
-        GroupMember.WORLD = _connect(options, None)
-    if GroupMember.WORLD is None or options["backend"] == "local":
+    if group is None and options["backend"] == "local":
         return _core.ProcessGroup()
-    return GroupMember.WORLD._core
+    if group is None and GroupMember.WORLD is None and (options["backend"] != "auto" or _is_placed(options)):
+        GroupMember.WORLD = _connect(options, None)
+    elif options != _config.distributed.get_config_copy():
+        logging.getLogger("holdall").warning(
+            "%sthe distributed settings have no effect, as this call does not join a job", rank_prefix()
+        )
+    if group is None and GroupMember.WORLD is None:
+        return _core.ProcessGroup()
+    return group_for_tables(group)._core
 
 
 def init_process_group(

@@ -31,6 +31,28 @@ else:  # PyTorch before 2.4
 _is_tracing = getattr(getattr(torch, "jit", None), "is_tracing", lambda: False)
 
 
+def checked_batch(
+    engine: Engine,
+    indices: Tensor,
+    offsets: Tensor,
+    weights: Tensor | None,
+    batch_sizes: BatchSizes | None,
+    weight_features: Tensor | None = None,
+) -> tuple[Batch, list[list[int]] | None]:
+    indices = checked_ids(indices, "indices")
+    sizes = (
+        None if batch_sizes is None else checked_batch_sizes(batch_sizes, len(engine.layout.feature_tables))
+    )
+    batch = Batch(
+        indices,
+        checked_ids(offsets, "offsets"),
+        None if weights is None else checked_weights(weights, indices),
+        None if sizes is None else torch.tensor(sizes, dtype=torch.int64, device="cpu"),
+        weight_features,
+    )
+    return batch, sizes
+
+
 def look_up(
     engine: Engine,
     tensors: list[Tensor],
@@ -47,17 +69,7 @@ def look_up(
 
     A backward pass that asks for the gradient of `anchor` alone also updates fused tables.
     """
-    indices = checked_ids(indices, "indices")
-    sizes = (
-        None if batch_sizes is None else checked_batch_sizes(batch_sizes, len(engine.layout.feature_tables))
-    )
-    batch = Batch(
-        indices,
-        checked_ids(offsets, "offsets"),
-        None if weights is None else checked_weights(weights, indices),
-        None if sizes is None else torch.tensor(sizes, dtype=torch.int64, device="cpu"),
-        weight_features,
-    )
+    batch, sizes = checked_batch(engine, indices, offsets, weights, batch_sizes, weight_features)
     if not is_compiling():
         if tensors[0].is_meta and indices.is_meta:
             return tensors[0].new_empty(_output_shape(engine, tensors, batch, sizes), dtype=torch.float32)

@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from holdall import _sharding, distributed, optim
+from holdall import _core, _sharding, distributed, optim
 from holdall._paths import Path
 from holdall._sharding import Placement, Shard, Sharding
 from holdall._table import BoundsCheck, Pooling, Table, position_of
 from holdall.distributed._group import group_for_tables
-from holdall.torch._autograd import look_up
+from holdall.torch._autograd import checked_batch, look_up, uncompiled
 from holdall.torch._engine import MonitoredModule
 from holdall.torch._optimizer import FusedOptimizer
 from holdall.torch._sharded_engine import ShardedEngine
@@ -23,10 +23,10 @@ _STATE_VERSION = 1
 class ShardedEmbeddingTables(nn.Module, MonitoredModule):
     """`EmbeddingTables` with a fused optimizer, whose tables are spread over the ranks of a process group.
 
-    Each rank gives its own batch, of any size. The constructor, forward and backward passes and `full_weight`
-    are collectives: all ranks make them in the same order. The shards are neither parameters nor buffers, so
-    the module may stand beside DistributedDataParallel or inside it. Its one parameter is empty, and freezes
-    the tables if it requires no gradient.
+    Each rank gives its own batch, of any size. The constructor, the passes, `full_weight` and
+    `load_full_weight` are collectives: all ranks make them in the same order. The shards are neither
+    parameters nor buffers, so the module may stand beside DistributedDataParallel or inside it. Its one
+    parameter is empty, and freezes the tables if it requires no gradient.
 
     `state_dict` holds this rank's shards and optimizer state, so each rank saves and loads its own.
 
@@ -108,6 +108,7 @@ class ShardedEmbeddingTables(nn.Module, MonitoredModule):
         batch_sizes: BatchSizes | None = None,
     ) -> Tensor:
         """Looks up and pools this rank's batch, as `EmbeddingTables.forward` does."""
+        self._check(indices, offsets, per_sample_weights, batch_sizes)
         output = look_up(
             self._engine,
             [self.anchor, self._step],
@@ -200,6 +201,15 @@ class ShardedEmbeddingTables(nn.Module, MonitoredModule):
         self._step.fill_(state["step"])
         self._tables.step = state["step"]
         self._tables.discard_accumulated()
+
+    @uncompiled
+    def _check(self, *batch: Any) -> None:
+        """The other ranks must hear of a batch that never reaches the operator."""
+        try:
+            checked_batch(self._engine, *batch)
+        except (TypeError, ValueError) as error:
+            _core.refuse_batch(self._engine.core, ascii(error))
+            raise
 
     def extra_repr(self) -> str:
         kinds = [placement.kind for placement in self.placements]
