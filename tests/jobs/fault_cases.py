@@ -28,6 +28,11 @@ def frozen(world):
     wait_in_a_chain(world, lambda: os.kill(os.getpid(), signal.SIGSTOP))
 
 
+def frozen_at_the_end(world):
+    dist.barrier(world)
+    os.kill(os.getpid(), signal.SIGSTOP) if world.rank() == 2 else time.sleep(0.5)
+
+
 def raising(world):
     wait_in_a_chain(world, lambda: 1 / 0)
 

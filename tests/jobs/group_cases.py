@@ -13,7 +13,7 @@ from holdall.distributed import P2POp, ReduceOp
 
 CASES = []
 # Within one frame, at its edge, and beyond the point where collectives change their method.
-SIZES = (0, 1, 7, 8192, 8193, 300_001)
+SIZES = (0, 1, 7, 8192, 8193, 65_536, 65_537, 300_001)
 
 
 def case(function):
@@ -46,7 +46,7 @@ def tags_pair_messages_and_each_keeps_its_order(world):
     before, after = neighbours(world)
     sent = [
         (tag, np.full(size, number))
-        for number, (tag, size) in enumerate([(1, 9000), (2**31 - 1, 3), (1, 3), (0, 3)])
+        for number, (tag, size) in enumerate([(1, 40_000), (2**31 - 1, 3), (1, 3), (0, 3)])
     ]
     works = [dist.isend(array, after, world, tag) for tag, array in sent]
     for tag, array in sorted(sent, key=lambda item: item[0]):
@@ -61,10 +61,10 @@ def tags_pair_messages_and_each_keeps_its_order(world):
 @case
 def a_receive_from_any_rank_names_the_sender(world):
     if world.rank() != 0:
-        return dist.send(np.full(20_000, world.rank()), 0, world, 5)
+        return dist.send(np.full(40_000, world.rank()), 0, world, 5)
     senders = []
     for _ in range(1, world.size()):
-        received = np.empty(20_000, np.int64)
+        received = np.empty(40_000, np.int64)
         senders.append(dist.recv(received, group=world, tag=5))
         assert (received == senders[-1]).all()
     assert sorted(senders) == list(range(1, world.size()))
@@ -74,10 +74,10 @@ def a_receive_from_any_rank_names_the_sender(world):
 def only_isend_reaches_the_rank_itself(world):
     with pytest.raises(ValueError, match="to itself"):
         dist.send(np.zeros(1), world.rank(), world)
-    received = np.empty(9000)
-    dist.isend(np.arange(9000.0), world.rank(), world).wait()
+    received = np.empty(40_000)
+    dist.isend(np.arange(40_000.0), world.rank(), world).wait()
     assert dist.recv(received, world.rank(), world) == world.rank()
-    np.testing.assert_array_equal(received, np.arange(9000.0))
+    np.testing.assert_array_equal(received, np.arange(40_000.0))
 
 
 @case
@@ -87,8 +87,8 @@ def a_wrong_size_or_dtype_is_an_error_and_later_messages_stay_aligned(world):
         (3, 5, "float32"),
         (5, 3, "float32"),
         (4, 4, "int32"),
-        (50_000, 60_000, "float32"),
-        (50_000, 3, "float32"),
+        (70_000, 80_000, "float32"),
+        (70_000, 3, "float32"),
     ]:
         received = np.full(expected, 7, dtype)
         work = dist.irecv(received, before, world)
@@ -100,7 +100,7 @@ def a_wrong_size_or_dtype_is_an_error_and_later_messages_stay_aligned(world):
         ):
             work.wait()
         assert (received == 7).all()
-        if size > 8192:
+        if size > 65_536:
             with pytest.raises(ValueError, match=f"rank {after} expects"):
                 sending.wait()
         dist.send(np.array([size]), after, world)
@@ -187,10 +187,10 @@ def strided_arrays_are_packed_to_be_sent_and_refused_to_be_filled(world):
 @case
 def a_batch_gives_one_handle_for_each_op_in_order(world):
     before, after = neighbours(world)
-    first, second = np.empty(50_000, np.float32), np.empty(2, np.float32)
+    first, second = np.empty(70_000, np.float32), np.empty(2, np.float32)
     works = dist.batch_isend_irecv(
         [
-            P2POp(dist.isend, values(world.rank(), 50_000), after, world),
+            P2POp(dist.isend, values(world.rank(), 70_000), after, world),
             P2POp(dist.irecv, first, before, world),
             P2POp(dist.irecv, second, before, world),
             P2POp(dist.isend, values(world.rank(), 2), after, world),
@@ -198,7 +198,7 @@ def a_batch_gives_one_handle_for_each_op_in_order(world):
     )
     assert [work.wait() for work in works] == [True] * 4
     assert works[1].source_rank() == works[2].source_rank() == before
-    np.testing.assert_array_equal(first, values(before, 50_000))
+    np.testing.assert_array_equal(first, values(before, 70_000))
     np.testing.assert_array_equal(second, values(before, 2))
     assert dist.batch_isend_irecv([]) == []
     with pytest.raises(ValueError, match="global rank 99 is not in group 0"):
@@ -366,6 +366,26 @@ def collectives_that_disagree_fail_on_every_rank(world):
         dist.all_to_all(outputs, [np.ones(1)] * world.size(), world)
     dist.all_reduce(array, group=world)
     assert (array == world.size()).all()
+
+
+@case
+def a_collective_that_one_rank_refuses_fails_on_all_and_the_next_is_right(world):
+    odd_one, size = world.rank() == 2, world.size()
+    for count in (4, 300_000):
+        good, whole = np.ones(count, np.int32), np.empty(count * size, np.int32)
+        for call, bad, text in [
+            (lambda a: dist.all_reduce(a, group=world), np.ones((count, 2)).T, "not contiguous"),
+            (
+                lambda op, a=good: dist.all_reduce(a, ReduceOp.SUM if op is a else op, world),
+                ReduceOp.AVG,
+                "AVG",
+            ),
+            (lambda a, out=whole: dist.all_gather_into_tensor(out, a, world), good[1:], "must hold"),
+        ]:
+            with pytest.raises(ValueError, match=text):
+                call(bad if odd_one else good)
+            dist.all_reduce(step := np.array([count]), group=world)
+            assert step == count * size
 
 
 def a_message_passes_2_gib(world):

@@ -33,6 +33,28 @@ def a_row_wise_mean_divides_by_the_whole_bag(world):
 
 
 @case
+def a_bad_batch_on_one_rank_fails_on_all_and_changes_nothing(world):
+    tables = holdall.ShardedEmbeddingTables([Table(9, 2)], optim.SGD(1), sharding="row")
+    before, odd_one, lookup = tables.read_rows(0), world.rank() == 1, holdall.Lookup()
+    for bad, text in [
+        (([99], [0, 1]), "99"),
+        (([0.5], [0, 1]), "indices"),
+        (([1], [0, 1], [1, 2]), "weights"),
+    ]:
+        with pytest.raises((IndexError, TypeError, ValueError), match=text):
+            tables.forward(*(bad if odd_one else ([1], [0, 1])))
+    tables.prefetch([1], [0, 1], lookup=lookup)
+    with pytest.raises(ValueError, match="prefetched with another batch"):
+        tables.forward([2 if odd_one else 1], [0, 1], lookup=lookup)
+    with pytest.raises(ValueError, match=r"disagree.*write_rows"):
+        tables.write_rows(0, 0, np.full((9, 2), world.rank()))
+    np.testing.assert_array_equal(tables.forward([4], [0, 1]), before[[4]])
+    tables.backward(np.ones((1, 2)))
+    before[4] -= world.size()
+    np.testing.assert_array_equal(tables.read_rows(0), before)
+
+
+@case
 def wishes_that_cannot_be_met_are_refused_on_all_ranks(world):
     for message, options in [
         ("needs whole rows", {"sharding": "column", "optimizer": optim.RowwiseAdagrad()}),
@@ -51,6 +73,10 @@ def train_and_load_spread_a_model_over_the_ranks(world):
     alone = holdall.train(ratings, "rating>=4", epochs=1, config={"distributed.backend": "local"})
     shared = holdall.train(ratings, "rating>=4", epochs=1, out=folder, config={"sharding.kind": "row"})
     assert len(list(folder.glob("weights-*"))) == world.size()
+    with pytest.raises((FileNotFoundError, ValueError), match=r"typo\.csv"):
+        shared.evaluate("typo.csv" if world.rank() == 1 else ratings)
+    with pytest.raises(ValueError, match=r"disagree.*save"):
+        shared.save(f"{folder}{world.rank()}")
     expected = shared.predict(ratings)
     np.testing.assert_allclose(expected, alone.predict(ratings), atol=1e-3)
     for loaded in (holdall.load(folder), holdall.load(folder, group=world)):

@@ -51,19 +51,23 @@ def test_a_frozen_rank_is_named_also_by_one_that_waits_for_another(holdall, back
         assert CHAIN.format(2, 1) in line
 
 
-@pytest.mark.parametrize("backend", ["gloo", "mpi"])
+def test_a_rank_that_freezes_after_the_last_operation_fails_the_job(holdall):
+    assert "No answer from rank 2:" in failure(holdall, "gloo", "frozen_at_the_end")
+
+
+@pytest.mark.parametrize("backend", ["gloo", "mpi", "torch"])
 def test_an_exception_on_one_rank_reaches_the_others(holdall, backend):
     assert "PeerError: rank 2 failed: ZeroDivisionError" in failure(holdall, backend, "raising")
 
 
-@pytest.mark.parametrize("backend", ["gloo", "mpi", "local"])
+@pytest.mark.parametrize("backend", BACKENDS)
 def test_waiting_for_a_rank_that_left_fails_at_once(holdall, backend):
     assert f"rank 2 left the job, so {CHAIN.format(2, 1)} cannot complete" in failure(
         holdall, backend, "leaving"
     )
 
 
-@pytest.mark.parametrize("backend", ["gloo", "mpi", "local"])
+@pytest.mark.parametrize("backend", BACKENDS)
 def test_past_the_buffer_a_deadlock_says_who_waits_for_whom(holdall, backend):
     line = next(
         line

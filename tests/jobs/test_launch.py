@@ -1,6 +1,7 @@
 """`holdall launch`, the other launchers, and the registry of back ends."""
 
 import json
+import os
 import queue
 import signal
 import subprocess
@@ -36,6 +37,20 @@ def test_logs_get_the_rank_and_results_stay_as_they_are(command):
     assert sorted(result.stderr.splitlines()) == [
         f"[rank {r}] {word}" for r in range(3) for word in ("one", "two")
     ]
+
+
+def test_ranks_get_their_own_cores_unless_told_otherwise(command):
+    cores = os.sched_getaffinity(0)
+    show = ["--", sys.executable, "-c", "import os; print(sorted(os.sched_getaffinity(0)))"]
+    bound, free = (
+        map(
+            json.loads,
+            jobs.run([command.program, "launch", "-n", len(cores), *flags, *show]).stdout.splitlines(),
+        )
+        for flags in ([], ["--no-bind"])
+    )
+    assert sorted(bound) == [[core] for core in sorted(cores)]
+    assert list(free) == [sorted(cores)] * len(cores)
 
 
 def test_one_failure_stops_the_other_ranks_and_their_children(command):

@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 import sys
 
 import jobs
@@ -178,6 +179,39 @@ def test_the_other_commands_take_a_sharded_model(command, clicks, trained):
     assert shared["predictions"] == pytest.approx(alone["predictions"], abs=1e-6)
     assert "user" in command.run("inspect", folder).stdout
     assert "3 ranks" in (folder / command.json("report", folder)["report"]).read_text()
+
+
+def test_one_rank_of_a_job_uses_a_whole_model_alone(command, clicks, trained):
+    arguments = ["eval", trained(1, sparse__optimizer="sgd"), clicks[0], "--json"]
+    result = jobs.run([command.program, *arguments], {"RANK": "1", "WORLD_SIZE": "2"})
+    assert json.loads(result.stdout) == command.json(*arguments[:-1])
+
+
+def test_a_save_that_loses_a_rank_leaves_the_earlier_model(command, trained, tmp_path):
+    folder = shutil.copytree(trained(2, sparse__optimizer="sgd", sharding__kind="row"), tmp_path / "run")
+    before = {path.name: path.read_bytes() for path in folder.iterdir()}
+    script = """if True:
+        import resource, signal, sys, holdall.distributed as dist, holdall
+        model = holdall.load(sys.argv[1], group=dist.init_process_group())
+        if dist.get_rank() == 1:
+            signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+            resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+        model.save(sys.argv[2])
+    """
+    other = trained(2, sparse__optimizer="adagrad", sharding__kind="row")
+    result = jobs.run(
+        [*jobs.launcher(command.program, "gloo", 2), sys.executable, "-c", script, other, folder]
+    )
+    assert "lost rank 1" in result.stderr
+    assert {path.name: path.read_bytes() for path in folder.iterdir()} == before
+    assert list(tmp_path.iterdir()) == [folder]
+
+
+def test_a_backup_with_the_name_of_a_shard_is_not_replaced(command, clicks, trained, tmp_path):
+    folder = shutil.copytree(trained(1, sparse__optimizer="sgd"), tmp_path / "run")
+    shutil.copy(folder / "weights.safetensors", folder / "weights-1.safetensors")
+    assert "would be lost" in command.error("train", *clicks, "--out", folder)
 
 
 def test_a_missing_or_foreign_shard_is_named(command, clicks, trained, tmp_path):

@@ -179,3 +179,12 @@ def weights_of_ids_get_their_gradient_and_eval_updates_nothing(world):
     assert torch.equal(tables.eval()(indices, offsets), tables(indices, offsets))
     with pytest.raises(IndexError, match="rank 1: id 99"):
         tables(indices.clone().fill_(99 if world.rank() == 1 else 0), offsets)
+
+
+@case
+def float_ids_on_one_rank_fail_on_all(world):
+    tables = holdall.torch.ShardedEmbeddingTables([holdall.Table(9, 2)], holdall.optim.SGD(1), sharding="row")
+    ids, offsets = torch.tensor([4]), torch.tensor([0, 1])
+    with pytest.raises((TypeError, ValueError), match="indices"):
+        tables(ids.float() if world.rank() == 1 else ids, offsets)
+    assert torch.equal(tables(ids, offsets), tables.full_weight(0)[ids])
