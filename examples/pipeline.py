@@ -47,7 +47,7 @@ def head(step: int, part: int, pooled: Floats) -> Floats:
     errors = ((first * second).sum(1) - (users % 3) * (items % 2))[:, None].astype(np.float32)
     if step % 10 == 0 and part == 0:
         print(f"step {step:2}  loss {np.square(errors).mean():.6f}")
-    return np.hstack([errors * second, errors * first]) / np.float32(ROWS)
+    return np.hstack([errors * second / ROWS, errors * first / ROWS], dtype=np.float32)
 
 
 def run_first_stage() -> None:

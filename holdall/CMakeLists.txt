@@ -12,6 +12,6 @@ add_subdirectory(report)
 
 add_library(holdall_all INTERFACE)
 add_library(holdall::holdall ALIAS holdall_all)
-target_link_libraries(holdall_all INTERFACE holdall::config holdall::device holdall::embedding holdall::monitoring
-                      holdall::benchmark_params holdall::distributed holdall::sharding holdall::data
-                      holdall::model holdall::report)
+target_link_libraries(holdall_all INTERFACE holdall::config holdall::device holdall::embedding
+                      holdall::monitoring holdall::benchmark_params holdall::distributed holdall::sharding
+                      holdall::data holdall::model holdall::report)

@@ -163,7 +163,8 @@ class ShardedEmbeddingTables(EmbeddingTables):
         """Sends the ids of a later `forward` of this batch into `lookup`. Updates may come in between."""
         kept = self._lookup(lookup)
         kept._output_shape = None
-        self._core.prefetch(kept._core, *self._batch(indices, offsets, weights, batch_sizes), 0)
+        ids, starts, factors, sizes = self._batch(indices, offsets, weights, batch_sizes)
+        self._core.prefetch(kept._core, ids, starts, factors, sizes, 0)
 
     @property
     def group(self) -> ProcessGroup:

@@ -23,7 +23,8 @@ def test_terabytes_are_spread_over_512_ranks_within_the_limit(holdall, terabytes
     assert len(plan["per_rank"]) == 512
     assert max(rank["memory_bytes"] for rank in plan["per_rank"]) <= 16 << 30
     assert "predictions" in holdall.run("plan", terabytes, "--ranks", 512).stdout
-    assert "at least 393 ranks" in holdall.error("plan", terabytes, "--ranks", 64, "--memory-limit", "16GiB")
+    refusal = holdall.error("plan", terabytes, "--ranks", 64, "--memory-limit", "16GiB")
+    assert f"at least {least // (16 << 30) + 1} ranks" in refusal
 
 
 def test_the_plan_is_the_one_that_training_follows(holdall, ratings, tmp_path):

@@ -10,3 +10,10 @@ def test_version_1(holdall, tmp_path):
     rows.write_text("user,price,tags\n0,0.1,a\n2.0,0.9,c|b\n77,,new|a\n")
     predictions = holdall.predict(Path(__file__).parent / "saved/version-1", rows)
     assert predictions == pytest.approx([0.15008917, 0.96155846, 0.44809186], abs=1e-6)
+
+
+def test_version_2_with_a_table_of_each_kind(holdall, tmp_path):
+    rows = tmp_path / "rows.csv"
+    rows.write_text("user,price,tags,size\nu0,0.1,a,S\nu2,0.9,c|b,L\nu77,,new|a,M\n")
+    predictions = holdall.predict(Path(__file__).parent / "saved/version-2", rows)
+    assert predictions == pytest.approx([0.04551488, 0.9547701, 0.23716184], abs=1e-6)

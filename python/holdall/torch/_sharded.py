@@ -11,11 +11,11 @@ from holdall._paths import Path
 from holdall._sharding import Placement, Shard, Sharding
 from holdall._table import BoundsCheck, Pooling, Table, position_of
 from holdall.distributed._group import group_for_tables
-from holdall.torch._autograd import checked_batch, look_up, uncompiled
+from holdall.torch._autograd import checked_batch, look_up
 from holdall.torch._engine import MonitoredModule
 from holdall.torch._optimizer import FusedOptimizer
 from holdall.torch._sharded_engine import ShardedEngine
-from holdall.torch._tensors import DTYPES, BatchSizes
+from holdall.torch._tensors import DTYPES, BatchSizes, uncompiled
 
 _STATE_VERSION = 1
 
