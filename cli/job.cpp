@@ -23,8 +23,13 @@ Model load_in_job(Invocation& invocation) {
   const auto& settings = invocation.config.values();
   // One rank of a job may well use a whole model by itself.
   if (detail::is_saved_in_shards(invocation.one("MODEL")) || settings.sharding != ShardingOptions{} ||
-      settings.distributed != distributed::GroupOptions{})
+      settings.distributed != distributed::GroupOptions{}) {
     join_job(invocation);
+  } else if (const auto launched = detail::launched_rank(); launched && launched->world_size > 1) {
+    log(LogLevel::info,
+        "the model is not in shards, so each rank works alone; to join them, set sharding.kind or "
+        "distributed.backend");
+  }
   const auto files =
       detail::gather_texts(invocation.group, "compare_arguments()",
                            invocation.one("MODEL") + '\0' + detail::join(invocation.all("DATA")));

@@ -81,7 +81,8 @@ Subject read_subject(Invocation& invocation) {
   const detail::ProgramSettings settings = invocation.config.values();
   std::error_code ignored;
   const bool is_model = paths.size() == 1 && std::filesystem::is_directory(paths.front(), ignored);
-  const bool is_json = !is_model && paths.size() == 1 && paths.front().extension() == ".json";
+  const bool is_json =
+      !is_model && paths.size() == 1 && detail::lowercase(paths.front().extension().native()) == ".json";
   for (const config::Entry& entry : invocation.config.entries()) {
     const bool is_about_data =
         entry.key == "columns" || entry.key.starts_with("data.") || entry.key.starts_with("read.");

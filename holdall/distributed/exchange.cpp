@@ -69,7 +69,13 @@ void on_all_or_none(const ProcessGroup& group, std::string what, const std::func
     error = std::current_exception();
     outcome = std::string(dynamic_cast<const ValueError*>(&thrown) != nullptr ? "V" : "E") + thrown.what();
   }
-  const std::vector<std::string> outcomes = gather_texts(group, std::move(what), outcome);
+  std::vector<std::string> outcomes;
+  try {
+    outcomes = gather_texts(group, std::move(what), outcome);
+  } catch (const PeerError&) {
+    // A quicker rank may have ended the job over this very error.
+    if (!error) throw;
+  }
   if (error) std::rethrow_exception(error);
   for (int rank = 0; rank < group.size(); ++rank) {
     if (outcomes[rank].empty()) continue;

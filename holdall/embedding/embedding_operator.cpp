@@ -163,8 +163,8 @@ void EmbeddingOperator::set_frozen(std::size_t table, bool frozen) {
 
 void EmbeddingOperator::add_observer(std::shared_ptr<Observer> observer, std::string name) {
   OperatorInfo info{std::move(name), core_->tables, core_->options.feature_tables, core_->options.pooling};
-  for (const Table& table : info.tables)
-    info.memory_bytes.push_back(detail::table_bytes(table, core_->optimizer.kind));
+  for (std::size_t table = 0; table < info.tables.size(); ++table)
+    info.memory_bytes.push_back(core_->held_bytes(table));
   core_->observers.add(std::move(observer), std::move(info));
 }
 

@@ -28,7 +28,7 @@ struct OperatorInfo {
   std::vector<Table> tables;
   std::vector<int> feature_tables;
   Pooling pooling = Pooling::sum;
-  /// Of each table with its optimizer state.
+  /// Of each table with its optimizer state; for sharded tables, of this rank's part.
   std::vector<std::size_t> memory_bytes;
 };
 

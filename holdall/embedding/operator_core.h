@@ -36,6 +36,10 @@ class OperatorCore {
   virtual std::span<const std::int64_t> distinct_rows() const = 0;
   virtual std::vector<HeldShard> shards() = 0;
   virtual std::size_t memory_bytes() const = 0;
+  /// Of this process's part of a table, with its optimizer state.
+  virtual std::size_t held_bytes(std::size_t table) const {
+    return table_bytes(tables[table], optimizer.kind);
+  }
   /// Throws for valid settings that this operator cannot honour.
   virtual void check_supported(const Optimizer&) const {}
 

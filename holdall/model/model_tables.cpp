@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <set>
 
 #include "holdall/base/fail.h"
 #include "holdall/base/text.h"
@@ -56,7 +57,7 @@ BenchmarkParams read_params(const std::filesystem::path& path) {
   try {
     return BenchmarkParams::from_json(text);
   } catch (const ValueError& error) {
-    fail("{}: {}", display(path), error.what());
+    fail("{} is no benchmark-parameters file: {}", display(path), error.what());
   }
 }
 
@@ -68,6 +69,7 @@ PlanOptions plan_options_for(const ShardingOptions& sharding, std::span<const Ta
                       .batch_size = batch_size};
   std::vector<std::string> names;
   for (const Table& table : tables) names.push_back(table.name);
+  std::set<std::string> given;
   for (const std::string& assignment : sharding.tables) {
     const std::size_t equals = assignment.rfind('=');
     if (equals == std::string::npos) fail("sharding.tables needs TABLE=KIND, not {}", quote(assignment));
@@ -75,6 +77,7 @@ PlanOptions plan_options_for(const ShardingOptions& sharding, std::span<const Ta
     const auto found = std::ranges::find(names, name);
     if (found == names.end())
       fail("sharding.tables: there is no table {}{}", quote(name), suggestion(name, names));
+    if (!given.insert(name).second) fail("sharding.tables names {} twice", quote(name));
     try {
       options.table_kinds[found - names.begin()] =
           config::Codec<ShardingKind>::decode(assignment.substr(equals + 1));

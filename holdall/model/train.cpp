@@ -283,7 +283,8 @@ Model run_training(const distributed::ProcessGroup& group, const TrainFiles& fil
   check_same_settings(group, settings);
   if (group.size() == 1 && settings.sharding != ShardingOptions{})
     log(LogLevel::warning,
-        "the sharding settings have no effect on one process; start several with `holdall launch`");
+        "the sharding settings have no effect on one process; start several with `holdall launch`, and in "
+        "Python call holdall.distributed.init_process_group");
   if (group.size() > 1 && !settings.sharding.params.empty()) detail::read_params(settings.sharding.params);
   const MonitorOptions own_monitors = detail::monitors_of_rank(settings.monitor, group.rank());
   // Before the reading, so that a bad path shows at once.

@@ -67,7 +67,7 @@ class Planner {
         detail::format_bytes(total), detail::format_bytes(fullest(result)), ranks_,
         detail::format_bytes(limit()),
         fewest > ranks_ ? fmt::format("that takes at least {} ranks", fewest)
-                        : "shard more of them by row, or add a rank");
+                        : "shard more of them by row, or if they all are, add a rank");
   }
 
  private:

@@ -191,8 +191,9 @@ std::string ShardedOperator::describe_settings(const Optimizer& its) const {
                               its.max_gradient,
                               its.max_norm,
                               its.weight_decay_mode ? static_cast<float>(*its.weight_decay_mode) : -1.0F};
-  return fmt::format("step={}, learning_rate={}, other settings={}, frozen={}", step, its.learning_rate,
-                     checksum(std::as_bytes(std::span(numbers))), checksum(std::as_bytes(std::span(frozen))));
+  return fmt::format("step={}, learning_rate={}, other settings={}, trained tables={}", step,
+                     its.learning_rate, checksum(std::as_bytes(std::span(numbers))),
+                     checksum(std::as_bytes(std::span(frozen))));
 }
 
 void ShardedOperator::run_backward(Purpose purpose, LookupState& lookup, std::span<const float> gradient,
@@ -293,6 +294,12 @@ std::vector<HeldShard> ShardedOperator::shards() {
   std::ranges::move(replicas_.shards(), std::back_inserter(held));
   std::ranges::sort(held, {}, &Shard::table);
   return held;
+}
+
+std::size_t ShardedOperator::held_bytes(std::size_t table) const {
+  const TableView* view = view_of(table);
+  if (view == nullptr) return 0;
+  return table_bytes({"", view->place.rows, view->place.columns, tables[table].precision}, optimizer.kind);
 }
 
 const TableView* ShardedOperator::view_of(std::size_t table) const {

@@ -27,6 +27,7 @@ class ShardedOperator final : public OperatorCore {
   std::span<const std::int64_t> distinct_rows() const override { return distinct_rows_; }
   std::vector<HeldShard> shards() override;
   std::size_t memory_bytes() const override { return owned_.memory_bytes() + replicas_.memory_bytes(); }
+  std::size_t held_bytes(std::size_t table) const override;
   void check_supported(const Optimizer& settings) const override {
     validate(placements, tables, settings, group.size());
   }

@@ -164,6 +164,14 @@ void bind_distributed(nb::module_& module) {
     };
     on_exit(end, nullptr);
   });
+  module.def("launched_ranks", [] {
+    try {
+      return detail::launched_rank().value_or(ProcessRank{}).world_size.value_or(1);
+    } catch (const ValueError&) {
+      // A process that joins no job has no use for the launcher's variables.
+      return 1;
+    }
+  });
   module.def("backend_names", &distributed::backend_names);
   module.def("is_backend_available", &distributed::is_backend_available, "name"_a);
   module.def("register_backend", [](const std::string& name, const nb::callable& factory) {

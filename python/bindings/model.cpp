@@ -18,7 +18,7 @@ namespace holdall::python {
 namespace {
 
 using namespace nb::literals;
-using Release = nb::call_guard<Waiting>;
+using Wait = nb::call_guard<Waiting>;
 
 // Lets Python's signal handlers run, so that Ctrl-C stops the work.
 ProgressHandler interruptible() {
@@ -102,8 +102,8 @@ nb::dict settings_of(const Model& model) {
 void bind_model(nb::module_& module) {
   nb::class_<Model>(module, "Model")
       .def_static("load", load_model, "folder"_a, "group"_a, "sharding"_a, "optimizer_state"_a, "temp_dir"_a)
-      .def_static("check_can_save", &Model::check_can_save_on, "group"_a, "folder"_a, Release())
-      .def("save", &Model::save, "folder"_a, Release())
+      .def_static("check_can_save", &Model::check_can_save_on, "group"_a, "folder"_a, Wait())
+      .def("save", &Model::save, "folder"_a, Wait())
       .def("predict", predict, "files"_a, "settings"_a)
       .def("evaluate", evaluate, "files"_a, "settings"_a)
       .def("settings", settings_of)
@@ -111,7 +111,7 @@ void bind_model(nb::module_& module) {
       .def("schema", [](const Model& model) { return dump(detail::to_json(model.schema())); });
   module.def("train", train_model, "data"_a, "valid"_a, "test"_a, "settings"_a, "on_epoch"_a, "monitors"_a,
              "out"_a.none(), "group"_a);
-  module.def("write_report", &write_report, "folder"_a, Release());
+  module.def("write_report", &write_report, "folder"_a, Wait());
 }
 
 }  // namespace holdall::python

@@ -9,7 +9,8 @@ import torch_cases
 
 
 @pytest.mark.parametrize("case", torch_cases.CASES, ids=lambda case: case.__name__)
-def test_with_pytorch(command, case):
+def test_with_pytorch(command, tmp_path, monkeypatch, case):
+    monkeypatch.setenv("FOLDER", str(tmp_path / "checkpoint"))
     jobs.check_case(command.program, "torch_cases", "torch", 3, case)
 
 

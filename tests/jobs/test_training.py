@@ -181,6 +181,17 @@ def test_the_other_commands_take_a_sharded_model(command, clicks, trained):
     assert "3 ranks" in (folder / command.json("report", folder)["report"]).read_text()
 
 
+def test_each_rank_monitors_its_own_shards(command, clicks, tmp_path):
+    def user_bytes(ranks):
+        stats = sets(monitor__stats__jsonl=tmp_path / f"{ranks}-{{rank}}.jsonl", monitor__stats__interval=1)
+        jobs.train(command.program, ranks, *clicks, *stats, *sets(sharding__kind="row"))
+        reports = [json.loads(path.read_text().splitlines()[-1]) for path in tmp_path.glob(f"{ranks}-*")]
+        return [report["tables"][0]["memory_bytes"] for report in reports]
+
+    (whole,), parts = user_bytes(1), user_bytes(2)
+    assert parts == pytest.approx([whole / 2] * 2, rel=0.02)
+
+
 def test_one_rank_of_a_job_uses_a_whole_model_alone(command, clicks, trained):
     arguments = ["eval", trained(1, sparse__optimizer="sgd"), clicks[0], "--json"]
     result = jobs.run([command.program, *arguments], {"RANK": "1", "WORLD_SIZE": "2"})

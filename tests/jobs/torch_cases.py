@@ -2,10 +2,12 @@
 
 import io
 import itertools
+import os
 
 import pytest
 import torch
 from torch import nn
+from torch.distributed import checkpoint
 from torch.nn.parallel import DistributedDataParallel
 
 import holdall.distributed as dist
@@ -142,6 +144,22 @@ def each_rank_resumes_from_its_own_state_dict(world):
         assert torch.equal(first.full_weight(table), second.full_weight(table))
     with pytest.raises(ValueError, match="holds other shards"):
         make("row").load_state_dict(state)
+
+
+@case
+def a_distributed_checkpoint_holds_every_shard(world):
+    first, second = (
+        holdall.torch.ShardedEmbeddingTables(TABLES, optim.Adam(0.1), sharding=KINDS, seed=seed)
+        for seed in (1, 2)
+    )
+    loss_of(first(*batch_of(bags_of(world.rank(), 0)))).backward()
+    checkpoint.save(first.state_dict(), checkpoint_id=os.environ["FOLDER"])
+    checkpoint.load(state := second.state_dict(), checkpoint_id=os.environ["FOLDER"])
+    second.load_state_dict(state)
+    for tables in (first, second):
+        loss_of(tables(*batch_of(bags_of(world.rank(), 1)))).backward()
+    for table in range(len(TABLES)):
+        assert torch.equal(first.full_weight(table), second.full_weight(table))
 
 
 @case

@@ -189,6 +189,11 @@ def group_for_training(group: Any, options: dict[str, Any]) -> _core.ProcessGrou
             "%sthe distributed settings have no effect, as this call does not join a job", rank_prefix()
         )
     if group is None and GroupMember.WORLD is None:
+        if _core.launched_ranks() > 1:
+            logging.getLogger("holdall").warning(
+                "each rank trains its own model; call holdall.distributed.init_process_group to train one "
+                "together, or set distributed.backend to local"
+            )
         return _core.ProcessGroup()
     return group_for_tables(group)._core
 

@@ -169,35 +169,35 @@ class ShardedEmbeddingTables(nn.Module, MonitoredModule):
 
     def get_extra_state(self) -> dict[str, Any]:
         """This rank's part of `state_dict`."""
-        held = self._tables._shards
-        return {
-            "version": _STATE_VERSION,
-            "step": int(self._step),
-            "places": {table: [[r.start, r.stop, r.step] for r in shard] for table, shard in held.items()},
-            "shards": {table: self.shard_tensors(table) for table in held},
+        # torch.distributed.checkpoint keeps one copy of each key, so a key tells the shard's place.
+        shards = {
+            f"table {table}, rows {rows.start}:{rows.stop}:{rows.step}, "
+            f"columns {columns.start}:{columns.stop}": self.shard_tensors(table)
+            for table, (rows, columns) in self._tables._shards.items()
         }
+        return {"version": _STATE_VERSION, "step": int(self._step), "shards": shards}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         """Refuses the state of another rank, plan or optimizer."""
         if state["version"] != _STATE_VERSION:
             raise ValueError("these sharded tables were saved by a newer Holdall")
         own = self.get_extra_state()
-        if state["places"] != own["places"]:
+        if state["shards"].keys() != own["shards"].keys():
             raise ValueError(
                 f"rank {self._tables.group.rank()} holds other shards than this state_dict. Each rank "
                 "loads the one that it saved, with the same placements; full_weight and load_full_weight "
                 "work across plans"
             )
-        for table, tensors in own["shards"].items():
+        for place, tensors in own["shards"].items():
             if {name: t.shape for name, t in tensors.items()} != {
-                name: t.shape for name, t in state["shards"][table].items()
+                name: t.shape for name, t in state["shards"][place].items()
             }:
                 raise ValueError(
                     f"this state_dict is not from a fused {type(self._engine.optimizer).__name__}"
                 )
-        for table, tensors in own["shards"].items():
+        for place, tensors in own["shards"].items():
             for name, tensor in tensors.items():
-                tensor.copy_(state["shards"][table][name])
+                tensor.copy_(state["shards"][place][name])
         self._step.fill_(state["step"])
         self._tables.step = state["step"]
         self._tables.discard_accumulated()
