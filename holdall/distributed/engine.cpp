@@ -113,7 +113,7 @@ void Engine::settle(Lock& lock) {
     --operation->tag;
     operation->error ? complete(*operation) : post_round(operation);
   }
-  if (wire_ && wire_->breakage()) check_links();
+  if (wire_) check_links();
 }
 
 bool Engine::poll(Lock& lock) {
@@ -153,7 +153,7 @@ void Engine::read_frames(int peer) {
   for (bool goes_on = true; goes_on;) {
     goes_on = wire_->read(peer, lock);
     // A waiting thread must learn of a broken link before it can take that for a rank that left.
-    if (wire_->breakage()) check_links();
+    check_links();
     settle(lock);
   }
   readers_[peer].has_ended = true;

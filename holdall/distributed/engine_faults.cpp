@@ -103,6 +103,7 @@ void Engine::probe() {
 
 std::string Engine::pending_text() const {
   std::vector<std::string> items;
+  items.reserve(pending_.size());
   for (const auto& [number, operation] : pending_)
     items.push_back(items.size() < kMostListed ? describe_pending(*operation) : "");
   return list_some(std::move(items));
@@ -136,7 +137,9 @@ std::string Engine::timeout_text(const std::string& awaited, Duration limit,
 }
 
 void Engine::check_links() {
-  const Wire::Breakage& broken = *wire_->breakage();
+  const std::optional<Wire::Breakage>& breakage = wire_->breakage();
+  if (!breakage) return;
+  const Wire::Breakage& broken = *breakage;
   if (failure_ || has_left_ || (!broken.is_final && Clock::now() - broken.time < kReaderGrace)) return;
   const std::string reason =
       fmt::format("lost rank {}: it ended without leaving the job, or its connection broke ({})", broken.peer,

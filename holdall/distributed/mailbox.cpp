@@ -81,7 +81,7 @@ void Mailbox::receive(const Ticket& ticket) {
   const auto found =
       std::ranges::find_if(arrivals, [&](const auto& its) { return peer == kAnyPeer || its->peer == peer; });
   if (found != arrivals.end()) {
-    const ArrivalPointer arrival = *found;
+    const ArrivalPointer arrival = std::move(*found);
     arrivals.erase(found);
     if (arrival->is_filling) {
       arrival->claim = ticket;
@@ -101,7 +101,7 @@ void Mailbox::arrive(Arrival arrival, std::span<const std::byte> body) {
     return its.message().peer == kAnyPeer || its.message().peer == arrival.peer;
   });
   if (found != receives.end()) {
-    const Ticket ticket = *found;
+    const Ticket ticket = std::move(*found);
     receives.erase(found);
     if (receives.empty() && arrivals.empty()) queues_.erase(place);
     return deliver(arrival, body.data(), ticket);

@@ -49,7 +49,7 @@ class ShardedOperator final : public OperatorCore {
   void run_backward(Purpose purpose, LookupState& lookup, std::span<const float> gradient,
                     const WeightGradient& result);
   void return_weight_gradients(ShardedPass& pass, const WeightGradient& result);
-  std::string describe_settings(const Optimizer& settings) const;
+  std::string describe_settings(const Optimizer& its) const;
   void count_distinct_rows();
 
   LaneMap map_;

@@ -98,8 +98,8 @@ Result<float> forward(SharedOperator& self, SharedLookup& lookup, const Readable
   std::size_t size = 0;
   try {
     size = fixed.output_size(batch);
-  } catch (
-      const ValueError&) {  // NOLINT(bugprone-empty-catch): `forward` refuses it too, and tells other ranks
+  } catch (const ValueError&) {  // NOLINT(bugprone-empty-catch)
+    // `forward` refuses it too, and tells the other ranks.
   }
   const std::size_t width =
       fixed.options().pooling == Pooling::none ? fixed.tables()[0].dim : fixed.output_dim();
