@@ -44,11 +44,14 @@ def launch(holdall: Path, ranks: int) -> list[object]:
 
 
 def bandwidth(holdall: Path, scratch: Path) -> None:
-    print(run(*MPIRUN, holdall.with_name("bandwidth"), scratch))
+    # Bare Gloo, like PyTorch below, is faster when its threads may use both cores.
+    print(run(*MPIRUN, "--bind-to", "none", holdall.with_name("bandwidth"), scratch))
 
 
 def latency(holdall: Path, scratch: Path) -> None:
-    print(run(*launch(holdall, 2), sys.executable, "-m", "benchmarks.ranks.latency"))
+    print(
+        run(holdall, "launch", "-n", 2, "--no-bind", "--", sys.executable, "-m", "benchmarks.ranks.latency")
+    )
 
 
 def speed(holdall: Path, scratch: Path) -> None:
@@ -60,13 +63,18 @@ def speed(holdall: Path, scratch: Path) -> None:
         "two on gloo": launch(holdall, 2),
         "two on mpi": [*MPIRUN],
     }
-    rounds = [
-        [json.loads(run(*start, *train))["train"]["examples_per_second"] for start in starts.values()]
-        for _ in range(5)
-    ]
-    medians = [statistics.median(rates) for rates in zip(*rounds, strict=True)]
-    for name, rate in zip(starts, medians, strict=True):
-        print(f"{name:11} {rate:9,.0f} examples/s  {rate / medians[0]:.2f} times")
+    for batch_size in (1024, 4096):
+        command = [*train, "--set", f"train.batch_size={batch_size}"]
+        rounds = [
+            [json.loads(run(*start, *command))["train"]["examples_per_second"] for start in starts.values()]
+            for _ in range(5)
+        ]
+        medians = [statistics.median(rates) for rates in zip(*rounds, strict=True)]
+        for name, rate in zip(starts, medians, strict=True):
+            print(
+                f"batch {batch_size}  {name:11} {rate:9,.0f} examples/s  {rate / medians[0]:.2f} times",
+                flush=True,
+            )
 
 
 def memory(holdall: Path, scratch: Path) -> None:
