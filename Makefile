@@ -8,11 +8,13 @@ FBGEMM ?= 1.9
 benchmark: FBGEMM = 1.8
 
 BUILD_PACKAGES := g++ cmake ninja-build ccache zlib1g-dev libhwy-dev libdnnl-dev libcli11-dev \
-	libtomlplusplus-dev nlohmann-json3-dev libfmt-dev libspdlog-dev libfast-float-dev libxxhash-dev
-# Optional: the engines of process groups.
-ENGINE_PACKAGES := libgloo-dev libopenmpi-dev openmpi-bin
+	libtomlplusplus-dev nlohmann-json3-dev libfmt-dev libspdlog-dev libfast-float-dev libxxhash-dev \
+	pkg-config libssl-dev libsimdjson-dev libcpp-httplib-dev
+# Optional: the engines of process groups, and gRPC.
+ENGINE_PACKAGES := libgloo-dev libopenmpi-dev openmpi-bin libgrpc++-dev libprotobuf-dev \
+	protobuf-compiler protobuf-compiler-grpc
 BUILD_PACKAGES += $(ENGINE_PACKAGES)
-TEST_PACKAGES := libgtest-dev libgmock-dev iproute2
+TEST_PACKAGES := libgtest-dev libgmock-dev iproute2 openssl
 PYTHON_PACKAGES := python3-dev python3-venv
 LINT_PACKAGES := clang-format-19 clang-tidy-19 libomp-19-dev git
 
@@ -24,12 +26,12 @@ CONFIGURE = cmake -S . -G Ninja --log-level=WARNING -DCMAKE_EXPORT_COMPILE_COMMA
 CTEST = ctest --output-on-failure --no-tests=error --parallel $(JOBS) --test-dir
 CXX_FILES = git ls-files --cached --others --exclude-standard '*.h' '*.cpp'
 
-.PHONY: help packages build demo python test test-build benchmark benchmark-ranks sanitize sanitize-build lint format clean
+.PHONY: help packages build demo python test test-build benchmark benchmark-ranks benchmark-services sanitize sanitize-build lint format clean
 .NOTPARALLEL:
 .DEFAULT_GOAL := build
 
 help: ## List the targets
-	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 17
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 20
 
 packages: ## Install the Debian packages that `pip install .` needs
 	@scripts/install-packages $(BUILD_PACKAGES) $(PYTHON_PACKAGES)
@@ -72,6 +74,11 @@ benchmark-ranks: test-build python ## Measure messages, and the speed and memory
 	@cmake --build $(BUILD) --parallel $(JOBS) --target holdall bandwidth
 	@scripts/install-peers $(VENV) $(FBGEMM)
 	@printf '%s\n' "$$BENCHMARK_ARGS" | xargs $(VENV)/bin/python -m benchmarks.ranks $(BUILD)/bin
+
+benchmark-services: export BENCHMARK_ARGS := $(value ARGS)
+benchmark-services: build python ## Measure RPC, parameter servers and serving
+	@scripts/install-peers $(VENV) $(FBGEMM)
+	@printf '%s\n' "$$BENCHMARK_ARGS" | xargs $(VENV)/bin/python -m benchmarks.services $(HOLDALL)
 
 sanitize-build:
 	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES)

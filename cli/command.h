@@ -59,6 +59,7 @@ std::vector<Argument> column_arguments();
 Command train_command();
 Command eval_command();
 Command predict_command();
+Command serve_command();
 Command inspect_command();
 Command generate_command();
 Command bench_command();

@@ -5,7 +5,6 @@
 
 #include "cli/command.h"
 #include "holdall/base/fail.h"
-#include "holdall/base/log.h"
 #include "holdall/base/text.h"
 
 namespace holdall::cli {
@@ -81,7 +80,7 @@ std::vector<Argument> column_arguments() {
 void configure(const Command& command, Invocation& invocation) {
   auto& config = invocation.config;
   for (const std::string& path : invocation.all("--config")) config.load_file(path);
-  for (const std::string& message : config.load_environment("HOLDALL")) log(LogLevel::warning, message);
+  detail::load_environment(config);
   for (const std::string& assignment : invocation.all("--set")) apply_set(command, assignment, config);
   for (const Argument& argument : command.arguments) {
     if (argument.key.empty() || !invocation.has(argument.name)) continue;

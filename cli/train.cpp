@@ -8,9 +8,11 @@
 #include "cli/command.h"
 #include "cli/job.h"
 #include "cli/output.h"
+#include "holdall/base/fail.h"
 #include "holdall/base/log.h"
 #include "holdall/base/text.h"
 #include "holdall/model/monitors.h"
+#include "holdall/model/server_training.h"
 
 namespace holdall::cli {
 namespace {
@@ -39,28 +41,50 @@ void print_result(const TrainReport& report, bool json) {
   print_table(table);
 }
 
+void log_epoch(const EpochReport& epoch) {
+  log(LogLevel::info,
+      fmt::format("epoch {:>2}  train loss {:.4f}{}  {:.1f} s", epoch.epoch, epoch.train_loss,
+                  epoch.valid ? "  valid " + format_metrics(*epoch.valid) : "", epoch.seconds));
+}
+
+TrainFiles files_of(const Invocation& invocation) {
+  return {invocation.paths("DATA"), invocation.paths("--valid"), invocation.paths("--test")};
+}
+
+void conclude(const Invocation& invocation, const TrainReport& report) {
+  log(LogLevel::info, invocation.has("--out")
+                          ? "saved the model in " + detail::printable(invocation.one("--out"))
+                          : "the model was not saved; give --out DIR to keep it");
+  print_result(report, invocation.has("--json"));
+}
+
+void run_with_servers(Invocation& invocation) {
+  const detail::ServerJob job{.files = files_of(invocation),
+                              .settings = invocation.config.values(),
+                              .out = invocation.has("--out") ? invocation.one("--out") : "",
+                              .resumes = invocation.has("--resume")};
+  if (detail::own_rank(job) != 0) invocation.progress.hide();
+  const auto report = detail::run_server_job(job, {invocation.progress.handler(), log_epoch});
+  if (report) conclude(invocation, *report);
+}
+
 void run_train(Invocation& invocation) {
+  if (invocation.config.values().servers.count != 0) return run_with_servers(invocation);
+  if (invocation.config.values().servers != detail::ServerOptions{})
+    detail::fail("the servers settings need servers.count");
+  if (invocation.has("--resume"))
+    detail::fail("--resume continues a run on parameter servers, so it needs servers.count");
   join_job(invocation);
   const distributed::ProcessGroup& group = invocation.group;
   if (invocation.has("--out")) {
     Model::check_can_save_on(group, invocation.one("--out"));
     detail::check_monitor_paths(invocation.config.values().monitor, invocation.one("--out"));
   }
-  const auto log_epoch = [&](const EpochReport& epoch) {
-    if (group.rank() != 0) return;
-    log(LogLevel::info,
-        fmt::format("epoch {:>2}  train loss {:.4f}{}  {:.1f} s", epoch.epoch, epoch.train_loss,
-                    epoch.valid ? "  valid " + format_metrics(*epoch.valid) : "", epoch.seconds));
-  };
-  const Model model =
-      train_on(group, {invocation.paths("DATA"), invocation.paths("--valid"), invocation.paths("--test")},
-               invocation.config.values(), {invocation.progress.handler(), log_epoch});
+  TrainHandlers handlers{invocation.progress.handler()};
+  if (group.rank() == 0) handlers.epoch = log_epoch;
+  const Model model = train_on(group, files_of(invocation), invocation.config.values(), handlers);
   if (invocation.has("--out")) model.save(invocation.one("--out"));
-  if (group.rank() != 0) return;
-  log(LogLevel::info, invocation.has("--out")
-                          ? "saved the model in " + detail::printable(invocation.one("--out"))
-                          : "the model was not saved; give --out DIR to keep it");
-  print_result(model.report(), invocation.has("--json"));
+  if (group.rank() == 0) conclude(invocation, model.report());
 }
 
 }  // namespace
@@ -71,6 +95,7 @@ Command train_command() {
       {"--valid", Arity::repeated, "FILE", "Stop early on this data (default: hold back a tenth of DATA)"},
       {"--test", Arity::repeated, "FILE", "Score the finished model on this data"},
       {"--out", Arity::optional, "DIR", "Save the model in this folder"},
+      {"--resume", Arity::flag, "", "With parameter servers: continue an interrupted run, if there is one"},
       {"--model", Arity::optional, "KIND", "linear, fm, deepfm (the default), dlrm or dcnv2", "model.kind"},
       {"--epochs", Arity::optional, "N", "The most passes over the data", "train.epochs"},
       {"--seed", Arity::optional, "N", "Decides everything random (default: 0)", "train.seed"}};
@@ -80,7 +105,8 @@ Command train_command() {
           "  holdall train clicks.csv --out run\n"
           "  holdall train ratings.csv --label 'rating>=4' --time timestamp --model fm\n"
           "  holdall train train.tsv.gz --valid valid.tsv.gz --set model.dim=32 --out run\n"
-          "  holdall launch -n 4 -- holdall train clicks.csv --out run",
+          "  holdall launch -n 4 -- holdall train clicks.csv --out run\n"
+          "  holdall launch -n 4 -- holdall train clicks.csv --out run --set servers.count=2",
           std::move(arguments),
           {""},
           run_train};

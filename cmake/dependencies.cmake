@@ -17,6 +17,8 @@ endmacro()
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(Threads REQUIRED)
 find_package(ZLIB REQUIRED)
+find_package(OpenSSL REQUIRED)
+find_package(PkgConfig QUIET)
 
 set(HWY_ENABLE_TESTS OFF CACHE BOOL "")
 set(HWY_ENABLE_EXAMPLES OFF CACHE BOOL "")
@@ -32,6 +34,20 @@ holdall_dependency(spdlog gabime/spdlog v1.10.0)
 holdall_dependency(nlohmann_json nlohmann/json v3.11.2)
 holdall_dependency(tomlplusplus marzer/tomlplusplus v3.3.0)
 holdall_dependency(FastFloat fastfloat/fast_float v3.9.0)
+
+holdall_dependency(simdjson simdjson/simdjson v3.0.1)
+
+# The server reads requests through a protected method, which later releases changed.
+if(PkgConfig_FOUND)
+  pkg_check_modules(HTTPLIB QUIET IMPORTED_TARGET cpp-httplib>=0.11.4 cpp-httplib<0.15)
+endif()
+if(HTTPLIB_FOUND)
+  add_library(holdall_httplib INTERFACE)
+  target_link_libraries(holdall_httplib INTERFACE PkgConfig::HTTPLIB)
+else()
+  holdall_fetch(httplib yhirose/cpp-httplib v0.11.4)
+  add_library(holdall_httplib ALIAS httplib)
+endif()
 
 # xxHash is used as a header alone.
 find_path(XXHASH_INCLUDE_DIR xxhash.h)
@@ -67,6 +83,13 @@ if(GLOO_INCLUDE_DIR AND GLOO_LIBRARY)
 endif()
 set(MPI_CXX_SKIP_MPICXX ON CACHE BOOL "")
 find_package(MPI QUIET COMPONENTS CXX)
+
+# So is gRPC. Its classes change their layout under the address sanitizer, so that build leaves it out.
+find_program(PROTOC protoc)
+find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin)
+if(PkgConfig_FOUND AND PROTOC AND GRPC_CPP_PLUGIN AND NOT HOLDALL_SANITIZE)
+  pkg_check_modules(GRPC QUIET IMPORTED_TARGET grpc++ protobuf)
+endif()
 
 if(HOLDALL_BUILD_CLI)
   holdall_dependency(CLI11 CLIUtils/CLI11 v2.1.2)

@@ -57,3 +57,23 @@ function(holdall_plugin name source)
     install(TARGETS holdall_${name} LIBRARY DESTINATION ${SKBUILD_DATA_DIR}/lib/holdall COMPONENT python)
   endif()
 endfunction()
+
+# A plug-in on gRPC. Its source includes the code that is generated from `proto`.
+function(holdall_grpc_plugin name source proto)
+  if(NOT TARGET PkgConfig::GRPC)
+    return()
+  endif()
+  get_filename_component(stem ${proto} NAME_WE)
+  get_filename_component(folder ${proto} DIRECTORY)
+  set(out ${PROJECT_BINARY_DIR}/generated)
+  set(generated ${out}/${stem}.pb.cc ${out}/${stem}.grpc.pb.cc)
+  file(MAKE_DIRECTORY ${out})
+  add_custom_command(OUTPUT ${generated} ${out}/${stem}.pb.h ${out}/${stem}.grpc.pb.h
+    COMMAND ${PROTOC} --proto_path=${folder} --cpp_out=${out} --grpc_out=${out}
+            --plugin=protoc-gen-grpc=${GRPC_CPP_PLUGIN} ${proto}
+    WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR} DEPENDS ${proto})
+  # That way gRPC's headers are compiled once, not three times.
+  set_source_files_properties(${generated} PROPERTIES HEADER_FILE_ONLY ON)
+  holdall_plugin(${name} "${source};${generated}" PkgConfig::GRPC Threads::Threads)
+  target_include_directories(holdall_${name} SYSTEM PRIVATE ${out})
+endfunction()

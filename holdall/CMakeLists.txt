@@ -5,13 +5,15 @@ add_subdirectory(device)
 add_subdirectory(embedding)
 add_subdirectory(monitoring)
 add_subdirectory(distributed)
+add_subdirectory(rpc)
 add_subdirectory(sharding)
 add_subdirectory(data)
 add_subdirectory(model)
 add_subdirectory(report)
+add_subdirectory(serving)
 
 add_library(holdall_all INTERFACE)
 add_library(holdall::holdall ALIAS holdall_all)
 target_link_libraries(holdall_all INTERFACE holdall::config holdall::device holdall::embedding
-                      holdall::monitoring holdall::benchmark_params holdall::distributed holdall::sharding
-                      holdall::data holdall::model holdall::report)
+                      holdall::monitoring holdall::benchmark_params holdall::distributed holdall::rpc
+                      holdall::sharding holdall::data holdall::model holdall::report holdall::serving)

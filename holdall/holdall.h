@@ -21,4 +21,8 @@
 #include "holdall/monitoring/recording.h"
 #include "holdall/monitoring/reporters.h"
 #include "holdall/report/report.h"
+#include "holdall/rpc/rpc.h"
+#include "holdall/serving/model_server.h"
+#include "holdall/sharding/parameter_server.h"
+#include "holdall/sharding/remote_tables.h"
 #include "holdall/sharding/sharded_tables.h"

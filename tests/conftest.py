@@ -84,3 +84,19 @@ def model(holdall, ratings, tmp_path_factory):
         "train", ratings, "--label", "rating>=4", "--ignore", "weight", "--ignore", "day", "--out", folder
     )
     return folder
+
+
+@pytest.fixture(scope="session")
+def certificates(tmp_path_factory):
+    """Two unrelated pairs of a certificate and its key, for loopback."""
+    folder = tmp_path_factory.mktemp("tls")
+    pairs = [(folder / f"{name}.pem", folder / f"{name}.key") for name in ("own", "stranger")]
+    request = (
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2 -subj /CN=test"
+    )
+    for certificate, key in pairs:
+        names = ["-addext", "subjectAltName=DNS:localhost,IP:127.0.0.1"]
+        subprocess.run(
+            [*request.split(), *names, "-out", certificate, "-keyout", key], check=True, capture_output=True
+        )
+    return pairs

@@ -15,8 +15,11 @@ constexpr std::size_t kMostGroupBatches = 256;
 }  // namespace
 
 BatchPrefetcher::BatchPrefetcher(ExampleStream examples, std::span<const Feature> features,
-                                 std::size_t batch_size)
-    : examples_(std::move(examples)), features_(features), batch_size_(batch_size) {
+                                 std::size_t batch_size, BatchShare share)
+    : examples_(std::move(examples)),
+      features_(features),
+      batch_size_(batch_size * (share.is_whole_batch ? share.trainers : 1)),
+      share_(share) {
   for (Group& group : groups_) {
     group.batches.resize(std::clamp<std::size_t>(kGroupRows / batch_size, 1, kMostGroupBatches));
     request(group);
@@ -28,8 +31,13 @@ void BatchPrefetcher::request(Group& group) {
     // A second team of threads would fight the one that trains.
     const HostThreadsScope alone(1);
     for (group.filled = 0; group.filled < group.batches.size(); ++group.filled) {
-      const auto some = examples_.next(batch_size_);
+      auto some = examples_.next(batch_size_);
       if (some.empty()) break;
+      if (share_.trainers > 1) {
+        own_examples_.assign(some.size(), nullptr);
+        for (std::size_t i = share_.index; i < some.size(); i += share_.trainers) own_examples_[i] = some[i];
+        some = own_examples_;
+      }
       group.batches[group.filled].assemble(some, features_);
     }
   });

@@ -4,11 +4,15 @@
 #include <xxhash.h>
 
 #include <algorithm>
+#include <bit>
 #include <chrono>
 #include <cmath>
 #include <initializer_list>
+#include <limits>
 #include <memory>
 #include <string>
+
+#include "holdall/base/text.h"
 
 namespace holdall::detail {
 namespace {
@@ -76,6 +80,14 @@ bool is_infinity(std::string_view cell) {
   return is_one_of(cell, {"inf", "infinity"});
 }
 
+std::optional<double> to_feature_number(std::string_view cell) {
+  if (cell.empty()) return NAN;
+  if (const auto number = to_number(cell)) return number;
+  if (is_missing(cell)) return NAN;
+  if (is_infinity(cell)) return std::numeric_limits<double>::max() * (cell.starts_with('-') ? -1 : 1);
+  return {};
+}
+
 std::optional<double> to_label(std::string_view cell) {
   if (const auto number = to_number(cell)) return number;
   if (is_one_of(cell, {"true", "yes", "t", "y"})) return 1;
@@ -135,6 +147,23 @@ std::uint64_t key_of(std::string_view value) {
     }
   }
   return XXH3_64bits(value.empty() ? "" : value.data(), value.size());
+}
+
+void push_list(std::string_view cell, std::vector<std::uint64_t>& words) {
+  const std::size_t start = words.size();
+  words.push_back(0);
+  while (!cell.empty()) {
+    const std::size_t bar = std::min(cell.find('|'), cell.size());
+    if (const std::string_view item = trim(cell.substr(0, bar)); !item.empty()) {
+      words.insert(words.end(), {key_of(item), 0});
+      ++words[start];
+    }
+    cell.remove_prefix(std::min(bar + 1, cell.size()));
+  }
+  // This keeps the sum of a long list about as large as one row.
+  for (std::size_t i = start + 2; i < words.size(); i += 2) {
+    words[i] = std::bit_cast<std::uint64_t>(1 / std::sqrt(static_cast<double>(words[start])));
+  }
 }
 
 std::optional<LibfmCell> to_libfm_cell(std::string_view cell) {

@@ -4,8 +4,12 @@
 #include <cstdint>
 #include <optional>
 #include <string_view>
+#include <vector>
 
 namespace holdall::detail {
+
+/// Labels and weights are later held as floats, and squared.
+inline constexpr double kLargestValue = 1e18;
 
 /// A finite decimal number.
 std::optional<double> to_number(std::string_view cell);
@@ -14,6 +18,9 @@ std::optional<double> to_number(std::string_view cell);
 bool is_missing(std::string_view cell);
 
 bool is_infinity(std::string_view cell);
+
+/// The cell of a number column, with NaN for a missing one.
+std::optional<double> to_feature_number(std::string_view cell);
 
 /// A number, or 1 and 0 for true/false and yes/no.
 std::optional<double> to_label(std::string_view cell);
@@ -27,6 +34,9 @@ bool is_localised_number(std::string_view cell);
 /// The 64-bit hash by which a vocabulary knows a value. Saved models depend on it. "17.0" counts as "17",
 /// because pandas writes the ids of a column that way as soon as one is missing.
 std::uint64_t key_of(std::string_view value);
+
+/// Appends the cell of a list column to a raw row.
+void push_list(std::string_view cell, std::vector<std::uint64_t>& words);
 
 struct LibfmCell {
   std::string_view id;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include "holdall/base/fail.h"
 #include "holdall/base/text.h"
@@ -11,9 +10,6 @@
 
 namespace holdall::detail {
 namespace {
-
-// Labels and weights are later held as floats, and squared.
-constexpr double kLargestValue = 1e18;
 
 constexpr std::string_view kNoLabelCause = "is not a label; drop the rows that have none";
 
@@ -113,31 +109,10 @@ class RowParser {
   }
 
   double parse_number(std::size_t column, std::string_view cell) const {
-    if (cell.empty()) return NAN;
-    if (const auto number = to_number(cell)) return *number;
-    if (is_missing(cell)) return NAN;
-    if (is_infinity(cell)) return std::numeric_limits<double>::max() * (cell.starts_with('-') ? -1 : 1);
+    if (const auto number = to_feature_number(cell)) return *number;
     refuse_localised(column, cell);
     const std::string flag = schema_.columns[column].name + "=category";
     refuse(column, cell, "is not a number; if the column holds names, train with --kind " + quote(flag));
-  }
-
-  void push_list(std::string_view cell) {
-    std::vector<std::uint64_t>& words = block_.words;
-    const std::size_t start = words.size();
-    words.push_back(0);
-    while (!cell.empty()) {
-      const std::size_t bar = std::min(cell.find('|'), cell.size());
-      if (const std::string_view item = trim(cell.substr(0, bar)); !item.empty()) {
-        words.insert(words.end(), {key_of(item), 0});
-        ++words[start];
-      }
-      cell.remove_prefix(std::min(bar + 1, cell.size()));
-    }
-    // This keeps the sum of a long list about as large as one row.
-    for (std::size_t i = start + 2; i < words.size(); i += 2) {
-      words[i] = std::bit_cast<std::uint64_t>(1 / std::sqrt(static_cast<double>(words[start])));
-    }
   }
 
   // TSV is often written without quoting. Two stray quotes would then make one row of all between them.
@@ -175,7 +150,7 @@ class RowParser {
       switch (schema_.columns[column].kind) {
         case ColumnKind::number: push_real(parse_number(column, cell_of(column))); break;
         case ColumnKind::category: block_.words.push_back(key_of(cell_of(column))); break;
-        case ColumnKind::list: push_list(cell_of(column)); break;
+        case ColumnKind::list: push_list(cell_of(column), block_.words); break;
         default: break;
       }
     }

@@ -1,9 +1,9 @@
 holdall_library(distributed
   SOURCES backends.cpp collectives.cpp core_shares.cpp engine.cpp engine_faults.cpp exchange.cpp init.cpp
-          launch.cpp mailbox.cpp p2p.cpp plugin.cpp process_group.cpp reduce.cpp rendezvous.cpp socket.cpp
-          wire.cpp local/local_transport.cpp
+          launch.cpp mailbox.cpp meeting_file.cpp p2p.cpp plugin.cpp process_group.cpp reduce.cpp
+          rendezvous.cpp socket.cpp wire.cpp local/local_transport.cpp
   PUBLIC holdall::base holdall::config
-  PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+  PRIVATE holdall::io Threads::Threads ${CMAKE_DL_LIBS})
 
 if(TARGET holdall_gloo_engine)
   holdall_plugin(gloo gloo/gloo_transport.cpp holdall_gloo_engine)

@@ -107,10 +107,10 @@ void Engine::settle(Lock& lock) {
     }
     lock.lock();
     operation->is_stepping = false;
-    operation->steps.pop_front();
+    if (!operation->repeats || round.empty()) operation->steps.pop_front();
     operation->error = failure_ ? failure_ : error;
     operation->round = std::move(round);
-    --operation->tag;
+    if (!operation->repeats) --operation->tag;
     operation->error ? complete(*operation) : post_round(operation);
   }
   if (wire_) check_links();
@@ -133,7 +133,8 @@ bool Engine::test(const Operation& operation) {
 
 void Engine::on_frame(int peer, const Frame& frame) {
   if (failure_ || has_left_) return;
-  switch (frame.header.kind) {
+  const bool is_mere_loss = survives_losses_ && frame.header.kind == FrameKind::abort;
+  switch (is_mere_loss ? FrameKind::bye : frame.header.kind) {
     case FrameKind::probe: return wire_->send(peer, {{FrameKind::status}, pending_text()});
     case FrameKind::status: statuses_[peer] = {Clock::now(), printable(frame.text)}; return;
     case FrameKind::bye: wire_->send(peer, {{FrameKind::bye}}); return mailbox_.on_leave();

@@ -23,6 +23,11 @@ class Engine : public std::enable_shared_from_this<Engine> {
   Engine(std::unique_ptr<distributed::Transport> transport, Clock::duration timeout,
          std::size_t buffer_bytes);
   void start_threads();
+  /// A rank that fails or is cut off then counts as one that left, and the others go on. Call it before
+  /// `start_threads`. Operations with such a rank may stay pending, so the engine must end by `abort`.
+  void survive_losses() { survives_losses_ = true; }
+  /// Nothing more will come from that rank.
+  bool has_ended(int peer);
 
   int rank() const { return rank_; }
   int size() const { return size_; }
@@ -94,6 +99,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
 
   std::exception_ptr failure_;
   std::string failure_text_;
+  bool survives_losses_ = false;
   bool is_leaving_ = false;
   bool has_left_ = false;
   bool is_stopping_ = false;

@@ -104,8 +104,9 @@ void Engine::probe() {
 std::string Engine::pending_text() const {
   std::vector<std::string> items;
   items.reserve(pending_.size());
-  for (const auto& [number, operation] : pending_)
-    items.push_back(items.size() < kMostListed ? describe_pending(*operation) : "");
+  for (const auto& [number, operation] : pending_) {
+    if (!operation->repeats) items.push_back(items.size() < kMostListed ? describe_pending(*operation) : "");
+  }
   return list_some(std::move(items));
 }
 
@@ -129,7 +130,8 @@ std::string Engine::timeout_text(const std::string& awaited, Duration limit,
   }
   if (!silent.empty()) text += fmt::format(". No answer from {}: frozen, or cut off", format_ranks(silent));
   if (!idle.empty()) text += fmt::format(". Alive, with nothing pending: {}", format_ranks(idle));
-  if (!pending_.empty()) text += fmt::format(". Pending on rank {}: {}", rank_, pending_text());
+  if (const std::string pending = pending_text(); !pending.empty())
+    text += fmt::format(". Pending on rank {}: {}", rank_, pending);
   if (!waiting.empty()) text += ". " + list_some(std::move(waiting), ". ");
   if (auto unclaimed = mailbox_.unclaimed(); !unclaimed.empty())
     text += fmt::format(". Sent to rank {} and not asked for: {}", rank_, list_some(std::move(unclaimed)));
@@ -138,7 +140,7 @@ std::string Engine::timeout_text(const std::string& awaited, Duration limit,
 
 void Engine::check_links() {
   const std::optional<Wire::Breakage>& breakage = wire_->breakage();
-  if (!breakage) return;
+  if (!breakage || survives_losses_) return;
   const Wire::Breakage& broken = *breakage;
   if (failure_ || has_left_ || (!broken.is_final && Clock::now() - broken.time < kReaderGrace)) return;
   const std::string reason =
@@ -175,6 +177,11 @@ void Engine::abort(const std::string& reason) {
   const std::string text = fmt::format("rank {} failed: {}", rank_, reason);
   fail_job(text, text, false);
   wait_locked(lock, timeout_, [&] { return pending_.empty(); });
+}
+
+bool Engine::has_ended(int peer) {
+  const Lock lock(mutex_);
+  return wire_->has_ended(peer);
 }
 
 bool Engine::all_have_ended() const {

@@ -31,7 +31,9 @@ std::string choose_backend(const GroupOptions& options) {
              : "gloo";
 }
 
-distributed::BackendRequest request_for(const GroupOptions& options) {
+}  // namespace
+
+distributed::BackendRequest detail::request_for(const GroupOptions& options) {
   // The threads of a local job have nothing to do with the ranks of the process.
   const auto launched = options.backend == "local" ? std::nullopt : detail::launched_rank();
   distributed::BackendRequest request{
@@ -42,17 +44,16 @@ distributed::BackendRequest request_for(const GroupOptions& options) {
   if (request.size == 1 && request.rank < 0) request.rank = 0;
   if (request.size > 0 && request.rank >= request.size)
     detail::fail("the rank is {}, but the world size is only {}", request.rank, request.size);
-  request.meet = [request] { return detail::meet(request); };
+  request.meet = [request, address = options.address] { return detail::meet(request, address); };
   return request;
 }
-
-}  // namespace
 
 // A model does not depend on how its job was connected, so none of these is saved with one.
 void distributed::describe(config::Fields& fields, GroupOptions& options) {
   fields.add("backend", options.backend, "How ranks communicate: auto, gloo, mpi, or local to stay alone")
       .unsaved();
-  fields.add("init_method", options.init_method, "Where Gloo's ranks meet: env:// or tcp://HOST:PORT")
+  fields
+      .add("init_method", options.init_method, "Where the ranks meet: env://, tcp://HOST:PORT or file://PATH")
       .unsaved();
   fields.add("timeout", options.timeout, "Seconds that a rank waits for another before the job fails")
       .above(0)
@@ -66,6 +67,9 @@ void distributed::describe(config::Fields& fields, GroupOptions& options) {
       .at_least(1)
       .at_most(65536)
       .unsaved();
+  fields
+      .add("address", options.address, "Where the others reach this rank; if empty, where it reached rank 0")
+      .unsaved();
 }
 
 std::optional<ProcessRank> detail::launched_rank() {
@@ -77,7 +81,8 @@ std::optional<ProcessRank> detail::launched_rank() {
 }
 
 distributed::ProcessGroup detail::init_process_group(const GroupOptions& options,
-                                                     const distributed::BackendFactory& factory) {
+                                                     const distributed::BackendFactory& factory,
+                                                     bool survives_losses) {
   config::validate(options);
   const distributed::BackendRequest request = request_for(options);
   std::unique_ptr<distributed::Transport> transport;
@@ -91,6 +96,7 @@ distributed::ProcessGroup detail::init_process_group(const GroupOptions& options
     fail<PeerError>("the {} back end cannot connect the ranks: {}", options.backend, printable(error.what()));
   }
   auto engine = std::make_shared<Engine>(std::move(transport), request.timeout, options.buffer_bytes);
+  if (survives_losses) engine->survive_losses();
   if (engine->size() > 1 && options.backend != "local") set_log_rank(engine->rank());
   return GroupState::world(std::move(engine), options.backend);
 }

@@ -82,7 +82,7 @@ struct Relay {
 
 class Job {
  public:
-  Job() = default;
+  explicit Job(bool keeps_going) : keeps_going_(keeps_going) {}
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
   ~Job() { signal_all(SIGKILL); }
@@ -170,7 +170,7 @@ class Job {
     say(end.si_code == CLD_EXITED ? fmt::format("rank {} failed with status {}", rank, status)
                                   : fmt::format("rank {} was ended by signal {} ({})", rank, end.si_status,
                                                 strsignal(end.si_status)));
-    if (!stop_at_) stop_at_ = Clock::now() + kTimeToReport;
+    if (!stop_at_ && !keeps_going_) stop_at_ = Clock::now() + kTimeToReport;
   }
 
   void escalate() {
@@ -186,6 +186,7 @@ class Job {
 
   static void say(const std::string& text) { write_all(STDERR_FILENO, "holdall launch: " + text + '\n'); }
 
+  bool keeps_going_;
   /// By rank; 0 once it has ended.
   std::vector<pid_t> running_;
   std::vector<Relay> relays_;
@@ -196,7 +197,8 @@ class Job {
 
 }  // namespace
 
-int launch(std::span<const std::string> command, int ranks, int port, bool binds) {
+int launch(std::span<const std::string> command, const LaunchOptions& options) {
+  const auto [ranks, port, binds, keeps_going] = options;
   const std::string host = "127.0.0.1";
   setenv("MASTER_ADDR", host.c_str(), 1);
   setenv("MASTER_PORT", std::to_string(port != 0 ? port : Socket::listen(host, 0).own_port()).c_str(), 1);
@@ -215,7 +217,7 @@ int launch(std::span<const std::string> command, int ranks, int port, bool binds
   }
   // Otherwise the thread that takes a rank's messages is often woken on the sender's core.
   const std::vector<cpu_set_t> shares = binds ? core_shares(ranks) : std::vector<cpu_set_t>();
-  Job job;
+  Job job(keeps_going);
   for (int rank = 0; rank < ranks; ++rank) job.start(command, rank, shares.empty() ? nullptr : &shares[rank]);
   return job.watch();
 }

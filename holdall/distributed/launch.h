@@ -6,10 +6,19 @@
 
 namespace holdall::detail {
 
-/// Runs `command` once for each rank, with torchrun's variables; port 0 takes a free one. Each line of their
-/// standard error gets the rank as a prefix. If one fails, the others are stopped. With `binds`, each rank
-/// gets its own cores if they divide evenly.
+struct LaunchOptions {
+  int ranks = 1;
+  /// 0 takes a free one.
+  int port = 0;
+  /// Each rank gets its own cores if they divide evenly.
+  bool binds = true;
+  /// If one rank fails, the others are not stopped.
+  bool keeps_going = false;
+};
+
+/// Runs `command` once for each rank, with torchrun's variables. Each line of their standard error gets the
+/// rank as a prefix.
 /// Returns the exit status: 0, the highest of the ranks that failed by themselves, or 128 plus a signal.
-int launch(std::span<const std::string> command, int ranks, int port, bool binds);
+int launch(std::span<const std::string> command, const LaunchOptions& options);
 
 }  // namespace holdall::detail

@@ -59,6 +59,8 @@ struct Operation {
   Round round;
   /// Each runs without the engine's lock once the round before it is finished, and gives the next one.
   std::deque<std::function<Round()>> steps;
+  /// A standing receive: its one step runs after every round, until it gives an empty one.
+  bool repeats = false;
   /// Owns the buffers until it is done.
   std::shared_ptr<const void> keep;
 

@@ -14,7 +14,7 @@ namespace fs = std::filesystem;
 // The folder of the program or the Python module that holds this code.
 fs::path own_folder() {
   Dl_info info{};
-  dladdr(reinterpret_cast<void*>(&load_plugin), &info);
+  dladdr(reinterpret_cast<void*>(&plugin_entry), &info);
   const bool is_library =
       info.dli_fname != nullptr && std::string_view(info.dli_fname).find(".so") != std::string_view::npos;
   std::error_code ignored;
@@ -27,7 +27,7 @@ bool has_foreign_gloo() { return dlsym(RTLD_DEFAULT, "_ZN4gloo9transport7Context
 
 }  // namespace
 
-distributed::BackendFactory load_plugin(std::string_view name, std::string_view packages) {
+void* plugin_entry(std::string_view name, const char* function, std::string_view packages) {
   const std::string file = fmt::format("libholdall_{}.so", name);
   // Failing these, the loader looks in its usual places.
   fs::path path = file;
@@ -37,10 +37,15 @@ distributed::BackendFactory load_plugin(std::string_view name, std::string_view 
   }
   void* library = dlopen(path.c_str(),
                          RTLD_NOW | RTLD_LOCAL | (name == "gloo" && has_foreign_gloo() ? RTLD_DEEPBIND : 0));
-  void* entry = library == nullptr ? nullptr : dlsym(library, "holdall_connect_1");
+  void* entry = library == nullptr ? nullptr : dlsym(library, function);
   if (entry == nullptr)
     fail("the {} back end is missing ({}); install {}, and build Holdall again", name, dlerror(), packages);
-  return [entry](const distributed::BackendRequest& request) {
+  return entry;
+}
+
+distributed::BackendFactory load_plugin(std::string_view name, std::string_view packages) {
+  return [entry =
+              plugin_entry(name, "holdall_connect_1", packages)](const distributed::BackendRequest& request) {
     return std::unique_ptr<distributed::Transport>(
         reinterpret_cast<decltype(&holdall_connect_1)>(entry)(request));
   };

@@ -8,7 +8,9 @@
 
 namespace holdall::detail {
 
-/// Loads libholdall_NAME.so, or throws ValueError that names `packages`, which it is built from.
+/// A function of libholdall_NAME.so. Throws ValueError that names `packages`, which that is built from.
+void* plugin_entry(std::string_view name, const char* function, std::string_view packages);
+
 distributed::BackendFactory load_plugin(std::string_view name, std::string_view packages);
 
 /// The registered factory, loaded if it is a plug-in's.

@@ -9,8 +9,10 @@
 #include "holdall/base/fail.h"
 #include "holdall/base/local_ranks.h"
 #include "holdall/base/rank.h"
+#include "holdall/base/sleep.h"
 #include "holdall/base/text.h"
 #include "holdall/base/version.h"
+#include "holdall/distributed/meeting_file.h"
 #include "holdall/distributed/socket.h"
 
 namespace holdall::detail {
@@ -46,12 +48,15 @@ std::string first_slurm_node(std::string_view list) {
 
 class TcpRendezvous final : public distributed::Rendezvous {
  public:
-  explicit TcpRendezvous(const distributed::BackendRequest& request)
+  TcpRendezvous(const distributed::BackendRequest& request, const std::string& address)
       : rank_(request.rank),
         size_(request.size),
         timeout_(request.timeout),
-        place_(meeting_place(request.init_method, size_)) {
+        file_(meeting_path(request.init_method)),
+        place_(file_.empty() ? meeting_place(request.init_method, size_)
+                             : MeetingPlace{address.empty() ? "127.0.0.1" : address}) {
     rank_ == 0 ? gather_ranks() : join();
+    if (!address.empty()) address_ = address;
   }
 
   std::string own_address() override { return address_; }
@@ -105,6 +110,8 @@ class TcpRendezvous final : public distributed::Rendezvous {
     int rank = 0;
     int size = 0;
     if (!(greeting >> word >> its_version >> rank >> size) || word != kGreeting) return "";
+    // It read the file of an earlier job, whose port this one happens to have.
+    if (std::string its_mark; greeting >> its_mark, its_mark != mark_) return "";
     std::string fault;
     if (rank < 1 || rank >= size_ || peers_.contains(rank))
       fault = fmt::format("two processes say that they are rank {}", rank);
@@ -124,6 +131,9 @@ class TcpRendezvous final : public distributed::Rendezvous {
     bool is_late = false;
     {
       const Socket listener = listen();
+      std::optional<MeetingFile> notice;
+      if (!file_.empty())
+        mark_ = notice.emplace(file_, MeetingPlace{place_.host, listener.own_port()}).mark();
       while (fault.empty() && !is_late && std::ssize(peers_) + 1 < size_) {
         auto socket = listener.accept(deadline);
         is_late = !socket;
@@ -157,16 +167,40 @@ class TcpRendezvous final : public distributed::Rendezvous {
     }
   }
 
-  void join() {
+  // Returns rank 0's answer.
+  std::string greet(Socket::Deadline connect_by) {
     const auto now = Socket::Deadline::clock::now;
+    Socket socket = Socket::connect(place_.host, place_.port, connect_by);
+    socket.write(fmt::format("{} {} {} {} {}", kGreeting, version(), rank_, size_, mark_), now() + timeout_);
+    // Rank 0 knows who is missing, so it gets to time out first.
+    std::string answer = socket.read(kMaxMeetingText, now() + timeout_ + std::chrono::seconds(1));
+    address_ = socket.own_address();
+    peers_.emplace(0, std::move(socket));
+    return answer;
+  }
+
+  // The file may be missing, or left from an earlier job, until rank 0 writes it.
+  std::string greet_by_file() {
+    const auto now = Socket::Deadline::clock::now;
+    std::string fault = "it has not written the file";
+    for (const auto deadline = now() + timeout_; now() < deadline; pause_for(std::chrono::milliseconds(10))) {
+      const auto notice = MeetingFile::read(file_);
+      if (!notice) continue;
+      std::tie(place_, mark_) = *notice;
+      try {
+        return greet(std::min(deadline, now() + std::chrono::seconds(1)));
+      } catch (const Error& error) {
+        fault = fmt::format("the file names {}:{} ({}); on several machines, give each rank its address",
+                            printable(place_.host), place_.port, error.what());
+      }
+    }
+    throw TimeoutError(fault);
+  }
+
+  void join() {
     std::string answer;
     with(0, [&] {
-      Socket socket = Socket::connect(place_.host, place_.port, now() + timeout_);
-      socket.write(fmt::format("{} {} {} {}", kGreeting, version(), rank_, size_), now() + timeout_);
-      // Rank 0 knows who is missing, so it gets to time out first.
-      answer = socket.read(kMaxMeetingText, now() + timeout_ + std::chrono::seconds(1));
-      address_ = socket.own_address();
-      peers_.emplace(0, std::move(socket));
+      answer = file_.empty() ? greet(Socket::Deadline::clock::now() + timeout_) : greet_by_file();
     });
     if (answer.starts_with("timed out")) throw TimeoutError("rank 0 " + printable(answer));
     if (!answer.starts_with(kWelcome)) throw ValueError(printable(answer));
@@ -175,11 +209,17 @@ class TcpRendezvous final : public distributed::Rendezvous {
   }
 
   double seconds() const { return std::chrono::duration<double>(timeout_).count(); }
-  std::string place_text() const { return fmt::format("{}:{}", printable(place_.host), place_.port); }
+  std::string place_text() const {
+    return file_.empty() ? fmt::format("{}:{}", printable(place_.host), place_.port)
+                         : printable(file_.string());
+  }
 
   int rank_;
   int size_;
   std::chrono::milliseconds timeout_;
+  /// Empty unless the ranks meet by a file, whose mark they then show.
+  std::filesystem::path file_;
+  std::string mark_;
   MeetingPlace place_;
   std::string address_;
   std::map<int, Socket> peers_;
@@ -196,7 +236,7 @@ MeetingPlace meeting_place(const std::string& init_method, int world_size) {
     return {host, parse_port(std::string_view(init_method).substr(colon + 1), "the init method")};
   }
   if (init_method != "env://")
-    fail("the init method must be env:// or tcp://HOST:PORT, not {}", quote(init_method));
+    fail("the init method must be env://, tcp://HOST:PORT or file://PATH, not {}", quote(init_method));
   MeetingPlace place{variable("MASTER_ADDR"), kDefaultPort};
   const ProcessRank launched = rank_from_environment();
   if (launched.launcher == "slurm") {
@@ -218,12 +258,13 @@ MeetingPlace meeting_place(const std::string& init_method, int world_size) {
   return place;
 }
 
-std::unique_ptr<distributed::Rendezvous> meet(const distributed::BackendRequest& request) {
+std::unique_ptr<distributed::Rendezvous> meet(const distributed::BackendRequest& request,
+                                              const std::string& address) {
   if (request.rank < 0 || request.size < 0)
     fail(
         "the rank and the world size are unknown; start the ranks with `holdall launch`, or set RANK and "
         "WORLD_SIZE");
-  return std::make_unique<TcpRendezvous>(request);
+  return std::make_unique<TcpRendezvous>(request, address);
 }
 
 }  // namespace holdall::detail

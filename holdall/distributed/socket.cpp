@@ -21,12 +21,10 @@ namespace {
 
 using Addresses = std::unique_ptr<addrinfo, decltype(&freeaddrinfo)>;
 
-Addresses resolve_host(const std::string& host, int port, int family = AF_UNSPEC) {
-  const addrinfo hints{
-      .ai_flags = host.empty() ? AI_PASSIVE : 0, .ai_family = family, .ai_socktype = SOCK_STREAM};
+Addresses resolve_host(const std::string& host, int port) {
+  const addrinfo hints{.ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
-  const int status =
-      getaddrinfo(host.empty() ? nullptr : host.c_str(), std::to_string(port).c_str(), &hints, &found);
+  const int status = getaddrinfo(host.c_str(), std::to_string(port).c_str(), &hints, &found);
   if (status != 0) fail("cannot find the host {}: {}", quote(host), gai_strerror(status));
   return {found, freeaddrinfo};
 }
@@ -48,13 +46,11 @@ std::pair<std::string, std::string> end_of(int descriptor, int (*get_name)(int, 
   return {host.data(), port.data()};
 }
 
-// Ctrl-C can end it.
-void pause_for(std::chrono::nanoseconds time) { sleep_while(std::atomic<std::uint32_t>(0), 0, time); }
-
 }  // namespace
 
 bool is_loopback(std::string_view host) {
-  return host == "localhost" || host == "::1" || host.starts_with("127.");
+  return host == "localhost" || host == "::1" ||
+         (host.starts_with("127.") && host.find_first_not_of("0123456789.") == std::string_view::npos);
 }
 
 Socket::Socket(Socket&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)) {}
@@ -69,11 +65,15 @@ Socket::~Socket() {
 }
 
 Socket Socket::listen(const std::string& host, int port) {
-  Addresses addresses = resolve_host(host, port);
   // A machine's own name may stand for 127.0.1.1 there, while the others reach it by another address.
   const bool is_numeric =
       host.find(':') != std::string::npos || host.find_first_not_of("0123456789.") == std::string::npos;
-  if (!is_loopback(host) && !is_numeric) addresses = resolve_host("", port, addresses->ai_family);
+  if (is_loopback(host) || is_numeric) return listen_at(host, port);
+  return listen_at(resolve_host(host, port)->ai_family == AF_INET6 ? "::" : "0.0.0.0", port);
+}
+
+Socket Socket::listen_at(const std::string& host, int port) {
+  const Addresses addresses = resolve_host(host, port);
   int error = 0;
   for (const addrinfo* address = addresses.get(); address != nullptr && error != EADDRINUSE;
        address = address->ai_next) {
@@ -124,7 +124,7 @@ std::optional<Socket> Socket::accept(Deadline deadline) const {
     const int accepted = accept4(descriptor_, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (accepted >= 0) return Socket(accepted);
     if (errno != EAGAIN && errno != EINTR && errno != ECONNABORTED)
-      throw IoError("cannot accept a rank's connection", errno);
+      throw IoError("cannot accept a connection", errno);
   }
   return {};
 }

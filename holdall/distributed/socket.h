@@ -14,6 +14,8 @@ class Socket {
 
   /// Listens on loopback if `host` says so, and otherwise on all addresses. Port 0 takes a free one.
   static Socket listen(const std::string& host, int port);
+  /// Listens on the address of `host` alone.
+  static Socket listen_at(const std::string& host, int port);
   /// Tries again and again, as the listener may not be up yet. Throws TimeoutError.
   static Socket connect(const std::string& host, int port, Deadline deadline);
 
@@ -27,13 +29,16 @@ class Socket {
   void write(std::string_view text, Deadline deadline) const;
   std::string read(std::size_t max_bytes, Deadline deadline) const;
 
+  /// For other protocols. The descriptor does not block, and `events` are poll's.
+  int descriptor() const { return descriptor_; }
+  bool is_ready(short events, Deadline deadline) const;
+
   /// The numeric address and the port of this end.
   std::string own_address() const;
   int own_port() const;
 
  private:
   explicit Socket(int descriptor) : descriptor_(descriptor) {}
-  bool is_ready(short events, Deadline deadline) const;
   void read_bytes(char* bytes, std::size_t count, Deadline deadline) const;
 
   int descriptor_;

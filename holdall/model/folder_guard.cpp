@@ -36,11 +36,6 @@ bool is_from_monitors(const fs::directory_entry& entry) {
 
 }  // namespace
 
-std::string tensor_file(bool holds_state, std::optional<int> rank) {
-  return fmt::format("{}{}.safetensors", holds_state ? "optimizer" : "weights",
-                     rank ? fmt::format("-{}", *rank) : "");
-}
-
 bool is_model_file(std::string_view name) { return name == kReportFile || is_part_of_model(name); }
 
 // Links keep a file that is still being written.

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "holdall/data/options.h"
+#include "holdall/sharding/shard_arrays.h"
 
 namespace holdall::detail {
 
@@ -17,9 +18,6 @@ inline constexpr std::string_view kVocabularies = "vocabularies.safetensors";
 inline constexpr std::size_t kMaxTextBytes = std::size_t{64} << 20;
 /// It describes one model, so it goes when that is replaced.
 inline constexpr std::string_view kReportFile = "report.html";
-
-/// "weights.safetensors" or "optimizer.safetensors", and for a rank's shards "weights-3.safetensors".
-std::string tensor_file(bool holds_state, std::optional<int> rank = {});
 
 /// Whether a model's folder needs this name.
 bool is_model_file(std::string_view name);

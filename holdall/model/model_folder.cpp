@@ -80,12 +80,16 @@ std::vector<bool> tensor_kinds(const ModelState& model) {
 }
 
 // Their checksums tie the files to one manifest, so that those of two runs cannot be mixed.
+void write_tensor_file(const fs::path& path, std::span<const Tensor> tensors, Json& checksums) {
+  write_safetensors(path, tensors);
+  File::open(path).sync();
+  checksums[path.filename().string()] = SafetensorsReader(path).header_checksum();
+}
+
 Json write_tensors(ModelState& model, const fs::path& folder) {
   Json checksums = Json::object();
   const auto write = [&](const std::string& name, const std::vector<Tensor>& tensors) {
-    write_safetensors(folder / name, tensors);
-    File::open(folder / name).sync();
-    checksums[name] = SafetensorsReader(folder / name).header_checksum();
+    write_tensor_file(folder / name, tensors, checksums);
   };
   for (const bool of_state : tensor_kinds(model)) {
     std::vector<Tensor> tensors = shard_tensors(model, of_state);
@@ -97,7 +101,8 @@ Json write_tensors(ModelState& model, const fs::path& folder) {
   return checksums;
 }
 
-void write_description(const ModelState& model, const fs::path& folder, const Json& tensor_checksums) {
+void write_description(const ModelState& model, int holders, const fs::path& folder,
+                       const Json& tensor_checksums) {
   Json manifest = {{"format", kModelFormat},
                    {"version", model.placements.empty() ? kWholeVersion : kShardedVersion},
                    {"written_by", version()},
@@ -108,7 +113,7 @@ void write_description(const ModelState& model, const fs::path& folder, const Js
                              {"step", model.tables.step()},
                              {"dense_step", model.dense_optimizer->steps}};
   }
-  if (!model.placements.empty()) manifest["ranks"] = model.group.size();
+  if (!model.placements.empty()) manifest["ranks"] = holders;
   for (std::size_t table = 0; table < model.placements.size(); ++table) {
     const auto& [kind, ranks] = model.placements[table];
     manifest["placements"][model.encoder.tables[table].name] = {{"kind", name_of(kind)}, {"ranks", ranks}};
@@ -243,9 +248,34 @@ void write_model(ModelState& model, const fs::path& folder) {
   on_all_or_none(group, "finish_saving()", [&] {
     if (!staging.owned) return;
     for (const fs::path& path : staging.kept) carry_over(path, staging.path);
-    write_description(model, staging.path, checksums);
+    write_description(model, group.size(), staging.path, checksums);
     staging.owned->commit();
   });
+}
+
+void write_model_from_shards(ModelState& model, const fs::path& folder, const fs::path& shards, int servers) {
+  const Paths kept = files_to_keep(folder);
+  AtomicDirectory staging(folder);
+  Json checksums = Json::object();
+  for (const bool of_state : {false, true}) {
+    write_tensor_file(staging.path() / tensor_file(of_state), dense_tensors(model, of_state), checksums);
+    for (int server = 0; server < servers; ++server) {
+      const std::string name = tensor_file(of_state, server);
+      carry_over(shards / name, staging.path());
+      checksums[name] = SafetensorsReader(staging.path() / name).header_checksum();
+    }
+  }
+  for (const fs::path& path : kept) carry_over(path, staging.path());
+  write_description(model, servers, staging.path(), checksums);
+  staging.commit();
+}
+
+std::string model_identity(const fs::path& folder) {
+  try {
+    return text_checksum(read_manifest(folder).dump());
+  } catch (const Json::exception& error) {
+    fail("{} is damaged: {}", display(folder / kManifest), printable(error.what()));
+  }
 }
 
 std::shared_ptr<ModelState> read_model(const fs::path& folder, LoadOptions options, Weights weights) {
@@ -267,6 +297,7 @@ std::shared_ptr<ModelState> read_model(const fs::path& folder, LoadOptions optio
       weights == Weights::load || (weights == Weights::verify_if_whole && !stored->is_sharded());
   std::shared_ptr<ModelState> model;
   naming_damage([&] { model = stored->make(options, has_weights); });
+  model->identity = stored->identity();
   if (has_weights) together("read_shards()", [&] { stored->fill(*model); });
   return model;
 }

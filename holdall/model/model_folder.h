@@ -17,6 +17,11 @@ void check_can_write_model(const std::filesystem::path& folder, const distribute
 /// False also for what is no model.
 bool is_saved_in_shards(const std::filesystem::path& folder);
 void write_model(ModelState& model, const std::filesystem::path& folder);
+/// For one process whose tables lie on parameter servers, which have saved them in `shards`.
+void write_model_from_shards(ModelState& model, const std::filesystem::path& folder,
+                             const std::filesystem::path& shards, int servers);
+/// Changes with any part of a model. Throws for what is no model.
+std::string model_identity(const std::filesystem::path& folder);
 std::shared_ptr<ModelState> read_model(const std::filesystem::path& folder, LoadOptions options,
                                        Weights weights = Weights::load);
 

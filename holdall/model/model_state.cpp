@@ -63,6 +63,7 @@ ModelState::ModelState(Settings its_settings, Encoder its_encoder, OutputScale i
 EmbeddingOperator ModelState::make_tables(const ModelSetup& setup) {
   const std::vector<Table> shapes = tables_for(settings, encoder, setup.random_start);
   const EmbeddingOptions options = options_for(settings, encoder);
+  if (setup.make_tables) return setup.make_tables(shapes, setup.optimizer, options);
   if (!setup.has_weights) return EmbeddingTables::without_memory(shapes, setup.optimizer, options);
   if (group.size() == 1) return EmbeddingTables(shapes, setup.optimizer, options);
   PlanOptions wishes;

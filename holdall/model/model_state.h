@@ -1,6 +1,7 @@
 // Internal: everything that a model consists of, and running it forward.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -39,6 +40,9 @@ struct ModelSetup {
   std::int64_t rows = 0;
   /// If set, these stand in for the planner's.
   std::vector<Placement> placements;
+  /// If set, it makes tables that lie elsewhere.
+  std::function<EmbeddingOperator(const std::vector<Table>&, const Optimizer&, const EmbeddingOptions&)>
+      make_tables;
 };
 
 /// With several ranks each has all of the dense layers and its shards of the tables.
@@ -66,6 +70,8 @@ struct ModelState {
   /// Unset if the model has no optimizer state, for its tables either.
   std::optional<DenseAdam> dense_optimizer;
   TrainReport report;
+  /// `model_identity` of the folder that it was loaded from.
+  std::string identity;
 
  private:
   EmbeddingOperator make_tables(const ModelSetup& setup);

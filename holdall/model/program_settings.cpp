@@ -3,15 +3,41 @@
 #include <algorithm>
 
 #include "holdall/base/fail.h"
+#include "holdall/base/log.h"
 #include "holdall/base/simd.h"
 #include "holdall/base/text.h"
 #include "holdall/base/threads.h"
+#include "holdall/rpc/credentials.h"
 
 namespace holdall::detail {
+
+void describe(config::Fields& fields, ServerOptions& options) {
+  fields
+      .add("count", options.count,
+           "How many of the job's last ranks are parameter servers; 0 trains without any")
+      .at_least(0)
+      .unsaved();
+  fields.add("mode", options.mode, "Whether the trainers make each update together, or each its own")
+      .unsaved();
+  fields
+      .add("staleness", options.staleness,
+           "For async: the most steps that a trainer runs ahead; unset means 2")
+      .at_least(0)
+      .unsaved();
+  fields.add("backend", options.backend, "The RPC back end").unsaved();
+  fields
+      .add("peer_timeout", options.peer_timeout, "Seconds without a sign of life after which a rank is lost")
+      .at_least(0.1)
+      .at_most(1e8)
+      .unsaved();
+}
 
 void describe(config::Fields& fields, ProgramSettings& settings) {
   holdall::describe(fields, static_cast<Settings&>(settings));
   fields.nest("distributed", settings.distributed);
+  fields.nest("servers", settings.servers);
+  fields.nest("serve", settings.serve);
+  fields.nest("security", settings.security);
   fields.add("threads", settings.threads, "How many threads to use; 0 means all cores")
       .at_least(0)
       .at_most(kMaxThreads)
@@ -21,6 +47,13 @@ void describe(config::Fields& fields, ProgramSettings& settings) {
       .add("instruction_set", settings.instruction_set,
            "The operator's kernels, such as avx2; auto takes the fastest")
       .unsaved();
+}
+
+void load_environment(config::ConfigBase& config) {
+  for (const std::string& message : config.load_environment("HOLDALL")) {
+    if (message.find(fmt::format(" {} matches no key", kTokenVariable)) == std::string::npos)
+      log(LogLevel::warning, message);
+  }
 }
 
 void check_for_process(const ProgramSettings& settings) {

@@ -5,17 +5,26 @@
 
 #include "holdall/config/config.h"
 #include "holdall/model/model.h"
+#include "holdall/model/serve_options.h"
+#include "holdall/model/server_options.h"
+#include "holdall/rpc/security.h"
 
 namespace holdall::detail {
 
 struct ProgramSettings : Settings {
   distributed::GroupOptions distributed;
+  ServerOptions servers;
+  ServeOptions serve;
+  rpc::Security security;
   int threads = 0;
   std::string device = "cpu";
   std::string instruction_set = "auto";
 };
 
 void describe(config::Fields& fields, ProgramSettings& settings);
+
+/// Reads the variables that start with HOLDALL_, and warns of those that mean nothing.
+void load_environment(config::ConfigBase& config);
 
 /// Throws ValueError for a device or an instruction set that this machine lacks.
 void check_for_process(const ProgramSettings& settings);

@@ -6,42 +6,14 @@
 #include <map>
 #include <numeric>
 
-#include "holdall/embedding/table_storage.h"
+#include "holdall/sharding/shard_arrays.h"
 
 namespace holdall::detail {
 namespace {
 
-// FBGEMM's names for an optimizer's two arrays.
-constexpr std::array kStateNames = {"momentum1", "momentum2"};
-
-// The weights or one state array of a shard.
-struct ShardArray {
-  TensorInfo info;
-  std::size_t value_bytes = sizeof(float);
-  /// Otherwise it has one value for each row, and is never cut by column.
-  bool has_columns = true;
-};
-
 std::vector<ShardArray> arrays_of(const ModelState& model, const Shard& shard, bool of_state) {
-  const TableCoding& table = model.encoder.tables[shard.table];
-  const Precision precision = model.tables.tables()[shard.table].precision;
-  const char* dtype = std::array{"F32", "F16", "BF16"}.at(static_cast<std::size_t>(precision));
-  if (!of_state)
-    return {
-        {{table_tensor(table, "weight"), dtype, {shard.rows, shard.columns}}, bytes_per_value(precision)}};
-  std::vector<ShardArray> arrays;
-  for (const std::size_t floats : state_dims(model.tables.optimizer().kind, 2)) {
-    if (floats == 0) break;
-    arrays.push_back({{table_tensor(table, kStateNames.at(arrays.size())), "F32", {shard.rows}},
-                      sizeof(float),
-                      floats == 2});
-    if (floats == 2) arrays.back().info.shape.push_back(shard.columns);
-  }
-  return arrays;
-}
-
-std::span<std::byte> bytes_of(const HeldShard& shard, bool of_state, std::size_t array) {
-  return of_state ? std::as_writable_bytes(shard.memory.state[array]) : shard.memory.weights;
+  const Table& table = model.tables.tables()[shard.table];
+  return shard_arrays(table.name, table.precision, model.tables.optimizer().kind, shard, of_state);
 }
 
 // A rank holds at most one shard of a table.
@@ -100,7 +72,7 @@ std::vector<Tensor> shard_tensors(ModelState& model, bool of_state) {
   for (const Shard& shard : stored_shards(model, model.placements, model.group.rank())) {
     const std::vector<ShardArray> arrays = arrays_of(model, shard, of_state);
     for (std::size_t array = 0; array < arrays.size(); ++array)
-      tensors.push_back({arrays[array].info, bytes_of(held.at(shard.table), of_state, array)});
+      tensors.push_back({arrays[array].info, array_bytes(held.at(shard.table), of_state, array)});
   }
   return tensors;
 }
@@ -137,7 +109,7 @@ void read_shards(const SafetensorsReader& reader, std::span<const Shard> needed,
     const HeldShard& own = held.at(shard.table);
     const std::vector<ShardArray> arrays = arrays_of(model, shard, of_state);
     for (std::size_t array = 0; array < arrays.size(); ++array) {
-      const std::span<std::byte> target = bytes_of(own, of_state, array);
+      const std::span<std::byte> target = array_bytes(own, of_state, array);
       if (shard == own) {
         reader.read({arrays[array].info, target});
       } else {

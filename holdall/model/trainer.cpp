@@ -100,8 +100,7 @@ void Trainer::offer(ExampleBatch& batch) {
   model_.report.profile.time.lookup += watch.lap();
 }
 
-distributed::Work Trainer::start_summing(std::span<const Scratch<float>> tile_gradients,
-                                         const StepResult& own) {
+void Trainer::sum_tiles(std::span<const Scratch<float>> tile_gradients) {
   const std::size_t parameters = model_.parameters.size();
   float* const sums = sums_->resize(parameters + 2);
   parallel_ranges(static_cast<std::int64_t>(parameters), 4096, [&](std::int64_t begin, std::int64_t end) {
@@ -110,8 +109,11 @@ distributed::Work Trainer::start_summing(std::span<const Scratch<float>> tile_gr
     for (const Scratch<float>& part : tile_gradients.subspan(1))
       std::transform(sums + begin, sums + end, &part[begin], sums + begin, std::plus<>());
   });
-  sums[parameters] = static_cast<float>(own.weight);
-  sums[parameters + 1] = static_cast<float>(own.loss);
+}
+
+distributed::Work Trainer::start_summing(const StepResult& own) {
+  (*sums_)[model_.parameters.size()] = static_cast<float>(own.weight);
+  (*sums_)[model_.parameters.size() + 1] = static_cast<float>(own.loss);
   distributed::ArrayView view(sums_->span());
   view.owner = sums_;
   return model_.group.all_reduce(view);
@@ -131,6 +133,8 @@ StepResult Trainer::step(const StepOptions& options) {
   const std::size_t tiles = ready_tiles_.value_or(0);
   ready_tiles_.reset();
   time.lookup += watch.lap();
+  if (shared_dense_ != nullptr) shared_dense_->fetch(model_.parameters.span());
+  time.dense_update += watch.lap();
   const int threads = get_num_threads();
   workers_.resize(threads);
   if (tile_gradients_.size() < tiles) tile_gradients_.resize(tiles);
@@ -147,8 +151,10 @@ StepResult Trainer::step(const StepOptions& options) {
                     std::accumulate(tile_losses_.begin(), tile_losses_.end(), 0.0)};
   std::span<const Scratch<float>> gradients = std::span(tile_gradients_).first(tiles);
   const bool is_alone = model_.group.size() == 1;
+  if (!is_alone || shared_dense_ != nullptr) sum_tiles(gradients);
+  if (shared_dense_ != nullptr) shared_dense_->update(sums_->span().first(model_.parameters.size()));
   // It goes on beside the tables' update and the next lookup.
-  const distributed::Work summing = is_alone ? distributed::Work() : start_summing(gradients, result);
+  const distributed::Work summing = is_alone ? distributed::Work() : start_summing(result);
   time.dense += watch.lap();
   model_.tables.backward(pass_.lookup, d_pooled_.span());
   time.update += watch.lap();
@@ -160,7 +166,7 @@ StepResult Trainer::step(const StepOptions& options) {
     result.weight = (*sums_)[model_.parameters.size()];
     result.loss = (*sums_)[model_.parameters.size() + 1];
   }
-  if (model_.dense_optimizer)
+  if (model_.dense_optimizer && shared_dense_ == nullptr)
     model_.dense_optimizer->step(model_.parameters.span(), gradients, options.dense);
   time.dense_update += watch.lap();
   ++time.steps;

@@ -26,9 +26,21 @@ struct StepResult {
   double loss = 0;
 };
 
+/// Dense layers that lie elsewhere, and are updated there.
+class SharedDenseLayers {
+ public:
+  virtual ~SharedDenseLayers() = default;
+
+  virtual void fetch(std::span<float> parameters) = 0;
+  virtual void update(std::span<const float> gradient) = 0;
+};
+
 class Trainer {
  public:
   explicit Trainer(ModelState& model);
+
+  /// Null leaves them with the model.
+  void share_dense_layers(SharedDenseLayers* layers) { shared_dense_ = layers; }
 
   /// Queues a batch, and leaves an earlier one in its place. Queueing the next one before a step lets its
   /// ids travel during that step. It holds two at most.
@@ -44,12 +56,15 @@ class Trainer {
   };
 
   void look_up_oldest();
-  /// The dense gradient and the step's result, over the ranks.
-  distributed::Work start_summing(std::span<const Scratch<float>> tile_gradients, const StepResult& own);
+  /// Into `sums_`.
+  void sum_tiles(std::span<const Scratch<float>> tile_gradients);
+  /// That and the step's result, over the ranks.
+  distributed::Work start_summing(const StepResult& own);
   double train_tile(std::size_t index, Tile& tile, const StepOptions& options);
   void add_prior(std::size_t index, float strength);
 
   ModelState& model_;
+  SharedDenseLayers* shared_dense_ = nullptr;
   ForwardPass pass_;
   std::array<Queued, 2> queue_;
   std::size_t offered_ = 0;

@@ -8,7 +8,7 @@
 #include "holdall/base/fail.h"
 #include "holdall/base/text.h"
 #include "holdall/distributed/group_state.h"
-#include "holdall/io/checksum.h"
+#include "holdall/sharding/fingerprint.h"
 
 namespace holdall::detail {
 
@@ -50,14 +50,6 @@ auto by_rank(int ranks, const Part& part) {
 }
 
 std::string text_digest(std::string_view text) { return checksum(std::as_bytes(std::span(text))); }
-
-std::string fingerprint_of(const Batch& batch) {
-  std::string text = checksum(std::as_bytes(batch.weights));
-  for (const IndexSpan& values : {batch.indices, batch.offsets, batch.batch_sizes})
-    text +=
-        checksum({static_cast<const std::byte*>(values.data()), values.size() * (values.is_int64() ? 8 : 4)});
-  return text;
-}
 
 // Ranks that disagree get no further than this, and allocate nothing.
 std::vector<Placement> agreed(std::vector<Placement> placements, const OperatorCore& core,

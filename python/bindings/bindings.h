@@ -16,6 +16,7 @@ void bind_device(nb::module_& module);
 void bind_embedding(nb::module_& module);
 void bind_monitoring(nb::module_& module);
 void bind_distributed(nb::module_& module);
+void bind_rpc(nb::module_& module);
 void bind_sharding(nb::module_& module);
 void bind_model(nb::module_& module);
 

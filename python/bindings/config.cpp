@@ -62,7 +62,7 @@ nb::object to_python(const Value& value) {
 
 nb::list declared_settings() {
   ProgramConfig config;
-  for (const std::string& message : config.load_environment("HOLDALL")) log(LogLevel::warning, message);
+  detail::load_environment(config);
   nb::list entries;
   for (const config::Entry& entry : config.entries()) {
     entries.append(to_dict({{"key", entry.key},

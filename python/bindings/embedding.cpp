@@ -10,6 +10,7 @@
 #include "holdall/config/fields.h"
 #include "holdall/embedding/observer.h"
 #include "holdall/embedding/table_storage.h"
+#include "holdall/sharding/remote_tables.h"
 #include "holdall/sharding/sharded_tables.h"
 #include "python/bindings/shared_operator.h"
 
@@ -63,13 +64,17 @@ const EmbeddingTables& local(const EmbeddingOperator& tables) {
   return dynamic_cast<const EmbeddingTables&>(tables);
 }
 
-// Calls `body` for an operator of either kind, both of which have `read_rows` and `write_rows`.
+// Calls `body` for an operator of any kind, all of which have `read_rows` and `write_rows`.
 template <class Operator, class Body>
 void with_rows(Operator& tables, const Body& body) {
-  using Sharded =
-      std::conditional_t<std::is_const_v<Operator>, const ShardedEmbeddingTables, ShardedEmbeddingTables>;
-  auto* const sharded = dynamic_cast<Sharded*>(&tables);
-  sharded != nullptr ? body(*sharded) : body(local(tables));
+  const auto try_as = [&]<class Kind>() {
+    auto* const its = dynamic_cast<std::conditional_t<std::is_const_v<Operator>, const Kind, Kind>*>(&tables);
+    if (its != nullptr) body(*its);
+    return its != nullptr;
+  };
+  if (!try_as.template operator()<ShardedEmbeddingTables>() &&
+      !try_as.template operator()<RemoteEmbeddingTables>())
+    body(local(tables));
 }
 
 // Each table comes as its weights, then its state.
@@ -307,7 +312,7 @@ void bind_observing(nb::class_<SharedOperator>& type) {
 SharedOperator::~SharedOperator() {
   const nb::error_scope pending;
   try {
-    run_locking([&] { tables_.reset(); });
+    run_released([&] { tables_.reset(); });
   } catch (nb::python_error& error) {
     error.discard_as_unraisable("a monitor");
   }

@@ -40,6 +40,9 @@ Model train_model(const Paths& data, const Paths& valid, const Paths& test, cons
                   const nb::callable& on_epoch, const std::vector<SharedObserver>& monitors,
                   const std::optional<std::filesystem::path>& out, const distributed::ProcessGroup& group) {
   const auto settings = config::Codec<detail::ProgramSettings>::decode(to_values(values));
+  if (settings.servers != detail::ServerOptions{})
+    throw ValueError(
+        "the servers settings are for the command `holdall train`; in Python use RemoteEmbeddingTables");
   const auto report_epoch = [&](const EpochReport& epoch) {
     Postponement::catch_up();
     with_gil([&] { on_epoch(dump(detail::to_json(epoch))); });

@@ -10,6 +10,7 @@ NB_MODULE(_core, module) {
   holdall::python::bind_embedding(module);
   holdall::python::bind_monitoring(module);
   holdall::python::bind_distributed(module);
+  holdall::python::bind_rpc(module);
   holdall::python::bind_sharding(module);
   holdall::python::bind_model(module);
 }

@@ -1,4 +1,4 @@
-// The sharded operator.
+// The sharded operator, and the one on parameter servers.
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
@@ -7,6 +7,8 @@
 
 #include "holdall/config/codec.h"
 #include "holdall/model/model_tables.h"
+#include "holdall/sharding/parameter_server.h"
+#include "holdall/sharding/servers/remote_operator.h"
 #include "holdall/sharding/sharded_tables.h"
 #include "python/bindings/shared_operator.h"
 
@@ -60,9 +62,49 @@ void refuse_batch(const SharedOperator& sharded, const std::string& reason) {
   });
 }
 
+SharedOperator* make_remote(const rpc::Worker& worker, const OperatorLayout& layout,
+                            const std::vector<std::string>& servers, const std::vector<std::string>& trainers,
+                            const std::string& name, const std::string& mode, std::optional<int> staleness,
+                            double timeout, double retry_after) {
+  const RemoteOptions remote{servers,   trainers, name,       config::Codec<UpdateMode>::decode(mode),
+                             staleness, timeout,  retry_after};
+  const Waiting waiting;
+  return new SharedOperator(std::make_unique<RemoteEmbeddingTables>(worker, remote, layout.tables,
+                                                                    layout.optimizer, layout.options),
+                            true);
+}
+
+template <class Body>
+void with_remote(SharedOperator& shared, const Body& body) {
+  shared.write([&](EmbeddingOperator& tables) { body(dynamic_cast<RemoteEmbeddingTables&>(tables)); });
+}
+
+void bind_remote(nb::module_& module) {
+  nb::class_<ParameterServer>(module, "ParameterServer")
+      .def(nb::init<const rpc::Worker&, const std::filesystem::path&>())
+      .def(nb::init<const rpc::Worker&>())
+      .def("memory_bytes", &ParameterServer::memory_bytes, nb::call_guard<WithoutGil>());
+  module.def("make_remote", make_remote, "worker"_a, "layout"_a, "servers"_a, "trainers"_a, "name"_a,
+             "mode"_a, "staleness"_a.none(), "timeout"_a, "retry_after"_a);
+  module.def("remote_barrier",
+             [](SharedOperator& shared) { with_remote(shared, [](auto& tables) { tables.barrier(); }); });
+  module.def("remote_save", [](SharedOperator& shared, const std::string& name) {
+    with_remote(shared, [&](auto& tables) { tables.save(name); });
+  });
+  module.def("remote_load", [](SharedOperator& shared, const std::string& name) {
+    bool was_found = false;
+    with_remote(shared, [&](auto& tables) { was_found = tables.load(name); });
+    return was_found;
+  });
+  module.def("remote_close", [](SharedOperator& shared, const std::string& reason) {
+    with_remote(shared, [&](auto& tables) { detail::RemoteOperator::of(tables).close(reason); });
+  });
+}
+
 }  // namespace
 
 void bind_sharding(nb::module_& module) {
+  bind_remote(module);
   module.def("make_sharded", make_sharded, "group"_a, "layout"_a, "placements"_a, "are_placed"_a,
              "memory_limit"_a.none(), "params"_a.none(), "batch_size"_a.none());
   module.def("placements_of", placements_of, "operator"_a);

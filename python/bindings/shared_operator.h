@@ -66,13 +66,17 @@ class SharedOperator {
  private:
   template <class Lock, class Body>
   void run(const Body& body, int threads) const {
-    const auto locked = [&] {
+    run_released([&] {
       std::unique_lock turn(turnstile_);
       const Lock lock(mutex_);
       turn.unlock();
       const detail::HostThreadsScope scope(threads);
       body();
-    };
+    });
+  }
+
+  template <class Body>
+  void run_released(const Body& locked) const {
     if (!waits_) return run_locking(locked);
     // A fork must not wait for this, as it may take long and its back end may need the GIL.
     const Postponement postponement;

@@ -8,7 +8,7 @@ import PyTorch.
 import importlib as _importlib
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from holdall import _core, config, distributed, monitoring, optim
+from holdall import _core, config, distributed, monitoring, optim, rpc
 from holdall._config.fields import setting
 from holdall._config.mixin import BoundDict, ConfigMixin
 from holdall._config.modules import install_config_module, make_config_dataclass
@@ -17,6 +17,7 @@ from holdall._device.kinds import DeviceKind, device_kinds, register_device_kind
 from holdall._device.stream import Stream, current_stream
 from holdall._embedding import EmbeddingTables, Lookup
 from holdall._model import Model, load, report, train
+from holdall._remote import ParameterServer, RemoteEmbeddingTables
 from holdall._sharding import Placement, Shard, ShardedEmbeddingTables
 from holdall._table import Table
 
@@ -30,7 +31,9 @@ __all__ = [
     "Event",
     "Lookup",
     "Model",
+    "ParameterServer",
     "Placement",
+    "RemoteEmbeddingTables",
     "Shard",
     "ShardedEmbeddingTables",
     "Stream",
@@ -49,6 +52,7 @@ __all__ = [
     "optim",
     "register_device_kind",
     "report",
+    "rpc",
     "set_num_threads",
     "setting",
     "train",

@@ -97,7 +97,28 @@ def shards_of(core: _core.Operator) -> dict[int, Shard]:
     }
 
 
-class ShardedEmbeddingTables(EmbeddingTables):
+class DistantTables(EmbeddingTables):
+    """Tables that lie in other processes, wholly or in part."""
+
+    __slots__ = ()
+
+    def prefetch(
+        self,
+        indices: ArrayLike,
+        offsets: ArrayLike,
+        weights: ArrayLike | None = None,
+        *,
+        batch_sizes: ArrayLike | None = None,
+        lookup: Lookup,
+    ) -> None:
+        """Begins a later `forward` of this batch into `lookup`. Updates may come in between."""
+        kept = self._lookup(lookup)
+        kept._output_shape = None
+        ids, starts, factors, sizes = self._batch(indices, offsets, weights, batch_sizes)
+        self._core.prefetch(kept._core, ids, starts, factors, sizes, 0)
+
+
+class ShardedEmbeddingTables(DistantTables):
     """`EmbeddingTables` whose tables are spread over the ranks of a process group.
 
     Each rank gives its own batch, of any size, and gets that batch's output. `backward` makes one update from
@@ -150,21 +171,6 @@ class ShardedEmbeddingTables(EmbeddingTables):
             )
         )
         self._shards = shards_of(self._core)
-
-    def prefetch(
-        self,
-        indices: ArrayLike,
-        offsets: ArrayLike,
-        weights: ArrayLike | None = None,
-        *,
-        batch_sizes: ArrayLike | None = None,
-        lookup: Lookup,
-    ) -> None:
-        """Sends the ids of a later `forward` of this batch into `lookup`. Updates may come in between."""
-        kept = self._lookup(lookup)
-        kept._output_shape = None
-        ids, starts, factors, sizes = self._batch(indices, offsets, weights, batch_sizes)
-        self._core.prefetch(kept._core, ids, starts, factors, sizes, 0)
 
     @property
     def group(self) -> ProcessGroup:

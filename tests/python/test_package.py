@@ -45,7 +45,7 @@ def test_the_installed_package_has_the_command_and_its_types():
     assert {"py.typed", "_core.pyi", "config.pyi"} <= files
 
 
-@pytest.mark.parametrize("module", [holdall, holdall.distributed, holdall.optim, holdall.torch])
+@pytest.mark.parametrize("module", [holdall, holdall.distributed, holdall.optim, holdall.rpc, holdall.torch])
 def test_public_names_have_docstrings(module):
     for name in module.__all__:
         item = getattr(module, name)

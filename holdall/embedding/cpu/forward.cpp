@@ -73,6 +73,23 @@ bool cut_into_pieces(const IndexSpan& offsets, const BagRange& range, std::size_
   return true;
 }
 
+void pool_piece(const TableView& table, Pooling pooling, const LookupState& lookup, const Piece& piece,
+                float* output) {
+  sum_bags({.source = table.weights,
+            .precision = table.precision,
+            .stride = table.dim,
+            .dim = table.dim,
+            .ids = lookup.ids.data(),
+            .weights = lookup.weights.size() == 0 ? nullptr : lookup.weights.data(),
+            .offsets = piece.one_id_per_bag ? nullptr : &lookup.offsets[piece.first_bag],
+            .first_item = piece.first_id,
+            .bags = piece.bags(),
+            .end_item = piece.end_id,
+            .mean = pooling == Pooling::mean,
+            .output = output + piece.output_start,
+            .output_stride = piece.output_stride});
+}
+
 bool run_piece(const TableView& table, Pooling pooling, const Batch& batch, float* output,
                LookupState& lookup, Piece& piece) {
   const BagShape shape = narrow_offsets(batch.offsets, piece.first_bag, piece.end_bag, lookup.offsets.data());
@@ -89,20 +106,7 @@ bool run_piece(const TableView& table, Pooling pooling, const Batch& batch, floa
     std::ranges::copy(batch.weights.subspan(piece.first_id, piece.ids()),
                       lookup.weights.data() + piece.first_id);
   }
-  if (output == nullptr) return true;
-  sum_bags({.source = table.weights,
-            .precision = table.precision,
-            .stride = table.dim,
-            .dim = table.dim,
-            .ids = lookup.ids.data(),
-            .weights = batch.weights.empty() ? nullptr : lookup.weights.data(),
-            .offsets = piece.one_id_per_bag ? nullptr : &lookup.offsets[piece.first_bag],
-            .first_item = piece.first_id,
-            .bags = piece.bags(),
-            .end_item = piece.end_id,
-            .mean = pooling == Pooling::mean,
-            .output = output + piece.output_start,
-            .output_stride = piece.output_stride});
+  if (output != nullptr) pool_piece(table, pooling, lookup, piece, output);
   return true;
 }
 
@@ -133,6 +137,17 @@ ForwardResult cpu_forward(std::span<const TableView> tables, Pooling pooling, co
   ForwardResult result{.bad_offsets = bad_offsets};
   for (const Piece& piece : lookup.pieces) result.bad_ids += piece.bad_ids;
   return result;
+}
+
+void pool_lookup(std::span<const TableView> tables, Pooling pooling, const LookupState& lookup,
+                 std::span<float> output) {
+  std::size_t cost = 0;
+  for (const Piece& piece : lookup.pieces)
+    cost += (piece.ids() + piece.bags()) * cost_of_row(tables[piece.table].dim);
+  parallel_for(std::ssize(lookup.pieces), threads_for(cost), [&](std::int64_t index, int) {
+    const Piece& piece = lookup.pieces[index];
+    pool_piece(tables[piece.table], pooling, lookup, piece, output.data());
+  });
 }
 
 }  // namespace holdall::detail

@@ -21,4 +21,8 @@ struct ForwardResult {
 ForwardResult cpu_forward(std::span<const TableView> tables, Pooling pooling, const Batch& batch,
                           std::span<float> output, LookupState& lookup);
 
+/// Pools a batch that is already in `lookup`.
+void pool_lookup(std::span<const TableView> tables, Pooling pooling, const LookupState& lookup,
+                 std::span<float> output);
+
 }  // namespace holdall::detail

@@ -68,18 +68,31 @@ void add_dense_gradient(CpuBackward& backward, const BackwardPass& pass,
   add_gradient(backward, pass, pass.lookup, sums);
 }
 
+std::vector<std::vector<std::int64_t>> compact_lookup(const LookupState& lookup,
+                                                      std::span<const TableView> tables,
+                                                      std::span<const std::uint8_t> skipped,
+                                                      LookupState& compact) {
+  append_lookup(lookup, 0, compact);
+  std::vector<std::vector<const Piece*>> pieces(tables.size());
+  for (const Piece& piece : compact.pieces) {
+    if (skipped.empty() || skipped[piece.table] == 0) pieces[piece.table].push_back(&piece);
+  }
+  std::vector<std::vector<std::int64_t>> rows(tables.size());
+  parallel_for(std::ssize(tables), threads_for(compact.ids.size()), [&](std::int64_t table, int) {
+    rows[table] = renumber(pieces[table], tables[table].rows, compact.ids.data());
+  });
+  return rows;
+}
+
 std::vector<SparseGradient> sparse_gradient(CpuBackward& backward, const BackwardPass& pass) {
   LookupState compact;
-  append_lookup(pass.lookup, 0, compact);
-  std::vector<std::vector<const Piece*>> pieces(pass.tables.size());
-  for (const Piece& piece : compact.pieces) {
-    if (pass.frozen[piece.table] == 0) pieces[piece.table].push_back(&piece);
-  }
-  std::vector<SparseGradient> gradients(pass.tables.size());
-  std::vector<std::span<float>> sums(gradients.size());
-  parallel_for(std::ssize(gradients), threads_for(compact.ids.size()), [&](std::int64_t table, int) {
+  std::vector<std::vector<std::int64_t>> rows =
+      compact_lookup(pass.lookup, pass.tables, pass.frozen, compact);
+  std::vector<SparseGradient> gradients(rows.size());
+  std::vector<std::span<float>> sums(rows.size());
+  parallel_for(std::ssize(rows), threads_for(compact.ids.size()), [&](std::int64_t table, int) {
     SparseGradient& gradient = gradients[table];
-    gradient.rows = renumber(pieces[table], pass.tables[table].rows, compact.ids.data());
+    gradient.rows = std::move(rows[table]);
     gradient.values.resize(gradient.rows.size() * pass.tables[table].dim);
     sums[table] = gradient.values;
   });

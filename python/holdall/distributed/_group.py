@@ -103,7 +103,8 @@ def _connect(options: dict[str, Any], torch_group: Any) -> ProcessGroup:
                 "the torch back end needs torch.distributed.init_process_group to be called first"
             )
     if torch_group is None:
-        group = ProcessGroup(_core.ProcessGroup.connect(options | _beside_torch(options), None))
+        options = options | {"init_method": beside_torch(options["init_method"])}
+        group = ProcessGroup(_core.ProcessGroup.connect(options, None))
     elif is_placed:
         raise ValueError(
             "a torch.distributed group has its ranks already; leave out rank, world_size and init_method"
@@ -120,12 +121,12 @@ def _connect(options: dict[str, Any], torch_group: Any) -> ProcessGroup:
     return group
 
 
-def _beside_torch(options: Mapping[str, Any]) -> dict[str, str]:
+def beside_torch(init_method: str) -> str:
     """PyTorch's own store holds MASTER_PORT, so the ranks meet at the next, as they do under torchrun."""
     host, port = os.environ.get("MASTER_ADDR"), os.environ.get("MASTER_PORT", "")
-    if default_torch_group() is None or options["init_method"] != "env://" or not (host and port.isdigit()):
-        return {}
-    return {"init_method": f"tcp://{host}:{int(port) + 1}"}
+    if default_torch_group() is None or init_method != "env://" or not (host and port.isdigit()):
+        return init_method
+    return f"tcp://{host}:{int(port) + 1}"
 
 
 def _leave_all() -> None:
@@ -213,7 +214,7 @@ def init_process_group(
         backend: "gloo", "mpi", "local", a registered name, a torch.distributed group, or "torch" for
             PyTorch's default group. Otherwise it is "torch" if that is set up, "mpi" under mpirun, "gloo"
             under other launchers, and "local" without one.
-        init_method: Where Gloo's ranks meet: "env://" or "tcp://HOST:PORT".
+        init_method: Where Gloo's ranks meet: "env://", "tcp://HOST:PORT" or "file://PATH".
         timeout: How long a rank waits for another before the job fails. The default is 30 minutes.
         world_size: The number of ranks.
         rank: This process's.

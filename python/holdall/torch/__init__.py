@@ -9,11 +9,19 @@ except ModuleNotFoundError as _error:
 
 from holdall.torch._bags import Embedding, EmbeddingBag
 from holdall.torch._optimizer import FusedOptimizer
+from holdall.torch._remote import RemoteEmbeddingTables
 from holdall.torch._sharded import ShardedEmbeddingTables
 from holdall.torch._tables import EmbeddingTables
 
-__all__ = ["Embedding", "EmbeddingBag", "EmbeddingTables", "FusedOptimizer", "ShardedEmbeddingTables"]
+__all__ = [
+    "Embedding",
+    "EmbeddingBag",
+    "EmbeddingTables",
+    "FusedOptimizer",
+    "RemoteEmbeddingTables",
+    "ShardedEmbeddingTables",
+]
 
 # Pickles and messages then use the public names, which stay.
-for _class in (Embedding, EmbeddingBag, EmbeddingTables, FusedOptimizer, ShardedEmbeddingTables):
-    _class.__module__ = __name__
+for _name in __all__:
+    globals()[_name].__module__ = __name__

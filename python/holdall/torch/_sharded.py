@@ -4,23 +4,21 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from holdall import _core, _sharding, distributed, optim
 from holdall._paths import Path
 from holdall._sharding import Placement, Shard, Sharding
 from holdall._table import BoundsCheck, Pooling, Table, position_of
 from holdall.distributed._group import group_for_tables
-from holdall.torch._autograd import checked_batch, look_up
-from holdall.torch._engine import MonitoredModule
-from holdall.torch._optimizer import FusedOptimizer
-from holdall.torch._sharded_engine import ShardedEngine
-from holdall.torch._tensors import DTYPES, BatchSizes, uncompiled
+from holdall.torch._autograd import checked_batch
+from holdall.torch._distant import DistantModule
+from holdall.torch._tensors import DTYPES, uncompiled
 
 _STATE_VERSION = 1
 
 
-class ShardedEmbeddingTables(nn.Module, MonitoredModule):
+class ShardedEmbeddingTables(DistantModule):
     """`EmbeddingTables` with a fused optimizer, whose tables are spread over the ranks of a process group.
 
     Each rank gives its own batch, of any size. The constructor, the passes, `full_weight` and
@@ -47,7 +45,7 @@ class ShardedEmbeddingTables(nn.Module, MonitoredModule):
     The other arguments are those of `EmbeddingTables`.
     """
 
-    _engine: ShardedEngine
+    _tables: _sharding.ShardedEmbeddingTables
 
     def __init__(
         self,
@@ -68,11 +66,7 @@ class ShardedEmbeddingTables(nn.Module, MonitoredModule):
         accumulate: bool = False,
         output_dtype: torch.dtype = torch.float32,
     ) -> None:
-        super().__init__()
-        if optimizer is None:
-            raise TypeError("sharded tables need a fused optimizer, such as holdall.optim.Adagrad(0.1)")
-        if output_dtype not in DTYPES.values():
-            raise TypeError(f"output_dtype must be float32, float16 or bfloat16, not {output_dtype}")
+        super().__init__(optimizer, output_dtype)
         ranks = group_for_tables(group)
         if seed is None:
             drawn = torch.randint(2**62, (), device="cpu")
@@ -92,53 +86,12 @@ class ShardedEmbeddingTables(nn.Module, MonitoredModule):
             stochastic_rounding=stochastic_rounding,
             seed=seed,
         )
-        divisor = ranks.size() if average_gradients else 1
-        self._engine = ShardedEngine(self._tables, divisor=divisor, accumulate=accumulate)
-        self._step = torch.zeros((), dtype=torch.int64, device="cpu")
-        self.output_dtype = output_dtype
-        self.anchor = nn.Parameter(torch.empty(0, device="cpu"))
-        self.optimizer = FusedOptimizer(self._engine, [self.anchor])
-
-    def forward(
-        self,
-        indices: Tensor,
-        offsets: Tensor,
-        per_sample_weights: Tensor | None = None,
-        *,
-        batch_sizes: BatchSizes | None = None,
-    ) -> Tensor:
-        """Looks up and pools this rank's batch, as `EmbeddingTables.forward` does."""
-        self._check(indices, offsets, per_sample_weights, batch_sizes)
-        output = look_up(
-            self._engine,
-            [self.anchor, self._step],
-            indices,
-            offsets,
-            per_sample_weights,
-            batch_sizes=batch_sizes,
-            training=self.training,
-        )
-        return output if self.output_dtype == torch.float32 else output.to(self.output_dtype)
-
-    @property
-    def tables(self) -> tuple[Table, ...]:
-        """The whole tables' shapes."""
-        return self._tables.tables
-
-    @property
-    def output_dim(self) -> int:
-        """The width of the output."""
-        return self._tables.output_dim
+        self._start(ranks.size() if average_gradients else 1, accumulate)
 
     @property
     def placements(self) -> tuple[Placement, ...]:
         """Where each table lies."""
         return self._tables.placements
-
-    @property
-    def bounds_violations(self) -> int:
-        """The bad ids and offsets that were repaired in this rank's batches."""
-        return self._tables.bounds_violations
 
     def shard(self, table: int | str) -> Shard | None:
         """This rank's part of a table, or None."""
@@ -153,19 +106,6 @@ class ShardedEmbeddingTables(nn.Module, MonitoredModule):
             "weight": weight.view(DTYPES[self.tables[position].precision]),
             **dict(zip(names, state, strict=True)),
         }
-
-    def full_weight(self, table: int | str, first_row: int = 0, count: int | None = None) -> Tensor:
-        """A float32 copy of whole rows on every rank, by default all from `first_row` on."""
-        return torch.from_numpy(self._tables.read_rows(table, first_row, count))
-
-    def load_full_weight(self, table: int | str, rows: Tensor, first_row: int = 0) -> None:
-        """Every rank gives the same `[count, dim]` rows, and keeps its part of them."""
-        self._tables.write_rows(table, first_row, rows.detach().float())
-
-    def zero_grad(self, set_to_none: bool = True) -> None:
-        """Also forgets what the fused optimizer has accumulated."""
-        self._tables.discard_accumulated()
-        super().zero_grad(set_to_none)
 
     def get_extra_state(self) -> dict[str, Any]:
         """This rank's part of `state_dict`."""

@@ -1,0 +1,49 @@
+#include "holdall/distributed/meeting_file.h"
+
+#include <fstream>
+#include <iomanip>
+#include <random>
+
+#include "holdall/base/fail.h"
+#include "holdall/io/atomic.h"
+
+namespace holdall::detail {
+namespace {
+
+constexpr std::string_view kMeetingFormat = "holdall-meeting-1";
+
+}  // namespace
+
+std::filesystem::path meeting_path(const std::string& init_method) {
+  constexpr std::string_view kScheme = "file://";
+  return init_method.starts_with(kScheme) ? init_method.substr(kScheme.size()) : "";
+}
+
+MeetingFile::MeetingFile(std::filesystem::path path, const MeetingPlace& place)
+    : path_(std::move(path)), mark_(std::to_string(std::random_device()())) {
+  read(path_);
+  write_atomically(path_, fmt::format("{} {} {} {}\n", kMeetingFormat, place.host, place.port, mark_));
+}
+
+MeetingFile::~MeetingFile() {
+  std::error_code ignored;
+  std::filesystem::remove(path_, ignored);
+}
+
+std::optional<std::pair<MeetingPlace, std::string>> MeetingFile::read(const std::filesystem::path& path) {
+  std::error_code ignored;
+  const auto status = std::filesystem::status(path, ignored);
+  if (!exists(status)) return {};
+  if (!is_regular_file(status)) fail("the ranks cannot meet at {}, which is not a file", display(path));
+  std::ifstream file(path);
+  if (file.peek() == std::ifstream::traits_type::eof()) return {};
+  std::string format;
+  MeetingPlace place;
+  std::string mark;
+  if (!(file >> std::setw(32) >> format) || format != kMeetingFormat ||
+      !(file >> place.host >> place.port >> mark))
+    fail("the ranks cannot meet at {}, which holds something else; name a new file", display(path));
+  return std::pair(place, mark);
+}
+
+}  // namespace holdall::detail

@@ -1,0 +1,42 @@
+// Internal: the processes that train one model, as a run sees them.
+#pragma once
+
+#include "holdall/data/batch_prefetcher.h"
+#include "holdall/data/prepare.h"
+#include "holdall/model/trainer.h"
+
+namespace holdall::detail {
+
+/// What a run must know to go on, beside the model and its report.
+struct RunProgress {
+  float prior = 0;
+  int last_real_gain = 0;
+};
+
+/// All of its processes make the same calls in the same order.
+class Crew {
+ public:
+  virtual ~Crew() = default;
+
+  virtual int rank() const = 0;
+  /// Whether this process speaks for all.
+  virtual bool leads() const = 0;
+  /// Where the model is to lie.
+  virtual ModelSetup setup() = 0;
+  /// It may take up an earlier run, with its report and progress.
+  virtual void begin(ModelState& model, const TrainingData& data, RunProgress& progress) = 0;
+
+  /// For the next epoch.
+  virtual BatchShare share() const { return {}; }
+  virtual SharedDenseLayers* dense_layers() { return nullptr; }
+  /// Makes an epoch's sums those of all processes, and the model the same on all.
+  virtual void end_steps(StepResult&) {}
+  virtual void agree_on(Metrics&) {}
+  virtual void keep_as_best() = 0;
+  /// Without `with_state`, the optimizers keep what they have learnt since.
+  virtual void restore_best(bool with_state) = 0;
+  virtual void end_epoch(const RunProgress&) {}
+  virtual bool are_weights_finite() = 0;
+};
+
+}  // namespace holdall::detail

@@ -1,0 +1,147 @@
+#include "holdall/model/server_training.h"
+
+#include <unistd.h>
+
+#include "holdall/base/fail.h"
+#include "holdall/base/log.h"
+#include "holdall/base/text.h"
+#include "holdall/distributed/init.h"
+#include "holdall/model/defaults.h"
+#include "holdall/model/epochs.h"
+#include "holdall/model/monitors.h"
+#include "holdall/model/server_crew.h"
+#include "holdall/rpc/worker_state.h"
+#include "holdall/sharding/parameter_server.h"
+
+namespace holdall::detail {
+namespace {
+
+// Each thread that updates rows brings a team of its own.
+constexpr int kServerThreads = 4;
+
+// Without a model's folder, the best epoch waits here.
+class TemporaryFolder {
+ public:
+  explicit TemporaryFolder(const std::filesystem::path& parent) {
+    std::string pattern =
+        (parent.empty() ? std::filesystem::temp_directory_path() : parent) / "holdall-saves-XXXXXX";
+    if (mkdtemp(pattern.data()) == nullptr)
+      throw IoError("cannot make the folder " + display(pattern), errno);
+    path = pattern;
+  }
+  ~TemporaryFolder() {
+    std::error_code ignored;
+    std::filesystem::remove_all(path, ignored);
+  }
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+
+  std::filesystem::path path;
+};
+
+void check_job(const ServerJob& job) {
+  const ProgramSettings& settings = job.settings;
+  check_settings(settings);
+  if (settings.sharding != ShardingOptions{})
+    fail("parameter servers hold every table by row, so the sharding settings do not apply");
+  if (settings.distributed.backend != "auto" ||
+      settings.distributed.buffer_bytes != distributed::GroupOptions{}.buffer_bytes)
+    fail(
+        "with parameter servers, servers.backend takes the place of distributed.backend and "
+        "distributed.buffer_bytes");
+  if (settings.servers.staleness.value_or(0) != 0 && settings.servers.mode == UpdateMode::sync)
+    fail("servers.staleness needs servers.mode=async");
+  if (settings.security != rpc::Security() && settings.servers.backend != ServerBackend::grpc)
+    fail("the security settings need servers.backend=grpc; a process group trusts its network");
+  if (job.resumes && job.out.empty()) fail("--resume needs --out, beside which the run's saves lie");
+}
+
+rpc::Worker join_workers(const ServerJob& job) {
+  const ProgramSettings& settings = job.settings;
+  const int rank = own_rank(job);
+  const int size = request_for(settings.distributed).size;
+  const int trainers = size - settings.servers.count;
+  const rpc::AgentOptions options{.init_method = settings.distributed.init_method,
+                                  .num_worker_threads = kServerThreads,
+                                  .join_timeout = settings.distributed.timeout,
+                                  .peer_timeout = settings.servers.peer_timeout,
+                                  .address = settings.distributed.address,
+                                  .security = settings.security};
+  return rpc::Worker(
+      rank < trainers ? fmt::format("trainer{}", rank) : fmt::format("server{}", rank - trainers),
+      settings.servers.backend == ServerBackend::grpc ? rpc::BackendType::GRPC
+                                                      : rpc::BackendType::PROCESS_GROUP,
+      rank, size, options);
+}
+
+void serve_job(const rpc::Worker& worker, const ServerJob& job) {
+  std::optional<TemporaryFolder> temporary;
+  if (job.out.empty()) temporary.emplace(job.settings.data.temp_dir);
+  const ParameterServer server(worker, temporary ? temporary->path : saves_folder(job.out));
+  std::atomic<bool> has_succeeded = false;
+  worker.functions().expose(std::string(kJobSucceeded), [&] { has_succeeded = true; });
+  try {
+    worker.shutdown(true, 0);
+  } catch (const PeerError&) {
+    if (!has_succeeded) throw;
+  }
+}
+
+std::optional<TrainReport> train_job(const rpc::Worker& worker, const ServerJob& job,
+                                     TrainHandlers handlers) {
+  if (!job.out.empty() && worker.get_worker_info().id == 0) {
+    Model::check_can_save(job.out);
+    check_monitor_paths(job.settings.monitor, job.out);
+  }
+  ServerCrew crew(worker, job);
+  if (handlers.epoch) {
+    handlers.epoch = [&crew, report = handlers.epoch](const EpochReport& epoch) {
+      if (crew.leads()) report(epoch);
+    };
+  }
+  const std::shared_ptr<ModelState> model = run_training(crew, job.files, job.settings, handlers);
+  crew.finish();
+  return crew.leads() ? std::optional(model->report) : std::nullopt;
+}
+
+}  // namespace
+
+int own_rank(const ServerJob& job) {
+  const distributed::BackendRequest request = request_for(job.settings.distributed);
+  const int servers = job.settings.servers.count;
+  if (request.size <= servers || request.rank < 0)
+    fail(
+        "servers.count is {}, so the job needs at least {} ranks, and it has {}; start it with `holdall "
+        "launch -n {} -- holdall train ...`",
+        servers, servers + 1, std::max(request.size, 1), servers + 1);
+  return request.rank;
+}
+
+std::optional<TrainReport> run_server_job(const ServerJob& job, const TrainHandlers& handlers) {
+  set_log_rank(own_rank(job));
+  check_job(job);
+  const rpc::Worker worker = join_workers(job);
+  std::optional<TrainReport> report;
+  try {
+    if (worker.get_worker_info().name.starts_with("server")) {
+      serve_job(worker, job);
+      return {};
+    }
+    report = train_job(worker, job, handlers);
+  } catch (const std::exception& error) {
+    WorkerState::of(worker).close(fmt::format("it failed: {:.1000}", printable(error.what())));
+    std::error_code ignored;
+    if (dynamic_cast<const PeerError*>(&error) == nullptr || job.out.empty() ||
+        !std::filesystem::exists(saves_folder(job.out) / kProgressFile, ignored))
+      throw;
+    fail<PeerError>("{}. To go on from the last finished epoch, start the job again with --resume",
+                    error.what());
+  }
+  try {
+    worker.shutdown(true, job.settings.distributed.timeout);
+  } catch (const PeerError&) {  // NOLINT(bugprone-empty-catch): the model is done, and each loss was logged
+  }
+  return report;
+}
+
+}  // namespace holdall::detail

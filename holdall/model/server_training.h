@@ -1,0 +1,25 @@
+// Internal: `holdall train` as a job of trainers and parameter servers.
+#pragma once
+
+#include <optional>
+
+#include "holdall/model/program_settings.h"
+#include "holdall/model/train.h"
+
+namespace holdall::detail {
+
+struct ServerJob {
+  TrainFiles files;
+  ProgramSettings settings;
+  /// The model's folder, or empty. The run's saves lie beside it.
+  std::filesystem::path out;
+  bool resumes = false;
+};
+
+/// Throws ValueError if the job has too few ranks.
+int own_rank(const ServerJob& job);
+
+/// Plays this rank's part. One trainer gets the report, and its handler the epochs.
+std::optional<TrainReport> run_server_job(const ServerJob& job, const TrainHandlers& handlers);
+
+}  // namespace holdall::detail

@@ -1,0 +1,35 @@
+// Internal: what the copies of a Future share.
+#pragma once
+
+#include <atomic>
+#include <mutex>
+#include <vector>
+
+#include "holdall/base/fork.h"
+#include "holdall/rpc/future.h"
+#include "holdall/rpc/thread_pool.h"
+
+namespace holdall::detail {
+
+struct FutureState {
+  using Callback = std::function<void(const rpc::Future&)>;
+
+  static FutureState& of(const rpc::Future& future) { return *future.state_; }
+  /// False, and no change, if it is done already.
+  static bool settle(const rpc::Future& future, rpc::Value value, std::exception_ptr error = {});
+  /// Settles it with what `body` returns or throws.
+  static void settle_by(const rpc::Future& future, const std::function<rpc::Value()>& body);
+
+  std::mutex mutex;
+  /// 1 once the value or the error may be read.
+  std::atomic<std::uint32_t> is_done = 0;
+  std::atomic<bool> is_awaited = false;
+  rpc::Value value;
+  std::exception_ptr error;
+  std::vector<Callback> callbacks;
+  /// Runs the callbacks, if set.
+  std::shared_ptr<ThreadPool> pool;
+  const int born_at_depth = fork_depth();
+};
+
+}  // namespace holdall::detail

@@ -1,0 +1,177 @@
+// The plug-in that serves holdall_serving.proto. It reads the messages in place: generated classes would
+// allocate for each cell, and take twenty times a request's size before any limit on rows could apply.
+#include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
+#include <google/protobuf/wire_format_lite.h>
+#include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/support/method_handler.h>
+#include <grpcpp/support/sync_stream.h>
+
+#include <atomic>
+#include <optional>
+
+#include "holdall/rpc/grpc/grpc_listener.h"
+#include "holdall/serving/endpoint.h"
+
+namespace holdall::detail {
+namespace {
+
+namespace protobuf = google::protobuf;
+using Wire = protobuf::internal::WireFormatLite;
+using Streamer = grpc::ServerUnaryStreamer<grpc::ByteBuffer, grpc::ByteBuffer>;
+
+constexpr std::size_t kMostColumns = 65536;
+// For health checks and refusals, beside the calls in progress.
+constexpr int kSpareThreads = 32;
+
+// Gives the strings or messages of one repeated field.
+class RepeatedField {
+ public:
+  RepeatedField(std::string_view message, int number)
+      : message_(message),
+        input_(reinterpret_cast<const std::uint8_t*>(message.data()), static_cast<int>(message.size())),
+        tag_(Wire::MakeTag(number, Wire::WIRETYPE_LENGTH_DELIMITED)) {}
+
+  std::optional<std::string_view> next() {
+    while (input_.CurrentPosition() < std::ssize(message_)) {
+      const std::uint32_t tag = input_.ReadTag();
+      int length = 0;
+      if (tag == tag_ ? !input_.ReadVarintSizeAsInt(&length) || !input_.Skip(length)
+                      : !Wire::SkipField(&input_, tag))
+        throw std::invalid_argument("the message is no PredictRequest");
+      if (tag == tag_) return message_.substr(input_.CurrentPosition() - length, length);
+    }
+    return {};
+  }
+
+  void read_all(CellViews& items) {
+    items.clear();
+    while (const auto item = next()) {
+      if (items.size() == kMostColumns) throw std::invalid_argument("there are more than 65,536 columns");
+      items.push_back(*item);
+    }
+  }
+
+ private:
+  std::string_view message_;
+  protobuf::io::CodedInputStream input_;
+  std::uint32_t tag_;
+};
+
+grpc::ByteBuffer encode_reply(const Reply& reply) {
+  std::string bytes;
+  {
+    protobuf::io::StringOutputStream stream(&bytes);
+    protobuf::io::CodedOutputStream output(&stream);
+    Wire::WriteTag(1, Wire::WIRETYPE_LENGTH_DELIMITED, &output);
+    output.WriteVarint64(reply.predictions.size() * sizeof(float));
+    for (const float value : reply.predictions) Wire::WriteFloatNoTag(value, &output);
+    Wire::WriteString(2, reply.version, &output);
+  }
+  const grpc::Slice slice(bytes);
+  return {&slice, 1};
+}
+
+grpc::StatusCode code_of(Status status) {
+  switch (status) {
+    case Status::ok: return grpc::OK;
+    case Status::bad_request: return grpc::INVALID_ARGUMENT;
+    case Status::unauthorised: return grpc::UNAUTHENTICATED;
+    case Status::too_large: return grpc::RESOURCE_EXHAUSTED;
+    case Status::overloaded: return grpc::UNAVAILABLE;
+    default: return grpc::INTERNAL;
+  }
+}
+
+class GrpcEndpoint final : public Endpoint, private grpc::Service {
+ public:
+  GrpcEndpoint(PredictionService& service, const EndpointRequest& request)
+      : service_(service), request_(request) {
+    // A unary method that is handled as a stream gets its metadata before its message.
+    AddMethod(new grpc::internal::RpcServiceMethod(
+        "/holdall.serving.v1.Predictor/Predict", grpc::internal::RpcMethod::BIDI_STREAMING,
+        new grpc::internal::StreamedUnaryHandler<grpc::ByteBuffer, grpc::ByteBuffer>(
+            [this](grpc::ServerContext* context, Streamer* streamer) {
+              return answer(*context, *streamer);
+            })));
+    grpc::EnableDefaultHealthCheckService(true);
+    grpc::ServerBuilder builder;
+    listen_with(builder, host_and_port(request.host, request.port), request.credentials, port_);
+    builder.SetMaxReceiveMessageSize(static_cast<int>(request.options.max_request_bytes));
+    builder.SetResourceQuota(
+        grpc::ResourceQuota().SetMaxThreads(request.options.max_connections + kSpareThreads));
+    // Otherwise it starts and ends a thread for most calls.
+    builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, kSpareThreads / 2);
+    builder.RegisterService(this);
+    server_ = builder.BuildAndStart();
+    if (server_) server_->GetHealthCheckService()->SetServingStatus("holdall.serving.v1.Predictor", true);
+  }
+
+  ~GrpcEndpoint() override {
+    if (!server_) return;
+    server_->GetHealthCheckService()->Shutdown();
+    const std::chrono::duration<double> limit(request_.options.drain_timeout);
+    server_->Shutdown(std::chrono::system_clock::now() + std::chrono::ceil<std::chrono::milliseconds>(limit));
+  }
+
+  int port() const override { return server_ ? port_ : 0; }
+
+ private:
+  grpc::Status answer(grpc::ServerContext& context, Streamer& streamer) {
+    const auto start = std::chrono::steady_clock::now();
+    Reply reply{Status::unauthorised, kNoToken};
+    if (request_.credentials.admits(metadata_of(context, "authorization"))) {
+      reply =
+          ++calls_ <= request_.options.max_connections
+              ? predict(streamer)
+              : Reply{Status::overloaded, "the server is overloaded: its calls fill serve.max_connections"};
+      --calls_;
+      context.AddTrailingMetadata("holdall-model-version",
+                                  reply.version.empty() ? service_.version() : reply.version);
+    }
+    service_.count_request("grpc", reply.status, start);
+    if (reply.status == Status::ok)
+      streamer.Write(encode_reply(reply), grpc::WriteOptions().set_last_message());
+    return {code_of(reply.status), reply.error};
+  }
+
+  Reply predict(Streamer& streamer) {
+    grpc::ByteBuffer buffer;
+    grpc::Slice slice;
+    // gRPC has told the client itself if the message is too large.
+    if (!streamer.Read(&buffer))
+      return {Status::too_large, "the message did not arrive, or passes serve.max_request_bytes"};
+    HeldBytes held(service_);
+    if (!held.add(static_cast<std::int64_t>(buffer.Length()))) return {Status::overloaded, kTooManyBytes};
+    if (!buffer.TrySingleSlice(&slice).ok() && !buffer.DumpToSingleSlice(&slice).ok())
+      return {Status::failed, "the message cannot be read"};
+    const std::string_view message(reinterpret_cast<const char*>(slice.begin()), slice.size());
+    CellViews columns;
+    try {
+      RepeatedField(message, 1).read_all(columns);
+    } catch (const std::invalid_argument& error) {
+      return {Status::bad_request, error.what()};
+    }
+    RepeatedField rows(message, 2);
+    return service_.predict_cells(columns, [&](CellViews& cells) {
+      const auto row = rows.next();
+      if (row) RepeatedField(*row, 1).read_all(cells);
+      return row.has_value();
+    });
+  }
+
+  PredictionService& service_;
+  const EndpointRequest request_;
+  int port_ = 0;
+  std::atomic<int> calls_ = 0;
+  std::unique_ptr<grpc::Server> server_;
+};
+
+}  // namespace
+}  // namespace holdall::detail
+
+holdall::detail::Endpoint* holdall_grpc_endpoint_1(holdall::detail::PredictionService& service,
+                                                   const holdall::detail::EndpointRequest& request) {
+  auto endpoint = std::make_unique<holdall::detail::GrpcEndpoint>(service, request);
+  return endpoint->port() == 0 ? nullptr : endpoint.release();
+}

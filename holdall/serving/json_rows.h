@@ -1,0 +1,16 @@
+// Internal: the body of POST /predict.
+#pragma once
+
+#include <string>
+
+#include "holdall/serving/row_encoder.h"
+
+namespace holdall::detail {
+
+/// The spare capacity that the parser wants after a body.
+inline constexpr std::size_t kJsonPadding = 64;
+
+/// Reads `{"rows": [{column: value, ...}, ...]}`. Throws ValueError that names the field.
+void read_json_rows(std::string& body, RowEncoder& encoder);
+
+}  // namespace holdall::detail

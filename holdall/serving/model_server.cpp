@@ -1,0 +1,93 @@
+#include "holdall/serving/model_server.h"
+
+#include <charconv>
+#include <future>
+
+#include "holdall/base/fail.h"
+#include "holdall/base/text.h"
+#include "holdall/config/fields.h"
+#include "holdall/distributed/plugin.h"
+#include "holdall/rpc/grpc/agent_plugin.h"
+#include "holdall/serving/http_server.h"
+
+namespace holdall {
+namespace {
+
+std::optional<detail::EndpointRequest> parse_endpoint(const std::string& text, const ServeOptions& options,
+                                                      const detail::Credentials& credentials) {
+  if (text.empty()) return {};
+  const std::size_t colon = text.rfind(':');
+  detail::EndpointRequest request{
+      colon == std::string::npos || colon == 0 ? "127.0.0.1" : text.substr(0, colon), 0, options,
+      credentials};
+  const std::string_view port = std::string_view(text).substr(colon + 1);
+  const auto [end, error] = std::from_chars(port.begin(), port.end(), request.port);
+  const bool has_brackets =
+      request.host.size() > 2 && request.host.starts_with('[') && request.host.ends_with(']');
+  if (error != std::errc() || end != port.end() || request.port < 0 || request.port > 65535 ||
+      (!has_brackets && request.host.find_first_of(":/") != std::string::npos))
+    detail::fail("an address must be HOST:PORT, such as 127.0.0.1:8080 or [::1]:8080, not {}",
+                 detail::quote(text));
+  if (has_brackets) request.host = request.host.substr(1, request.host.size() - 2);
+  detail::check_may_listen(request.host, credentials);
+  return request;
+}
+
+}  // namespace
+
+struct ModelServer::Parts {
+  Parts(const std::filesystem::path& folder, const ServeOptions& options) : predictor(folder, options) {}
+
+  detail::Predictor predictor;
+  Endpoints bound;
+  std::vector<std::unique_ptr<detail::Endpoint>> endpoints;
+  std::once_flag stopping;
+};
+
+ModelServer::ModelServer(const std::filesystem::path& folder, const Endpoints& endpoints,
+                         const ServeOptions& options, const rpc::Security& security) {
+  config::validate(options);
+  if (options.max_buffered_bytes < options.max_request_bytes)
+    detail::fail("serve.max_buffered_bytes must be at least serve.max_request_bytes");
+  if (!(security.tls_authority + security.tls_name).empty())
+    detail::fail("tls_authority and tls_name are for RPC; a model server checks no certificates");
+  const detail::Credentials credentials = detail::read_credentials(security);
+  const auto http = parse_endpoint(endpoints.http, options, credentials);
+  const auto grpc = parse_endpoint(endpoints.grpc, options, credentials);
+  if (!http && !grpc) detail::fail("a model server needs an HTTP or a gRPC address");
+  void* const grpc_entry =
+      grpc ? detail::plugin_entry("grpc_serving", "holdall_grpc_endpoint_1", detail::kGrpcPackages) : nullptr;
+  parts_ = std::make_unique<Parts>(folder, options);
+  if (http) {
+    parts_->endpoints.push_back(detail::serve_http(parts_->predictor, *http));
+    parts_->bound.http = detail::host_and_port(http->host, parts_->endpoints.back()->port());
+  }
+  if (grpc) {
+    parts_->endpoints.emplace_back(
+        reinterpret_cast<decltype(&holdall_grpc_endpoint_1)>(grpc_entry)(parts_->predictor, *grpc));
+    if (!parts_->endpoints.back())
+      detail::fail<Error>(
+          "cannot listen for gRPC on {}: the port is taken, or the address, certificate or key is wrong",
+          detail::quote(endpoints.grpc));
+    parts_->bound.grpc = detail::host_and_port(grpc->host, parts_->endpoints.back()->port());
+  }
+}
+
+ModelServer::~ModelServer() { stop(); }
+
+const Endpoints& ModelServer::endpoints() const { return parts_->bound; }
+
+std::string ModelServer::model_version() const { return parts_->predictor.version(); }
+
+bool ModelServer::reload() { return parts_->predictor.watcher.reload(); }
+
+void ModelServer::stop() {
+  std::call_once(parts_->stopping, [&] {
+    std::vector<std::future<void>> draining;
+    draining.reserve(parts_->endpoints.size());
+    for (auto& endpoint : parts_->endpoints)
+      draining.push_back(std::async(std::launch::async, [&] { endpoint.reset(); }));
+  });
+}
+
+}  // namespace holdall

@@ -1,0 +1,97 @@
+#include "holdall/serving/model_watcher.h"
+
+#include <fmt/core.h>
+#include <malloc.h>
+#include <sys/stat.h>
+
+#include <set>
+#include <utility>
+
+#include "holdall/base/fail.h"
+#include "holdall/base/log.h"
+#include "holdall/base/parallel.h"
+#include "holdall/base/text.h"
+#include "holdall/model/folder_guard.h"
+#include "holdall/model/model_folder.h"
+
+namespace holdall::detail {
+
+ModelWatcher::ModelWatcher(std::filesystem::path folder, double interval)
+    : folder_(std::move(folder)), last_stamp_(stamp()), current_(load()) {
+  if (interval > 0)
+    thread_ = std::jthread([this, interval](const std::stop_token& stop) { watch(stop, interval); });
+}
+
+std::shared_ptr<ServedModel> ModelWatcher::current() const {
+  const std::scoped_lock lock(mutex_);
+  return current_;
+}
+
+std::string ModelWatcher::stamp() const {
+  std::set<std::string> files;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(folder_, error), end; !error && entry != end;
+       entry.increment(error)) {
+    struct stat status{};
+    const std::string name = entry->path().filename();
+    if (is_model_file(name) && stat(entry->path().c_str(), &status) == 0)
+      files.insert(fmt::format("{} {} {} {}.{}", name, status.st_ino, status.st_size, status.st_ctim.tv_sec,
+                               status.st_ctim.tv_nsec));
+  }
+  return join(std::vector(files.begin(), files.end()));
+}
+
+std::shared_ptr<ServedModel> ModelWatcher::load() const {
+  return std::make_shared<ServedModel>(read_model(folder_, {.optimizer_state = false}));
+}
+
+bool ModelWatcher::reload() { return try_swap(true); }
+
+bool ModelWatcher::try_swap(bool is_asked_for) {
+  const std::scoped_lock one_at_a_time(loading_);
+  const std::string before = stamp();
+  if (std::exchange(last_stamp_, before) == before && !is_asked_for) return true;
+  const std::string version = current()->state->identity;
+  try {
+    if (model_identity(folder_) == version) {
+      if (is_asked_for)
+        log(LogLevel::info, fmt::format("{} still holds the model {}", display(folder_), version));
+      return true;
+    }
+    // The other cores go on answering.
+    const HostThreadsScope alone(1);
+    std::shared_ptr<ServedModel> model = load();
+    const std::string new_version = model->state->identity;
+    {
+      const std::scoped_lock lock(mutex_);
+      current_.swap(model);
+    }
+    ++swaps;
+    log(LogLevel::info, fmt::format("serving the model {}, in place of {}", new_version, version));
+    // The old one is freed here, and not in the last request that has it.
+    for (int waits = 0; model.use_count() > 1 && waits < 1000; ++waits)
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  } catch (const std::exception& error) {
+    // A folder that changed under the reader is tried again at the next look.
+    if (!is_asked_for && stamp() != before) return false;
+    ++failures;
+    log(LogLevel::warning,
+        fmt::format("keeping the model {}, as the new one cannot be loaded: {}", version, error.what()));
+    return false;
+  }
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+  return true;
+}
+
+void ModelWatcher::watch(const std::stop_token& stop, double interval) {
+  std::mutex mutex;
+  std::condition_variable_any stopped;
+  std::unique_lock lock(mutex);
+  while (!stopped.wait_for(lock, stop, std::chrono::duration<double>(interval),
+                           [&] { return stop.stop_requested(); }))
+    try_swap(false);
+}
+
+}  // namespace holdall::detail

@@ -1,0 +1,67 @@
+#include "holdall/serving/row_encoder.h"
+
+#include <cmath>
+
+#include "holdall/base/fail.h"
+#include "holdall/base/text.h"
+#include "holdall/data/cells.h"
+
+namespace holdall::detail {
+
+std::string RowEncoder::place_of(std::string_view column) const {
+  return fmt::format("rows[{}][{}]", rows, quote(column));
+}
+
+std::string_view RowEncoder::spelling_of(std::size_t feature, bool value) const {
+  constexpr std::array<std::array<std::string_view, 2>, 4> kSpellings = {
+      {{"false", "true"}, {"False", "True"}, {"FALSE", "TRUE"}, {"0", "1"}}};
+  const Encoder& encoder = model.state->encoder;
+  const TableCoding& table = encoder.tables[encoder.features[feature].table];
+  if (table.holds_numbers) return kSpellings.back().at(value ? 1 : 0);
+  for (const auto& pair : kSpellings) {
+    if (table.vocabulary.row(key_of(pair.at(value ? 1 : 0))) != 0) return pair.at(value ? 1 : 0);
+  }
+  return kSpellings.front().at(value ? 1 : 0);
+}
+
+void RowEncoder::push_libfm(const Column& column, std::string_view text) {
+  const std::size_t count = raw_.size();
+  raw_.push_back(0);
+  for (; !text.empty(); ++raw_[count]) {
+    const std::string_view cell = text.substr(0, text.find_first_of(" \t"));
+    text = trim(text.substr(cell.size()));
+    const std::string completed = cell.find(':') == std::string_view::npos ? std::string(cell) + ":1" : "";
+    const auto parsed = to_libfm_cell(completed.empty() ? cell : completed);
+    if (!parsed || std::abs(parsed->value) > kLargestValue)
+      fail("{}: {} is neither an id nor libFM's id:value", place_of(column.name), quote(cell));
+    raw_.insert(raw_.end(), {key_of(parsed->id), std::bit_cast<std::uint64_t>(parsed->value)});
+  }
+}
+
+void RowEncoder::add(std::span<const std::string_view> cells) {
+  if (rows == max_rows_)
+    throw Refusal(Status::too_large,
+                  fmt::format("rows has more than {} items, which is the limit serve.max_request_rows",
+                              format_count(max_rows_)));
+  const Encoder& encoder = model.state->encoder;
+  raw_.assign(RawRow::kHeadWords, 0);
+  for (std::size_t feature = 0; feature < cells.size(); ++feature) {
+    const Column& column = *model.features[feature];
+    const std::string_view cell = trim(cells[feature]);
+    if (encoder.schema.format == FileFormat::libfm) {
+      push_libfm(column, cell);
+    } else if (column.kind == ColumnKind::category) {
+      raw_.push_back(key_of(cell));
+    } else if (column.kind == ColumnKind::list) {
+      push_list(cell, raw_);
+    } else if (const auto number = to_feature_number(cell)) {
+      raw_.push_back(std::bit_cast<std::uint64_t>(*number));
+    } else {
+      fail("{}: {} is not a number", place_of(column.name), quote(cell));
+    }
+  }
+  encoder.encode(RawRow(raw_.data()), words);
+  ++rows;
+}
+
+}  // namespace holdall::detail

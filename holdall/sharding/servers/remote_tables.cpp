@@ -1,0 +1,162 @@
+// What remote tables do beside their passes: reading, writing, saving and loading.
+#include <algorithm>
+#include <random>
+
+#include "holdall/base/fail.h"
+#include "holdall/rpc/worker_state.h"
+#include "holdall/sharding/servers/remote_operator.h"
+
+namespace holdall {
+namespace {
+
+// One server's rows among consecutive ones of a table.
+struct RowRun {
+  /// Within the server's part, and among the consecutive rows.
+  std::int64_t first_held = 0;
+  std::int64_t first_given = 0;
+  std::int64_t rows = 0;
+};
+
+// Calls `body(runs by server)` for pieces of the rows that are small enough for a message.
+template <class Body>
+void for_each_row_piece(const detail::ServerLink& link, const Table& table, std::int64_t first_row,
+                        std::int64_t rows, const Body& body) {
+  const std::int64_t servers = std::min<std::int64_t>(link.servers(), table.rows);
+  const std::int64_t bytes =
+      std::min<std::int64_t>(16 << 20, detail::WorkerState::of(link.worker()).limits().message_bytes / 2);
+  const std::int64_t piece = std::max<std::int64_t>(1, bytes / (4 * table.dim)) * servers;
+  for (std::int64_t start = first_row; start < first_row + rows; start += piece) {
+    const std::int64_t end = std::min(start + piece, first_row + rows);
+    std::vector<RowRun> runs;
+    for (std::int64_t server = 0; server < servers; ++server) {
+      const auto held_before = [&](std::int64_t row) { return (row - server + servers - 1) / servers; };
+      runs.push_back({held_before(start), held_before(start) * servers + server - first_row,
+                      held_before(end) - held_before(start)});
+    }
+    body(runs);
+  }
+}
+
+}  // namespace
+
+namespace detail {
+
+void RemoteOperator::read_rows(std::size_t table, std::size_t array, std::int64_t first_row,
+                               std::span<float> values) const {
+  check_rows(table, first_row, values.size());
+  const std::int64_t dim = tables[table].dim;
+  when_settled([&](const ServerLink& link) {
+    for_each_row_piece(link, tables[table], first_row, std::ssize(values) / dim,
+                       [&](const std::vector<RowRun>& runs) {
+                         std::vector<rpc::List> arguments;
+                         arguments.reserve(runs.size());
+                         for (const RowRun& run : runs)
+                           arguments.push_back({table, array, run.first_held, run.rows});
+                         ServerLink::Calls calls = link.start("read", std::move(arguments), true);
+                         const std::vector<rpc::Value> answers = link.finish(calls);
+                         for (std::size_t server = 0; server < runs.size(); ++server) {
+                           const auto held = answers[server].as<rpc::Array>().values<const float>();
+                           if (std::ssize(held) != runs[server].rows * dim)
+                             fail<Error>("a parameter server sent other rows than were asked for");
+                           for (std::int64_t row = 0; row < runs[server].rows; ++row)
+                             std::copy_n(&held[row * dim], dim,
+                                         &values[(runs[server].first_given + row * std::ssize(runs)) * dim]);
+                         }
+                       });
+  });
+}
+
+void RemoteOperator::write_rows(std::size_t table, std::int64_t first_row, std::span<const float> values) {
+  check_rows(table, first_row, values.size());
+  const std::int64_t dim = tables[table].dim;
+  when_settled([&](const ServerLink& link) {
+    for_each_row_piece(
+        link, tables[table], first_row, std::ssize(values) / dim, [&](const std::vector<RowRun>& runs) {
+          std::vector<rpc::List> arguments;
+          for (const RowRun& run : runs) {
+            std::vector<float> held(run.rows * dim);
+            for (std::int64_t row = 0; row < run.rows; ++row)
+              std::copy_n(&values[(run.first_given + row * std::ssize(runs)) * dim], dim, &held[row * dim]);
+            arguments.push_back({table, run.first_held, rpc::Array::adopt(std::move(held))});
+          }
+          ServerLink::Calls calls = link.start("write", std::move(arguments), false);
+          link.finish(calls);
+        });
+  });
+}
+
+bool RemoteOperator::are_weights_finite() const {
+  return when_settled([](const ServerLink& link) {
+    return std::ranges::all_of(link.call_all("are_finite", {}),
+                               [](const rpc::Value& answer) { return answer.as<bool>(); });
+  });
+}
+
+void RemoteOperator::save(const std::string& name) const {
+  when_settled([&](const ServerLink& link) {
+    std::random_device random;
+    const std::string generation = fmt::format("{:08x}{:08x}", random(), random());
+    rpc::Value saved_step;
+    try {
+      saved_step = link.call_all("save", {name, generation}).front();
+    } catch (const IoError&) {
+      // The disk may be full.
+      link.call_all("delete", {name, generation});
+      throw;
+    }
+    const rpc::Value before = link.call_first("commit", {name, generation, saved_step});
+    if (!before.as<std::string>().empty()) link.call_all("delete", {name, before});
+  });
+}
+
+bool RemoteOperator::load(const std::string& name, bool with_state) {
+  return when_settled([&](const ServerLink& link) {
+    const rpc::Value found = link.call_first("find", {name});
+    if (found.is_none()) return false;
+    const auto& index = found.as<rpc::List>();
+    // One server's damaged file must leave all as they were.
+    for (const bool only_verifies : {true, false})
+      link.call_all("load", {name, index.at(0), index.at(1), with_state, only_verifies});
+    if (with_state) step = index.at(1).as<std::int64_t>();
+    return true;
+  });
+}
+
+void RemoteOperator::delete_save(const std::string& name) const {
+  when_settled([&](const ServerLink& link) {
+    const rpc::Value generation = link.call_first("forget", {name});
+    if (!generation.as<std::string>().empty()) link.call_all("delete", {name, generation});
+  });
+}
+
+}  // namespace detail
+
+RemoteEmbeddingTables::RemoteEmbeddingTables(const rpc::Worker& worker, const RemoteOptions& remote,
+                                             std::vector<Table> tables, const Optimizer& optimizer,
+                                             EmbeddingOptions options)
+    : EmbeddingOperator(std::make_unique<detail::RemoteOperator>(worker, remote, std::move(tables), optimizer,
+                                                                 std::move(options))) {}
+
+detail::RemoteOperator& RemoteEmbeddingTables::remote() const {
+  return static_cast<detail::RemoteOperator&>(core());
+}
+
+void RemoteEmbeddingTables::barrier() { remote().meet({}); }
+
+void RemoteEmbeddingTables::read_rows(std::size_t table, std::int64_t first_row,
+                                      std::span<float> values) const {
+  remote().read_rows(table, 0, first_row, values);
+}
+
+void RemoteEmbeddingTables::write_rows(std::size_t table, std::int64_t first_row,
+                                       std::span<const float> values) {
+  remote().write_rows(table, first_row, values);
+}
+
+void RemoteEmbeddingTables::save(const std::string& name) const { remote().save(name); }
+
+bool RemoteEmbeddingTables::load(const std::string& name) { return remote().load(name, true); }
+
+void RemoteEmbeddingTables::close() { remote().close(""); }
+
+}  // namespace holdall

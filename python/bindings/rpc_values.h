@@ -1,0 +1,35 @@
+// Python's objects and exceptions as RPC's, and back. All of it needs the GIL.
+#pragma once
+
+#include <exception>
+
+#include "holdall/rpc/agent.h"
+#include "holdall/rpc/remote_failure.h"
+#include "holdall/rpc/value.h"
+#include "python/bindings/gil.h"
+
+namespace holdall::python {
+
+/// `holdall.rpc._convert`, which knows arrays, RRefs and exceptions.
+nb::object rpc_helper(const char* name);
+
+/// Conversions stop at these, so that a list that holds itself is refused at once.
+void set_conversion_limits(const rpc::Limits& limits);
+
+/// Unlike `hold`, it lets go at once, by taking the GIL. So no lock may be held where it is dropped.
+HeldObject hold_eagerly(nb::handle object);
+
+void to_arguments(nb::handle args, nb::handle kwargs, rpc::List& list, rpc::Dict& dict);
+rpc::Value to_data(nb::handle object);
+/// Any object, which is converted only if it has to travel.
+rpc::Value to_kept(nb::handle object);
+nb::object from_value(const rpc::Value& value);
+
+/// With `keeps_object`, raising it here again gives the same object.
+std::exception_ptr to_fault(nb::handle exception, bool keeps_object);
+void translate_fault(const std::exception_ptr& thrown, void*);
+
+/// Runs `body` with the GIL, and turns what Python raises into a fault.
+void run_python(const std::function<void()>& body);
+
+}  // namespace holdall::python

@@ -1,0 +1,102 @@
+"""Starting `holdall serve` on loopback, and talking to it."""
+
+import contextlib
+import functools
+import http.client
+import importlib
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import grpc
+from prometheus_client.parser import text_string_to_metric_families
+
+PROTO = Path(__file__).parents[2] / "holdall/serving/grpc/holdall_serving.proto"
+
+
+@functools.cache
+def messages():
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run(["protoc", f"-I{PROTO.parent}", f"--python_out={folder}", PROTO], check=True)
+        sys.path.append(folder)
+        return importlib.import_module("holdall_serving_pb2")
+
+
+def eventually(holds):
+    deadline = time.monotonic() + 30
+    while not holds():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+class Server:
+    def __init__(self, process):
+        self.process = process
+        line = process.stdout.readline()
+        assert line, process.stderr.read()
+        self.started = json.loads(line)
+        self.port = int(self.started["http"].rpartition(":")[2])
+
+    def connect(self):
+        return contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=30))
+
+    def ask(self, body=None, path="/predict", headers=None, connection=None):
+        """The status and the JSON of the reply."""
+        with contextlib.nullcontext(connection) if connection else self.connect() as its:
+            text = json.dumps(body) if isinstance(body, dict) else body
+            its.request("GET" if body is None else "POST", path, text, headers or {})
+            reply = its.getresponse()
+            return reply.status, json.loads(reply.read())
+
+    def predict(self, rows, connection=None):
+        status, reply = self.ask({"rows": rows}, connection=connection)
+        assert status == 200, reply
+        return reply["predictions"]
+
+    def version(self):
+        return self.ask(path="/health")[1]["model_version"]
+
+    def metrics(self):
+        with self.connect() as connection:
+            connection.request("GET", "/metrics")
+            families = text_string_to_metric_families(connection.getresponse().read().decode())
+        return {" ".join([s.name, *s.labels.values()]): s.value for family in families for s in family.samples}
+
+    def send(self, data):
+        raw = socket.create_connection(("127.0.0.1", self.port), timeout=30)
+        raw.sendall(data)
+        return raw
+
+    def channel(self, certificate=None):
+        address, options = "127.0.0.1:" + self.started["grpc"].rpartition(":")[2], [("grpc.enable_http_proxy", 0)]
+        if certificate is None:
+            return grpc.insecure_channel(address, options)
+        return grpc.secure_channel(address, grpc.ssl_channel_credentials(certificate.read_bytes()), options)
+
+
+def predict_on(channel, rows, **options):
+    """`rows` are dicts of texts, or the bytes of a message."""
+    if not isinstance(rows, bytes):
+        cells = [{"cells": list(row.values())} for row in rows]
+        rows = messages().PredictRequest(columns=list(rows[0]), rows=cells).SerializeToString()
+    call = channel.unary_unary("/holdall.serving.v1.Predictor/Predict")
+    return messages().PredictReply.FromString(call(rows, timeout=30, **options))
+
+
+@contextlib.contextmanager
+def serving(command, model, *settings, env=None, host="127.0.0.1"):
+    words = [command.program, "serve", model, "--http", f"{host}:0", "--grpc", f"{host}:0", "--json"]
+    words += [word for setting in settings for word in ("--set", setting)]
+    clean = {name: value for name, value in os.environ.items() if not name.startswith("HOLDALL_")}
+    with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=clean | (env or {})) as process:
+        try:
+            yield Server(process)
+            process.terminate()
+            assert process.wait(60) == 0, process.stderr.read()
+        finally:
+            process.kill()
