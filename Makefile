@@ -21,6 +21,9 @@ LINT_PACKAGES := clang-format-19 clang-tidy-19 libomp-19-dev git
 CMAKE_OPTIONS = $$(command -v ccache >/dev/null && echo -DCMAKE_CXX_COMPILER_LAUNCHER=ccache) $(CMAKE_FLAGS)
 # With relative paths, and a folder as deep as the main one, the wheel's build finds its objects in ccache.
 export CCACHE_BASEDIR ?= $(CURDIR)
+# Without bytecode, each process of a test spends ten seconds compiling PyTorch.
+unexport PYTHONDONTWRITEBYTECODE
+export PYTHONPYCACHEPREFIX ?= $(abspath $(BUILD))/pycache
 WHEEL_BUILD := $(BUILD)-wheel
 CONFIGURE = cmake -S . -G Ninja --log-level=WARNING -DCMAKE_EXPORT_COMPILE_COMMANDS=ON $(CMAKE_OPTIONS)
 CTEST = ctest --output-on-failure --no-tests=error --parallel $(JOBS) --test-dir

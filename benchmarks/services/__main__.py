@@ -22,11 +22,21 @@ def servers(holdall: Path, scratch: Path, frappe: Path) -> None:
     if not frappe.is_dir():
         print(f"skipped, as Frappe is not in {frappe}")
         return
-    files = [frappe / "train-rebuilt.libfm.gz", "--valid", frappe / "valid.libfm", "--test", frappe / "test.libfm"]
+    files = [
+        frappe / "train-rebuilt.libfm.gz",
+        "--valid",
+        frappe / "valid.libfm",
+        "--test",
+        frappe / "test.libfm",
+    ]
     for seed in range(3):
         train = [holdall, "train", *files, "--seed", seed, "--json"]
         shared = [*launch(holdall, 4), *train, "--set", "servers.count=2", "--set"]
-        commands = {"one process": train, "sync": [*shared, "servers.mode=sync"], "async": [*shared, "servers.mode=async"]}
+        commands = {
+            "one process": train,
+            "sync": [*shared, "servers.mode=sync"],
+            "async": [*shared, "servers.mode=async"],
+        }
         for name, command in commands.items():
             result = json.loads(run(*command))
             speed = f"{result['train']['examples_per_second']:,.0f} examples/s"
@@ -49,7 +59,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.services", description=__doc__)
     parser.add_argument("holdall", type=Path, help="the program")
     parser.add_argument("--only", choices=parts, action="append")
-    parser.add_argument("--frappe", type=Path, default=Path("../shared/data/frappe"), help="the data's folder")
+    parser.add_argument(
+        "--frappe", type=Path, default=Path("../shared/data/frappe"), help="the data's folder"
+    )
     arguments = parser.parse_args()
     for name in arguments.only or parts:
         print(f"# {name}", flush=True)

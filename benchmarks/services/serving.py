@@ -30,7 +30,9 @@ def requests_from(holdall: Path, log: Path) -> list[bytes]:
 
     with log.open() as lines:
         bodies = [json.dumps({"rows": list(map(row_of, itertools.islice(lines, ROWS)))}) for _ in range(1000)]
-    return [f"POST /predict HTTP/1.1\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode() for body in bodies]
+    return [
+        f"POST /predict HTTP/1.1\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode() for body in bodies
+    ]
 
 
 def load(port: int, requests: list[bytes], connections: int, seconds: float) -> tuple[list[float], int]:

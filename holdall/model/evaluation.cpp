@@ -73,7 +73,7 @@ Evaluation evaluate(const ModelState& model, const ExampleStore& examples) {
     const std::span<const float> predictions = pass.predict(stream.next(kPredictionBatch));
     const ExampleBatch& batch = pass.batch;
     used.add(batch);
-    for (std::size_t i = 0; i < batch.size(); ++i) {
+    for (std::size_t i = 0; i < predictions.size(); ++i) {
       scorer.add(predictions[i], batch.labels[i], batch.weights[i]);
       calibration.add(score_of(predictions[i]), predictions[i], batch.labels[i], batch.weights[i]);
     }

@@ -5,6 +5,7 @@
 
 #include "holdall/base/fail.h"
 #include "holdall/base/parallel.h"
+#include "holdall/base/round_up.h"
 #include "holdall/base/text.h"
 #include "holdall/distributed/exchange.h"
 #include "holdall/embedding/embedding_tables.h"
@@ -16,6 +17,9 @@ namespace holdall::detail {
 namespace {
 
 constexpr std::size_t kMaxTiles = 32;
+// oneDNN's kernels take rows in fours or sixes, and add up the rows that are left over in another order.
+constexpr std::size_t kRowMultiple = 12;
+constexpr std::size_t kPredictionTile = 11 * kRowMultiple;
 
 std::vector<Rarity> rarity_of(const Encoder& encoder) {
   std::vector<Rarity> rarity;
@@ -127,13 +131,24 @@ void ForwardPass::score_tile(std::size_t index, Tile& tile) {
 std::span<const float> ForwardPass::predict(std::span<const std::uint32_t* const> examples) {
   const int threads = get_num_threads();
   tiles_.resize(threads);
-  batch.assemble(examples, model_.encoder.features);
-  parallel_for(static_cast<std::int64_t>(look_up()), threads, [&](std::size_t index, int worker) {
-    score_tile(index, tiles_[worker]);
-    for (float& score : scores.span().subspan(index * tile_rows, tiles_[worker].rows))
-      score = model_.prediction(score);
-  });
-  return scores.span();
+  padded_.clear();
+  std::ranges::remove_copy(examples, std::back_inserter(padded_), nullptr);
+  const std::size_t count = padded_.size();
+  if (count % kRowMultiple != 0) {
+    const std::uint32_t* shortest =
+        std::ranges::min(padded_, {}, [](const std::uint32_t* example) { return *example; });
+    padded_.resize(round_up(count, kRowMultiple), shortest);
+  }
+  batch.assemble(padded_, model_.encoder.features);
+  look_up();
+  tile_rows = kPredictionTile;
+  parallel_for(static_cast<std::int64_t>((batch.size() + tile_rows - 1) / tile_rows), threads,
+               [&](std::size_t index, int worker) {
+                 score_tile(index, tiles_[worker]);
+                 for (float& score : scores.span().subspan(index * tile_rows, tiles_[worker].rows))
+                   score = model_.prediction(score);
+               });
+  return scores.span().first(count);
 }
 
 }  // namespace holdall::detail

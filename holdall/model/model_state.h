@@ -91,7 +91,8 @@ class ForwardPass {
   /// Runs the network on one tile.
   void score_tile(std::size_t index, Tile& tile);
 
-  /// Assembles the examples into `batch`. The predictions last until the next call.
+  /// Assembles the examples into `batch`, which it pads so that no prediction depends on the other rows.
+  /// The predictions last until the next call.
   std::span<const float> predict(std::span<const std::uint32_t* const> examples);
 
   /// A tile's rows of an array that has `columns` values for each example.
@@ -106,6 +107,7 @@ class ForwardPass {
  private:
   const ModelState& model_;
   std::vector<Tile> tiles_;
+  std::vector<const std::uint32_t*> padded_;
 };
 
 }  // namespace holdall::detail

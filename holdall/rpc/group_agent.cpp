@@ -33,9 +33,8 @@ class GroupAgent final : public rpc::Agent {
     if (is_closed_.exchange(true)) return;
     wake_watcher_.notify_all();
     if (watcher_.joinable()) watcher_.join();
-    std::vector<distributed::Work> last;
     for (int peer = 0; peer < group_.size(); ++peer) {
-      if (peer != group_.rank()) last.push_back(post(peer, {}));
+      if (peer != group_.rank()) post(peer, {});
     }
     if (!owns_group_) return;
     group_.abort("it shut down");
@@ -49,17 +48,15 @@ class GroupAgent final : public rpc::Agent {
     int ticks_since_end = 0;
   };
 
-  distributed::Work post(int peer, rpc::Message message) {
+  void post(int peer, rpc::Message message) {
     auto operation = std::make_shared<Operation>();
     const int global = group_.global_rank(peer);
     operation->round = {{.is_send = true, .peer = global, .bytes = message.bytes}};
     operation->keep = std::move(message.owner);
     operation->describe = [global] { return fmt::format("an RPC message to rank {}", global); };
     try {
-      return GroupState::of(group_).start(std::move(operation));
-    } catch (const Error&) {
-      // The group has ended, which the watcher reports.
-      return {};
+      GroupState::of(group_).start(std::move(operation));
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the group has ended, which the watcher reports
     }
   }
 

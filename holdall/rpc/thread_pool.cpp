@@ -8,24 +8,27 @@ namespace holdall::detail {
 namespace {
 
 thread_local ThreadPool* own_pool = nullptr;
+thread_local bool is_waiting = false;
 thread_local void (*finish_thread)() = nullptr;
 
 }  // namespace
 
 ThreadPool::Waiting::Waiting() {
-  if (own_pool == nullptr) return;
+  if (own_pool == nullptr || is_waiting) return;
   const std::scoped_lock lock(own_pool->mutex_);
   if (own_pool->waiting_ >= kMostWaiting)
     fail<Error>(
         "{} functions on this worker already wait for other calls; return a future instead of waiting",
         kMostWaiting);
+  is_waiting = is_outermost_ = true;
   --own_pool->running_;
   ++own_pool->waiting_;
   if (own_pool->find_thread()) own_pool->has_work_.notify_one();
 }
 
 ThreadPool::Waiting::~Waiting() {
-  if (own_pool == nullptr) return;
+  if (!is_outermost_) return;
+  is_waiting = false;
   const std::scoped_lock lock(own_pool->mutex_);
   ++own_pool->running_;
   --own_pool->waiting_;

@@ -23,6 +23,9 @@ class ThreadPool : public std::enable_shared_from_this<ThreadPool> {
     ~Waiting();
     Waiting(const Waiting&) = delete;
     Waiting& operator=(const Waiting&) = delete;
+
+   private:
+    bool is_outermost_ = false;
   };
 
   explicit ThreadPool(int slots) : slots_(slots) {}

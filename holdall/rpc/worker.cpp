@@ -19,6 +19,8 @@ const Functions& Worker::functions() const { return state_->functions(); }
 
 Value Worker::rpc_sync(const Callee& to, const std::string& function, List args, Dict kwargs,
                        double timeout) const {
+  // If too many wait already, the call must not start.
+  const detail::ThreadPool::Waiting waiting;
   const Future future = rpc_async(to, function, std::move(args), std::move(kwargs), timeout);
   future.wait();
   return std::move(detail::FutureState::of(future).value);

@@ -98,6 +98,13 @@ rpc::Worker WorkerState::join(const std::string& name, const std::string& backen
   state->agree(store, name, backend_name);
   state->agent_ = connect(store);
   if (!state->agent_) fail<Error>("BackendType.{} gave no agent", backend_name);
+  try {
+    // From here on a worker may be lost without leaving another half connected.
+    store.all_gather("");
+  } catch (...) {
+    state->agent_->close();
+    throw;
+  }
   // Threads and RRefs hold the state too, so the handles have a count of their own.
   return rpc::Worker(std::shared_ptr<WorkerState>(state.get(), [kept = state](WorkerState*) mutable {
     // Its threads are the parent's, and cannot be joined.

@@ -65,7 +65,9 @@ class Server:
         with self.connect() as connection:
             connection.request("GET", "/metrics")
             families = text_string_to_metric_families(connection.getresponse().read().decode())
-        return {" ".join([s.name, *s.labels.values()]): s.value for family in families for s in family.samples}
+        return {
+            " ".join([s.name, *s.labels.values()]): s.value for family in families for s in family.samples
+        }
 
     def send(self, data):
         raw = socket.create_connection(("127.0.0.1", self.port), timeout=30)
@@ -73,7 +75,10 @@ class Server:
         return raw
 
     def channel(self, certificate=None):
-        address, options = "127.0.0.1:" + self.started["grpc"].rpartition(":")[2], [("grpc.enable_http_proxy", 0)]
+        address, options = (
+            "127.0.0.1:" + self.started["grpc"].rpartition(":")[2],
+            [("grpc.enable_http_proxy", 0)],
+        )
         if certificate is None:
             return grpc.insecure_channel(address, options)
         return grpc.secure_channel(address, grpc.ssl_channel_credentials(certificate.read_bytes()), options)
@@ -93,7 +98,9 @@ def serving(command, model, *settings, env=None, host="127.0.0.1"):
     words = [command.program, "serve", model, "--http", f"{host}:0", "--grpc", f"{host}:0", "--json"]
     words += [word for setting in settings for word in ("--set", setting)]
     clean = {name: value for name, value in os.environ.items() if not name.startswith("HOLDALL_")}
-    with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=clean | (env or {})) as process:
+    with subprocess.Popen(
+        words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=clean | (env or {})
+    ) as process:
         try:
             yield Server(process)
             process.terminate()

@@ -26,9 +26,22 @@ def shop(tmp_path_factory):
         writer = csv.writer(file)
         writer.writerow(["label", *GOOD])
         for _ in range(3000):
-            user, price, tags = rng.choice(["u1", "é,\"x\"", " 漢 ", ""]), rng.choice(["", "NA", rng.random()]), rng.sample("abcd", rng.randrange(4))
+            user, price, tags = (
+                rng.choice(["u1", 'é,"x"', " 漢 ", ""]),
+                rng.choice(["", "NA", rng.random()]),
+                rng.sample("abcd", rng.randrange(4)),
+            )
             new, number = rng.random() < 0.5, 2**53 + rng.randrange(4)
-            writer.writerow([int(rng.random() < 0.1 + 0.3 * new + 0.1 * (number % 4) + 0.2 * ("a" in tags)), user, price, "|".join(tags), new, number])
+            writer.writerow(
+                [
+                    int(rng.random() < 0.1 + 0.3 * new + 0.1 * (number % 4) + 0.2 * ("a" in tags)),
+                    user,
+                    price,
+                    "|".join(tags),
+                    new,
+                    number,
+                ]
+            )
     return path
 
 
@@ -51,18 +64,29 @@ def shop_model(command, shop, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(command, shop_model):
-    with serving(command, shop_model, "serve.max_request_bytes=1000000", "serve.max_request_rows=3000") as started:
+    with serving(
+        command, shop_model, "serve.max_request_bytes=1000000", "serve.max_request_rows=3000"
+    ) as started:
         yield started
 
 
 def as_typed(row):
     price = None if row["price"] in ("", "NA") else float(row["price"])
-    typed = {"user": row["user"] or None, "price": price, "tags": row["tags"].split("|"), "id": int(row["id"])}
+    typed = {
+        "user": row["user"] or None,
+        "price": price,
+        "tags": row["tags"].split("|"),
+        "id": int(row["id"]),
+    }
     return {"extra": [{"nested": 1}], "new": row["new"] == "True"} | typed
 
 
 @pytest.mark.parametrize("kind", ["linear", "fm", "deepfm", "dlrm", "dcnv2"])
-def test_its_numbers_are_those_of_predict_in_requests_of_any_size(command, shop, rows, tmp_path, kind):
+@pytest.mark.parametrize("kernels", ["ALL", "AVX2"])
+def test_its_numbers_are_those_of_predict_in_requests_of_any_size(
+    command, shop, rows, tmp_path, monkeypatch, kind, kernels
+):
+    monkeypatch.setenv("DNNL_MAX_CPU_ISA", kernels)
     model = train(command, shop, tmp_path / "model", "--model", kind)
     expected = command.predict(model, shop)
     with serving(command, model) as server, server.connect() as connection, server.channel() as channel:
@@ -77,7 +101,10 @@ def test_a_libfm_model_takes_ids_or_cells(command, tmp_path):
     lines = [f"{i % 5} {i % 7}:1 {7 + i % 3}:0.5" + " 20:2 21:1" * (i % 2) for i in range(500)]
     (tmp_path / "data.libfm").write_text("\n".join(lines) + "\n")
     command.run("train", tmp_path / "data.libfm", "--epochs", 2, "--out", tmp_path / "model")
-    rows = [{"f1": i % 7, "f2": f"{7 + i % 3}:0.5", "f3": ["20:2"] * (i % 2), "f4": 21 if i % 2 else None} for i in range(500)]
+    rows = [
+        {"f1": i % 7, "f2": f"{7 + i % 3}:0.5", "f3": ["20:2"] * (i % 2), "f4": 21 if i % 2 else None}
+        for i in range(500)
+    ]
     with serving(command, tmp_path / "model") as server:
         assert server.predict(rows) == command.predict(tmp_path / "model", tmp_path / "data.libfm")
         assert 'rows[0]["f2"]: "x" is neither' in server.ask({"rows": [rows[0] | {"f2": "x"}]})[1]["error"]
@@ -103,8 +130,14 @@ def second_row(text):
         (second_row("7"), "rows[1] is no object"),
         (second_row(json.dumps(GOOD).replace("user", "usr")), 'rows[1]["user"] is missing'),
         (second_row(json.dumps(GOOD).replace("price", "user")), 'rows[1]["user"] is given twice'),
-        (second_row(json.dumps(GOOD | {"price": "1,5\n<b>"})), r'rows[1]["price"]: "1,5\n<b>" is not a number'),
-        (second_row(json.dumps(GOOD | {"price": float("nan")})), 'rows[1]["price"]: "NaN" is not a JSON value'),
+        (
+            second_row(json.dumps(GOOD | {"price": "1,5\n<b>"})),
+            r'rows[1]["price"]: "1,5\n<b>" is not a number',
+        ),
+        (
+            second_row(json.dumps(GOOD | {"price": float("nan")})),
+            'rows[1]["price"]: "NaN" is not a JSON value',
+        ),
         (second_row(json.dumps(GOOD | {"user": ["u1"]})), 'rows[1]["user"] must be'),
         (second_row(json.dumps(GOOD | {"tags": [["a"]]})), 'rows[1]["tags"] must be'),
         (second_row(json.dumps(GOOD | {"user": "\ud800"})), 'rows[1]["user"] is not valid JSON'),
@@ -125,7 +158,12 @@ def test_a_body_means_the_same_however_it_is_sent(server):
     assert server.ask(b"\xef\xbb\xbf" + body.replace(b"\n", b"\r\n")) == expected
     assert server.ask(iter([body[:9], body[9:]])) == expected
     assert server.ask(gzip.compress(body), headers={"Content-Encoding": "gzip"}) == expected
-    odd = {"Content-Type": "multipart/form-data; boundary=x", "Range": "bytes=0-1", "Accept-Encoding": "br", "Expect": "100-continue"}
+    odd = {
+        "Content-Type": "multipart/form-data; boundary=x",
+        "Range": "bytes=0-1",
+        "Accept-Encoding": "br",
+        "Expect": "100-continue",
+    }
     assert server.ask(body, headers=odd) == expected
     request = b"POST /predict HTTP/1.1\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body)
     with server.send(request * 2 + b"GET /health HTTP/1.0\r\n\r\n") as raw:
@@ -179,10 +217,20 @@ def test_oversized_and_bad_requests_on_both_protocols(server, rows):
 
 def test_overload_and_slow_clients_are_refused(command, shop_model):
     limits = ["max_connections=3", "max_request_bytes=2000", "max_buffered_bytes=2000", "request_timeout=2"]
-    with serving(command, shop_model, *(f"serve.{limit}" for limit in limits)) as server, contextlib.ExitStack() as stack:
-        slow = stack.enter_context(server.send(b"POST /predict HTTP/1.1\r\nContent-Length: 2000\r\n\r\n" + b" " * 1990))
+    with (
+        serving(command, shop_model, *(f"serve.{limit}" for limit in limits)) as server,
+        contextlib.ExitStack() as stack,
+    ):
+        slow = stack.enter_context(
+            server.send(b"POST /predict HTTP/1.1\r\nContent-Length: 2000\r\n\r\n" + b" " * 1990)
+        )
         connection = stack.enter_context(server.connect())
-        eventually(lambda: "max_buffered_bytes" in server.ask({"rows": [GOOD]}, connection=connection)[1].get("error", ""))
+        eventually(
+            lambda: (
+                "max_buffered_bytes"
+                in server.ask({"rows": [GOOD]}, connection=connection)[1].get("error", "")
+            )
+        )
         for _ in range(2):
             stack.enter_context(server.send(b""))
         status, reply = server.ask(path="/health")
@@ -194,7 +242,10 @@ def test_overload_and_slow_clients_are_refused(command, shop_model):
 
 def test_concurrent_requests_share_a_batch_up_to_the_queues_limit(command, shop, shop_model, rows):
     expected = command.predict(shop_model, shop)
-    with serving(command, shop_model, "serve.batch_wait=10", "serve.max_queued_rows=2048") as server, ThreadPoolExecutor(8) as pool:
+    with (
+        serving(command, shop_model, "serve.batch_wait=10", "serve.max_queued_rows=2048") as server,
+        ThreadPoolExecutor(8) as pool,
+    ):
         parts = [pool.submit(server.predict, rows[first : first + 256]) for first in range(0, 1792, 256)]
         eventually(lambda: server.metrics()["holdall_serve_queued_rows"] == 1792)
         assert server.ask({"rows": rows[:257]})[0] == 503
@@ -202,7 +253,11 @@ def test_concurrent_requests_share_a_batch_up_to_the_queues_limit(command, shop,
         assert [value for part in parts for value in part.result()] + last == expected[:2048]
         metrics = server.metrics()
     assert (metrics["holdall_serve_batches_total"], metrics["holdall_serve_rows_total"]) == (1, 2048)
-    assert metrics["holdall_serve_requests_total http 200"] == metrics["holdall_serve_request_seconds_bucket http +Inf"] == 8
+    assert (
+        metrics["holdall_serve_requests_total http 200"]
+        == metrics["holdall_serve_request_seconds_bucket http +Inf"]
+        == 8
+    )
     assert metrics["holdall_serve_requests_total http 503"] == 1
 
 
@@ -259,8 +314,15 @@ def test_a_damaged_model_is_not_swapped_in(command, shop, shop_model, tmp_path):
 
 def test_sigterm_lets_the_requests_in_progress_finish(command, shop_model, rows):
     body = json.dumps({"rows": [GOOD]}).encode()
-    with serving(command, shop_model, "serve.batch_wait=1") as server, ThreadPoolExecutor(1) as pool, server.channel() as channel:
-        with server.send(b"POST /predict HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % len(body)) as half, server.send(b"") as idle:
+    with (
+        serving(command, shop_model, "serve.batch_wait=1") as server,
+        ThreadPoolExecutor(1) as pool,
+        server.channel() as channel,
+    ):
+        with (
+            server.send(b"POST /predict HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % len(body)) as half,
+            server.send(b"") as idle,
+        ):
             call = pool.submit(predict_on, channel, rows[:2])
             eventually(lambda: call.done() or server.metrics()["holdall_serve_queued_rows"] == 2)
             server.process.terminate()
@@ -273,7 +335,9 @@ def test_sigterm_lets_the_requests_in_progress_finish(command, shop_model, rows)
         assert server.process.wait(60) == 0
 
 
-def test_a_token_guards_all_but_the_health_check_and_tls_is_offered(command, shop_model, rows, certificates, tmp_path):
+def test_a_token_guards_all_but_the_health_check_and_tls_is_offered(
+    command, shop_model, rows, certificates, tmp_path
+):
     (certificate, key), (_, other_key) = certificates
     for flag in ("--http", "--grpc"):
         for host in ("0.0.0.0", "[::]", "127.example"):
@@ -286,12 +350,24 @@ def test_a_token_guards_all_but_the_health_check_and_tls_is_offered(command, sho
     settings = [f"token_file={tmp_path / 'token'}", f"tls_certificate={certificate}", f"tls_key={key}"]
     with serving(command, shop_model, *(f"security.{setting}" for setting in settings)) as server:
         context = ssl.create_default_context(cafile=certificate)
-        with contextlib.closing(http.client.HTTPSConnection("127.0.0.1", server.port, context=context)) as secure:
+        with contextlib.closing(
+            http.client.HTTPSConnection("127.0.0.1", server.port, context=context)
+        ) as secure:
             assert server.ask(path="/health", connection=secure)[0] == 200
             assert server.ask(path="/metrics", connection=secure)[0] == 401
-            for shown, status in [("", 401), ("Bearer secre", 401), ("Bearer secretsecret", 401), ("bearer secret", 400)]:
-                assert server.ask("not JSON", headers={"Authorization": shown}, connection=secure)[0] == status
-            assert server.ask({"rows": rows}, headers={"Authorization": "Bearer secret"}, connection=secure)[0] == 200
+            for shown, status in [
+                ("", 401),
+                ("Bearer secre", 401),
+                ("Bearer secretsecret", 401),
+                ("bearer secret", 400),
+            ]:
+                assert (
+                    server.ask("not JSON", headers={"Authorization": shown}, connection=secure)[0] == status
+                )
+            assert (
+                server.ask({"rows": rows}, headers={"Authorization": "Bearer secret"}, connection=secure)[0]
+                == 200
+            )
         with pytest.raises((http.client.HTTPException, ConnectionError)):
             server.ask(path="/health")
         with server.channel(certificate) as channel:
@@ -305,5 +381,7 @@ def test_it_does_not_start_on_a_bad_address_a_taken_port_or_no_model(command, se
     for address in ("localhost", "127.0.0.1:70000", "http://localhost:80", ""):
         assert "HOST:PORT" in command.error("serve", shop_model, "--http", address)
     for flag in ("http", "grpc"):
-        assert "cannot listen" in command.error("serve", shop_model, f"--{flag}", server.started[flag], status=1)
+        assert "cannot listen" in command.error(
+            "serve", shop_model, f"--{flag}", server.started[flag], status=1
+        )
     assert "not a model folder" in command.error("serve", tmp_path, "--http", "0")

@@ -133,7 +133,9 @@ class Counting:
         self.inner.send(peer, data)
 
 
-COUNTING = rpc.backend_registry.register_backend("COUNTING", lambda *_, **__: rpc.GrpcBackendOptions(), Counting)
+COUNTING = rpc.backend_registry.register_backend(
+    "COUNTING", lambda *_, **__: rpc.GrpcBackendOptions(), Counting
+)
 
 
 def hidden():

@@ -30,7 +30,9 @@ def clicks(tmp_path_factory):
     for _ in range(12000):
         user, item, price = rng.randrange(200), rng.randrange(50), rng.random()
         chance = 0.1 + 0.5 * ((user + item) % 2) + 0.3 * price
-        lines.append(f"{int(rng.random() < chance)},u{user},i{item},{price:.3f},t{user % 3}|t{item % 5},x{user}{rng.random()}")
+        lines.append(
+            f"{int(rng.random() < chance)},u{user},i{item},{price:.3f},t{user % 3}|t{item % 5},x{user}{rng.random()}"
+        )
     path = tmp_path_factory.mktemp("data") / "clicks.csv"
     path.write_text("\n".join(lines) + "\n")
     return path
@@ -41,7 +43,10 @@ def ranks_of(command, size, *arguments):
     place = {"WORLD_SIZE": str(size), "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(jobs.free_port())}
     words = [command.program, "train", *map(str, arguments), "--json"]
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    ranks = [subprocess.Popen(words, env=jobs.environment(place | {"RANK": str(rank)}), **streams) for rank in range(size)]
+    ranks = [
+        subprocess.Popen(words, env=jobs.environment(place | {"RANK": str(rank)}), **streams)
+        for rank in range(size)
+    ]
     try:
         yield ranks
     finally:
@@ -55,8 +60,12 @@ def kill_after_epoch(ranks, victim, epoch=2, number=signal.SIGKILL):
     ranks[victim].send_signal(number)
 
 
-@pytest.mark.parametrize(("backend", "servers", "trainers"), [("process_group", 2, 2), ("grpc", 3, 1), ("grpc", 1, 3)])
-def test_the_synchronous_mode_trains_one_processs_model(command, clicks, tmp_path, backend, servers, trainers):
+@pytest.mark.parametrize(
+    ("backend", "servers", "trainers"), [("process_group", 2, 2), ("grpc", 3, 1), ("grpc", 1, 3)]
+)
+def test_the_synchronous_mode_trains_one_processs_model(
+    command, clicks, tmp_path, backend, servers, trainers
+):
     common = [clicks, "--epochs", 2, "--kind", "one=category", "--set", "dense.weight_decay=0.1"]
     alone = command.json("train", *common, "--out", tmp_path / "alone")
     settings = ["--set", f"servers.count={servers}", "--set", f"servers.backend={backend}"]
@@ -69,12 +78,21 @@ def test_the_synchronous_mode_trains_one_processs_model(command, clicks, tmp_pat
     for name in ("weights.safetensors", "optimizer.safetensors"):
         theirs, ours = (load_file(tmp_path / folder / name) for folder in ("alone", "joined"))
         assert theirs.keys() == ours.keys()
-        assert all(np.linalg.norm(ours[key] - theirs[key]) <= 0.2 * np.linalg.norm(theirs[key]) + 1e-3 for key in ours)
+        assert all(
+            np.linalg.norm(ours[key] - theirs[key]) <= 0.2 * np.linalg.norm(theirs[key]) + 1e-3
+            for key in ours
+        )
 
 
 def test_frappe_keeps_its_auc(command, real_data):
     frappe = real_data / "frappe"
-    common = [frappe / "train-rebuilt.libfm.gz", "--valid", frappe / "valid.libfm", "--test", frappe / "test.libfm"]
+    common = [
+        frappe / "train-rebuilt.libfm.gz",
+        "--valid",
+        frappe / "valid.libfm",
+        "--test",
+        frappe / "test.libfm",
+    ]
     common += ["--model", "fm", "--epochs", 8]
     alone = command.json("train", *common)["test"]["auc"]
     for mode, tolerance in (([], 0.002), (ASYNC, 0.005)):
@@ -93,17 +111,39 @@ def test_a_loss_is_named_and_the_job_resumes_to_the_same_model(command, clicks, 
     assert "--resume" in message
     assert not (tmp_path / "run").exists()
 
-    launch = [command.program, "launch", "-n", 4, "--", command.program, "train", *common, "--resume", "--out"]
+    launch = [
+        command.program,
+        "launch",
+        "-n",
+        4,
+        "--",
+        command.program,
+        "train",
+        *common,
+        "--resume",
+        "--out",
+    ]
     assert "other training rows or settings" in jobs.run([*launch, tmp_path / "run", "--seed", 1]).stderr
     assert "resuming after epoch" in jobs.run([*launch, tmp_path / "run"]).stderr
     assert "resuming" not in jobs.run([*launch, tmp_path / "whole"]).stderr
     assert command.predict(tmp_path / "run", clicks) == command.predict(tmp_path / "whole", clicks)
 
 
-@pytest.mark.parametrize(("victim", "number", "backend"), [(0, signal.SIGKILL, "process_group"), (1, signal.SIGSTOP, "grpc")])
+@pytest.mark.parametrize(
+    ("victim", "number", "backend"), [(0, signal.SIGKILL, "process_group"), (1, signal.SIGSTOP, "grpc")]
+)
 def test_the_asynchronous_mode_outlives_a_trainer(command, clicks, tmp_path, victim, number, backend):
-    settings = ["--set", "train.patience=0", "--set", "servers.peer_timeout=2", "--set", f"servers.backend={backend}"]
-    with ranks_of(command, 4, clicks, "--epochs", 9, *settings, *TWO_SERVERS, *ASYNC, "--out", tmp_path / "run") as ranks:
+    settings = [
+        "--set",
+        "train.patience=0",
+        "--set",
+        "servers.peer_timeout=2",
+        "--set",
+        f"servers.backend={backend}",
+    ]
+    with ranks_of(
+        command, 4, clicks, "--epochs", 9, *settings, *TWO_SERVERS, *ASYNC, "--out", tmp_path / "run"
+    ) as ranks:
         kill_after_epoch(ranks, victim, number=number)
         assert [rank.wait(100) for rank in ranks if rank is not ranks[victim]] == [0, 0, 0]
         assert f"lost trainer{victim}" in ranks[1 - victim].stderr.read()
@@ -116,9 +156,16 @@ def test_settings_that_cannot_work_are_refused(command, clicks):
     assert "needs at least 3 ranks" in command.error("train", clicks, *TWO_SERVERS)
     assert "need servers.count" in command.error("train", clicks, *ASYNC)
     assert "needs servers.count" in command.error("train", clicks, "--resume")
-    for setting in ("servers.staleness=3", "sharding.kind=row", "security.token_file=x", "distributed.backend=mpi"):
+    for setting in (
+        "servers.staleness=3",
+        "sharding.kind=row",
+        "security.token_file=x",
+        "distributed.backend=mpi",
+    ):
         place = {"RANK": "0", "WORLD_SIZE": "3"}
-        assert setting.split(".")[0] in command.error("train", clicks, *TWO_SERVERS, "--set", setting, env=place)
+        assert setting.split(".")[0] in command.error(
+            "train", clicks, *TWO_SERVERS, "--set", setting, env=place
+        )
     with holdall.config.patch({"servers.count": 1}), pytest.raises(ValueError, match="holdall train"):
         holdall.train(clicks)
 
@@ -132,15 +179,25 @@ def test_launch_can_let_the_other_ranks_go_on(command):
 @pytest.mark.parametrize("backend", peers.BACKENDS, ids=str)
 def test_the_module_learns_what_pytorch_does(backend, tmp_path):
     generator = torch.Generator().manual_seed(0)
-    batches = [(torch.randint(30, (12,), generator=generator), torch.rand(12, generator=generator)) for _ in range(6)]
+    batches = [
+        (torch.randint(30, (12,), generator=generator), torch.rand(12, generator=generator)) for _ in range(6)
+    ]
     offsets = torch.tensor([0, 5, 5, 12])
     with peers.job(backend):
         # The servers may come later than the trainers.
-        threading.Timer(0.1, lambda: [rpc.rpc_sync(to, "become_server", (str(tmp_path),)) for to in (1, 2)]).start()
-        tables = holdall.torch.RemoteEmbeddingTables([holdall.Table(30, 4)], holdall.optim.Adagrad(0.1, eps=1e-3), servers=["w1", "w2"])
-        reference = torch.nn.EmbeddingBag.from_pretrained(tables.full_weight(0), freeze=False, mode="sum", include_last_offset=True)
+        threading.Timer(
+            0.1, lambda: [rpc.rpc_sync(to, "become_server", (str(tmp_path),)) for to in (1, 2)]
+        ).start()
+        tables = holdall.torch.RemoteEmbeddingTables(
+            [holdall.Table(30, 4)], holdall.optim.Adagrad(0.1, eps=1e-3), servers=["w1", "w2"]
+        )
+        reference = torch.nn.EmbeddingBag.from_pretrained(
+            tables.full_weight(0), freeze=False, mode="sum", include_last_offset=True
+        )
         optimizer = torch.optim.Adagrad(reference.parameters(), 0.1, eps=1e-3)
-        schedules = [torch.optim.lr_scheduler.ExponentialLR(its, 0.5) for its in (optimizer, tables.optimizer)]
+        schedules = [
+            torch.optim.lr_scheduler.ExponentialLR(its, 0.5) for its in (optimizer, tables.optimizer)
+        ]
         for (ids, weights), (next_ids, next_weights) in zip(batches, batches[1:], strict=False):
             ours, theirs = (weights.clone().requires_grad_() for _ in range(2))
             output = tables(ids, offsets, ours)

@@ -2,6 +2,7 @@
 #include <condition_variable>
 #include <cstring>
 #include <deque>
+#include <future>
 #include <holdall_rpc.grpc.pb.cc>
 #include <holdall_rpc.pb.cc>
 #include <mutex>
@@ -46,10 +47,9 @@ struct Link {
 };
 using LinkPointer = std::shared_ptr<Link>;
 
-class GrpcAgent final : public rpc::Agent {
+class GrpcLinks : public std::enable_shared_from_this<GrpcLinks> {
  public:
-  explicit GrpcAgent(const GrpcAgentRequest& request) : request_(request) {}
-  ~GrpcAgent() override { GrpcAgent::close(); }
+  explicit GrpcLinks(GrpcAgentRequest request) : request_(std::move(request)) {}
 
   void connect(rpc::Store& store) {
     rank_ = store.rank();
@@ -66,7 +66,7 @@ class GrpcAgent final : public rpc::Agent {
     }
   }
 
-  void start(std::shared_ptr<rpc::Inbox> inbox) override {
+  void start(std::shared_ptr<rpc::Inbox> inbox) {
     const Lock lock(mutex_);
     inbox_ = std::move(inbox);
     for (const LinkPointer& link : links_) {
@@ -74,7 +74,7 @@ class GrpcAgent final : public rpc::Agent {
     }
   }
 
-  void send(int peer, rpc::Message message) override {
+  void send(int peer, rpc::Message message) {
     Lock lock(mutex_);
     if (is_closed_ || !links_[peer]->is_open) return;
     Link& link = *links_[peer];
@@ -82,7 +82,7 @@ class GrpcAgent final : public rpc::Agent {
     if (!link.is_writing) write_next(link, lock);
   }
 
-  void close() override {
+  void close() {
     Lock lock(mutex_);
     if (is_closed_) return;
     const auto none = [&](const auto& holds) {
@@ -96,6 +96,15 @@ class GrpcAgent final : public rpc::Agent {
     }
     changed_.wait(lock, [&] { return starting_writes_ == 0; });
     lock.unlock();
+    // gRPC waits 20 s for a frozen peer's connection, whatever the deadline.
+    std::packaged_task<void()> ending([self = shared_from_this()] { self->tear_down(); });
+    const std::future<void> ended = ending.get_future();
+    std::thread thread(std::move(ending));
+    ended.wait_for(std::chrono::seconds(1)) == std::future_status::ready ? thread.join() : thread.detach();
+  }
+
+ private:
+  void tear_down() {
     if (server_) server_->Shutdown(std::chrono::system_clock::now());
     if (queue_) queue_->Shutdown();
     if (thread_.joinable()) thread_.join();
@@ -104,7 +113,6 @@ class GrpcAgent final : public rpc::Agent {
     queue_.reset();
   }
 
- private:
   using Completion = std::function<void(bool is_ok)>;
   static void* tag(Completion completion) { return new Completion(std::move(completion)); }
 
@@ -288,12 +296,23 @@ class GrpcAgent final : public rpc::Agent {
   bool is_closed_ = false;
 };
 
+struct GrpcAgent final : rpc::Agent {
+  explicit GrpcAgent(const GrpcAgentRequest& request) : links(std::make_shared<GrpcLinks>(request)) {}
+  ~GrpcAgent() override { links->close(); }
+
+  void start(std::shared_ptr<rpc::Inbox> inbox) override { links->start(std::move(inbox)); }
+  void send(int peer, rpc::Message message) override { links->send(peer, std::move(message)); }
+  void close() override { links->close(); }
+
+  std::shared_ptr<GrpcLinks> links;
+};
+
 }  // namespace
 }  // namespace holdall::detail
 
 holdall::rpc::Agent* holdall_grpc_agent_1(holdall::rpc::Store& store,
                                           const holdall::detail::GrpcAgentRequest& request) {
   auto agent = std::make_unique<holdall::detail::GrpcAgent>(request);
-  agent->connect(store);
+  agent->links->connect(store);
   return agent.release();
 }
