@@ -38,9 +38,8 @@ def median_trips(argument: Any, trips: int) -> list[float]:
 def compare(transport: str) -> None:
     for name, argument in (("an integer", 1), ("16 floats", torch.ones(16))):
         theirs, ours = (1e6 * seconds for seconds in median_trips(argument, 200))
-        print(
-            f"  {name:10}  PyTorch ({transport}) {theirs:4.0f} us  Holdall {ours:4.0f} us  {ours / theirs:.0%}"
-        )
+        times = f"PyTorch ({transport}) {theirs:4.0f} us  Holdall {ours:4.0f} us"
+        print(f"  {name:10}  {times}  {ours / theirs:.0%}")
     for mebibytes in (1, 64):
         trips = median_trips(torch.ones(mebibytes << 18), max(1, 32 // mebibytes))
         theirs, ours = (2 * (mebibytes << 20) / 1e9 / seconds for seconds in trips)

@@ -27,20 +27,29 @@ constexpr int kProgressVersion = 1;
 
 std::string save_name(int epoch) { return fmt::format("epoch-{}", epoch); }
 
-// A resumed run may stop sooner or later than the first would have.
-std::string run_fingerprint(const ModelState& model, const TrainingData& data) {
-  std::string text = config::Config<Settings>(model.settings)
-                         .save(std::vector<std::string>{"train.epochs", "train.patience"});
-  text += to_json(model.encoder.schema).dump(-1, ' ', false, Json::error_handler_t::replace);
+std::string checksum_of_rows(const TrainingData& data) {
   ExampleStream examples(data.train);
   std::vector<std::uint32_t> words;
-  text += checksum_of_pieces([&] {
+  return checksum_of_pieces([&] {
     words.clear();
     for (const std::uint32_t* example : examples.next(kPredictionBatch))
       words.insert(words.end(), example, example + *example);
     return std::as_bytes(std::span(words));
   });
-  return checksum(std::as_bytes(std::span(text)));
+}
+
+// Compared by value, so that a release with more settings resumes an older one's run. A resumed run may stop
+// sooner or later than the first would have.
+void check_same_settings(const std::string& saved_toml, const Settings& settings,
+                         const std::filesystem::path& saves) {
+  config::Config<Settings> saved;
+  saved.load(saved_toml, saves / kProgressFile);
+  for (const config::Entry& entry : config::Config<Settings>(settings).entries()) {
+    if (!entry.saved || entry.key == "train.epochs" || entry.key == "train.patience") continue;
+    if (const config::Value before = saved.get(entry.key); before != entry.value)
+      fail("the run in {} had {} = {}, and this one has {}; leave out --resume to start anew", display(saves),
+           entry.key, printable(before.to_toml()), printable(entry.value.to_toml()));
+  }
 }
 
 }  // namespace
@@ -169,9 +178,9 @@ std::string ServerCrew::prepare_servers() {
 void ServerCrew::begin(ModelState& model, const TrainingData& data, RunProgress& progress) {
   model_ = &model;
   open_dense_layers();
-  fingerprint_ = run_fingerprint(model, data);
-  const TrainOptions& train = model.settings.train;
-  const std::string own = fmt::format("{} {} {}", fingerprint_, train.epochs, train.patience);
+  rows_checksum_ = checksum_of_rows(data);
+  const std::string settings = config::Config<Settings>(model.settings).save();
+  const std::string own = rows_checksum_ + checksum(std::as_bytes(std::span(settings)));
   const std::vector<rpc::Value> all = meet(own);
   for (std::size_t index = 0; index < all.size(); ++index) {
     if (all[index].as<std::string>() != own)
@@ -190,9 +199,9 @@ void ServerCrew::begin(ModelState& model, const TrainingData& data, RunProgress&
     const Json json = Json::parse(saved, [](int depth, Json::parse_event_t, Json&) { return depth < 16; });
     if (json.at("format") != kProgressFormat || json.at("version") != kProgressVersion)
       fail("{} is in a format that this release does not read", display(saves_ / kProgressFile));
-    if (json.at("fingerprint") != fingerprint_)
-      fail("the run in {} had other training rows or settings; leave out --resume to start anew",
-           display(saves_));
+    check_same_settings(json.at("settings"), model.settings, saves_);
+    if (json.at("rows") != rows_checksum_)
+      fail("the run in {} had other training rows; leave out --resume to start anew", display(saves_));
     model.report = report_from_json(json.at("report"));
     progress = {json.at("prior"), json.at("last_real_gain")};
   } catch (const Json::exception& error) {
@@ -246,7 +255,8 @@ void ServerCrew::end_epoch(const RunProgress& progress) {
     for (RemoteOperator* tables : {sparse_, &dense()}) tables->save(save_name(epoch));
     Json json = {{"format", kProgressFormat},
                  {"version", kProgressVersion},
-                 {"fingerprint", fingerprint_},
+                 {"settings", config::Config<Settings>(model_->settings).save()},
+                 {"rows", rows_checksum_},
                  {"prior", progress.prior},
                  {"last_real_gain", progress.last_real_gain},
                  {"report", to_json(report)}};

@@ -67,8 +67,7 @@ class ServerCrew final : public Crew, private SharedDenseLayers {
   std::vector<float> dense_values_;
   Lookup dense_lookup_;
   Lookup spare_lookup_;
-  /// Of the data and the settings.
-  std::string fingerprint_;
+  std::string rows_checksum_;
   bool keeps_epoch_ = false;
   std::vector<int> saved_epochs_;
 };

@@ -51,7 +51,7 @@ def _names(workers: Workers) -> list[str]:
 
 
 class RemoteEmbeddingTables(DistantTables):
-    """`EmbeddingTables` whose rows lie on parameter servers. Every trainer makes one, with the same arguments.
+    """`EmbeddingTables` whose rows lie on parameter servers. All trainers give the same arguments.
 
     An update travels in the background, so its error comes from a later call. As a context manager it closes
     itself, and after an exception counts as lost.

@@ -22,20 +22,8 @@ def hosts():
             for name in names:
                 ip("netns", "add", name)
                 cleanup.callback(ip, "netns", "delete", name)
-            ip(
-                "link",
-                "add",
-                "wire",
-                "netns",
-                names[0],
-                "type",
-                "veth",
-                "peer",
-                "name",
-                "wire",
-                "netns",
-                names[1],
-            )
+            near, far = (["name", "wire", "netns", name] for name in names)
+            ip("link", "add", *near, "type", "veth", "peer", *far)
         except (FileNotFoundError, subprocess.CalledProcessError):
             pytest.skip("network namespaces need root, iproute2 and veth devices")
         for rank, name in enumerate(names):
@@ -52,17 +40,8 @@ def training(command, hosts, *arguments):
     with contextlib.ExitStack() as cleanup:
         ranks = []
         for rank, host in enumerate(hosts):
-            words = [
-                shutil.which("ip"),
-                "netns",
-                "exec",
-                host,
-                command.program,
-                "train",
-                *map(str, arguments),
-            ]
             process = subprocess.Popen(
-                words,
+                [shutil.which("ip"), "netns", "exec", host, command.program, "train", *map(str, arguments)],
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 text=True,
@@ -91,3 +70,34 @@ def test_a_cut_link_ends_both_ranks_and_each_names_the_other(command, hosts, rat
     for rank, log in enumerate(logs):
         assert f"No answer from rank {1 - rank}: frozen, or cut off" in log.splitlines()[-1]
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("backend", ["process_group", "grpc"])
+def test_a_parameter_server_on_another_host(command, hosts, ratings, tmp_path, backend):
+    arguments = [ratings, "--label", "rating>=4", "--epochs", 2]
+    settings = ["--set", "servers.count=1", "--set", f"servers.backend={backend}", "--json"]
+    if backend == "grpc":
+        with training(command, hosts, *arguments, *settings) as ranks:
+            assert all("needs a shared token" in rank.communicate(timeout=60)[1] for rank in ranks)
+        (tmp_path / "token").write_text("a shared secret\n")
+        settings += ["--set", f"security.token_file={tmp_path / 'token'}"]
+    with training(command, hosts, *arguments, *settings) as ranks:
+        (result, log), _ = (rank.communicate(timeout=120) for rank in ranks)
+    assert [rank.returncode for rank in ranks] == [0, 0], log
+    assert json.loads(result)["valid"] == pytest.approx(command.json("train", *arguments)["valid"], abs=2e-3)
+
+
+@pytest.mark.parametrize("backend", ["process_group", "grpc"])
+def test_a_server_behind_a_cut_link_is_named(command, hosts, ratings, tmp_path, backend):
+    settings = ["train.patience=0", "servers.count=1", "servers.peer_timeout=2", f"servers.backend={backend}"]
+    if backend == "grpc":
+        (tmp_path / "token").write_text("a shared secret\n")
+        settings.append(f"security.token_file={tmp_path / 'token'}")
+    flags = [word for setting in settings for word in ("--set", setting)]
+    with training(command, hosts, ratings, "--epochs", 100_000, *flags) as ranks:
+        assert any("epoch" in line for line in ranks[0].stderr)
+        ip("-n", hosts[1], "link", "set", "wire", "down")
+        logs = [rank.communicate(timeout=60)[1] for rank in ranks]
+    assert [rank.returncode for rank in ranks] == [1, 1]
+    assert "lost server0 (rank 1): no sign of life" in logs[0]
+    assert "lost trainer0 (rank 0): no sign of life" in logs[1]

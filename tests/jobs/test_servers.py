@@ -1,6 +1,7 @@
 """Parameter servers, from the command and from PyTorch."""
 
 import contextlib
+import itertools
 import json
 import random
 import signal
@@ -30,9 +31,8 @@ def clicks(tmp_path_factory):
     for _ in range(12000):
         user, item, price = rng.randrange(200), rng.randrange(50), rng.random()
         chance = 0.1 + 0.5 * ((user + item) % 2) + 0.3 * price
-        lines.append(
-            f"{int(rng.random() < chance)},u{user},i{item},{price:.3f},t{user % 3}|t{item % 5},x{user}{rng.random()}"
-        )
+        click, tags = int(rng.random() < chance), f"t{user % 3}|t{item % 5}"
+        lines.append(f"{click},u{user},i{item},{price:.3f},{tags},x{user}{rng.random()}")
     path = tmp_path_factory.mktemp("data") / "clicks.csv"
     path.write_text("\n".join(lines) + "\n")
     return path
@@ -111,19 +111,14 @@ def test_a_loss_is_named_and_the_job_resumes_to_the_same_model(command, clicks, 
     assert "--resume" in message
     assert not (tmp_path / "run").exists()
 
-    launch = [
-        command.program,
-        "launch",
-        "-n",
-        4,
-        "--",
-        command.program,
-        "train",
-        *common,
-        "--resume",
-        "--out",
-    ]
-    assert "other training rows or settings" in jobs.run([*launch, tmp_path / "run", "--seed", 1]).stderr
+    start = [*jobs.launcher(command.program, "gloo", 4), command.program, "train"]
+    launch = [*start, *common, "--resume", "--out"]
+    refused = jobs.run([*launch, tmp_path / "run", "--seed", 1])
+    assert "had train.seed = 0, and this one has 1" in refused.stderr
+    flipped = tmp_path / "flipped.csv"
+    flipped.write_text(clicks.read_text().replace("\n1,u7,", "\n0,u7,"))
+    refused = jobs.run([*start, flipped, *common[1:], "--resume", "--out", tmp_path / "run"])
+    assert "had other training rows" in refused.stderr
     assert "resuming after epoch" in jobs.run([*launch, tmp_path / "run"]).stderr
     assert "resuming" not in jobs.run([*launch, tmp_path / "whole"]).stderr
     assert command.predict(tmp_path / "run", clicks) == command.predict(tmp_path / "whole", clicks)
@@ -198,7 +193,7 @@ def test_the_module_learns_what_pytorch_does(backend, tmp_path):
         schedules = [
             torch.optim.lr_scheduler.ExponentialLR(its, 0.5) for its in (optimizer, tables.optimizer)
         ]
-        for (ids, weights), (next_ids, next_weights) in zip(batches, batches[1:], strict=False):
+        for (ids, weights), (next_ids, next_weights) in itertools.pairwise(batches):
             ours, theirs = (weights.clone().requires_grad_() for _ in range(2))
             output = tables(ids, offsets, ours)
             tables.prefetch(next_ids, offsets, next_weights)

@@ -46,7 +46,7 @@ class ProcessGroupRpcBackendOptions(RpcBackendOptions):
     """For `BackendType.PROCESS_GROUP`.
 
     Attributes:
-        group: The workers are this group's ranks. If None, they are the default group's, or a new Gloo group's.
+        group: The workers are this group's ranks. None means the default group, or else a new Gloo group.
     """
 
     group: ProcessGroup | None = None

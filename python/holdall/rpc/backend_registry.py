@@ -1,4 +1,4 @@
-"""The registry of RPC back ends. Those of collectives, such as "gloo" and "mpi", are in `holdall.distributed`."""
+"""The registry of RPC back ends. Those of collectives, such as "gloo", are in `holdall.distributed`."""
 
 import types
 from collections.abc import Callable, Iterator, Mapping
