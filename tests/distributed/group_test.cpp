@@ -163,7 +163,7 @@ TEST(Rendezvous, FindsTheMeetingPlaceOfEachLauncher) {
   EXPECT_THAT(error_of([&] { place({{"RANK", "1"}}); }), HasSubstr("MASTER_ADDR"));
   EXPECT_THAT(error_of([&] { place({{"MASTER_ADDR", "a"}, {"MASTER_PORT", "http"}}); }),
               HasSubstr("MASTER_PORT needs a port"));
-  EXPECT_THAT(error_of([&] { place({}, "file:///x"); }), HasSubstr("env:// or tcp://"));
+  EXPECT_THAT(error_of([&] { place({}, "udp://x"); }), HasSubstr("tcp://HOST:PORT or file://PATH"));
 }
 
 TEST(Rendezvous, TheShellOfASlurmAllocationIsNoRank) {

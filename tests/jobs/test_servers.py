@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import random
+import shutil
 import signal
 import subprocess
 import sys
@@ -122,6 +123,19 @@ def test_a_loss_is_named_and_the_job_resumes_to_the_same_model(command, clicks, 
     assert "resuming after epoch" in jobs.run([*launch, tmp_path / "run"]).stderr
     assert "resuming" not in jobs.run([*launch, tmp_path / "whole"]).stderr
     assert command.predict(tmp_path / "run", clicks) == command.predict(tmp_path / "whole", clicks)
+
+
+def test_saves_of_version_1_resume(command, tmp_path):
+    """They hold the first epoch of this run. Never rewrite them."""
+    shutil.copytree(jobs.HERE.parent / "cli/saved/progress-1", tmp_path / "run.saves")
+    lines = [f"{int((n * 7 % 5 < 2) ^ (n % 11 == 0))},u{n % 5},{n % 13 / 13:.2f}" for n in range(400)]
+    (tmp_path / "rows.csv").write_text("\n".join(["click,user,price", *lines]))
+    settings = ["--set", "model.dim=2", "--set", "train.patience=0", "--set", "train.batch_size=50"]
+    arguments = [tmp_path / "rows.csv", "--model", "fm", "--epochs", 3, *settings, *TWO_SERVERS]
+    result = jobs.train(command.program, 3, *arguments, "--out", tmp_path / "run", "--resume")
+    assert result["valid"]["logloss"] == pytest.approx(0.5187056, abs=1e-5)
+    history = json.loads((tmp_path / "run/metrics.json").read_text())["history"]
+    assert history[0]["seconds"] == 0.249899624
 
 
 @pytest.mark.parametrize(
