@@ -137,7 +137,7 @@ bool is_localised_number(std::string_view cell) {
   return has_fraction && take_digits() != 0 && cell.empty();
 }
 
-std::uint64_t key_of(std::string_view value) {
+std::string_view without_zero_fraction(std::string_view value) {
   if (value.size() > 2 && value.back() == '0') {
     const std::size_t point = value.find_last_not_of('0');
     const std::size_t sign = value.front() == '-' ? 1 : 0;
@@ -146,6 +146,11 @@ std::uint64_t key_of(std::string_view value) {
       value = value.substr(0, point);
     }
   }
+  return value;
+}
+
+std::uint64_t key_of(std::string_view value) {
+  value = without_zero_fraction(value);
   return XXH3_64bits(value.empty() ? "" : value.data(), value.size());
 }
 

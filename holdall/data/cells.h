@@ -31,6 +31,9 @@ std::optional<double> to_time(std::string_view cell);
 /// Such as 1,234 or 1 234 or 1.234.567 or 4,5: a number, but which one depends on the country.
 bool is_localised_number(std::string_view cell);
 
+/// "17.0" as "17". Anything else stays as it is.
+std::string_view without_zero_fraction(std::string_view value);
+
 /// The 64-bit hash by which a vocabulary knows a value. Saved models depend on it. "17.0" counts as "17",
 /// because pandas writes the ids of a column that way as soon as one is missing.
 std::uint64_t key_of(std::string_view value);

@@ -24,7 +24,8 @@ class Crew {
   /// Where the model is to lie.
   virtual ModelSetup setup() = 0;
   /// It may take up an earlier run, with its report and progress.
-  virtual void begin(ModelState& model, const TrainingData& data, RunProgress& progress) = 0;
+  virtual void begin(ModelState& model, const TrainingData& data, const ExampleStore& valid,
+                     RunProgress& progress) = 0;
 
   /// For the next epoch.
   virtual BatchShare share() const { return {}; }

@@ -60,7 +60,7 @@ class Run {
     report.rows = data_.train.size();
     const bool stops_early = valid_.size() != 0 && settings_.train.patience != 0;
     RunProgress progress{settings_.sparse.prior.value_or(kFirstPrior)};
-    crew_.begin(model_, data_, progress);
+    crew_.begin(model_, data_, valid_, progress);
     trainer_.share_dense_layers(crew_.dense_layers());
     const auto has_run_out_of_patience = [&] {
       return stops_early && std::ssize(report.epochs) - progress.last_real_gain >= settings_.train.patience;

@@ -15,7 +15,7 @@ class GroupCrew final : public Crew {
   int rank() const override { return group_.rank(); }
   bool leads() const override { return rank() == 0; }
   ModelSetup setup() override { return {.group = group_}; }
-  void begin(ModelState& model, const TrainingData&, RunProgress&) override {
+  void begin(ModelState& model, const TrainingData&, const ExampleStore&, RunProgress&) override {
     model_ = &model;
     best_ = std::make_unique<Snapshot>(model);
   }

@@ -134,11 +134,12 @@ std::span<const float> ForwardPass::predict(std::span<const std::uint32_t* const
   padded_.clear();
   std::ranges::remove_copy(examples, std::back_inserter(padded_), nullptr);
   const std::size_t count = padded_.size();
-  if (count % kRowMultiple != 0) {
-    const std::uint32_t* shortest =
-        std::ranges::min(padded_, {}, [](const std::uint32_t* example) { return *example; });
-    padded_.resize(round_up(count, kRowMultiple), shortest);
+  if (blank_.empty()) {
+    blank_.resize(kExampleHeadWords + model_.encoder.features.size() +
+                  model_.encoder.count_of(FeatureType::number));
+    blank_.front() = static_cast<std::uint32_t>(blank_.size());
   }
+  padded_.resize(round_up(count, kRowMultiple), blank_.data());
   batch.assemble(padded_, model_.encoder.features);
   look_up();
   tile_rows = kPredictionTile;

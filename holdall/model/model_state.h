@@ -108,6 +108,8 @@ class ForwardPass {
   const ModelState& model_;
   std::vector<Tile> tiles_;
   std::vector<const std::uint32_t*> padded_;
+  /// The example that pads: row 0 of each table, and empty bags.
+  std::vector<std::uint32_t> blank_;
 };
 
 }  // namespace holdall::detail

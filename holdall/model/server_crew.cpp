@@ -27,8 +27,8 @@ constexpr int kProgressVersion = 1;
 
 std::string save_name(int epoch) { return fmt::format("epoch-{}", epoch); }
 
-std::string checksum_of_rows(const TrainingData& data) {
-  ExampleStream examples(data.train);
+std::string checksum_of_rows(const ExampleStore& rows) {
+  ExampleStream examples(rows);
   std::vector<std::uint32_t> words;
   return checksum_of_pieces([&] {
     words.clear();
@@ -47,7 +47,7 @@ void check_same_settings(const std::string& saved_toml, const Settings& settings
   for (const config::Entry& entry : config::Config<Settings>(settings).entries()) {
     if (!entry.saved || entry.key == "train.epochs" || entry.key == "train.patience") continue;
     if (const config::Value before = saved.get(entry.key); before != entry.value)
-      fail("the run in {} had {} = {}, and this one has {}; leave out --resume to start anew", display(saves),
+      fail("the run in {} had {} = {}, and this one has {}; delete that folder to start anew", display(saves),
            entry.key, printable(before.to_toml()), printable(entry.value.to_toml()));
   }
 }
@@ -159,10 +159,7 @@ void ServerCrew::check_folder_is_shared() const {
 std::string ServerCrew::prepare_servers() {
   std::error_code ignored;
   const bool has_progress = !saves_.empty() && std::filesystem::exists(saves_ / kProgressFile, ignored);
-  if (has_progress && job_.resumes) return read_text(saves_ / kProgressFile, kMaxTextBytes);
-  if (has_progress)
-    log(LogLevel::warning,
-        fmt::format("without --resume, the interrupted run in {} starts anew", display(saves_)));
+  if (has_progress) return read_text(saves_ / kProgressFile, kMaxTextBytes);
   if (!saves_.empty()) {
     delete_saves();
     check_folder_is_shared();
@@ -175,16 +172,18 @@ std::string ServerCrew::prepare_servers() {
   return "";
 }
 
-void ServerCrew::begin(ModelState& model, const TrainingData& data, RunProgress& progress) {
+void ServerCrew::begin(ModelState& model, const TrainingData& data, const ExampleStore& valid,
+                       RunProgress& progress) {
   model_ = &model;
   open_dense_layers();
-  rows_checksum_ = checksum_of_rows(data);
+  rows_checksum_ = checksum_of_rows(data.train);
+  valid_checksum_ = checksum_of_rows(valid);
   const std::string settings = config::Config<Settings>(model.settings).save();
-  const std::string own = rows_checksum_ + checksum(std::as_bytes(std::span(settings)));
+  const std::string own = rows_checksum_ + valid_checksum_ + checksum(std::as_bytes(std::span(settings)));
   const std::vector<rpc::Value> all = meet(own);
   for (std::size_t index = 0; index < all.size(); ++index) {
     if (all[index].as<std::string>() != own)
-      fail("trainer{} has other training rows or settings than this trainer", trainers_[index]);
+      fail("trainer{} has other rows or settings than this trainer", trainers_[index]);
   }
   model.report.profile.ranks = static_cast<int>(worker_.workers().size());
   if (leads()) {
@@ -201,7 +200,9 @@ void ServerCrew::begin(ModelState& model, const TrainingData& data, RunProgress&
       fail("{} is in a format that this release does not read", display(saves_ / kProgressFile));
     check_same_settings(json.at("settings"), model.settings, saves_);
     if (json.at("rows") != rows_checksum_)
-      fail("the run in {} had other training rows; leave out --resume to start anew", display(saves_));
+      fail("the run in {} had other training rows; delete that folder to start anew", display(saves_));
+    if (json.at("valid_rows") != valid_checksum_)
+      fail("the run in {} had other validation rows; delete that folder to start anew", display(saves_));
     model.report = report_from_json(json.at("report"));
     progress = {json.at("prior"), json.at("last_real_gain")};
   } catch (const Json::exception& error) {
@@ -257,6 +258,7 @@ void ServerCrew::end_epoch(const RunProgress& progress) {
                  {"version", kProgressVersion},
                  {"settings", config::Config<Settings>(model_->settings).save()},
                  {"rows", rows_checksum_},
+                 {"valid_rows", valid_checksum_},
                  {"prior", progress.prior},
                  {"last_real_gain", progress.last_real_gain},
                  {"report", to_json(report)}};

@@ -22,7 +22,8 @@ class ServerCrew final : public Crew, private SharedDenseLayers {
   int rank() const override { return worker_.get_worker_info().id; }
   bool leads() const override { return trainers_.front() == rank_; }
   ModelSetup setup() override;
-  void begin(ModelState& model, const TrainingData& data, RunProgress& progress) override;
+  void begin(ModelState& model, const TrainingData& data, const ExampleStore& valid,
+             RunProgress& progress) override;
   BatchShare share() const override;
   SharedDenseLayers* dense_layers() override { return this; }
   void end_steps(StepResult& total) override;
@@ -68,6 +69,7 @@ class ServerCrew final : public Crew, private SharedDenseLayers {
   Lookup dense_lookup_;
   Lookup spare_lookup_;
   std::string rows_checksum_;
+  std::string valid_checksum_;
   bool keeps_epoch_ = false;
   std::vector<int> saved_epochs_;
 };

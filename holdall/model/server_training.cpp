@@ -1,11 +1,10 @@
 #include "holdall/model/server_training.h"
 
-#include <unistd.h>
-
 #include "holdall/base/fail.h"
 #include "holdall/base/log.h"
 #include "holdall/base/text.h"
 #include "holdall/distributed/init.h"
+#include "holdall/io/temporary_folder.h"
 #include "holdall/model/defaults.h"
 #include "holdall/model/epochs.h"
 #include "holdall/model/monitors.h"
@@ -19,25 +18,10 @@ namespace {
 // Each thread that updates rows brings a team of its own.
 constexpr int kServerThreads = 4;
 
-// Without a model's folder, the best epoch waits here.
-class TemporaryFolder {
- public:
-  explicit TemporaryFolder(const std::filesystem::path& parent) {
-    std::string pattern =
-        (parent.empty() ? std::filesystem::temp_directory_path() : parent) / "holdall-saves-XXXXXX";
-    if (mkdtemp(pattern.data()) == nullptr)
-      throw IoError("cannot make the folder " + display(pattern), errno);
-    path = pattern;
-  }
-  ~TemporaryFolder() {
-    std::error_code ignored;
-    std::filesystem::remove_all(path, ignored);
-  }
-  TemporaryFolder(const TemporaryFolder&) = delete;
-  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
-
-  std::filesystem::path path;
-};
+bool has_saves(const ServerJob& job) {
+  std::error_code ignored;
+  return !job.out.empty() && std::filesystem::exists(saves_folder(job.out) / kProgressFile, ignored);
+}
 
 void check_job(const ServerJob& job) {
   const ProgramSettings& settings = job.settings;
@@ -54,6 +38,9 @@ void check_job(const ServerJob& job) {
   if (settings.security != rpc::Security() && settings.servers.backend != ServerBackend::grpc)
     fail("the security settings need servers.backend=grpc; a process group trusts its network");
   if (job.resumes && job.out.empty()) fail("--resume needs --out, beside which the run's saves lie");
+  if (!job.resumes && has_saves(job))
+    fail("{} holds an interrupted run; add --resume to go on with it, or delete that folder to start anew",
+         display(saves_folder(job.out)));
 }
 
 rpc::Worker join_workers(const ServerJob& job) {
@@ -75,9 +62,10 @@ rpc::Worker join_workers(const ServerJob& job) {
 }
 
 void serve_job(const rpc::Worker& worker, const ServerJob& job) {
+  // Without a model's folder, the best epoch waits here.
   std::optional<TemporaryFolder> temporary;
-  if (job.out.empty()) temporary.emplace(job.settings.data.temp_dir);
-  const ParameterServer server(worker, temporary ? temporary->path : saves_folder(job.out));
+  if (job.out.empty()) temporary.emplace(job.settings.data.temp_dir, "holdall-saves-");
+  const ParameterServer server(worker, temporary ? temporary->path() : saves_folder(job.out));
   std::atomic<bool> has_succeeded = false;
   worker.functions().expose(std::string(kJobSucceeded), [&] { has_succeeded = true; });
   try {
@@ -89,7 +77,8 @@ void serve_job(const rpc::Worker& worker, const ServerJob& job) {
 
 std::optional<TrainReport> train_job(const rpc::Worker& worker, const ServerJob& job,
                                      TrainHandlers handlers) {
-  if (!job.out.empty() && worker.get_worker_info().id == 0) {
+  // Any trainer may come to write it.
+  if (!job.out.empty()) {
     Model::check_can_save(job.out);
     check_monitor_paths(job.settings.monitor, job.out);
   }
@@ -130,10 +119,7 @@ std::optional<TrainReport> run_server_job(const ServerJob& job, const TrainHandl
     report = train_job(worker, job, handlers);
   } catch (const std::exception& error) {
     WorkerState::of(worker).close(fmt::format("it failed: {:.1000}", printable(error.what())));
-    std::error_code ignored;
-    if (dynamic_cast<const PeerError*>(&error) == nullptr || job.out.empty() ||
-        !std::filesystem::exists(saves_folder(job.out) / kProgressFile, ignored))
-      throw;
+    if (dynamic_cast<const PeerError*>(&error) == nullptr || !has_saves(job)) throw;
     fail<PeerError>("{}. To go on from the last finished epoch, start the job again with --resume",
                     error.what());
   }

@@ -20,9 +20,9 @@ enum class MessageKind : std::uint8_t {
   failure,  ///< as in faults.h
   fork,     ///< value id, fork id, holder
   release,  ///< value id, fork id
-  ping,
-  wave,  ///< whether the sender was quiet since its last one
-  bye    ///< the reason, empty after a graceful shutdown
+  ping,     ///< whether the sender has had a call of its own, or for it, since its last one
+  wave,     ///< whether the sender was quiet since its last one
+  bye       ///< the reason, empty after a graceful shutdown
 };
 
 struct Envelope {

@@ -1,3 +1,6 @@
+#include <deque>
+#include <utility>
+
 #include "holdall/base/error.h"
 #include "holdall/base/log.h"
 #include "holdall/base/sleep.h"
@@ -16,11 +19,26 @@ void run_callback(const FutureState::Callback& callback, const rpc::Future& futu
   }
 }
 
-}  // namespace
+// Futures that are done, with the callbacks that this thread has yet to run.
+using Due = std::deque<std::pair<rpc::Future, std::vector<FutureState::Callback>>>;
+thread_local Due* due_here = nullptr;
 
-bool FutureState::settle(const rpc::Future& future, rpc::Value value, std::exception_ptr error) {
-  FutureState& state = of(future);
-  std::vector<Callback> due;
+void run_due(Due due) {
+  // They may belong to other calls than the one that this thread serves.
+  const detail::CallDeadline none(detail::CallDeadline::kNone);
+  Due* const outer = std::exchange(due_here, &due);
+  for (; !due.empty(); due.pop_front()) {
+    for (const FutureState::Callback& callback : due.front().second)
+      run_callback(callback, due.front().first);
+  }
+  due_here = outer;
+}
+
+// A link of a chain leaves the next one to the loop that runs it, so that no chain nests as deep as it is
+// long.
+bool settle_future(const rpc::Future& future, rpc::Value value, std::exception_ptr error, bool is_link) {
+  FutureState& state = FutureState::of(future);
+  std::vector<FutureState::Callback> due;
   {
     const std::scoped_lock lock(state.mutex);
     if (state.is_done != 0) return false;
@@ -29,24 +47,21 @@ bool FutureState::settle(const rpc::Future& future, rpc::Value value, std::excep
     state.is_done = 1;
     due.swap(state.callbacks);
   }
-  if (state.is_awaited) wake_sleepers(state.is_done);
+  if (state.is_awaited) detail::wake_sleepers(state.is_done);
   if (due.empty()) return true;
-  std::function<void()> run_all = [due = std::move(due), future] {
-    for (const Callback& callback : due) run_callback(callback, future);
-  };
+  if (is_link && !state.pool && due_here != nullptr) {
+    due_here->emplace_back(future, std::move(due));
+    return true;
+  }
+  std::function<void()> run_all = [due = std::move(due), future] { run_due({{future, due}}); };
   if (!state.pool || !state.pool->post(run_all)) run_all();
   return true;
 }
 
-void FutureState::settle_by(const rpc::Future& future, const std::function<rpc::Value()>& body) {
-  rpc::Value result;
-  std::exception_ptr thrown;
-  try {
-    result = body();
-  } catch (const std::exception&) {
-    thrown = std::current_exception();
-  }
-  settle(future, std::move(result), thrown);
+}  // namespace
+
+bool FutureState::settle(const rpc::Future& future, rpc::Value value, std::exception_ptr error) {
+  return settle_future(future, std::move(value), std::move(error), false);
 }
 
 namespace rpc {
@@ -98,10 +113,16 @@ void Future::add_done_callback(std::function<void(const Future&)> callback) cons
 
 Future Future::then(std::function<Value(const Future&)> callback) const {
   Future next;
-  // A long chain would otherwise nest as deep as it is long.
   next.state_->pool = state_->pool;
   add_done_callback([next, callback = std::move(callback)](const Future& self) {
-    FutureState::settle_by(next, [&] { return callback(self); });
+    Value result;
+    std::exception_ptr thrown;
+    try {
+      result = callback(self);
+    } catch (const std::exception&) {
+      thrown = std::current_exception();
+    }
+    settle_future(next, std::move(result), thrown, true);
   });
   return next;
 }

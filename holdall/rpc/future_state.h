@@ -11,14 +11,27 @@
 
 namespace holdall::detail {
 
+/// While one lives, this thread serves a call that ends then. Its own calls end no later by default.
+class CallDeadline {
+ public:
+  using Time = std::chrono::steady_clock::time_point;
+  static constexpr Time kNone = Time::max();
+
+  explicit CallDeadline(Time deadline);
+  ~CallDeadline();
+  CallDeadline(const CallDeadline&) = delete;
+  CallDeadline& operator=(const CallDeadline&) = delete;
+
+ private:
+  Time outer_;
+};
+
 struct FutureState {
   using Callback = std::function<void(const rpc::Future&)>;
 
   static FutureState& of(const rpc::Future& future) { return *future.state_; }
   /// False, and no change, if it is done already.
   static bool settle(const rpc::Future& future, rpc::Value value, std::exception_ptr error = {});
-  /// Settles it with what `body` returns or throws.
-  static void settle_by(const rpc::Future& future, const std::function<rpc::Value()>& body);
 
   std::mutex mutex;
   /// 1 once the value or the error may be read.

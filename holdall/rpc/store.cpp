@@ -5,9 +5,11 @@
 #include "holdall/base/fail.h"
 #include "holdall/base/text.h"
 #include "holdall/distributed/exchange.h"
+#include "holdall/distributed/group_state.h"
 #include "holdall/distributed/init.h"
 #include "holdall/distributed/meeting_file.h"
 #include "holdall/distributed/plugin.h"
+#include "holdall/rpc/thread_pool.h"
 
 namespace holdall::detail {
 namespace {
@@ -43,12 +45,14 @@ MeetingStore::MeetingStore(int rank, std::optional<int> world_size, const rpc::A
   if (world_size && (*world_size < 1 || *world_size > kMostWorkers))
     fail("the world size must be from 1 to {}, not {}", format_count(kMostWorkers), *world_size);
   if (options.group) {
+    if (!options.address.empty()) fail("the group has its connections already; leave out address");
     rank_ = options.group->rank();
     size_ = options.group->size();
     if ((rank != -1 && rank != rank_) || world_size.value_or(size_) != size_ ||
         options.init_method != "env://")
       fail("the group makes this rank {} of {}; leave out rank, world_size and init_method", rank_, size_);
     group_ = duplicate(*options.group, "rpc");
+    if (size_ > 1) GroupState::of(*group_).limit = to_nanoseconds(join_seconds(options));
     return;
   }
   if (rank != -1) options_.rank = rank;

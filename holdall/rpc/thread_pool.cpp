@@ -41,8 +41,7 @@ bool ThreadPool::find_thread() {
   try {
     std::thread(&ThreadPool::work, shared_from_this()).detach();
     ++threads_;
-  } catch (
-      const std::system_error&) {  // NOLINT(bugprone-empty-catch): the task waits for a thread to be free
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the task waits for a free thread
   }
   return true;
 }

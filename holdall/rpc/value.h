@@ -81,17 +81,9 @@ class Value {
   ~Value();
 
   template <std::integral T>
-  Value(T number) {
-    if constexpr (std::same_as<T, bool>) {
-      variant_.emplace<bool>(number);
-    } else if (std::in_range<std::int64_t>(+number)) {
-      variant_.emplace<std::int64_t>(number);
-    } else {
-      variant_.emplace<std::uint64_t>(number);
-    }
-  }
+  Value(T number);
   template <std::floating_point T>
-  Value(T number) : variant_(static_cast<double>(number)) {}
+  Value(T number);
   Value(std::complex<double> number);
   /// Text is UTF-8.
   Value(std::string text);
@@ -103,7 +95,7 @@ class Value {
   Value(Array array);
   Value(RRef reference);
   template <std::derived_from<Object> T>
-  Value(std::shared_ptr<T> object) : variant_(std::shared_ptr<Object>(std::move(object))) {}
+  Value(std::shared_ptr<T> object);
 
   bool is_none() const { return variant_.index() == 0; }
   template <class T>
@@ -156,5 +148,23 @@ struct Entry {
   Value key;
   Value value;
 };
+
+// Clang needs Entry for these.
+template <std::integral T>
+Value::Value(T number) {
+  if constexpr (std::same_as<T, bool>) {
+    variant_.emplace<bool>(number);
+  } else if (std::in_range<std::int64_t>(+number)) {
+    variant_.emplace<std::int64_t>(number);
+  } else {
+    variant_.emplace<std::uint64_t>(number);
+  }
+}
+
+template <std::floating_point T>
+Value::Value(T number) : variant_(static_cast<double>(number)) {}
+
+template <std::derived_from<Object> T>
+Value::Value(std::shared_ptr<T> object) : variant_(std::shared_ptr<Object>(std::move(object))) {}
 
 }  // namespace holdall::rpc

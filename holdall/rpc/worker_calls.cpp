@@ -1,5 +1,6 @@
 // Making calls, and answering them.
 #include <algorithm>
+#include <utility>
 
 #include "holdall/base/fail.h"
 #include "holdall/base/text.h"
@@ -13,7 +14,7 @@ namespace {
 using CallClock = detail::WorkerState::Clock;
 
 constexpr double kLongestTimeout = 1e8;
-constexpr CallClock::time_point kNoDeadline = CallClock::time_point::max();
+constexpr CallClock::time_point kNoDeadline = detail::CallDeadline::kNone;
 
 // That of the call which this thread serves.
 thread_local CallClock::time_point own_deadline = kNoDeadline;
@@ -26,6 +27,10 @@ std::optional<double> rpc::time_left() {
 }
 
 namespace detail {
+
+CallDeadline::CallDeadline(Time deadline) : outer_(std::exchange(own_deadline, deadline)) {}
+
+CallDeadline::~CallDeadline() { own_deadline = outer_; }
 
 void check_timeout(double timeout) {
   if (timeout != -1 && !(timeout >= 0))
@@ -120,10 +125,10 @@ void WorkerState::finish(int peer, std::uint64_t id, rpc::Value value, const std
   auto call = pending_.extract(found);
   deadlines_.erase({call.mapped().deadline, id});
   // The future's callbacks may make more calls, so the worker must not seem idle before they are queued.
-  ++unfinished_;
+  ++settling_;
   lock.unlock();
   FutureState::settle(call.mapped().future, std::move(value), error);
-  --unfinished_;
+  --settling_;
 }
 
 void WorkerState::fail_calls(int peer, const std::function<std::exception_ptr(const Pending&)>& error_for) {
@@ -184,7 +189,7 @@ void WorkerState::dispatch(int peer, Envelope envelope) {
       return finish(peer, envelope.id, {}, fault_from(envelope.fields, workers_[peer]));
     case MessageKind::fork: return on_fork(field(0), field(1), envelope.fields.at(2).as<int>());
     case MessageKind::release: return on_release(field(0), field(1));
-    case MessageKind::ping: return;
+    case MessageKind::ping: news_of_calls_ += envelope.fields.at(0).as<bool>() ? 1 : 0; return;
     case MessageKind::wave: {
       const Lock lock(mutex_);
       return peers_[peer].waves.push_back(envelope.fields.at(0).as<bool>());
@@ -202,10 +207,23 @@ void WorkerState::dispatch(int peer, Envelope envelope) {
   const auto deadline =
       timeout == 0 || timeout > kLongestTimeout ? kNoDeadline : Clock::now() + to_nanoseconds(timeout);
   ++activity_;
-  ++unfinished_;
-  run_later([self = shared_from_this(), peer, envelope = std::move(envelope), deadline, kept]() mutable {
-    self->serve(peer, envelope, deadline, kept);
-  });
+  const std::optional<rpc::Future> object = object_awaited_by(envelope);
+  std::function<void()> task = [self = shared_from_this(), peer, envelope = std::move(envelope), deadline,
+                                kept]() mutable { self->serve(peer, envelope, deadline, kept); };
+  if (!object) return run_later(std::move(task));
+  object->add_done_callback(
+      [self = shared_from_this(), task = std::move(task)](const rpc::Future&) { self->run_later(task); });
+}
+
+// A method's call holds no thread while its object is being made.
+std::optional<rpc::Future> WorkerState::object_awaited_by(const Envelope& envelope) {
+  if (envelope.kind == MessageKind::fetch || envelope.args.empty() ||
+      !envelope.args.front().is<rpc::RRef>() || envelope.fields.at(0).as<std::string>() != kCallMethod)
+    return {};
+  const auto& reference = envelope.args.front().as<rpc::RRef>();
+  if (!reference.is_owner()) return {};
+  rpc::Future value = value_of(Fork::of(reference).name.value);
+  return value.done() ? std::nullopt : std::optional(std::move(value));
 }
 
 void WorkerState::serve(int peer, Envelope& envelope, Clock::time_point deadline,
@@ -218,8 +236,8 @@ void WorkerState::serve(int peer, Envelope& envelope, Clock::time_point deadline
   const auto call = std::make_shared<const rpc::Call>(
       rpc::Call{std::move(envelope.args), std::move(envelope.kwargs), workers_[peer], kept.has_value()});
   rpc::Future outcome;
-  own_deadline = deadline;
   try {
+    const CallDeadline until(deadline);
     check_running();
     const auto& name = envelope.fields.at(0).as<std::string>();
     if (deadline != kNoDeadline && Clock::now() >= deadline)
@@ -233,7 +251,6 @@ void WorkerState::serve(int peer, Envelope& envelope, Clock::time_point deadline
   } catch (...) {
     outcome.set_exception(std::current_exception());
   }
-  own_deadline = kNoDeadline;
   outcome.add_done_callback([reply, kept, call](const rpc::Future& done) {
     if (!kept) return reply(done);
     FutureState::settle(*kept, FutureState::of(done).value, FutureState::of(done).error);
@@ -256,7 +273,6 @@ void WorkerState::answer(int peer, std::uint64_t id, const rpc::Future& outcome)
         peer, {.kind = MessageKind::failure, .id = id, .fields = fault_fields(std::current_exception())});
   }
   if (!has_ended_) send(peer, std::move(message));
-  --unfinished_;
 }
 
 }  // namespace detail

@@ -1,10 +1,10 @@
 // Joining a job, watching the other workers, and leaving.
 #include <algorithm>
+#include <cmath>
 #include <sstream>
 
 #include "holdall/base/fail.h"
 #include "holdall/base/log.h"
-#include "holdall/base/sleep.h"
 #include "holdall/base/text.h"
 #include "holdall/rpc/future_state.h"
 #include "holdall/rpc/store.h"
@@ -14,7 +14,7 @@ namespace holdall::detail {
 namespace {
 
 constexpr int kTicksPerTimeout = 8;
-constexpr double kIdleShutdownSeconds = 1800;
+constexpr double kLongestTick = 60;
 constexpr std::chrono::seconds kTimeForFunctions{3};
 
 class WorkerInbox final : public rpc::Inbox {
@@ -38,6 +38,10 @@ class WorkerInbox final : public rpc::Inbox {
   std::size_t limit_;
 };
 
+double tick_seconds(double peer_timeout) {
+  return peer_timeout == 0 ? kLongestTick : std::min(kLongestTick, peer_timeout / kTicksPerTimeout);
+}
+
 void check_worker_name(const std::string& name) {
   const auto is_allowed = [](unsigned char letter) {
     return (letter < 128 && std::isalnum(letter) != 0) || letter == '-' || letter == '_' || letter == ':';
@@ -51,7 +55,7 @@ void check_worker_name(const std::string& name) {
 
 void check_agent_options(const rpc::AgentOptions& options) {
   const auto within = [](std::string_view name, double value, double least, double most) {
-    if (!(value >= least && value <= most))
+    if (std::isnan(value) || value < least || value > most)
       fail("{} must be from {} to {}, not {}", name, least, most, value);
   };
   within("rpc_timeout", options.rpc_timeout, 0, 1e8);
@@ -149,7 +153,7 @@ void WorkerState::start() {
 }
 
 void WorkerState::keep_house() {
-  const auto interval = to_nanoseconds(peer_timeout_ == 0 ? 3600 : peer_timeout_ / kTicksPerTimeout);
+  const auto interval = to_nanoseconds(tick_seconds(peer_timeout_));
   auto next_tick = Clock::now() + interval;
   Lock lock(mutex_);
   while (!has_ended_) {
@@ -161,7 +165,7 @@ void WorkerState::keep_house() {
       send(static_cast<int>(name.owner), {.kind = MessageKind::release, .fields = {name.value, name.fork}});
     expire_calls();
     if (Clock::now() >= next_tick) {
-      if (peer_timeout_ != 0) tick();
+      tick();
       next_tick = Clock::now() + interval;
     }
     lock.lock();
@@ -169,13 +173,18 @@ void WorkerState::keep_house() {
 }
 
 void WorkerState::tick() {
+  const std::uint64_t activity = activity_;
+  Lock lock(mutex_);
+  const bool has_calls = std::exchange(activity_at_tick_, activity) != activity || !pending_.empty();
+  lock.unlock();
+  news_of_calls_ += has_calls ? 1 : 0;
   for (int peer = 0; peer < std::ssize(workers_); ++peer) {
-    Lock lock(mutex_);
-    if (peer == rank_ || !peers_[peer].loss.empty()) continue;
-    const bool is_silent = ++peers_[peer].silent_ticks > kTicksPerTimeout;
+    if (peer == rank_ || !loss_of(peer).empty()) continue;
+    lock.lock();
+    const int silent_ticks = ++peers_[peer].silent_ticks;
     lock.unlock();
-    if (!is_silent) {
-      send(peer, {.kind = MessageKind::ping});
+    if (peer_timeout_ == 0 || silent_ticks * tick_seconds(peer_timeout_) <= peer_timeout_) {
+      send(peer, {.kind = MessageKind::ping, .fields = {has_calls}});
       continue;
     }
     send(peer, {.kind = MessageKind::bye,
@@ -214,83 +223,6 @@ void WorkerState::on_loss(const std::shared_ptr<std::function<void()>>& listener
   const Lock lock(mutex_);
   std::erase_if(loss_listeners_, [](const auto& weak) { return weak.expired(); });
   loss_listeners_.push_back(listener);
-}
-
-bool WorkerState::is_idle() {
-  const Lock lock(mutex_);
-  return pending_.empty() && unfinished_ == 0 && pool_->is_idle();
-}
-
-// In each wave every worker waits until it is idle, and tells all whether it has had a call since its last
-// wave. After a wave in which none had, no call is left anywhere.
-void WorkerState::wait_until_all_are_quiet(double timeout) {
-  auto since = Clock::now();
-  std::uint64_t seen = activity_;
-  const auto wait_for = [&](const std::function<std::string()>& awaited) {
-    const auto start = Clock::now();
-    for (std::string what; !has_ended_ && !(what = awaited()).empty();) {
-      if (timeout == -1 && std::exchange(seen, activity_) != activity_) since = Clock::now();
-      const double limit = timeout == -1 ? kIdleShutdownSeconds : timeout;
-      if (limit != 0 && std::chrono::duration<double>(Clock::now() - since).count() > limit)
-        fail<TimeoutError>("the shutdown timed out after {:g} s{} waiting for {}", limit,
-                           timeout == -1 ? " without a call," : "", what);
-      pause_for(std::clamp<Clock::duration>((Clock::now() - start) / 8, std::chrono::microseconds(100),
-                                            std::chrono::milliseconds(20)));
-    }
-  };
-  std::optional<std::uint64_t> reported;
-  for (bool all_are_quiet = false; !all_are_quiet && !has_ended_;) {
-    std::uint64_t activity = 0;
-    wait_for([&] {
-      activity = activity_;
-      return is_idle() ? "" : "this worker's own calls and functions";
-    });
-    all_are_quiet = std::exchange(reported, activity) == activity && activity == activity_;
-    for (int peer = 0; peer < std::ssize(workers_); ++peer)
-      send(peer, {.kind = MessageKind::wave, .fields = {all_are_quiet}});
-    wait_for([&] {
-      const Lock lock(mutex_);
-      std::vector<std::string> missing;
-      for (const auto& [name, rank] : workers_) {
-        if (peers_[rank].waves.empty() && peers_[rank].loss.empty())
-          missing.push_back(fmt::format("{} (rank {})", name, rank));
-      }
-      return detail::join(missing);
-    });
-    const Lock lock(mutex_);
-    for (Peer& peer : peers_) {
-      if (peer.waves.empty()) continue;
-      all_are_quiet = all_are_quiet && peer.waves.front();
-      peer.waves.pop_front();
-    }
-  }
-}
-
-void WorkerState::shutdown(bool graceful, double timeout) {
-  check_timeout(timeout);
-  if (!is_running()) return;
-  if (!graceful) return close("it shut down abruptly");
-  if (pool_->owns_this_thread())
-    throw Error("a graceful shutdown waits for all functions, so it cannot be called from one");
-  if (is_shutting_down_.exchange(true)) {
-    while (!has_ended_) pause_for(std::chrono::milliseconds(10));
-    return;
-  }
-  try {
-    wait_until_all_are_quiet(timeout);
-  } catch (...) {
-    close("it gave up waiting for a graceful shutdown");
-    throw;
-  }
-  std::vector<std::string> losses;
-  {
-    const Lock lock(mutex_);
-    for (const Peer& peer : peers_) {
-      if (!peer.loss.empty() && !peer.left_gracefully) losses.push_back(peer.loss);
-    }
-  }
-  close("");
-  if (!losses.empty()) throw PeerError("the others have shut down, but " + detail::join(losses, "; "));
 }
 
 void WorkerState::close(const std::string& reason) {

@@ -1,5 +1,5 @@
 // Internal: what the copies of a Worker share. worker_life.cpp joins and leaves, worker_calls.cpp makes and
-// answers calls, and worker_refs.cpp keeps the values of RRefs.
+// answers calls, worker_refs.cpp keeps the values of RRefs, and worker_shutdown.cpp waits for the others.
 #pragma once
 
 #include <atomic>
@@ -21,6 +21,8 @@ namespace holdall::detail {
 
 /// The ids of values and forks are their maker's rank above a counter.
 inline constexpr int kCounterBits = 48;
+/// Python's function that calls a method of its first argument, an RRef.
+inline constexpr std::string_view kCallMethod = "holdall.rref.call_method";
 
 /// One worker's hold on a value. Each RRef that is sent makes a new one.
 struct Fork {
@@ -75,6 +77,8 @@ class WorkerState : public std::enable_shared_from_this<WorkerState> {
   void lose(int peer, const std::string& reason, bool is_graceful = false);
   /// Such as "lost w1 (rank 1): ...", or empty if it is not lost.
   std::string loss_of(int peer);
+  /// The job can do without it, so a graceful shutdown only warns of its loss.
+  void excuse(int peer);
   /// A worker thread calls `listener` after each loss, while it lives.
   void on_loss(const std::shared_ptr<std::function<void()>>& listener);
 
@@ -85,11 +89,15 @@ class WorkerState : public std::enable_shared_from_this<WorkerState> {
   void release_later(const ForkName& name);
   std::size_t owned_values();
 
+  /// A default shutdown gives up after this long without a call in the whole job.
+  double idle_shutdown_seconds = 1800;
+
  private:
   using Lock = std::unique_lock<std::mutex>;
   struct Peer {
     std::string loss;
     bool left_gracefully = false;
+    bool is_excused = false;
     /// Counted in ticks and not in time, so that a worker that was itself suspended blames nobody.
     int silent_ticks = 0;
     std::deque<bool> waves;
@@ -118,6 +126,7 @@ class WorkerState : public std::enable_shared_from_this<WorkerState> {
   void send(int peer, const Envelope& envelope) { send(peer, pack(peer, envelope)); }
   void run_later(std::function<void()> task);
   void dispatch(int peer, Envelope envelope);
+  std::optional<rpc::Future> object_awaited_by(const Envelope& envelope);
   void serve(int peer, Envelope& envelope, Clock::time_point deadline,
              const std::optional<rpc::Future>& kept);
   void answer(int peer, std::uint64_t id, const rpc::Future& outcome);
@@ -137,7 +146,10 @@ class WorkerState : public std::enable_shared_from_this<WorkerState> {
   void keep_house();
   void tick();
   bool is_idle();
-  void wait_until_all_are_quiet(double timeout);
+  std::string missing_from_wave();
+  /// Whether all were quiet.
+  bool end_wave();
+  void wait_until_all_are_quiet(double timeout, bool makes_waves);
 
   const int rank_;
   const int fork_depth_ = fork_depth();
@@ -153,10 +165,16 @@ class WorkerState : public std::enable_shared_from_this<WorkerState> {
   std::atomic<std::uint64_t> last_id_ = 0;
   /// Calls that were made or received.
   std::atomic<std::uint64_t> activity_ = 0;
-  /// Calls that this worker has not yet answered, and answers that it is handing over.
-  std::atomic<int> unfinished_ = 0;
+  std::uint64_t activity_at_tick_ = 0;
+  /// It rises while any worker has calls.
+  std::atomic<std::uint64_t> news_of_calls_ = 0;
+  /// Answers that this worker is handing over.
+  std::atomic<int> settling_ = 0;
   std::atomic<bool> has_ended_ = false;
-  std::atomic<bool> is_shutting_down_ = false;
+  std::atomic<std::thread::id> shutting_thread_;
+  /// That thread's. A signal handler's shutdown goes on where the one that it interrupted stands.
+  std::optional<std::uint64_t> activity_at_wave_;
+  bool has_sent_wave_ = false;
 
   std::mutex mutex_;
   std::vector<Peer> peers_;

@@ -4,6 +4,12 @@
 #include "holdall/serving/row_encoder.h"
 
 namespace holdall::detail {
+namespace {
+
+// A pass that took a batch of more words, from very long lists, does not keep its memory.
+constexpr std::size_t kMostKeptWords = std::size_t{1} << 20;
+
+}  // namespace
 
 std::vector<float> Batcher::predict(ServedModel& model, std::span<const std::uint32_t> words) {
   Job job{model};
@@ -68,13 +74,19 @@ void Batcher::run(std::span<Job* const> jobs) {
     for (const Job* job : jobs) examples.insert(examples.end(), job->examples.begin(), job->examples.end());
     const HostThreadsScope alone(1);
     auto next = jobs.begin();
+    bool has_grown_large = false;
     for (std::size_t first = 0; first < examples.size(); first += kPredictionBatch) {
-      for (const float value : pass->predict(
-               std::span(examples).subspan(first, std::min(kPredictionBatch, examples.size() - first)))) {
+      const auto some =
+          std::span(examples).subspan(first, std::min(kPredictionBatch, examples.size() - first));
+      std::size_t words = 0;
+      for (const std::uint32_t* example : some) words += *example;
+      has_grown_large = has_grown_large || words > kMostKeptWords;
+      for (const float value : pass->predict(some)) {
         (*next)->predictions.push_back(value);
         if ((*next)->predictions.size() == (*next)->examples.size()) ++next;
       }
     }
+    if (has_grown_large) return;
     lock.lock();
     model.spare_passes.push_back(std::move(pass));
   } catch (const std::exception&) {

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <list>
 
 #include "holdall/base/log.h"
@@ -19,6 +20,9 @@ constexpr auto kLookAround = 100ms;
 // A request may already be on its way over an idle connection.
 constexpr auto kLastCall = 250ms;
 constexpr std::size_t kMostTurnedAway = 128;
+// A connection that was unused for this long gives its place to a new one.
+constexpr auto kEvictAfter = 1s;
+constexpr Socket::Deadline kNotIdle = Socket::Deadline::max();
 
 class HttpEndpoint final : public Endpoint {
  public:
@@ -48,6 +52,8 @@ class HttpEndpoint final : public Endpoint {
  private:
   struct Client {
     std::unique_ptr<Connection> connection;
+    /// Whoever sets it to kNotIdle has the connection: its thread for a request, or the acceptor to cut it.
+    std::atomic<Socket::Deadline> idle_since = HttpClock::now();
     std::atomic<bool> is_done = false;
     std::jthread thread;
   };
@@ -77,14 +83,25 @@ class HttpEndpoint final : public Endpoint {
     }
   }
 
+  bool evict_longest_idle() {
+    Client& client =
+        *std::ranges::min_element(clients_, {}, [](const Client& its) { return its.idle_since.load(); });
+    Socket::Deadline since = client.idle_since;
+    if (since > HttpClock::now() - kEvictAfter || !client.idle_since.compare_exchange_strong(since, kNotIdle))
+      return false;
+    client.connection->cut();
+    return true;
+  }
+
   void admit(Socket socket) {
-    if (std::ssize(clients_) >= options_.max_connections) return turn_away(std::move(socket));
+    if (std::ssize(clients_) >= options_.max_connections && !evict_longest_idle())
+      return turn_away(std::move(socket));
     std::list<Client> one(1);
     Client& client = one.front();
     client.connection = std::make_unique<Connection>(std::move(socket), tls_);
     client.thread = std::jthread([this, &client] {
       try {
-        serve(*client.connection);
+        serve(client);
       } catch (const std::exception& error) {
         log(LogLevel::warning, fmt::format("a connection failed: {}", error.what()));
       }
@@ -120,11 +137,13 @@ class HttpEndpoint final : public Endpoint {
     return connection.await_bytes(HttpClock::now() + kLastCall);
   }
 
-  void serve(Connection& connection) {
+  void serve(Client& client) {
+    Connection& connection = *client.connection;
     // OpenSSL writes without guarding against SIGPIPE.
     const QuietSignals quiet;
-    while (await_request(connection)) {
+    while (await_request(connection) && client.idle_since.exchange(kNotIdle) != kNotIdle) {
       if (!routes_.answer(connection)) return connection.linger();
+      client.idle_since = HttpClock::now();
     }
     connection.cut();
   }

@@ -16,8 +16,11 @@
 
 namespace holdall::detail {
 
+// "." would stay the folder that a swap has moved away.
 ModelWatcher::ModelWatcher(std::filesystem::path folder, double interval)
-    : folder_(std::move(folder)), last_stamp_(stamp()), current_(load()) {
+    : folder_(folder.lexically_normal() == "." ? std::filesystem::current_path() : std::move(folder)),
+      last_stamp_(stamp()),
+      current_(load()) {
   if (interval > 0)
     thread_ = std::jthread([this, interval](const std::stop_token& stop) { watch(stop, interval); });
 }

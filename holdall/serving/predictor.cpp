@@ -60,7 +60,8 @@ Reply Predictor::predict_cells(const CellViews& columns, const std::function<boo
 }
 
 bool Predictor::hold_bytes(std::int64_t bytes) {
-  if ((held_bytes_ += bytes) <= options_.max_buffered_bytes || bytes <= 0) return true;
+  const std::int64_t held = held_bytes_ += bytes;
+  if (held <= options_.max_buffered_bytes || bytes <= 0) return true;
   held_bytes_ -= bytes;
   return false;
 }

@@ -1,5 +1,6 @@
 #include "holdall/serving/row_encoder.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "holdall/base/fail.h"
@@ -13,15 +14,32 @@ std::string RowEncoder::place_of(std::string_view column) const {
 }
 
 std::string_view RowEncoder::spelling_of(std::size_t feature, bool value) const {
-  constexpr std::array<std::array<std::string_view, 2>, 4> kSpellings = {
-      {{"false", "true"}, {"False", "True"}, {"FALSE", "TRUE"}, {"0", "1"}}};
+  using Pair = std::array<std::string_view, 2>;
+  constexpr auto kSpellings = std::to_array<Pair>({{"false", "true"},
+                                                   {"False", "True"},
+                                                   {"FALSE", "TRUE"},
+                                                   {"no", "yes"},
+                                                   {"No", "Yes"},
+                                                   {"NO", "YES"},
+                                                   {"0", "1"},
+                                                   {"f", "t"},
+                                                   {"F", "T"},
+                                                   {"n", "y"},
+                                                   {"N", "Y"}});
   const Encoder& encoder = model.state->encoder;
   const TableCoding& table = encoder.tables[encoder.features[feature].table];
-  if (table.holds_numbers) return kSpellings.back().at(value ? 1 : 0);
-  for (const auto& pair : kSpellings) {
-    if (table.vocabulary.row(key_of(pair.at(value ? 1 : 0))) != 0) return pair.at(value ? 1 : 0);
-  }
-  return kSpellings.front().at(value ? 1 : 0);
+  if (table.holds_numbers) return value ? "1" : "0";
+  const auto known_words = [&](const Pair& pair) {
+    const auto known =
+        std::ranges::count_if(pair, [&](auto word) { return table.vocabulary.row(key_of(word)) != 0; });
+    // A lone "F" or "0" may mean anything.
+    return known == 1 && pair.front().size() == 1 ? 0 : known;
+  };
+  const Pair& best = *std::ranges::max_element(kSpellings, {}, known_words);
+  if (known_words(best) == 0)
+    fail("{}: the training data had no words for true and false here; send the cell's text",
+         place_of(model.features[feature]->name));
+  return best.at(value ? 1 : 0);
 }
 
 void RowEncoder::push_libfm(const Column& column, std::string_view text) {
@@ -30,7 +48,8 @@ void RowEncoder::push_libfm(const Column& column, std::string_view text) {
   for (; !text.empty(); ++raw_[count]) {
     const std::string_view cell = text.substr(0, text.find_first_of(" \t"));
     text = trim(text.substr(cell.size()));
-    const std::string completed = cell.find(':') == std::string_view::npos ? std::string(cell) + ":1" : "";
+    const std::string completed =
+        cell.find(':') == std::string_view::npos ? std::string(without_zero_fraction(cell)) + ":1" : "";
     const auto parsed = to_libfm_cell(completed.empty() ? cell : completed);
     if (!parsed || std::abs(parsed->value) > kLargestValue)
       fail("{}: {} is neither an id nor libFM's id:value", place_of(column.name), quote(cell));

@@ -35,6 +35,14 @@ Result call_with(Result (Worker::*method)(const rpc::Callee&, const std::string&
   return (worker.*method)(callee_of(to), function, std::move(list), std::move(dict), timeout);
 }
 
+// Data would be converted anew for each `local_value`, and changes to it lost.
+rpc::Value as_one_object(const Future& done) {
+  const rpc::Value& value = done.value();
+  rpc::Value kept;
+  run_python([&] { kept = to_kept(from_value(value)); });
+  return kept;
+}
+
 // `run(args, kwargs)` returns the result, or a future of this module.
 void expose_python(const std::string& name, const nb::callable& run) {
   rpc::Functions::global().expose(name, [run = hold(run)](const rpc::Call& call) {
@@ -45,9 +53,11 @@ void expose_python(const std::string& name, const nb::callable& run) {
       for (const rpc::Value& value : call.args) args.append(from_value(value));
       for (const auto& [key, value] : call.kwargs) kwargs[from_value(key)] = from_value(value);
       const nb::object result = nb::handle(run.get())(args, kwargs);
-      outcome = nb::isinstance<Future>(result)
-                    ? nb::cast<Future>(result)
-                    : Future::completed(call.keeps_result ? to_kept(result) : to_data(result));
+      if (nb::isinstance<Future>(result)) {
+        outcome = call.keeps_result ? nb::cast<Future>(result).then(as_one_object) : nb::cast<Future>(result);
+      } else {
+        outcome = Future::completed(call.keeps_result ? to_kept(result) : to_data(result));
+      }
     });
     return outcome.value_or(Future());
   });
@@ -65,6 +75,14 @@ void bind_future(nb::module_& module) {
                run_python([&] { nb::handle(callback.get())(); });
              });
            })
+      .def("then",
+           [](const Future& self, const nb::callable& callback) {
+             return self.then([callback = hold_eagerly(callback)](const Future&) {
+               rpc::Value result;
+               run_python([&] { result = to_kept(nb::handle(callback.get())()); });
+               return result;
+             });
+           })
       .def(
           "set_result",
           [](const Future& self, nb::handle result) {
@@ -74,7 +92,7 @@ void bind_future(nb::module_& module) {
           },
           "result"_a.none())
       .def("set_exception", [](const Future& self, nb::handle exception) {
-        const std::exception_ptr error = to_fault(exception, true);
+        const std::exception_ptr error = to_fault(exception);
         const WithoutGil released;
         self.set_exception(error);
       });
@@ -124,6 +142,7 @@ void bind_rpc(nb::module_& module) {
   bind_future(module);
   bind_agent_options(module);
   bind_rpc_agents(module);
+  module.attr("RPC_CALL_METHOD") = std::string(detail::kCallMethod);
   module.def("rpc_expose", expose_python);
   module.def("rpc_time_left", &rpc::time_left);
 

@@ -44,7 +44,6 @@ struct KeptObject final : rpc::Object {
 
 struct PythonFault final : Error, rpc::RemoteFailure {
   using Error::Error;
-  HeldObject object;
 };
 
 class DataConverter {
@@ -161,8 +160,12 @@ struct ObjectMaker {
     return dict;
   }
   nb::object operator()(const rpc::Array& array) const {
-    return array.is_tensor || array.dtype == distributed::DataType::bfloat16 ? adopt_array<nb::pytorch>(array)
-                                                                             : adopt_array<nb::numpy>(array);
+    using enum distributed::DataType;
+    if (array.is_tensor || array.dtype == bfloat16) return adopt_array<nb::pytorch>(array);
+    nb::object values = adopt_array<nb::numpy>(array);
+    if (array.dtype != int64 && array.dtype != uint64) return values;
+    // They come as longlong, which NumPy and PyTorch tell apart from int64.
+    return values.attr("view")(array.dtype == int64 ? "int64" : "uint64");
   }
   nb::object operator()(const std::shared_ptr<rpc::Object>& object) const {
     const auto* kept = dynamic_cast<const KeptObject*>(object.get());
@@ -194,7 +197,7 @@ rpc::Value to_kept(nb::handle object) { return std::make_shared<KeptObject>(obje
 
 nb::object from_value(const rpc::Value& value) { return std::visit(ObjectMaker(), value.variant()); }
 
-std::exception_ptr to_fault(nb::handle exception, bool keeps_object) {
+std::exception_ptr to_fault(nb::handle exception) {
   const nb::object fields = rpc_helper("describe_error")(exception);
   const auto message = nb::cast<std::string>(fields[1]);
   PythonFault fault(message);
@@ -202,7 +205,6 @@ std::exception_ptr to_fault(nb::handle exception, bool keeps_object) {
   fault.message = message;
   fault.traceback = nb::cast<std::string>(fields[2]);
   fault.error_number = nb::cast<int>(fields[3]);
-  if (keeps_object) fault.object = hold(exception);
   return std::make_exception_ptr(fault);
 }
 
@@ -210,13 +212,9 @@ void translate_fault(const std::exception_ptr& thrown, void*) {
   try {
     std::rethrow_exception(thrown);
   } catch (const rpc::RemoteFailure& failure) {
-    const auto* own = dynamic_cast<const PythonFault*>(&failure);
-    const nb::object error =
-        own != nullptr && own->object
-            ? nb::borrow(own->object.get())
-            : rpc_helper("rebuild_error")(to_text(failure.type), to_text(failure.message),
-                                          to_text(failure.traceback), failure.error_number,
-                                          failure.worker.name, failure.worker.id);
+    const nb::object error = rpc_helper("rebuild_error")(to_text(failure.type), to_text(failure.message),
+                                                         to_text(failure.traceback), failure.error_number,
+                                                         failure.worker.name, failure.worker.id);
     PyErr_SetObject(error.type().ptr(), error.ptr());
   }
 }
@@ -228,7 +226,7 @@ void run_python(const std::function<void()>& body) {
     try {
       body();
     } catch (const nb::python_error& error) {
-      std::rethrow_exception(to_fault(error.value(), false));
+      std::rethrow_exception(to_fault(error.value()));
     }
   });
 }

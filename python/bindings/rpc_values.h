@@ -25,8 +25,8 @@ rpc::Value to_data(nb::handle object);
 rpc::Value to_kept(nb::handle object);
 nb::object from_value(const rpc::Value& value);
 
-/// With `keeps_object`, raising it here again gives the same object.
-std::exception_ptr to_fault(nb::handle exception, bool keeps_object);
+/// It keeps only text. The object's frames may hold the future, in a cycle that Python could not see.
+std::exception_ptr to_fault(nb::handle exception);
 void translate_fault(const std::exception_ptr& thrown, void*);
 
 /// Runs `body` with the GIL, and turns what Python raises into a fault.

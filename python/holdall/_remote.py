@@ -173,4 +173,4 @@ class RemoteEmbeddingTables(DistantTables):
             _core.remote_close(self._core, reason)
 
     def _held_shape(self, position: int) -> tuple[int, int]:
-        raise ValueError("the rows lie on the servers; use read_rows and write_rows")
+        raise ValueError("the rows and their state lie on the servers; use read_rows, write_rows or save")

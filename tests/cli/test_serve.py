@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import numpy as np
 import pytest
-from servers import eventually, predict_on, serving
+from servers import eventually, messages, predict_on, serving
 
 GOOD = {"user": "u1", "price": 2.5, "tags": ["a", "b"], "new": True, "id": 9007199254740993}
 
@@ -102,12 +102,26 @@ def test_a_libfm_model_takes_ids_or_cells(command, tmp_path):
     (tmp_path / "data.libfm").write_text("\n".join(lines) + "\n")
     command.run("train", tmp_path / "data.libfm", "--epochs", 2, "--out", tmp_path / "model")
     rows = [
-        {"f1": i % 7, "f2": f"{7 + i % 3}:0.5", "f3": ["20:2"] * (i % 2), "f4": 21 if i % 2 else None}
+        {"f1": i % 7, "f2": f"{7 + i % 3}:0.5", "f3": ["20:2"] * (i % 2), "f4": 21.0 if i % 2 else None}
         for i in range(500)
     ]
     with serving(command, tmp_path / "model") as server:
         assert server.predict(rows) == command.predict(tmp_path / "model", tmp_path / "data.libfm")
         assert 'rows[0]["f2"]: "x" is neither' in server.ask({"rows": [rows[0] | {"f2": "x"}]})[1]["error"]
+
+
+def test_a_boolean_takes_the_training_datas_word_or_is_refused(command, tmp_path):
+    pairs = {"a": ("no", "yes"), "b": ("N", "Y"), "c": ("FALSE", "TRUE"), "d": ("", "Yes"), "e": ("F", "M")}
+    lines = [",".join([str(n % 3 % 2), *(pair[n % 3 % 2] for pair in pairs.values())]) for n in range(300)]
+    (tmp_path / "data.csv").write_text("\n".join(["label,a,b,c,d,e", *lines]))
+    command.run("train", tmp_path / "data.csv", "--epochs", 2, "--out", tmp_path / "model")
+    sent = [dict.fromkeys("abc", False) | {"d": None, "e": "F"}, dict.fromkeys("abcd", True) | {"e": "M"}]
+    with serving(command, tmp_path / "model") as server:
+        assert server.predict(sent) == command.predict(tmp_path / "model", tmp_path / "data.csv")[:2]
+        assert (
+            '["e"]: the training data had no words'
+            in server.ask({"rows": [sent[0] | {"e": False}]})[1]["error"]
+        )
 
 
 def second_row(text):
@@ -240,6 +254,20 @@ def test_overload_and_slow_clients_are_refused(command, shop_model):
         eventually(lambda: server.ask({"rows": [GOOD]})[0] == 200)
 
 
+def test_unused_connections_and_silent_calls_give_up_their_places(command, shop_model):
+    with serving(command, shop_model, "serve.max_connections=1", "serve.request_timeout=0.5") as server:
+        with server.send(b"") as idle:
+            eventually(lambda: server.ask(path="/health")[0] == 200)
+            assert idle.recv(1) == b""
+        with server.channel() as channel:
+            ended = threading.Event()
+            call = channel.stream_unary("/holdall.serving.v1.Predictor/Predict")
+            silent = call.future(iter(ended.wait, True), timeout=30)
+            assert silent.code().name == "CANCELLED"
+            ended.set()
+            eventually(lambda: call.future(iter([b""]), timeout=30).code().name == "INVALID_ARGUMENT")
+
+
 def test_concurrent_requests_share_a_batch_up_to_the_queues_limit(command, shop, shop_model, rows):
     expected = command.predict(shop_model, shop)
     with (
@@ -333,6 +361,22 @@ def test_sigterm_lets_the_requests_in_progress_finish(command, shop_model, rows)
             assert b'"predictions"' in half.makefile("rb").read()
             assert len(call.result().predictions) == 2
         assert server.process.wait(60) == 0
+
+
+def test_sigterm_answers_the_grpc_calls_on_their_way_and_waits_for_no_watcher(command, shop_model, rows):
+    cells = [{"cells": list(row.values())} for row in rows[:100]]
+    request = messages().PredictRequest(columns=list(rows[0]), rows=cells).SerializeToString()
+    with serving(command, shop_model, "serve.drain_timeout=600") as server, server.channel() as channel:
+        watcher = channel.unary_stream("/grpc.health.v1.Health/Watch")(b"", timeout=100)
+        assert next(watcher) == b"\x08\x01"
+        call = channel.unary_unary("/holdall.serving.v1.Predictor/Predict")
+        calls = [call.future(request, timeout=30) for _ in range(50)]
+        server.process.terminate()
+        assert {its.code().name for its in calls} == {"OK"}
+        assert next(watcher) == b"\x08\x02"
+        while (code := call.future(request, timeout=30).code().name) == "OK":
+            pass
+        assert (code, server.process.wait(60)) == ("UNAVAILABLE", 0)
 
 
 def test_a_token_guards_all_but_the_health_check_and_tls_is_offered(

@@ -31,15 +31,23 @@ class FussyError(Exception):
         super().__init__(f"{first} and {second}")
 
 
-@rpc.expose
-class Counter:
-    def __init__(self, start=0):
-        self.count = start
-        alive.add(self)
-
+class Adder:
     def add(self, step=1):
         self.count += step
         return self.count
+
+
+@rpc.expose
+class Counter(Adder):
+    def __init__(self, start=0, gate=None):
+        self.count = start
+        alive.add(self)
+        if gate:
+            block(gate)
+
+    @staticmethod
+    def unit():
+        return 1
 
     def _secret(self):
         return "secret"
@@ -91,6 +99,23 @@ def depth(left):
 @rpc.functions.async_execution
 def relay(to, value):
     return rpc.rpc_async(to, same, (value,)).then(lambda done: [done.wait(), rpc.get_worker_info().name])
+
+
+@rpc.expose
+@rpc.functions.async_execution
+def forward(to, value):
+    return rpc.rpc_async(to, same, (value,))
+
+
+@rpc.expose
+@rpc.functions.async_execution
+def time_left_after(gate):
+    return gates.setdefault(gate, rpc.Future()).then(lambda _: rpc.time_left())
+
+
+@rpc.expose
+def complete(gate):
+    return gate in gates and gates.pop(gate).set_result(None) is None
 
 
 @rpc.expose

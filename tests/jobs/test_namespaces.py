@@ -79,7 +79,7 @@ def test_a_parameter_server_on_another_host(command, hosts, ratings, tmp_path, b
     if backend == "grpc":
         with training(command, hosts, *arguments, *settings) as ranks:
             assert all("needs a shared token" in rank.communicate(timeout=60)[1] for rank in ranks)
-        (tmp_path / "token").write_text("a shared secret\n")
+        (tmp_path / "token").write_text("shared-secret\n")
         settings += ["--set", f"security.token_file={tmp_path / 'token'}"]
     with training(command, hosts, *arguments, *settings) as ranks:
         (result, log), _ = (rank.communicate(timeout=120) for rank in ranks)
@@ -91,7 +91,7 @@ def test_a_parameter_server_on_another_host(command, hosts, ratings, tmp_path, b
 def test_a_server_behind_a_cut_link_is_named(command, hosts, ratings, tmp_path, backend):
     settings = ["train.patience=0", "servers.count=1", "servers.peer_timeout=2", f"servers.backend={backend}"]
     if backend == "grpc":
-        (tmp_path / "token").write_text("a shared secret\n")
+        (tmp_path / "token").write_text("shared-secret\n")
         settings.append(f"security.token_file={tmp_path / 'token'}")
     flags = [word for setting in settings for word in ("--set", setting)]
     with training(command, hosts, ratings, "--epochs", 100_000, *flags) as ranks:

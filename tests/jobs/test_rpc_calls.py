@@ -56,6 +56,7 @@ def test_arrays_keep_their_type_shape_and_kind():
     for sent, got in zip(arrays, rpc.rpc_sync("w1", peers.same, (arrays,)), strict=True):
         np.testing.assert_array_equal(got, sent, strict=True)
         assert got.flags.writeable
+        assert got.dtype.type is sent.dtype.type
     tensors = [torch.randn(3, 2, requires_grad=True).T, torch.ones(2, dtype=torch.bfloat16), torch.tensor(1)]
     torch.testing.assert_close(rpc.rpc_sync("w0", peers.same, (tensors,)), tensors, rtol=0, atol=0)
 
@@ -157,6 +158,9 @@ def test_the_deadline_is_passed_on():
     assert rpc.rpc_sync("w1", "time_left", timeout=0) is None
     assert 50 < rpc.rpc_sync("w1", "time_left") <= 60
     assert 10 < rpc.rpc_sync("w1", peers.call, ("w2", "time_left"), timeout=20) <= 20
+    waiting = rpc.rpc_async("w1", peers.time_left_after, ("later",))
+    eventually(lambda: rpc.rpc_sync("w1", peers.complete, ("later",), timeout=20))
+    assert waiting.wait() is None
     peers.gates.pop("busy", None)
     busy = [rpc.rpc_async("w0", peers.block, ("busy",)) for _ in range(2)]
     with pytest.raises(TimeoutError):
@@ -199,6 +203,39 @@ def test_futures(caplog):
         own.set_exception(ValueError())
 
 
+def test_chains_may_be_long_and_keep_their_errors():
+    own, error = rpc.Future(), ValueError()
+    for first in (own, rpc.rpc_async("w1", peers.block, ("chain",))):
+        last = first
+        for _ in range(3000):
+            last = last.then(lambda done: done.value() + 1)
+        own.set_result(1) if first is own else rpc.rpc_sync("w1", peers.release, ("chain",))
+        assert last.wait(30) == 3001
+
+    def throw(thrown):
+        raise thrown
+
+    with pytest.raises(ValueError, match=r"^$") as caught:
+        own.then(lambda _: throw(error)).wait()
+    assert caught.value is error
+    for attach in (own.then, own.add_done_callback):
+        with pytest.raises(KeyboardInterrupt):
+            attach(lambda _: throw(KeyboardInterrupt()))
+
+
+def test_methods_wait_for_their_object_without_a_thread():
+    counter = rpc.remote("w1", peers.Counter, kwargs={"gate": "made"})
+    calls = [counter.rpc_async().unit() for _ in range(1500)]
+    rpc.rpc_sync("w1", peers.release, ("made",))
+    assert rpc.wait_all(calls) == [rpc.rpc_sync("w1", peers.Counter.unit)] * 1500
+
+
+def test_a_value_from_a_future_stays_one_object():
+    kept = rpc.remote("w0", peers.forward, ("w1", [1]))
+    kept.local_value().append(2)
+    assert kept.local_value() == [1, 2]
+
+
 def test_references_reach_their_value_from_anywhere():
     counter = rpc.remote("w1", peers.Counter, kwargs={"start": 10})
     assert counter.rpc_sync().add(step=2) == 12
@@ -232,8 +269,12 @@ def test_a_value_goes_with_its_last_reference():
     def alive():
         return rpc.rpc_sync("w1", peers.hold)
 
-    gc.collect()
-    eventually(lambda: alive() == 0)
+    def fail_beside(reference):
+        with contextlib.suppress(KeyError):
+            rpc.rpc_async("w1", peers.fail, ("unknown",)).then(lambda done: done.wait()).wait()
+
+    fail_beside(rpc.remote("w1", peers.Counter))
+    eventually(lambda: gc.collect() >= 0 and alive() == 0)
     first, second = (rpc.remote("w1", peers.Counter) for _ in range(2))
     rpc.rpc_sync("w2", peers.hold, (second,))
     eventually(lambda: alive() == 2)

@@ -20,19 +20,8 @@ GRPC = rpc.BackendType.GRPC
 
 
 def launched(command, ranks, code, *arguments):
-    result = jobs.run(
-        [
-            command.program,
-            "launch",
-            "-n",
-            ranks,
-            "--",
-            sys.executable,
-            "-c",
-            textwrap.dedent(code),
-            *arguments,
-        ]
-    )
+    start = jobs.launcher(command.program, "gloo", ranks)
+    result = jobs.run([*start, sys.executable, "-c", textwrap.dedent(code), *arguments])
     assert result.returncode == 0, result.stderr
     return result
 
@@ -150,6 +139,47 @@ def test_a_shutdown_that_times_out_names_who_is_missing(backend):
         with pytest.raises(TimeoutError, match=r"0.5 s waiting for .*w2 \(rank 2\)"):
             rpc.shutdown(timeout=0.5)
         assert not rpc.is_initialized()
+
+
+@on_each_backend
+def test_a_future_that_nobody_waits_for_holds_up_no_shutdown(backend):
+    with peers.job(backend, 2) as others:
+        rpc.rpc_sync("w1", peers.echo)
+        with pytest.raises(TimeoutError):
+            rpc.rpc_sync("w1", peers.time_left_after, ("never",), timeout=0.3)
+        rpc.shutdown(timeout=30)
+        assert others[1].wait(60) == 0
+
+
+@on_each_backend
+def test_a_signal_handler_can_finish_the_shutdown_that_it_interrupts(backend, command):
+    code = """
+        import os, signal, sys, time
+        from holdall import rpc
+        rpc.init_rpc("w" + os.environ["RANK"], rpc.BackendType[sys.argv[1]])
+        if rpc.get_worker_info().id == 1:
+            signal.signal(signal.SIGALRM, lambda *_: (rpc.shutdown(timeout=30), print("handled"), sys.exit()))
+            signal.setitimer(signal.ITIMER_REAL, 0.2)
+        else:
+            time.sleep(1.5)
+        rpc.shutdown()
+    """
+    assert launched(command, 2, code, backend.name).stdout == "handled\n"
+
+
+def test_the_options_hold_on_a_given_group(command):
+    code = """
+        import time, pytest
+        from holdall import distributed, rpc
+        if distributed.init_process_group().rank() == 0:
+            with pytest.raises(ValueError, match="leave out address"):
+                rpc.init_rpc("w0", rpc_agent_options=rpc.RpcBackendOptions(address="127.0.0.1"))
+            with pytest.raises(TimeoutError):
+                rpc.init_rpc("w0", rpc_agent_options=rpc.RpcBackendOptions(join_timeout=0.2))
+        else:
+            time.sleep(2)
+    """
+    launched(command, 2, code)
 
 
 @on_each_backend

@@ -120,6 +120,7 @@ def test_a_loss_is_named_and_the_job_resumes_to_the_same_model(command, clicks, 
     flipped.write_text(clicks.read_text().replace("\n1,u7,", "\n0,u7,"))
     refused = jobs.run([*start, flipped, *common[1:], "--resume", "--out", tmp_path / "run"])
     assert "had other training rows" in refused.stderr
+    assert "add --resume" in jobs.run([*start, *common, "--out", tmp_path / "run"]).stderr
     assert "resuming after epoch" in jobs.run([*launch, tmp_path / "run"]).stderr
     assert "resuming" not in jobs.run([*launch, tmp_path / "whole"]).stderr
     assert command.predict(tmp_path / "run", clicks) == command.predict(tmp_path / "whole", clicks)
@@ -131,11 +132,15 @@ def test_saves_of_version_1_resume(command, tmp_path):
     lines = [f"{int((n * 7 % 5 < 2) ^ (n % 11 == 0))},u{n % 5},{n % 13 / 13:.2f}" for n in range(400)]
     (tmp_path / "rows.csv").write_text("\n".join(["click,user,price", *lines]))
     settings = ["--set", "model.dim=2", "--set", "train.patience=0", "--set", "train.batch_size=50"]
-    arguments = [tmp_path / "rows.csv", "--model", "fm", "--epochs", 3, *settings, *TWO_SERVERS]
-    result = jobs.train(command.program, 3, *arguments, "--out", tmp_path / "run", "--resume")
-    assert result["valid"]["logloss"] == pytest.approx(0.5187056, abs=1e-5)
+    arguments = [tmp_path / "rows.csv", "--model", "fm", "--epochs", 8, *settings, *TWO_SERVERS]
+    arguments += ["--out", tmp_path / "run", "--resume", "--valid"]
+    (tmp_path / "other.csv").write_text("click,user,price\n1,u1,0\n0,u2,0\n")
+    start = [*jobs.launcher(command.program, "gloo", 3), command.program, "train"]
+    assert "had other validation rows" in jobs.run([*start, *arguments, tmp_path / "other.csv"]).stderr
+    result = jobs.train(command.program, 3, *arguments, tmp_path / "rows.csv")
+    assert result["valid"]["logloss"] == pytest.approx(0.3696090, abs=1e-5)
     history = json.loads((tmp_path / "run/metrics.json").read_text())["history"]
-    assert history[0]["seconds"] == 0.249899624
+    assert history[0]["seconds"] == 0.030454807
 
 
 @pytest.mark.parametrize(
@@ -159,6 +164,28 @@ def test_the_asynchronous_mode_outlives_a_trainer(command, clicks, tmp_path, vic
         result = json.loads(ranks[1 - victim].stdout.read())
     assert result["train"]["epochs"] == 9
     assert command.json("eval", tmp_path / "run", clicks)["auc"] > 0.75
+
+
+def test_interrupted_servers_leave_no_temporary_saves(command, clicks, tmp_path):
+    settings = ["--set", f"data.temp_dir={tmp_path}", "--set", "train.patience=1000", "--epochs", 1000]
+    with ranks_of(command, 2, clicks, "--set", "servers.count=1", *settings) as ranks:
+        assert any("epoch  1" in line for line in ranks[0].stderr)
+        assert list(tmp_path.rglob("weights-0.safetensors"))
+        ranks[1].terminate()
+        assert [rank.wait(20) for rank in ranks] == [1, -signal.SIGTERM]
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_lost_asynchronous_trainer_fails_nobodys_shutdown():
+    with peers.job(rpc.BackendType.PROCESS_GROUP) as others:
+        rpc.rpc_sync("w1", "become_server")
+        tables = holdall.RemoteEmbeddingTables([holdall.Table(4, 2)], servers="w1", mode="async")
+        others[2].kill()
+        for _ in range(5):
+            tables.backward(tables.forward([1], [0, 1]))
+        rpc.shutdown()
+        assert "lost w2 (rank 2)" in others[1].communicate(timeout=60)[1]
+        assert others[1].returncode == 0
 
 
 def test_settings_that_cannot_work_are_refused(command, clicks):

@@ -279,7 +279,11 @@ def test_holdalls_config_is_the_commands(command):
         "instruction_set",
         "data.temp_dir",
         "data.counting_bytes",
-        *(key for key in listed if key.startswith(("monitor.", "distributed.", "sharding."))),
+        *(
+            key
+            for key in listed
+            if key.startswith(("monitor.", "distributed.", "sharding.", "serve", "security."))
+        ),
     }
     for key, value, message in [
         ("model.dim", 0, "must be at least 1"),

@@ -197,6 +197,18 @@ TEST(Workers, AMalformedMessageLosesItsSender) {
   });
 }
 
+TEST_P(Calls, AnIdleWorkerWaitsWhileOthersHaveALongCall) {
+  const auto prepare = [](const Worker& worker) {
+    detail::WorkerState::of(worker).idle_shutdown_seconds = 1;
+    worker.functions().expose("work", [] { std::this_thread::sleep_for(2500ms); });
+  };
+  const auto body = [](const Worker& worker) {
+    if (worker.get_worker_info().id == 0) worker.rpc_sync(1, "work", {}, {}, 0);
+    EXPECT_NO_THROW(worker.shutdown());
+  };
+  run(3, prepare, body, {.peer_timeout = 1.6});
+}
+
 TEST(BackendRegistry, MembersStayWhatTheyWere) {
   namespace registry = rpc::backend_registry;
   int inits = 0;

@@ -151,6 +151,63 @@ TEST(RemoteTables, StalenessIsBoundedAndUsed) {
   });
 }
 
+TEST(RemoteTables, AsynchronousTrainersMayTakeUnequalStepsBetweenBarriers) {
+  on_trainers(2, 2, [](const rpc::Worker& worker, int trainer, RemoteOptions remote) {
+    remote.mode = UpdateMode::async;
+    Counter counter(worker, remote);
+    for (const std::array<int, 2> steps : {std::array{3, 10}, {5, 6}, {8, 0}}) {
+      for (int made = 0; made < steps.at(trainer); ++made) counter.step(trainer);
+      counter.tables.barrier();
+    }
+    // The bound holds again from the barrier on.
+    for (int made = 0; made < 10; ++made) {
+      if (trainer == 1) std::this_thread::sleep_for(std::chrono::milliseconds(5));
+      EXPECT_GE(counter.step(trainer).at(1 - trainer), 16 + made - 2);
+    }
+  });
+}
+
+TEST(RemoteTables, AnUpdateThatCannotBeSentReachesNoServer) {
+  on_ranks(3, [](const distributed::ProcessGroup& group) {
+    const rpc::Worker worker("w" + std::to_string(group.rank()), rpc::BackendType::PROCESS_GROUP, -1, {},
+                             {.limits = {.message_bytes = 65536}, .group = group});
+    const ParameterServer server(worker);
+    if (group.rank() == 0) {
+      RemoteEmbeddingTables tables(worker, {.servers = {"w1", "w2"}}, {{"", 2, 8000, Precision::fp32, 0}},
+                                   {.learning_rate = 1});
+      const std::array numbers = {0, 1, 2};
+      const auto add_gradient = [&](std::size_t first_row) {
+        const std::size_t rows = 2 - first_row;
+        tables.forward({std::span(numbers).subspan(first_row, rows), std::span(numbers).first(rows + 1)});
+        tables.accumulate(std::vector<float>(rows * 8000, 1));
+      };
+      for (const std::size_t first_row : {0, 1, 1}) add_gradient(first_row);
+      EXPECT_THAT(error_of([&] { tables.apply_accumulated(); }), HasSubstr("max_message_bytes"));
+      EXPECT_EQ(tables.step(), 0);
+      add_gradient(0);
+      tables.apply_accumulated();
+      EXPECT_THAT(rows_of(tables), ::testing::Each(-1));
+    }
+    worker.shutdown();
+  });
+}
+
+TEST(RemoteTables, ARefusedUpdateDoesNotTakeTheNextOneWithIt) {
+  on_trainers(2, 1, [](const rpc::Worker& worker, int trainer, const RemoteOptions& remote) {
+    Counter counter(worker, remote);
+    std::array<Lookup, 2> lookups;
+    std::array<float, 4> values{};
+    for (Lookup& lookup : lookups) {
+      counter.tables.set_learning_rate(&lookup == lookups.data() ? static_cast<float>(1 + trainer) : 1);
+      counter.tables.forward(counter.batch, values, lookup);
+    }
+    values.fill(-1);
+    counter.tables.backward(lookups[0], values);
+    EXPECT_THAT(error_of([&] { counter.tables.backward(lookups[1], values); }), HasSubstr("disagree"));
+    EXPECT_THAT(rows_of(counter.tables), ::testing::Each(2));
+  });
+}
+
 // It drops some of the updates, and some of the answers to them.
 class LossyAgent final : public rpc::Agent {
  public:

@@ -20,10 +20,13 @@ using Lock = std::unique_lock<std::mutex>;
 
 // Well below the 4 MiB that gRPC receives by default, and small enough to be copied in cache.
 constexpr std::size_t kChunkBytes = std::size_t{512} << 10;
+// How long a worker that closes waits for the others to read what it has sent.
+constexpr std::chrono::seconds kLastWords{3};
 
 struct Link {
   void read(void* tag) { dialled ? dialled->Read(&in, tag) : accepted.Read(&in, tag); }
   void write(void* tag) { dialled ? dialled->Write(out, tag) : accepted.Write(out, tag); }
+  void cancel() { dialled ? client.TryCancel() : server.TryCancel(); }
 
   int peer = -1;
   /// One pair of these is in use.
@@ -76,23 +79,21 @@ class GrpcLinks : public std::enable_shared_from_this<GrpcLinks> {
 
   void send(int peer, rpc::Message message) {
     Lock lock(mutex_);
-    if (is_closed_ || !links_[peer]->is_open) return;
-    Link& link = *links_[peer];
-    link.outgoing.push_back(std::move(message));
-    if (!link.is_writing) write_next(link, lock);
+    if (!is_closed_ && links_[peer]->is_open) enqueue(*links_[peer], std::move(message), lock);
   }
 
   void close() {
     Lock lock(mutex_);
     if (is_closed_) return;
-    const auto none = [&](const auto& holds) {
-      return std::ranges::none_of(links_, [&](const LinkPointer& link) { return link && holds(*link); });
-    };
-    changed_.wait_for(lock, std::chrono::seconds(1),
-                      [&] { return none([](const Link& its) { return its.is_writing; }); });
+    // To cancel a stream drops what the peer has not read, so the peer cancels it on an empty chunk.
+    const auto is_open = [&](const LinkPointer& link) { return inbox_ && link && link->is_open; };
+    for (const LinkPointer& link : links_) {
+      if (is_open(link)) enqueue(*link, {}, lock);
+    }
+    changed_.wait_for(lock, kLastWords, [&] { return std::ranges::none_of(links_, is_open); });
     is_closed_ = true;
     for (const LinkPointer& link : links_) {
-      if (link) link->dialled ? link->client.TryCancel() : link->server.TryCancel();
+      if (link) link->cancel();
     }
     changed_.wait(lock, [&] { return starting_writes_ == 0; });
     lock.unlock();
@@ -222,13 +223,18 @@ class GrpcLinks : public std::enable_shared_from_this<GrpcLinks> {
     return "";
   }
 
+  void enqueue(Link& link, rpc::Message message, Lock& lock) {
+    link.outgoing.push_back(std::move(message));
+    if (!link.is_writing) write_next(link, lock);
+  }
+
   // It gives up the lock, so that other senders need not wait for the copy and the system call.
   void write_next(Link& link, Lock& lock) {
     link.is_writing = true;
     const rpc::Message message = link.outgoing.front();
     const std::size_t start = link.bytes_sent;
     const std::size_t bytes = std::min(kChunkBytes, message.bytes.size() - start);
-    link.bytes_sent = (start + bytes) % message.bytes.size();
+    link.bytes_sent = start + bytes == message.bytes.size() ? 0 : start + bytes;
     if (link.bytes_sent == 0) link.outgoing.pop_front();
     ++starting_writes_;
     lock.unlock();
@@ -252,9 +258,10 @@ class GrpcLinks : public std::enable_shared_from_this<GrpcLinks> {
 
   void read_next(Link& link) {
     link.read(tag([this, &link](bool is_ok) {
-      std::string fault = is_ok ? "" : "it ended, or its connection broke";
+      const bool has_ended = !is_ok || link.in.data().empty();
+      std::string fault = has_ended ? "it ended, or its connection broke" : "";
       try {
-        if (is_ok) take_chunk(link);
+        if (!has_ended) take_chunk(link);
       } catch (const std::exception& error) {
         fault = error.what();
       }
@@ -263,6 +270,8 @@ class GrpcLinks : public std::enable_shared_from_this<GrpcLinks> {
       if (fault.empty()) return read_next(link);
       link.is_open = false;
       link.incoming = {};
+      link.cancel();
+      changed_.notify_all();
       lock.unlock();
       inbox_->lose(link.peer, fault);
     }));
@@ -271,7 +280,7 @@ class GrpcLinks : public std::enable_shared_from_this<GrpcLinks> {
   void take_chunk(Link& link) {
     if (link.incoming.bytes.empty()) link.incoming = inbox_->allocate(link.in.message_bytes());
     const std::string& data = link.in.data();
-    if (data.empty() || data.size() > link.incoming.bytes.size() - link.bytes_received)
+    if (data.size() > link.incoming.bytes.size() - link.bytes_received)
       throw std::runtime_error("it sent a malformed chunk");
     std::memcpy(link.incoming.bytes.data() + link.bytes_received, data.data(), data.size());
     link.bytes_received = (link.bytes_received + data.size()) % link.incoming.bytes.size();

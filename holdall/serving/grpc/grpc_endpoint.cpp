@@ -3,19 +3,24 @@
 #include <google/protobuf/io/coded_stream.h>
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 #include <google/protobuf/wire_format_lite.h>
+#include <grpc/grpc.h>
 #include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/support/method_handler.h>
 #include <grpcpp/support/sync_stream.h>
 
 #include <atomic>
 #include <optional>
+#include <thread>
 
 #include "holdall/rpc/grpc/grpc_listener.h"
 #include "holdall/serving/endpoint.h"
+#include "holdall/serving/grpc/read_watchdog.h"
 
 namespace holdall::detail {
 namespace {
 
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
 namespace protobuf = google::protobuf;
 using Wire = protobuf::internal::WireFormatLite;
 using Streamer = grpc::ServerUnaryStreamer<grpc::ByteBuffer, grpc::ByteBuffer>;
@@ -23,6 +28,11 @@ using Streamer = grpc::ServerUnaryStreamer<grpc::ByteBuffer, grpc::ByteBuffer>;
 constexpr std::size_t kMostColumns = 65536;
 // For health checks and refusals, beside the calls in progress.
 constexpr int kSpareThreads = 32;
+// For gRPC's own buffers, beside the requests.
+constexpr std::int64_t kSpareBytes = std::int64_t{32} << 20;
+// A drain answers the calls that are on their way: until none has come for a while, and at most so long.
+constexpr auto kQuiet = 250ms;
+constexpr auto kLastCall = 1s;
 
 // Gives the strings or messages of one repeated field.
 class RepeatedField {
@@ -86,7 +96,7 @@ grpc::StatusCode code_of(Status status) {
 class GrpcEndpoint final : public Endpoint, private grpc::Service {
  public:
   GrpcEndpoint(PredictionService& service, const EndpointRequest& request)
-      : service_(service), request_(request) {
+      : service_(service), request_(request), watchdog_(request.options.request_timeout) {
     // A unary method that is handled as a stream gets its metadata before its message.
     AddMethod(new grpc::internal::RpcServiceMethod(
         "/holdall.serving.v1.Predictor/Predict", grpc::internal::RpcMethod::BIDI_STREAMING,
@@ -98,8 +108,9 @@ class GrpcEndpoint final : public Endpoint, private grpc::Service {
     grpc::ServerBuilder builder;
     listen_with(builder, host_and_port(request.host, request.port), request.credentials, port_);
     builder.SetMaxReceiveMessageSize(static_cast<int>(request.options.max_request_bytes));
-    builder.SetResourceQuota(
-        grpc::ResourceQuota().SetMaxThreads(request.options.max_connections + kSpareThreads));
+    builder.SetResourceQuota(grpc::ResourceQuota()
+                                 .SetMaxThreads(request.options.max_connections + kSpareThreads)
+                                 .Resize(request.options.max_buffered_bytes + kSpareBytes));
     // Otherwise it starts and ends a thread for most calls.
     builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, kSpareThreads / 2);
     builder.RegisterService(this);
@@ -110,8 +121,21 @@ class GrpcEndpoint final : public Endpoint, private grpc::Service {
   ~GrpcEndpoint() override {
     if (!server_) return;
     server_->GetHealthCheckService()->Shutdown();
-    const std::chrono::duration<double> limit(request_.options.drain_timeout);
-    server_->Shutdown(std::chrono::system_clock::now() + std::chrono::ceil<std::chrono::milliseconds>(limit));
+    const auto start = Clock::now();
+    const auto wait_while = [&](const auto& holds) {
+      while (holds() && Clock::now() - start < std::chrono::duration<double>(request_.options.drain_timeout))
+        std::this_thread::sleep_for(5ms);
+    };
+    is_draining_ = true;
+    last_activity_ = start;
+    const auto was_just_active = [&] { return Clock::now() - last_activity_.load() < kQuiet; };
+    wait_while([&] { return was_just_active() && Clock::now() - start < kLastCall; });
+    takes_calls_ = false;
+    wait_while([&] { return calls_ != 0 || was_just_active(); });
+    // Shutdown alone would answer late calls CANCELLED, which clients do not retry, and would wait for those
+    // who watch the health. This closes the connections, which they see as UNAVAILABLE.
+    grpc_server_cancel_all_calls(server_->c_server());
+    server_->Shutdown(std::chrono::system_clock::now());
   }
 
   int port() const override { return server_ ? port_ : 0; }
@@ -121,25 +145,39 @@ class GrpcEndpoint final : public Endpoint, private grpc::Service {
     const auto start = std::chrono::steady_clock::now();
     Reply reply{Status::unauthorised, kNoToken};
     if (request_.credentials.admits(metadata_of(context, "authorization"))) {
-      reply =
-          ++calls_ <= request_.options.max_connections
-              ? predict(streamer)
-              : Reply{Status::overloaded, "the server is overloaded: its calls fill serve.max_connections"};
-      --calls_;
+      reply = answer_if_there_is_room(context, streamer);
       context.AddTrailingMetadata("holdall-model-version",
                                   reply.version.empty() ? service_.version() : reply.version);
     }
     service_.count_request("grpc", reply.status, start);
-    if (reply.status == Status::ok)
-      streamer.Write(encode_reply(reply), grpc::WriteOptions().set_last_message());
     return {code_of(reply.status), reply.error};
   }
 
-  Reply predict(Streamer& streamer) {
+  Reply answer_if_there_is_room(grpc::ServerContext& context, Streamer& streamer) {
+    const int calls = ++calls_;
+    const std::unique_ptr<std::atomic<int>, decltype([](std::atomic<int>* count) { --*count; })> counted(
+        &calls_);
+    if (!takes_calls_) return {Status::overloaded, "the server is shutting down"};
+    if (calls > request_.options.max_connections)
+      return {Status::overloaded, "the server is overloaded: its calls fill serve.max_connections"};
+    last_activity_ = Clock::now();
+    Reply reply = predict(context, streamer);
+    // The last message goes out with the status, after this call is counted no more.
+    if (reply.status == Status::ok)
+      streamer.Write(encode_reply(reply),
+                     is_draining_ ? grpc::WriteOptions() : grpc::WriteOptions().set_last_message());
+    last_activity_ = Clock::now();
+    return reply;
+  }
+
+  Reply predict(grpc::ServerContext& context, Streamer& streamer) {
     grpc::ByteBuffer buffer;
     grpc::Slice slice;
+    bool has_arrived = false;
+    if (!watchdog_.guard(context, [&] { has_arrived = streamer.Read(&buffer); }))
+      return {Status::too_slow, "the message did not arrive within serve.request_timeout"};
     // gRPC has told the client itself if the message is too large.
-    if (!streamer.Read(&buffer))
+    if (!has_arrived)
       return {Status::too_large, "the message did not arrive, or passes serve.max_request_bytes"};
     HeldBytes held(service_);
     if (!held.add(static_cast<std::int64_t>(buffer.Length()))) return {Status::overloaded, kTooManyBytes};
@@ -163,7 +201,11 @@ class GrpcEndpoint final : public Endpoint, private grpc::Service {
   PredictionService& service_;
   const EndpointRequest request_;
   int port_ = 0;
+  ReadWatchdog watchdog_;
   std::atomic<int> calls_ = 0;
+  std::atomic<Clock::time_point> last_activity_;
+  std::atomic<bool> is_draining_ = false;
+  std::atomic<bool> takes_calls_ = true;
   std::unique_ptr<grpc::Server> server_;
 };
 

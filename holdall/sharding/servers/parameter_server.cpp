@@ -136,6 +136,8 @@ class detail::TableServer : public std::enable_shared_from_this<TableServer> {
   void expose_saves() {
     expose_on_shards("save", [](const Request& its, ServedShards& shards) {
       const std::filesystem::path files = its.saves().files(its.get<std::string>(1));
+      // A damaged index would refuse the commit, and leave these files behind.
+      if (shards.server == 0) its.saves().read_index();
       std::error_code error;
       std::filesystem::create_directories(files, error);
       if (error) throw IoError("cannot make " + display(files), error.value());

@@ -8,6 +8,7 @@
 #include "holdall/base/text.h"
 #include "holdall/config/codec.h"
 #include "holdall/embedding/table_storage.h"
+#include "holdall/rpc/worker_state.h"
 
 namespace holdall::detail {
 namespace {
@@ -86,6 +87,12 @@ TeamSpec TeamSpec::decode(const rpc::Value& value) {
   const auto& fields = value.as<rpc::List>();
   return {ranks_from(fields.at(0)), ranks_from(fields.at(1)), enum_from<UpdateMode>(fields.at(2)),
           fields.at(3).as<int>()};
+}
+
+void TeamSpec::excuse_trainers(WorkerState& worker) const {
+  for (const int rank : trainer_ranks) {
+    if (mode == UpdateMode::async && std::ranges::count(server_ranks, rank) == 0) worker.excuse(rank);
+  }
 }
 
 Placement placement_on(int servers, const Table& table) {

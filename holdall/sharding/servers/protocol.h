@@ -12,6 +12,8 @@
 
 namespace holdall::detail {
 
+class WorkerState;
+
 inline constexpr std::string_view kServerPrefix = "holdall.tables.v1.";
 
 /// The tables, as far as servers must know them.
@@ -35,6 +37,8 @@ struct TeamSpec {
   rpc::Value encode() const;
   static TeamSpec decode(const rpc::Value& value);
   bool operator==(const TeamSpec&) const = default;
+  /// In the asynchronous mode a lost trainer must not fail the others' shutdown either.
+  void excuse_trainers(WorkerState& worker) const;
 
   std::vector<int> server_ranks;
   std::vector<int> trainer_ranks;

@@ -181,7 +181,7 @@ void RemoteOperator::prefetch(const Batch& batch, LookupState& lookup) const {
   pass->fingerprint = fingerprint_of(batch);
   const std::scoped_lock lock(mutex_);
   check_open();
-  const bool follows_update = expects_update_ || !prefetched_.empty();
+  const bool follows_update = lookups_since_update_ == 1 || !prefetched_.empty();
   // Without any staleness, rows can be fetched only once the update before them is sent.
   if (!follows_update || link_.team().staleness > 0) start_pull(*pass, updates_ + (follows_update ? 1 : 0));
   if (prefetched_.size() == kMostPrefetched) prefetched_.pop_front();
@@ -203,7 +203,7 @@ void RemoteOperator::forward(const Batch& batch, std::span<float> output, Lookup
   }
   if (!pass) pass = route(lookup);
   while (!finish_pull(*pass)) start_pull(*pass, updates_);
-  expects_update_ = true;
+  ++lookups_since_update_;
   lock.unlock();
   if (!output.empty()) pool_lookup(pass->views, options.pooling, pass->compact, output);
   lookup.extra = pass;
@@ -280,12 +280,25 @@ void RemoteOperator::apply_accumulated(const Optimizer& settings) {
   arguments.reserve(gradients_.size());
   for (rpc::List& gradients : gradients_)
     arguments.push_back({updates_ + 1, step, encode_settings(settings), std::exchange(gradients, {})});
+  accumulated = 0;
   distinct_rows_ = std::exchange(pending_rows_, std::vector<std::int64_t>(tables.size()));
-  check_open();
-  finish_push();
-  push_ = link_.start("push", std::move(arguments), true);
+  std::exception_ptr earlier_refusal;
+  try {
+    check_open();
+    try {
+      finish_push();
+    } catch (const ValueError&) {
+      earlier_refusal = std::current_exception();
+    }
+    push_ = link_.start("push", std::move(arguments), true);
+  } catch (...) {
+    // No server has it, and the trainers' steps must stay together.
+    --step;
+    throw;
+  }
   ++updates_;
-  expects_update_ = false;
+  lookups_since_update_ = 0;
+  if (earlier_refusal) std::rethrow_exception(earlier_refusal);
   if (!prefetched_.empty() && !prefetched_.front()->pull) start_pull(*prefetched_.front(), updates_);
 }
 
@@ -315,7 +328,12 @@ void RemoteOperator::settle() const {
 
 std::vector<std::pair<int, rpc::Value>> RemoteOperator::meet(rpc::Value own) {
   return when_settled([&](const ServerLink& link) {
-    const rpc::Value answer = link.call_first("meet", {meetings_ + 1, std::move(own)}, true);
+    // Each server keeps the bound on staleness by itself, so each must know who waits.
+    std::vector<rpc::List> arguments(link.team().mode == UpdateMode::async ? link.servers() : 1,
+                                     {meetings_ + 1, rpc::Value()});
+    arguments.front().back() = std::move(own);
+    ServerLink::Calls calls = link.start("meet", std::move(arguments), true);
+    const rpc::Value answer = link.finish(calls).front();
     ++meetings_;
     step = answer.as<rpc::List>().at(0).as<std::int64_t>();
     std::vector<std::pair<int, rpc::Value>> offerings;

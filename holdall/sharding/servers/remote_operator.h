@@ -77,8 +77,8 @@ class RemoteOperator final : public OperatorCore {
   bool is_closed_ = false;
   std::int64_t updates_ = 0;
   std::int64_t meetings_ = 0;
-  /// Whether a lookup came after the last update, so that another update is likely before the next.
-  mutable bool expects_update_ = false;
+  /// After one, an update is likely before the next lookup. More look like an evaluation.
+  mutable std::int64_t lookups_since_update_ = 0;
   mutable std::optional<ServerLink::Calls> push_;
   mutable std::deque<PassPointer> prefetched_;
   /// By server, for the next update.

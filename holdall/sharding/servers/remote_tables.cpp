@@ -99,7 +99,7 @@ void RemoteOperator::save(const std::string& name) const {
     rpc::Value saved_step;
     try {
       saved_step = link.call_all("save", {name, generation}).front();
-    } catch (const IoError&) {
+    } catch (const rpc::RemoteFailure&) {
       // The disk may be full.
       link.call_all("delete", {name, generation});
       throw;

@@ -133,7 +133,9 @@ void ServedShards::save(const std::filesystem::path& folder) {
     write_safetensors(file, tensors(of_state));
     file.sync();
   }
-  File::open(folder).sync();
+  // Each of these may be new.
+  for (const auto& path : {folder, folder.parent_path(), folder.parent_path().parent_path()})
+    File::open(path).sync();
 }
 
 void ServedShards::load(const std::filesystem::path& folder, bool with_state, bool only_verifies) {

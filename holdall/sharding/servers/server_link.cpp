@@ -36,7 +36,9 @@ ServerLink::ServerLink(rpc::Worker worker, const RemoteOptions& options)
   if (options.servers.empty()) fail("remote tables need at least one server");
   if (team_.staleness < 0) fail("the staleness must not be negative, and is {}", team_.staleness);
   if (options.mode == UpdateMode::sync && team_.staleness != 0) fail("a staleness needs the mode async");
-  if (!(options.timeout > 0 && options.retry_after > 0)) fail("timeout and retry_after must be positive");
+  for (const double seconds : {options.timeout, options.retry_after}) {
+    if (!(seconds > 0)) fail("timeout and retry_after must be positive");
+  }
   for (const rpc::WorkerInfo& other : worker_.workers()) {
     if (options.trainers.empty() && std::ranges::count(team_.server_ranks, other.id) == 0)
       team_.trainer_ranks.push_back(other.id);
@@ -45,6 +47,7 @@ ServerLink::ServerLink(rpc::Worker worker, const RemoteOptions& options)
   if (const rpc::WorkerInfo& own = worker_.get_worker_info();
       !std::ranges::binary_search(team_.trainer_ranks, own.id))
     fail("{} opens the tables, so it must be among their trainers", own.name);
+  team_.excuse_trainers(WorkerState::of(worker_));
 }
 
 std::string ServerLink::server_label(std::size_t server) const {
@@ -78,8 +81,16 @@ rpc::Future ServerLink::send(const Calls& calls, std::size_t server, double time
 ServerLink::Calls ServerLink::start(std::string function, std::vector<rpc::List> arguments,
                                     bool may_repeat) const {
   Calls calls{std::move(function), std::move(arguments), {}, may_repeat};
+  // One message past a limit must not let the other servers act alone.
+  for (rpc::List& its : calls.arguments) {
+    its.emplace(its.begin(), options_.name);
+    Envelope envelope{.kind = MessageKind::call,
+                      .fields = {std::string(kServerPrefix) + calls.function},
+                      .args = std::move(its)};
+    measure(envelope, WorkerState::of(worker_).limits(), [](const rpc::RRef&) {});
+    its = std::move(envelope.args);
+  }
   for (std::size_t server = 0; server < calls.arguments.size(); ++server) {
-    calls.arguments[server].emplace(calls.arguments[server].begin(), options_.name);
     calls.futures.push_back(send(
         calls, server, may_repeat ? std::min(options_.retry_after, options_.timeout) : options_.timeout));
   }
@@ -138,8 +149,8 @@ std::vector<rpc::Value> ServerLink::call_all(std::string function, const rpc::Li
   return finish(calls);
 }
 
-rpc::Value ServerLink::call_first(std::string function, rpc::List arguments, bool may_repeat) const {
-  Calls calls = start(std::move(function), std::vector(1, std::move(arguments)), may_repeat);
+rpc::Value ServerLink::call_first(std::string function, const rpc::List& arguments, bool may_repeat) const {
+  Calls calls = start(std::move(function), std::vector(1, arguments), may_repeat);
   return finish(calls).front();
 }
 

@@ -52,6 +52,7 @@ std::optional<rpc::Value> SharedTables::try_open(int rank, const TeamSpec& team,
     trainers_.clear();
     for (const int its_rank : team.trainer_ranks) trainers_.push_back({its_rank});
     last_round_ = 0;
+    team.excuse_trainers(*worker_);
     mark_losses();
   }
   const auto own = std::ranges::find(trainers_, rank, &Trainer::rank);
@@ -103,10 +104,11 @@ void SharedTables::check_none_lost() const {
     throw PeerError(lost->loss + "; the synchronous mode needs every trainer");
 }
 
-std::int64_t SharedTables::lowest_clock() const {
+std::int64_t SharedTables::lowest_clock(const Trainer& asker) const {
   std::int64_t lowest = INT64_MAX;
   for (const Trainer& trainer : trainers_) {
-    if (trainer.takes_part()) lowest = std::min(lowest, trainer.clock);
+    if (!trainer.takes_part() || (team_.mode == UpdateMode::async && trainer.round > last_round_)) continue;
+    lowest = std::min(lowest, trainer.clock - trainer.clock_at_barrier + asker.clock_at_barrier);
   }
   return lowest;
 }
@@ -114,8 +116,9 @@ std::int64_t SharedTables::lowest_clock() const {
 rpc::Future SharedTables::pull(int rank, std::int64_t all, std::int64_t own, const rpc::Array& rows) {
   return run([] {},
              [=, this]() -> std::optional<rpc::Value> {
-               if (open_trainer(rank).clock >= own && lowest_clock() >= all)
-                 return rpc::List{lowest_clock(), shards_.gather(rows.values<const std::uint32_t>())};
+               const Trainer& trainer = open_trainer(rank);
+               if (trainer.clock >= own && lowest_clock(trainer) >= all)
+                 return rpc::List{lowest_clock(trainer), shards_.gather(rows.values<const std::uint32_t>())};
                check_none_lost();
                return {};
              });
@@ -170,8 +173,7 @@ void SharedTables::apply(std::span<Trainer* const> trainers) {
       if (push.step != first.step || push.settings.data != first.settings.data) {
         fail(
             "the update was not made, as the trainers disagree in its step or its optimizer settings: {} has "
-            "step {} and learning "
-            "rate {}, and {} has step {} and learning rate {}",
+            "step {} and learning rate {}, and {} has step {} and learning rate {}",
             worker_->workers()[trainers.front()->rank].name, first.step, settings.learning_rate,
             worker_->workers()[trainers[index]->rank].name, push.step,
             decode_settings(push.settings, settings.kind).learning_rate);
@@ -198,13 +200,14 @@ rpc::Future SharedTables::meet(int rank, std::int64_t round, const rpc::Value& v
     trainer.offering = value;
   };
   return run(arrive, [=, this]() -> std::optional<rpc::Value> {
-    open_trainer(rank);
+    Trainer& trainer = open_trainer(rank);
     check_none_lost();
     if (last_round_ >= round) return last_meeting_;
     // Each would wait for the other.
     const auto pushing =
         std::ranges::find_if(trainers_, [](const Trainer& its) { return its.push && its.takes_part(); });
     if (pushing == trainers_.end()) return {};
+    trainer.round = last_round_;
     fail(
         "{} makes an update while this trainer is at a barrier; in the synchronous mode all make equally "
         "many",
@@ -221,6 +224,7 @@ void SharedTables::finish_round() {
   }
   if (offerings.empty()) return;
   ++last_round_;
+  for (Trainer& trainer : trainers_) trainer.clock_at_barrier = trainer.clock;
   last_meeting_ = {shards_.step, std::move(offerings)};
 }
 

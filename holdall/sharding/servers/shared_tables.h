@@ -56,6 +56,8 @@ class SharedTables {
     std::uint64_t mark = 0;
     std::string loss;
     std::int64_t clock = 0;
+    /// Staleness counts from the last barrier, so that uneven shares of the data do not add up.
+    std::int64_t clock_at_barrier = 0;
     std::optional<Push> push;
     /// Why its last update was refused, if it was.
     std::string refusal;
@@ -72,7 +74,8 @@ class SharedTables {
   std::optional<rpc::Value> try_open(int rank, const TeamSpec& team, std::uint64_t mark);
   void mark_losses();
   void check_none_lost() const;
-  std::int64_t lowest_clock() const;
+  /// On the clock of `asker`. Those who wait at a barrier hold nobody back.
+  std::int64_t lowest_clock(const Trainer& asker) const;
   void apply_due();
   void apply(std::span<Trainer* const> trainers);
   void finish_round();

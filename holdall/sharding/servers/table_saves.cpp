@@ -41,7 +41,7 @@ std::optional<TableSaves::Index> TableSaves::read_index() const {
          kSaveVersion);
   text >> index.generation >> index.step >> std::ws;
   if (format != kSaveFormat || !std::getline(text, index.shapes, '\0') || index.step < 0)
-    fail("{} is damaged, or is no save of tables", display(path));
+    fail("{} is damaged, or is no save of tables; delete it to use that name again", display(path));
   return index;
 }
 

@@ -207,7 +207,7 @@ def shutdown(graceful: bool = True, timeout: float | None = None) -> None:
         graceful: Go on serving until all workers have called this and no call is left. It then raises
             PeerError if workers were lost. Otherwise pending calls fail, and the others lose this worker.
         timeout: Seconds until it raises TimeoutError, which names the missing workers; 0 means never.
-            The default is 30 minutes without a call.
+            The default is 30 minutes without a call in the whole job.
     """
     worker = current()
     try:

@@ -44,6 +44,9 @@ def expose(function: Any = None, *, name: str | None = None) -> Any:
         sharers = _short_names.setdefault(short, set())
         sharers.add(full)
         register(short, target if len(sharers) == 1 else _refusal(short, sharers))
+    for key, member in vars(target).items() if isinstance(target, type) else ():
+        if isinstance(member, staticmethod) and not key.startswith("_") and member.__func__ not in _names:
+            expose(member, name=name and f"{name}.{key}")
     return function
 
 
@@ -81,11 +84,9 @@ def name_of(function: Any) -> str:
 
 def is_exposed_method(value: object, name: str) -> bool:
     for base in type(value).__mro__:
-        if name not in vars(base):
-            continue
-        member = vars(base)[name]
-        if base in _names and not name.startswith("_"):
+        if base in _names and not name.startswith("_") and callable(getattr(base, name, None)):
             return True
+        member = vars(base).get(name)
         if inspect.isroutine(member) and getattr(member, "__func__", member) in _names:
             return True
     return False
@@ -93,6 +94,9 @@ def is_exposed_method(value: object, name: str) -> bool:
 
 def _own_names(function: Any) -> tuple[str, str]:
     short = getattr(function, "__qualname__", None) or getattr(function, "__name__", "<lambda>")
+    if inspect.isbuiltin(function):
+        # torch.add's is "_VariableFunctionsClass.add".
+        short = function.__name__
     if short.endswith("<lambda>"):
         raise TypeError(f"{function!r:.80} has no name to be called by; use expose(function, name=...)")
     module = getattr(function, "__module__", None) or type(function).__module__

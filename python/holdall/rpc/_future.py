@@ -18,11 +18,13 @@ _first_value = threading.Lock()
 class Future(Generic[T]):
     """The result of `rpc_async`, or one that you complete yourself."""
 
-    __slots__ = ("__weakref__", "_core", "_value")
+    __slots__ = ("__weakref__", "_core", "_error", "_value")
 
     def __init__(self) -> None:
         self._core = _core.RpcFuture()
         self._value: T = _UNSET
+        #: The engine has only its text.
+        self._error: BaseException | None = None
 
     def done(self) -> bool:
         """Whether it has its value or its exception."""
@@ -30,12 +32,16 @@ class Future(Generic[T]):
 
     def wait(self, timeout: float | None = None) -> T:
         """Returns the value, or raises the exception. If `timeout` passes, the future is still pending."""
+        if timeout is not None and not timeout >= 0:
+            raise ValueError(f"the timeout must be None or at least 0, not {timeout}")
         if not self._core.wait_for(math.inf if timeout is None else timeout):
             raise TimeoutError(f"the future is still pending after {timeout:g} s")
         return self.value()
 
     def value(self) -> T:
         """As `wait`, but it raises RuntimeError if the future is not done."""
+        if self._error is not None and self.done():
+            raise self._error
         if self._value is _UNSET:
             value: Any = self._core.value()
             with _first_value:
@@ -53,22 +59,27 @@ class Future(Generic[T]):
             except Exception:
                 logging.getLogger("holdall").exception("a future's callback failed")
 
-        self._core.add_done_callback(run)
+        # The engine would swallow a KeyboardInterrupt.
+        if self.done():
+            run()
+        else:
+            self._core.add_done_callback(run)
 
     def then(self, callback: Callable[["Future[T]"], U]) -> "Future[U]":
         """The future of `callback(self)`, which runs once this one is done."""
         _check_callable(callback)
         chained: Future[U] = Future()
 
-        def run() -> None:
+        def run() -> U:
             try:
-                result = callback(self)
+                return callback(self)
             except BaseException as error:
-                chained._core.set_exception(error)
-            else:
-                chained.set_result(result)
+                chained._error = error
+                raise
 
-        self._core.add_done_callback(run)
+        chained._core = self._core.then(run)
+        if isinstance(chained._error, KeyboardInterrupt):
+            raise chained._error
         return chained
 
     def set_result(self, result: T) -> None:
@@ -79,6 +90,9 @@ class Future(Generic[T]):
         """Completes it with an exception. Raises RuntimeError if it is done already."""
         if not isinstance(result, BaseException):
             raise TypeError(f"set_exception needs an exception, not {type(result).__name__}")
+        with _first_value:
+            if self._error is None and not self.done():
+                self._error = result
         self._core.set_exception(result)
 
     def __reduce__(self) -> Any:
@@ -89,6 +103,7 @@ def wrap_future(core: _core.RpcFuture) -> Future[Any]:
     future: Future[Any] = Future.__new__(Future)
     future._core = core
     future._value = _UNSET
+    future._error = None
     return future
 
 

@@ -18,9 +18,10 @@ class RpcBackendOptions:
     Attributes:
         rpc_timeout: The default time limit of a call; 0 means none.
         init_method: Where the workers meet: "env://", "tcp://HOST:PORT" or "file://PATH".
-        num_worker_threads: How many functions run at once, not counting those that wait for a call.
+        num_worker_threads: How many functions run at once, not counting those that have waited for a call.
         join_timeout: How long to wait for all workers to come. If None, `rpc_timeout`, and at least 60.
-        peer_timeout: A worker that shows no sign of life for this long is lost; 0 means never.
+        peer_timeout: A worker that shows no sign of life for this long is lost; 0 means never. A job keeps
+            the longest.
         address: Where the others reach this worker. If None, the address from which it reached rank 0.
         max_message_bytes: For one call's arguments, and for its result.
         max_nesting: Lists, tuples and dicts inside each other.

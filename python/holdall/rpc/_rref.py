@@ -10,7 +10,7 @@ from holdall.rpc._worker import WorkerInfo, current
 
 T = TypeVar("T")
 
-_CALL_METHOD = "holdall.rref.call_method"
+_CALL_METHOD = _core.RPC_CALL_METHOD
 
 
 class RRef(Generic[T]):
