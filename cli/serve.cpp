@@ -33,8 +33,9 @@ void announce(const ModelServer& server, bool has_tls, bool json) {
 void run_serve(Invocation& invocation) {
   Endpoints endpoints;
   for (const auto& [flag, address] : {std::pair("--http", &endpoints.http), {"--grpc", &endpoints.grpc}}) {
-    if (invocation.has(flag) && (*address = invocation.one(flag)).empty())
-      detail::fail("{} needs HOST:PORT", flag);
+    if (!invocation.has(flag)) continue;
+    *address = invocation.one(flag);
+    if (address->empty()) detail::fail("{} needs HOST:PORT", flag);
   }
   if (endpoints.http.empty() && endpoints.grpc.empty()) endpoints.http = "127.0.0.1:8080";
   if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {

@@ -252,6 +252,7 @@ void RemoteOperator::accumulate(LookupState& lookup, std::span<const float> grad
     pending_rows_[table] += messages[server].back();
   });
   std::vector<const std::uint32_t*> ids;
+  ids.reserve(messages.size());
   for (std::size_t server = 0; server < messages.size(); ++server)
     ids.push_back(pass.requests[server].data() + messages[server].size());
   pass.for_each_run([&](std::size_t table, std::size_t server, std::size_t, std::size_t) {
