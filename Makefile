@@ -9,14 +9,14 @@ benchmark: FBGEMM = 1.8
 
 BUILD_PACKAGES := g++ cmake ninja-build ccache zlib1g-dev libhwy-dev libdnnl-dev libcli11-dev \
 	libtomlplusplus-dev nlohmann-json3-dev libfmt-dev libspdlog-dev libfast-float-dev libxxhash-dev \
-	pkg-config libssl-dev libsimdjson-dev libcpp-httplib-dev
+	pkg-config libssl-dev libsimdjson-dev libcpp-httplib-dev libzstd-dev
 # Optional: the engines of process groups, and gRPC.
 ENGINE_PACKAGES := libgloo-dev libopenmpi-dev openmpi-bin libgrpc++-dev libprotobuf-dev \
 	protobuf-compiler protobuf-compiler-grpc
 BUILD_PACKAGES += $(ENGINE_PACKAGES)
 TEST_PACKAGES := libgtest-dev libgmock-dev iproute2 openssl
 PYTHON_PACKAGES := python3-dev python3-venv
-LINT_PACKAGES := clang-format-19 clang-tidy-19 libomp-19-dev git
+LINT_PACKAGES := clang-format-19 clang-tidy-22 libomp-22-dev git
 
 CMAKE_OPTIONS = $$(command -v ccache >/dev/null && echo -DCMAKE_CXX_COMPILER_LAUNCHER=ccache) $(CMAKE_FLAGS)
 # With relative paths, and a folder as deep as the main one, the wheel's build finds its objects in ccache.

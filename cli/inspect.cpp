@@ -1,5 +1,7 @@
 #include "holdall/data/inspect.h"
 
+#include <fmt/chrono.h>
+
 #include <cmath>
 #include <nlohmann/json.hpp>
 
@@ -7,12 +9,23 @@
 #include "cli/output.h"
 #include "holdall/base/fail.h"
 #include "holdall/base/text.h"
+#include "holdall/model/folder_guard.h"
 #include "holdall/model/model_folder.h"
 
 namespace holdall::cli {
 namespace {
 
 using detail::format_count;
+
+std::string format_moment(double seconds) {
+  return fmt::format("{:%Y-%m-%d %H:%M}", fmt::gmtime(static_cast<std::time_t>(seconds)));
+}
+
+bool is_model_folder(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return std::filesystem::exists(path / detail::kManifest, ignored) ||
+         std::filesystem::exists(path / detail::kVocabularies, ignored);
+}
 
 void show_data(const DataSummary& summary, bool json) {
   Json columns = Json::array();
@@ -26,6 +39,11 @@ void show_data(const DataSummary& summary, bool json) {
     if (column.kind == ColumnKind::category || column.kind == ColumnKind::list) {
       columns.back()["distinct"] = column.distinct;
       table.back().push_back(format_count(column.distinct) + " distinct");
+    } else if (!std::isnan(column.mean) && column.time_format != TimeFormat::none) {
+      columns.back().update(
+          {{"min", column.lowest}, {"max", column.highest}, {"time_format", name_of(column.time_format)}});
+      table.back().push_back(
+          fmt::format("times from {} to {}", format_moment(column.lowest), format_moment(column.highest)));
     } else if (!std::isnan(column.mean)) {
       columns.back().update({{"min", column.lowest}, {"max", column.highest}, {"mean", column.mean}});
       table.back().push_back(
@@ -34,6 +52,7 @@ void show_data(const DataSummary& summary, bool json) {
   }
   if (json) {
     return print_json({{"rows", summary.rows},
+                       {"bad_lines", summary.bad_lines},
                        {"label", summary.label.empty() ? Json() : Json(summary.label)},
                        {"columns", columns}});
   }
@@ -88,8 +107,7 @@ void show_model(const Model& model, bool json) {
 
 void run_inspect(Invocation& invocation) {
   const Paths paths = invocation.paths("PATH");
-  std::error_code ignored;
-  if (paths.size() == 1 && std::filesystem::is_directory(paths.front(), ignored)) {
+  if (paths.size() == 1 && is_model_folder(paths.front())) {
     for (const config::Entry& entry : invocation.config.entries()) {
       const bool about_data = entry.key == "columns" || entry.key.find('.') != std::string::npos;
       if (about_data && entry.origin.starts_with("--"))

@@ -68,6 +68,8 @@ void run_predict(Invocation& invocation) {
   std::vector<HeldText> kept;
   kept.reserve(keep.size());
   for (std::size_t column = 0; column < keep.size(); ++column) kept.emplace_back(settings.data.temp_dir);
+  const Model model = load_in_job(invocation);
+  const ReadOptions read = detail::read_options_for(model, invocation.config);
   std::int64_t rows = 0;
   const auto consume = [&](const Predictions& predictions) {
     if (invocation.group.rank() != 0) return;
@@ -81,14 +83,16 @@ void run_predict(Invocation& invocation) {
           values.add("{},", csv_cell(*cell++));
         }
       }
+      if (std::isnan(value) && read.skip_bad_lines) {
+        values.add("{}{}", json ? separator : "", json ? "null" : "nan\n");
+        continue;
+      }
       if (!std::isfinite(value))
         detail::fail("the prediction for row {} overflows; its values are too large", rows);
       values.add("{}{}{}", json ? separator : "", value, json ? "" : "\n");
     }
   };
-  const Model model = load_in_job(invocation);
-  model.predict(invocation.paths("DATA"), detail::read_options_for(model, invocation.config), keep, consume,
-                invocation.progress.handler());
+  model.predict(invocation.paths("DATA"), read, keep, consume, invocation.progress.handler());
   invocation.progress.clear();
   if (invocation.group.rank() != 0) return;
   if (!json) return values.release();

@@ -3,15 +3,16 @@
 #include <fmt/core.h>
 
 #include <chrono>
+#include <csignal>
 #include <nlohmann/json.hpp>
 
 #include "cli/command.h"
+#include "cli/interruption.h"
 #include "cli/job.h"
 #include "cli/output.h"
 #include "holdall/base/fail.h"
 #include "holdall/base/log.h"
 #include "holdall/base/text.h"
-#include "holdall/model/monitors.h"
 #include "holdall/model/server_training.h"
 
 namespace holdall::cli {
@@ -48,7 +49,10 @@ void log_epoch(const EpochReport& epoch) {
 }
 
 TrainFiles files_of(const Invocation& invocation) {
-  return {invocation.paths("DATA"), invocation.paths("--valid"), invocation.paths("--test")};
+  TrainFiles files{invocation.paths("DATA"), invocation.paths("--valid"), invocation.paths("--test")};
+  if (invocation.has("--out")) files.out = invocation.one("--out");
+  files.resumes = invocation.has("--resume");
+  return files;
 }
 
 void conclude(const Invocation& invocation, const TrainReport& report) {
@@ -59,43 +63,43 @@ void conclude(const Invocation& invocation, const TrainReport& report) {
 }
 
 void run_with_servers(Invocation& invocation) {
-  const detail::ServerJob job{.files = files_of(invocation),
-                              .settings = invocation.config.values(),
-                              .out = invocation.has("--out") ? invocation.one("--out") : "",
-                              .resumes = invocation.has("--resume")};
+  const detail::ServerJob job{files_of(invocation), invocation.config.values()};
   if (detail::own_rank(job) != 0) invocation.progress.hide();
   const auto report = detail::run_server_job(job, {invocation.progress.handler(), log_epoch});
   if (report) conclude(invocation, *report);
 }
 
 void run_train(Invocation& invocation) {
+  // A limit on file sizes then gives an error that names the file.
+  std::signal(SIGXFSZ, SIG_IGN);
   if (invocation.config.values().servers.count != 0) return run_with_servers(invocation);
   if (invocation.config.values().servers != detail::ServerOptions{})
     detail::fail("the servers settings need servers.count");
-  if (invocation.has("--resume"))
-    detail::fail("--resume continues a run on parameter servers, so it needs servers.count");
   join_job(invocation);
   const distributed::ProcessGroup& group = invocation.group;
-  if (invocation.has("--out")) {
-    Model::check_can_save_on(group, invocation.one("--out"));
-    detail::check_monitor_paths(invocation.config.values().monitor, invocation.one("--out"));
-  }
+  const Settings settings = invocation.config.values();
   TrainHandlers handlers{invocation.progress.handler()};
+  if (invocation.has("--out")) handlers.progress = stopping_on_signal(handlers.progress);
   if (group.rank() == 0) handlers.epoch = log_epoch;
-  const Model model = train_on(group, files_of(invocation), invocation.config.values(), handlers);
-  if (invocation.has("--out")) model.save(invocation.one("--out"));
-  if (group.rank() == 0) conclude(invocation, model.report());
+  try {
+    const Model model = train_on(group, files_of(invocation), settings, handlers);
+    if (group.rank() == 0) conclude(invocation, model.report());
+  } catch (const Interrupted&) {
+    invocation.progress.clear();
+    end_by_its_signal();
+  }
 }
 
 }  // namespace
 
 Command train_command() {
   std::vector<Argument> arguments = {
-      {"DATA", Arity::at_least_one, "FILE", "CSV, TSV, Criteo or libFM files, plain or gzipped"},
+      {"DATA", Arity::at_least_one, "FILE",
+       "CSV, TSV, Criteo, libFM or Parquet files; folders; or - for standard input"},
       {"--valid", Arity::repeated, "FILE", "Stop early on this data (default: hold back a tenth of DATA)"},
       {"--test", Arity::repeated, "FILE", "Score the finished model on this data"},
       {"--out", Arity::optional, "DIR", "Save the model in this folder"},
-      {"--resume", Arity::flag, "", "With parameter servers: continue an interrupted run, if there is one"},
+      {"--resume", Arity::flag, "", "Continue the interrupted run in --out, if there is one"},
       {"--model", Arity::optional, "KIND", "linear, fm, deepfm (the default), dlrm or dcnv2", "model.kind"},
       {"--epochs", Arity::optional, "N", "The most passes over the data", "train.epochs"},
       {"--seed", Arity::optional, "N", "Decides everything random (default: 0)", "train.seed"}};

@@ -4,7 +4,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARI
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS bindings/base.cpp bindings/config.cpp
-                    bindings/device.cpp bindings/distributed.cpp bindings/embedding.cpp bindings/gil.cpp
+                    bindings/data.cpp bindings/device.cpp bindings/distributed.cpp
+                    bindings/embedding.cpp bindings/gil.cpp
                     bindings/model.cpp bindings/module.cpp bindings/monitoring.cpp bindings/output_pool.cpp
                     bindings/python_transport.cpp bindings/rpc.cpp bindings/rpc_agents.cpp
                     bindings/rpc_values.cpp bindings/sharding.cpp)

@@ -11,7 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-TIDY = "clang-tidy-19"
+# From this release on it passes over system headers, which makes it four times as fast.
+TIDY = "clang-tidy-22"
 # One instruction set is enough to check the kernels, which are the same text for each.
 EXTRA_FLAGS = ["-DHWY_COMPILE_ONLY_STATIC", "-Wno-unknown-warning-option", "-Wno-error"]
 

@@ -18,6 +18,16 @@ constexpr std::string_view trim(std::string_view text) {
 
 std::string lowercase(std::string_view text);
 
+/// Only ASCII letters have a case here.
+constexpr bool equal_in_any_case(std::string_view first, std::string_view second) {
+  const auto lower = [](char letter) { return letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter; };
+  if (first.size() != second.size()) return false;
+  for (std::size_t i = 0; i < first.size(); ++i) {
+    if (lower(first[i]) != lower(second[i])) return false;
+  }
+  return true;
+}
+
 std::string join(std::span<const std::string> items, std::string_view separator = ", ");
 
 /// The length of the valid UTF-8 character that starts `text`, or 0 if there is none.

@@ -10,6 +10,7 @@
 #include "holdall/config/toml.h"
 #include "holdall/io/atomic.h"
 #include "holdall/io/file.h"
+#include "holdall/io/text_decoding.h"
 
 namespace holdall::detail {
 
@@ -237,7 +238,8 @@ void ConfigBase::load(std::string_view toml, const std::string& source) {
 }
 
 void ConfigBase::load_file(const std::filesystem::path& path) {
-  load(detail::read_text(path, kMaxFileBytes), detail::display(path));
+  const std::string name = detail::display(path);
+  load(detail::decode_document(detail::read_text(path, kMaxFileBytes), name), name);
 }
 
 std::string ConfigBase::codegen(std::string_view name) const {

@@ -1,7 +1,9 @@
 holdall_library(data
-  SOURCES batch_prefetcher.cpp binding.cpp block_share.cpp byte_stream.cpp cells.cpp encoder.cpp examples.cpp
-          fit_tables.cpp infer_kind.cpp infer_schema.cpp
-          inspect.cpp key_counter.cpp number_bins.cpp options.cpp prepare.cpp records.cpp row_parser.cpp
-          row_reader.cpp schema.cpp sniff.cpp source.cpp spill.cpp synthetic.cpp vocabulary.cpp
+  SOURCES arrow_cells.cpp batch_prefetcher.cpp binding.cpp block_share.cpp byte_stream.cpp cell_style.cpp
+          cells.cpp column_names.cpp dates.cpp encoder.cpp examples.cpp feature_cells.cpp fit_tables.cpp
+          infer_kind.cpp infer_schema.cpp inspect.cpp key_counter.cpp leaks.cpp local_numbers.cpp
+          number_bins.cpp one_offs.cpp options.cpp paths.cpp prepare.cpp records.cpp row_parser.cpp
+          row_reader.cpp schema.cpp sniff.cpp source.cpp spill.cpp synthetic.cpp table_start.cpp
+          table_streams.cpp table_text.cpp vocabulary.cpp
   PUBLIC holdall::base holdall::config holdall::device holdall::distributed
-  PRIVATE holdall::io holdall_xxhash FastFloat::fast_float ZLIB::ZLIB)
+  PRIVATE holdall::io holdall_xxhash holdall_zstd FastFloat::fast_float ZLIB::ZLIB)

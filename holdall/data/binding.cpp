@@ -1,13 +1,14 @@
 #include "holdall/data/binding.h"
 
 #include <algorithm>
-#include <unordered_map>
-#include <unordered_set>
+#include <array>
 
 #include "holdall/base/fail.h"
 #include "holdall/base/log.h"
 #include "holdall/base/text.h"
+#include "holdall/data/cell_style.h"
 #include "holdall/data/cells.h"
+#include "holdall/data/column_names.h"
 #include "holdall/data/infer_schema.h"
 
 namespace holdall::detail {
@@ -15,12 +16,13 @@ namespace {
 
 // Whether most cells of `row` name the schema's columns. Numbers count only if every cell is such a name.
 bool names_columns(const Cells& row, const Schema& schema) {
-  const std::unordered_set<std::string> cells(row.begin(), row.end());
+  const NameIndex cells(row);
   std::size_t names = 0;
   std::size_t words = 0;
   for (const Column& column : schema.columns) {
-    names += cells.count(column.name);
-    words += to_number(column.name) ? 0 : cells.count(column.name);
+    if (!cells.find(column.name)) continue;
+    ++names;
+    words += to_number(column.name) ? 0 : 1;
   }
   return names == row.size() || words * 2 > row.size();
 }
@@ -39,8 +41,7 @@ bool has_foreign_header(std::span<const Cells> rows, const Schema& schema, const
 
 // The names that a file's cells have when they are in the training files' order.
 Cells names_by_position(const Schema& schema, std::size_t cells, Purpose purpose, const std::string& file) {
-  Cells names;
-  for (const Column& column : schema.columns) names.push_back(column.name);
+  Cells names = names_of(schema);
   if (purpose == Purpose::prediction && cells + 1 == names.size()) {
     names.erase(names.begin() + static_cast<std::ptrdiff_t>(schema.label.column));
   }
@@ -66,13 +67,13 @@ Binding bind_columns(Source& source, const Schema& schema, Purpose purpose,
   const std::vector<Cells> rows = source.sample(1001);
   if (source.dialect().format != schema.format) {
     const auto describe = [](FileFormat format) {
-      return format == FileFormat::libfm ? "libFM" : "CSV or TSV";
+      return std::array{"CSV or TSV", "libFM", "libFFM"}.at(static_cast<std::size_t>(format));
     };
     fail("{} is {}, but the training data was {}", file, describe(source.dialect().format),
          describe(schema.format));
   }
   Binding binding{.cells = rows.front().size()};
-  if (schema.format == FileFormat::libfm) {
+  if (schema.format != FileFormat::delimited) {
     for (const std::string& name : keep)
       binding.kept_cells.push_back(find_column(Cells{"label"}, name, "to keep", file));
     return binding;
@@ -84,12 +85,16 @@ Binding bind_columns(Source& source, const Schema& schema, Purpose purpose,
   const bool by_name = binding.header && (schema.header || named);
   const Cells names =
       by_name ? header_names(rows.front(), file) : names_by_position(schema, binding.cells, purpose, file);
-  std::unordered_map<std::string_view, std::size_t> cells;
-  for (std::size_t cell = 0; cell < names.size(); ++cell) cells[names[cell]] = cell;
+  const NameIndex cells(names);
+  const Cells trained = names_of(schema);
+  const NameIndex columns(trained);
   for (std::size_t column = 0; column < schema.columns.size(); ++column) {
     const std::string& name = schema.columns[column].name;
-    bool needed = is_needed(schema, column, purpose);
-    if (needed && !cells.contains(name)) {
+    const bool needed = is_needed(schema, column, purpose);
+    std::optional<std::size_t> cell = cells.find(name);
+    // Where the training data had both "id" and "ID", one must not stand for the other.
+    if (cell && columns.find(names[*cell]) != column) cell.reset();
+    if (needed && !cell) {
       if (purpose != Purpose::evaluation || column != schema.weight_column ||
           schema.columns[column].is_feature()) {
         const std::string hint = suggestion(name, names);
@@ -98,13 +103,22 @@ Binding bind_columns(Source& source, const Schema& schema, Purpose purpose,
       }
       log(LogLevel::warning,
           fmt::format("{} has no column {}, so each of its rows has weight 1", file, quote(name)));
-      needed = false;
     }
-    binding.column_cells.push_back(needed ? cells[name] : kAbsent);
+    binding.column_cells.push_back(needed ? cell.value_or(kAbsent) : kAbsent);
   }
   for (const std::string& name : keep) {
     binding.kept_cells.push_back(find_column(binding.header ? rows.front() : names, name, "to keep", file));
   }
+  // Spreadsheets leave such lines. Where no label tells them from rows, each gets a prediction, as to drop a
+  // row would shift all later ones.
+  if (purpose == Purpose::prediction) {
+    const std::size_t label = schema.label.column == kNoLabel
+                                  ? kAbsent
+                                  : cells.find(trained[schema.label.column]).value_or(kAbsent);
+    const Cells& first = rows[std::min<std::size_t>(binding.header ? 1 : 0, rows.size() - 1)];
+    binding.has_empty_rows = source.dialect().is_table || label >= first.size() || first[label].empty();
+  }
+  binding.style = detect_style(source, schema, binding);
   return binding;
 }
 

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "holdall/data/feature_cells.h"
 #include "holdall/data/source.h"
 
 namespace holdall::detail {
@@ -23,6 +24,9 @@ struct Binding {
   /// For each column of the schema, its cell or kAbsent.
   std::vector<std::size_t> column_cells;
   std::vector<std::size_t> kept_cells;
+  CellStyle style;
+  /// Whether a line of bare separators is a row, with every value missing.
+  bool has_empty_rows = false;
 };
 
 /// Matches columns by name if the file has a header, and by position otherwise.

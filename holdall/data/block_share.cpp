@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "holdall/base/fail.h"
+#include "holdall/data/paths.h"
 #include "holdall/distributed/exchange.h"
 #include "holdall/io/checksum.h"
 #include "holdall/io/file.h"
@@ -12,7 +13,7 @@ namespace holdall::detail {
 void refuse_pipes(const distributed::ProcessGroup& group, const Paths& files) {
   for (const auto& path : files) {
     std::error_code ignored;
-    if (group.size() > 1 && std::filesystem::is_other(path, ignored))
+    if (group.size() > 1 && (path == kStandardInput || std::filesystem::is_other(path, ignored)))
       fail("{} is a pipe or a device, and each of {} ranks must read all of it; save it to a file",
            display(path), group.size());
   }

@@ -1,42 +1,34 @@
-// Internal: a file's bytes, decompressed if it is gzipped.
+// Internal: the bytes of an input, decompressed if need be.
 #pragma once
 
-#include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <string>
-
-#include "holdall/io/file.h"
-
-struct z_stream_s;  // NOLINT(readability-identifier-naming): zlib's
+#include <utility>
 
 namespace holdall::detail {
 
 class ByteStream {
  public:
-  explicit ByteStream(const std::filesystem::path& path);
+  /// A file, a pipe, "-" for standard input, or the path of a mounted table.
+  static std::unique_ptr<ByteStream> open(const std::filesystem::path& path);
 
-  /// Appends `count` bytes to `text`, or fewer at the end. Returns how many.
-  std::size_t append_to(std::string& text, std::size_t count);
+  explicit ByteStream(std::string name) : name_(std::move(name)) {}
+  virtual ~ByteStream() = default;
+  ByteStream(const ByteStream&) = delete;
+  ByteStream& operator=(const ByteStream&) = delete;
 
-  /// How much of the file has been read, or -1 for a pipe.
-  double share_read() const;
-  const std::string& name() const { return file_.name(); }
+  /// Appends at least `count` bytes to `text`, or fewer at the end. Returns how many.
+  virtual std::size_t append_to(std::string& text, std::size_t count) = 0;
+  /// How much of the input has been read, or -1 if its size is unknown.
+  virtual double share_read() const { return -1; }
+  /// Whether it gives the text of a table, as table_text.h describes it.
+  virtual bool is_table() const { return false; }
+
+  const std::string& name() const { return name_; }
 
  private:
-  struct EndInflation {
-    void operator()(z_stream_s* stream) const;
-  };
-  bool refill();
-  std::size_t inflate_into(char* output, std::size_t count);
-
-  File file_;
-  std::uint64_t size_;
-  std::uint64_t bytes_read_ = 0;
-  std::string input_;
-  std::size_t input_used_ = 0;
-  std::unique_ptr<z_stream_s, EndInflation> inflation_;
-  bool inside_member_ = false;
+  std::string name_;
 };
 
 }  // namespace holdall::detail

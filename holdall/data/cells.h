@@ -16,20 +16,16 @@ std::optional<double> to_number(std::string_view cell);
 
 /// Empty, or one of the usual spellings of a missing number: NA, NaN, null and the like.
 bool is_missing(std::string_view cell);
+/// Also what might be a name elsewhere: a dash, or a spreadsheet's error.
+bool is_missing_number(std::string_view cell);
 
 bool is_infinity(std::string_view cell);
 
-/// The cell of a number column, with NaN for a missing one.
-std::optional<double> to_feature_number(std::string_view cell);
+/// True, false, yes or no.
+std::optional<bool> to_flag(std::string_view cell);
 
 /// A number, or 1 and 0 for true/false and yes/no.
 std::optional<double> to_label(std::string_view cell);
-
-/// A number, or the seconds since 1970 of a date such as 2024-05-17 or 2024-05-17T08:30:00+02:00.
-std::optional<double> to_time(std::string_view cell);
-
-/// Such as 1,234 or 1 234 or 1.234.567 or 4,5: a number, but which one depends on the country.
-bool is_localised_number(std::string_view cell);
 
 /// "17.0" as "17". Anything else stays as it is.
 std::string_view without_zero_fraction(std::string_view value);
@@ -39,14 +35,17 @@ std::string_view without_zero_fraction(std::string_view value);
 std::uint64_t key_of(std::string_view value);
 
 /// Appends the cell of a list column to a raw row.
-void push_list(std::string_view cell, std::vector<std::uint64_t>& words);
+void push_list(std::string_view cell, std::vector<std::uint64_t>& words, std::string_view separators);
 
 struct LibfmCell {
   std::string_view id;
   double value = 0;
+  std::size_t field = 0;
 };
 
 /// Reads `id:value`.
 std::optional<LibfmCell> to_libfm_cell(std::string_view cell);
+/// Reads `field:id:value`.
+std::optional<LibfmCell> to_libffm_cell(std::string_view cell);
 
 }  // namespace holdall::detail

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "holdall/base/parallel.h"
+#include "holdall/data/dates.h"
 
 namespace holdall::detail {
 namespace {
@@ -14,17 +15,21 @@ std::uint32_t float_word(double value) { return std::bit_cast<std::uint32_t>(sta
 
 Encoder::Encoder(Schema its_schema) : schema(std::move(its_schema)) {
   std::map<std::string, int> indices;
-  for (const Column& column : schema.columns) {
+  for (std::size_t index = 0; index < schema.columns.size(); ++index) {
+    const Column& column = schema.columns[index];
     if (!column.is_feature()) continue;
-    const bool number = column.kind == ColumnKind::number;
-    const auto [entry, is_new] = indices.emplace(column.table, static_cast<int>(tables.size()));
-    if (is_new) {
-      TableCoding& table =
-          tables.emplace_back(TableCoding{column.table, column.width, number, Vocabulary(), NumberBins()});
-      table.row_counts = {0};
-    }
+    const auto add = [&](const std::string& table_name, FeatureType type) {
+      const auto [entry, is_new] = indices.emplace(table_name, static_cast<int>(tables.size()));
+      if (is_new) {
+        tables.push_back(
+            {table_name, column.width, type == FeatureType::number, Vocabulary(), NumberBins(), {0}});
+      }
+      features.push_back({type, entry->second, index});
+    };
     const FeatureType other = schema.is_bag(column) ? FeatureType::bag : FeatureType::category;
-    features.push_back({number ? FeatureType::number : other, entry->second});
+    add(column.table, column.kind == ColumnKind::number ? FeatureType::number : other);
+    for (const CalendarPart part : calendar_parts(column.time_format))
+      add(calendar_table(column.table, part), FeatureType::category);
   }
 }
 

@@ -19,6 +19,8 @@ enum class FeatureType : std::uint8_t { number, category, bag };
 struct Feature {
   FeatureType type = FeatureType::category;
   int table = 0;
+  /// In the schema. A time's number is followed by its calendar parts.
+  std::size_t column = 0;
 };
 
 /// What gives the values of one embedding table their rows.

@@ -179,6 +179,11 @@ void ExampleStream::load_window() {
   next_chunk_ += chunks.size();
 }
 
+void ExampleStream::skip(std::int64_t count) {
+  constexpr std::int64_t kPiece = 4096;
+  for (; count > 0; count -= kPiece) next(std::min(count, kPiece));
+}
+
 std::span<const std::uint32_t* const> ExampleStream::next(std::size_t count) {
   while (examples_.size() - next_example_ < count && next_chunk_ < chunks_.size()) load_window();
   const auto batch =

@@ -83,6 +83,7 @@ class ExampleStream {
 
   /// The next `count` examples, fewer at the end. They last until the next call.
   std::span<const std::uint32_t* const> next(std::size_t count);
+  void skip(std::int64_t count);
 
  private:
   void load_window();

@@ -40,7 +40,8 @@ std::vector<WordsByTable> deal_keys(const distributed::ProcessGroup& group, cons
   return dealt;
 }
 
-void fit_rows(const RawStore& raw, const Holdout& holdout, const PrepareOptions& options, Encoder& encoder) {
+std::vector<Recurrence> fit_rows(const RawStore& raw, const Holdout& holdout, const PrepareOptions& options,
+                                 Encoder& encoder) {
   const std::size_t tables = encoder.tables.size();
   const std::size_t numbers = encoder.count_of(FeatureType::number);
   const double sample_rows = std::min(kQuantileRows, kSampleValues / static_cast<double>(numbers + 1));
@@ -79,12 +80,14 @@ void fit_rows(const RawStore& raw, const Holdout& holdout, const PrepareOptions&
            });
 
   const DataOptions& limits = options.data;
+  std::vector<Recurrence> recurrence(tables);
   const auto fit_table = [&](std::size_t index) {
     TableCoding& table = encoder.tables[index];
     if (!table.holds_numbers) {
       CommonKeys common = CommonKeys::from(counters[index], limits.min_count, limits.max_vocabulary);
       common.keys = gather_joined(options.group, "share_keys()", std::move(common.keys));
       common.all_uses = combined(options.group, common.all_uses);
+      recurrence[index] = {common.all_uses, combined(options.group, common.recurring_uses)};
       table.vocabulary = Vocabulary::from_counts(std::move(common), limits.max_vocabulary, table.row_counts);
       return;
     }
@@ -96,6 +99,7 @@ void fit_rows(const RawStore& raw, const Holdout& holdout, const PrepareOptions&
   // Collectives must come in order.
   parallel_for(static_cast<std::int64_t>(tables), options.group.size() > 1 ? 1 : get_num_threads(),
                [&](std::size_t index, int) { fit_table(index); });
+  return recurrence;
 }
 
 // libFM values are factors on embeddings, and a raw income of 50,000 would swamp everything else.
@@ -124,13 +128,16 @@ void fit_value_divisors(const RawStore& raw, const Holdout& holdout, const Progr
 
 }  // namespace
 
-void fit_tables(const RawStore& raw, const Holdout& holdout, const PrepareOptions& options,
-                Encoder& encoder) {
-  fit_rows(raw, holdout, options, encoder);
-  if (encoder.schema.format != FileFormat::libfm) return;
+std::vector<Recurrence> fit_tables(const RawStore& raw, const Holdout& holdout, const PrepareOptions& options,
+                                   Encoder& encoder) {
+  const std::vector<Recurrence> by_table = fit_rows(raw, holdout, options, encoder);
+  std::vector<Recurrence> by_column(encoder.schema.columns.size());
+  for (const Feature& feature : encoder.features) by_column[feature.column] = by_table[feature.table];
+  if (encoder.schema.format == FileFormat::delimited) return by_column;
   fit_value_divisors(raw, holdout, options.progress, encoder);
   for (TableCoding& table : encoder.tables)
     options.group.all_reduce(table.value_divisors, distributed::ReduceOp::max).wait();
+  return by_column;
 }
 
 }  // namespace holdall::detail

@@ -2,9 +2,12 @@
 #pragma once
 
 #include "holdall/data/holdout.h"
+#include "holdall/data/one_offs.h"
 
 namespace holdall::detail {
 
-void fit_tables(const RawStore& raw, const Holdout& holdout, const PrepareOptions& options, Encoder& encoder);
+/// Returns how the values of each column recur.
+std::vector<Recurrence> fit_tables(const RawStore& raw, const Holdout& holdout, const PrepareOptions& options,
+                                   Encoder& encoder);
 
 }  // namespace holdall::detail

@@ -9,12 +9,13 @@
 #include "holdall/base/parallel.h"
 #include "holdall/base/text.h"
 #include "holdall/data/cells.h"
+#include "holdall/data/column_names.h"
+#include "holdall/data/dates.h"
 #include "holdall/data/infer_kind.h"
 
 namespace holdall::detail {
 namespace {
 
-constexpr std::size_t kSampleRows = 50'000;
 constexpr std::size_t kCriteoNumbers = 13;
 constexpr std::size_t kCriteoCategories = 26;
 constexpr std::size_t kMaxLibfmFields = 64;
@@ -36,6 +37,17 @@ bool is_criteo_row(const Cells& row) {
   return std::all_of(row.begin() + 1, hashes, is_count) && std::all_of(hashes, row.end(), is_hash);
 }
 
+// f0, f1 and so on, up to the highest field of the sample.
+Cells libffm_names(std::span<const Cells> rows, std::size_t most_fields) {
+  std::size_t last = 0;
+  for (const Cells& row : rows) {
+    for (const std::string& cell : row)
+      last = std::max(last, to_libffm_cell(cell).value_or(LibfmCell()).field);
+  }
+  if (last >= most_fields) fail("libFFM's field {} is past read.max_columns ({})", last, most_fields);
+  return numbered({"label", "f0"}, "f", last);
+}
+
 class SchemaBuilder {
  public:
   SchemaBuilder(Source& source, const DataOptions& options) : file_(source.name()), options_(options) {
@@ -44,6 +56,8 @@ class SchemaBuilder {
     if (schema_.format == FileFormat::libfm) {
       const std::size_t longest = std::ranges::max_element(sample_, {}, &Cells::size)->size();
       names_ = numbered({"label"}, "f", std::clamp<std::size_t>(longest - 1, 1, kMaxLibfmFields));
+    } else if (schema_.format == FileFormat::libffm) {
+      names_ = libffm_names(sample_, source.options().max_columns);
     } else {
       schema_.header = source.options().header.value_or(header_signs(sample_) != HeaderSigns::none);
       if (schema_.header) {
@@ -74,17 +88,18 @@ class SchemaBuilder {
     const bool trailing = names_[last] == "c" + std::to_string(last + 1) &&
                           std::ranges::all_of(cells_of(last), &std::string_view::empty);
     if (trailing) unnamed_.push_back(last);
-    is_criteo_ = std::ranges::equal(std::span(names_).first(trailing ? last : last + 1), criteo_names());
+    find_criteo_columns();
   }
 
-  Schema build(std::span<const ColumnOptions> overrides, LabelNeed need) {
+  Schema build(std::span<const ColumnOptions> overrides, LabelNeed need, std::vector<std::string>& notes) {
     for (const ColumnOptions& column : overrides) apply(column);
     for (const std::string& name : options_.ignore) chosen_[find(name, "to ignore")] = ColumnKind::ignored;
     choose_label(need);
     if (!options_.weight.empty()) schema_.weight_column = set_aside(options_.weight, "for the weight");
     if (!options_.time.empty()) schema_.time_column = set_aside(options_.time, "for the time");
-    parallel_for(std::ssize(names_),
-                 [&](std::int64_t column) { schema_.columns[column].kind = kind_of(column); });
+    std::vector<std::string> by_column(names_.size());
+    parallel_for(std::ssize(names_), [&](std::int64_t column) { by_column[column] = settle(column); });
+    std::ranges::remove_copy(by_column, std::back_inserter(notes), "");
     assign_tables();
     return std::move(schema_);
   }
@@ -92,6 +107,17 @@ class SchemaBuilder {
  private:
   std::size_t find(const std::string& name, std::string_view purpose) const {
     return find_column(names_, name, purpose, file_);
+  }
+
+  // Wherever they stand, and whatever stands beside them.
+  void find_criteo_columns() {
+    const Cells wanted = criteo_names();
+    const NameIndex index(names_);
+    for (std::size_t column = 1; column < wanted.size(); ++column) {
+      const auto found = index.find(wanted[column]);
+      if (!found) return criteo_kinds_.clear();
+      criteo_kinds_[*found] = column <= kCriteoNumbers ? ColumnKind::number : ColumnKind::category;
+    }
   }
 
   std::vector<std::string_view> cells_of(std::size_t column) const {
@@ -111,8 +137,8 @@ class SchemaBuilder {
 
   // The column is no feature, unless the user gave it a kind.
   std::size_t set_aside(const std::string& name, std::string_view purpose) {
-    if (schema_.format == FileFormat::libfm)
-      fail("{} is a libFM file, which has no column {}", file_, purpose);
+    if (schema_.format != FileFormat::delimited)
+      fail("{} is a libFM or libFFM file, which has no column {}", file_, purpose);
     const std::size_t column = find(name, purpose);
     if (column == schema_.label.column)
       fail("column {} is the label, so it cannot be used {}", quote(name), purpose);
@@ -123,7 +149,7 @@ class SchemaBuilder {
   void parse_label(const std::string& text) {
     Label& label = schema_.label;
     const std::size_t start = text.find_first_of("<>=!");
-    if (start == std::string::npos || std::ranges::count(names_, text) != 0) {
+    if (start == std::string::npos || NameIndex(names_).find(text)) {
       label.column = find(text, "for the label");
       return;
     }
@@ -167,7 +193,7 @@ class SchemaBuilder {
       if (need == LabelNeed::optional) return;
       fail("{} has no obvious label; choose one of its columns with --label: {}", file_, quote_some(names_));
     }
-    if (schema_.format == FileFormat::libfm && column != 0)
+    if (schema_.format != FileFormat::delimited && column != 0)
       fail("{}: a libFM file's label is its first field", file_);
     if (chosen_[column].value_or(ColumnKind::label) != ColumnKind::label) {
       fail("column {} is the label, so it cannot also be {}", quote(names_[column]),
@@ -177,17 +203,42 @@ class SchemaBuilder {
     if (std::ranges::count(chosen_, ColumnKind::label) > 1) fail("more than one column is set as the label");
   }
 
-  ColumnKind kind_of(std::size_t column) const {
-    const std::optional<ColumnKind> chosen = chosen_[column];
-    if (schema_.format == FileFormat::libfm) {
+  // Gives the column its kind. Returns a note, or nothing.
+  std::string settle(std::size_t index) {
+    Column& column = schema_.columns[index];
+    const std::optional<ColumnKind> chosen = chosen_[index];
+    column.kind = chosen.value_or(ColumnKind::category);
+    if (schema_.format != FileFormat::delimited) {
       if (chosen == ColumnKind::number) fail("{}: a libFM file's cells are ids, not numbers", file_);
-      return chosen.value_or(ColumnKind::category);
+      return "";
     }
-    if (chosen) return *chosen;
-    if (std::ranges::count(unnamed_, column) != 0) return ColumnKind::ignored;
-    if (is_criteo_) return column <= kCriteoNumbers ? ColumnKind::number : ColumnKind::category;
-
-    return infer_kind(names_[column], cells_of(column));
+    if (!chosen && std::ranges::count(unnamed_, index) != 0) {
+      column.kind = ColumnKind::ignored;
+      return index == 0 ? "ignoring the first column, which has no name, as row numbers" : "";
+    }
+    if (const auto found = criteo_kinds_.find(index); found != criteo_kinds_.end()) {
+      column.kind = chosen.value_or(found->second);
+      return "";
+    }
+    if (!column.is_feature()) return "";
+    const std::vector<std::string_view> cells = cells_of(index);
+    const TimeFormat time = chosen && chosen != ColumnKind::number
+                                ? TimeFormat::none
+                                : infer_time_format(column.name, schema_.header, cells);
+    // A table that is shared holds categories, and to call a number a number leaves it one.
+    if (time == TimeFormat::date || time == TimeFormat::date_time || !chosen)
+      column.time_format = !chosen && !column.table.empty() ? TimeFormat::none : time;
+    if (!chosen)
+      column.kind =
+          column.time_format == TimeFormat::none ? infer_kind(column.name, cells) : ColumnKind::number;
+    if (column.kind != ColumnKind::category) return "";
+    column.is_flag = column.table.empty() && holds_flags(cells);
+    const std::string_view example = chosen ? "" : number_with_unit(cells);
+    if (example.empty()) return "";
+    return fmt::format(
+        "column {} holds numbers with a unit, such as {}, so it is read as a category; remove the unit to "
+        "have it read as a number",
+        quote(column.name), quote(example));
   }
 
   void assign_tables() {
@@ -200,11 +251,17 @@ class SchemaBuilder {
         continue;
       }
       // An id in a libFM file means the same wherever it stands in a line.
-      if (column.table.empty()) column.table = schema_.format == FileFormat::libfm ? "features" : column.name;
+      if (column.table.empty())
+        column.table = schema_.format != FileFormat::delimited ? "features" : column.name;
       tables[column.table].push_back(&column);
     }
     if (tables.empty()) fail("{} has no column left to learn from", file_);
     for (const auto& [table, columns] : tables) {
+      for (const CalendarPart part : calendar_parts(columns.front()->time_format)) {
+        if (const std::string name = calendar_table(table, part); tables.contains(name))
+          fail("the table {} is needed for the times in column {}; give the other column another one",
+               quote(name), quote(columns.front()->name));
+      }
       const int width = std::ranges::max(columns, {}, &Column::width)->width;
       for (Column* column : columns) {
         if (column->kind == ColumnKind::number && columns.size() > 1) {
@@ -225,41 +282,17 @@ class SchemaBuilder {
   std::vector<Cells> sample_;
   Cells names_;
   std::vector<std::size_t> unnamed_;
-  bool is_criteo_ = false;
+  std::map<std::size_t, ColumnKind> criteo_kinds_;
   std::vector<std::optional<ColumnKind>> chosen_;
   Schema schema_;
 };
 
 }  // namespace
 
-Cells header_names(Cells cells, const std::string& file) {
-  std::map<std::string, std::size_t> seen;
-  for (std::size_t column = 0; column < cells.size(); ++column) {
-    if (cells[column].empty()) cells[column] = "c" + std::to_string(column + 1);
-    const auto [first, is_new] = seen.emplace(cells[column], column);
-    if (!is_new) {
-      fail("{}: columns {} and {} of the header are both named {}", file, first->second + 1, column + 1,
-           quote(cells[column]));
-    }
-  }
-  return cells;
-}
-
-std::size_t find_column(std::span<const std::string> names, const std::string& name, std::string_view purpose,
-                        const std::string& file) {
-  if (const auto found = std::ranges::find(names, name); found != names.end()) return found - names.begin();
-  const double number = to_number(name).value_or(0);
-  if (number >= 1 && number <= static_cast<double>(names.size()) && number == std::floor(number)) {
-    return static_cast<std::size_t>(number) - 1;
-  }
-  const std::string hint = suggestion(name, names);
-  fail("{} has no column {} {}{}", file, quote(name), purpose,
-       hint.empty() ? "; it has " + quote_some(names) : hint);
-}
-
 Schema infer_schema(Source& source, const DataOptions& options, std::span<const ColumnOptions> overrides,
-                    LabelNeed need) {
-  return SchemaBuilder(source, options).build(overrides, need);
+                    LabelNeed need, std::vector<std::string>* notes) {
+  std::vector<std::string> unwanted;
+  return SchemaBuilder(source, options).build(overrides, need, notes != nullptr ? *notes : unwanted);
 }
 
 }  // namespace holdall::detail

@@ -14,14 +14,8 @@ inline constexpr std::size_t kNoLabel = static_cast<std::size_t>(-1);
 
 enum class LabelNeed : std::uint8_t { required, optional };
 
+/// `notes` gets what the user should know of its guesses.
 Schema infer_schema(Source& source, const DataOptions& options, std::span<const ColumnOptions> overrides,
-                    LabelNeed need = LabelNeed::required);
-
-/// The names in a header line, with a stand-in for each empty one. Throws if a name occurs twice.
-Cells header_names(Cells cells, const std::string& file);
-
-/// The position of a column given by name, or by its number from 1. `purpose` goes into the error.
-std::size_t find_column(std::span<const std::string> names, const std::string& name, std::string_view purpose,
-                        const std::string& file);
+                    LabelNeed need = LabelNeed::required, std::vector<std::string>* notes = nullptr);
 
 }  // namespace holdall::detail

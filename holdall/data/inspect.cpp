@@ -3,11 +3,15 @@
 #include <cmath>
 
 #include "holdall/base/fail.h"
+#include "holdall/base/log.h"
 #include "holdall/base/parallel.h"
 #include "holdall/config/fields.h"
 #include "holdall/data/cells.h"
+#include "holdall/data/dates.h"
 #include "holdall/data/infer_schema.h"
 #include "holdall/data/key_counter.h"
+#include "holdall/data/one_offs.h"
+#include "holdall/data/paths.h"
 #include "holdall/data/row_reader.h"
 
 namespace holdall {
@@ -43,6 +47,7 @@ void tally_row(const Schema& schema, detail::RawRow row, std::vector<Tally>& tal
     const std::uint64_t word = *next++;
     if (column.kind == ColumnKind::number) {
       tally.add_number(std::bit_cast<double>(word));
+      next += detail::calendar_parts(column.time_format).size();
     } else if (word == (schema.is_bag(column) ? 0 : empty_key)) {
       ++tally.summary.missing;
     } else if (schema.is_bag(column)) {
@@ -55,18 +60,24 @@ void tally_row(const Schema& schema, detail::RawRow row, std::vector<Tally>& tal
 
 }  // namespace
 
-DataSummary inspect(const Paths& files, const ReadOptions& read, const DataOptions& data,
+DataSummary inspect(const Paths& paths, const ReadOptions& read, const DataOptions& data,
                     std::span<const ColumnOptions> columns, const ProgressHandler& progress) {
   config::validate(read);
   config::validate(data);
+  const Paths files = detail::expand_paths(paths);
   if (files.empty()) detail::fail("there are no files to inspect");
   detail::Source first(files.front(), read);
-  const Schema schema = detail::infer_schema(first, data, columns, detail::LabelNeed::optional);
+  std::vector<std::string> notes;
+  Schema schema = detail::infer_schema(first, data, columns, detail::LabelNeed::optional, &notes);
   detail::Spill runs(data.temp_dir);
   std::vector<Tally> tallies;
   tallies.reserve(schema.columns.size());
   for (const Column& column : schema.columns) {
-    const ColumnSummary empty{.name = column.name, .kind = column.kind, .lowest = NAN, .highest = NAN};
+    const ColumnSummary empty{.name = column.name,
+                              .kind = column.kind,
+                              .lowest = NAN,
+                              .highest = NAN,
+                              .time_format = column.time_format};
     tallies.push_back({empty, detail::KeyCounter(data.counting_bytes / schema.columns.size(), runs)});
   }
 
@@ -82,13 +93,25 @@ DataSummary inspect(const Paths& files, const ReadOptions& read, const DataOptio
     });
   };
   const detail::ReadJob job{schema, detail::Purpose::training, {}, progress, consume};
-  detail::read_rows(first, job);
-  detail::read_rows(std::span(files).subspan(1), read, job);
+  summary.bad_lines = detail::read_rows(first, job);
+  summary.bad_lines += detail::read_rows(std::span(files).subspan(1), read, job);
 
+  std::vector<detail::Recurrence> recurrence;
   for (Tally& tally : tallies) {
-    tally.counter.drain([&](detail::KeyCount) { ++tally.summary.distinct; });
+    detail::Recurrence& its = recurrence.emplace_back();
+    its.add(tally.summary.missing);
+    tally.counter.drain([&](detail::KeyCount value) {
+      ++tally.summary.distinct;
+      its.add(value.count);
+    });
     tally.summary.mean = tally.numbers == 0 ? NAN : static_cast<double>(tally.sum / tally.numbers);
     summary.columns.push_back(std::move(tally.summary));
+  }
+  notes.push_back(detail::ignore_one_offs(schema, recurrence, columns));
+  for (std::size_t index = 0; index < tallies.size(); ++index)
+    summary.columns[index].kind = schema.columns[index].kind;
+  for (const std::string& note : notes) {
+    if (!note.empty()) log(LogLevel::info, note);
   }
   return summary;
 }

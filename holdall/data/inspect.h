@@ -21,6 +21,8 @@ struct ColumnSummary {
   double lowest = 0;
   double highest = 0;
   double mean = 0;
+  /// For a time, those three are seconds since 1970.
+  TimeFormat time_format = TimeFormat::none;
 };
 
 struct DataSummary {
@@ -28,6 +30,8 @@ struct DataSummary {
   /// Empty if there is no obvious label.
   std::string label;
   std::vector<ColumnSummary> columns;
+  /// With `ReadOptions::skip_bad_lines`. They are not among the rows.
+  std::int64_t bad_lines = 0;
 };
 
 /// Reads the files as training would, and tells what they hold.

@@ -6,7 +6,7 @@ namespace holdall {
 
 void describe(config::Fields& fields, ReadOptions& options) {
   fields.add("format", options.format, "The files' format; detected if unset");
-  fields.add("delimiter", options.delimiter, "One character, or \"tab\"; detected if empty");
+  fields.add("delimiter", options.delimiter, "What separates the cells, or \"tab\"; detected if empty");
   fields.add("header", options.header, "Whether the first line names the columns; detected if unset");
   fields.add("quotes", options.quotes, "Whether a cell that starts with \" is quoted");
   fields.add("max_line_bytes", options.max_line_bytes, "Longer lines are refused")
@@ -15,6 +15,16 @@ void describe(config::Fields& fields, ReadOptions& options) {
   fields.add("max_columns", options.max_columns, "Files with more columns are refused")
       .at_least(1)
       .at_most(1 << 16);
+  fields.add("encoding", options.encoding,
+             "Such as windows-1251, for files with no byte-order mark; UTF-8 if empty");
+  fields.add("skip_lines", options.skip_lines, "How many lines lie above the table; detected if unset")
+      .at_least(0);
+  fields.add("unnamed_column", options.unnamed_column,
+             "Which column has no name, where the header is one short");
+  fields.add("decimal", options.decimal, "The decimal mark; detected if unset");
+  fields.add("date_order", options.date_order, "How to read 01/02/2024; detected if unset");
+  fields.add("skip_bad_lines", options.skip_bad_lines,
+             "Skip and count malformed lines; predict prints nan for them");
 }
 
 void describe(config::Fields& fields, DataOptions& options) {

@@ -16,7 +16,20 @@ namespace config {
 class Fields;
 }
 
+/// Files, folders, patterns such as "day_*.csv", or "-" for standard input.
 using Paths = std::vector<std::filesystem::path>;
+
+enum class DecimalMark : std::uint8_t { point, comma };
+
+constexpr auto enum_names(DecimalMark) { return std::to_array<std::string_view>({"point", "comma"}); }
+
+enum class DateOrder : std::uint8_t { day_first, month_first };
+
+constexpr auto enum_names(DateOrder) { return std::to_array<std::string_view>({"day_first", "month_first"}); }
+
+enum class UnnamedColumn : std::uint8_t { first, last };
+
+constexpr auto enum_names(UnnamedColumn) { return std::to_array<std::string_view>({"first", "last"}); }
 
 /// How files are read, for training and for prediction alike. What is unset is detected.
 struct ReadOptions {
@@ -26,6 +39,12 @@ struct ReadOptions {
   bool quotes = true;
   std::int64_t max_line_bytes = 1 << 24;
   std::int64_t max_columns = 4096;
+  std::string encoding;
+  std::optional<std::int64_t> skip_lines;
+  std::optional<UnnamedColumn> unnamed_column;
+  std::optional<DecimalMark> decimal;
+  std::optional<DateOrder> date_order;
+  bool skip_bad_lines = false;
 };
 
 /// How rows become training examples.

@@ -10,6 +10,7 @@
 #include "holdall/data/fit_tables.h"
 #include "holdall/data/infer_schema.h"
 #include "holdall/data/label_census.h"
+#include "holdall/data/paths.h"
 #include "holdall/data/row_reader.h"
 
 namespace holdall::detail {
@@ -47,13 +48,26 @@ struct RunningMoments {
   double squares = 0;
 };
 
+// For a schema with fewer features.
+Encoder with_schema(Encoder fitted, Schema schema) {
+  Encoder encoder(std::move(schema));
+  auto next = fitted.tables.begin();
+  for (TableCoding& table : encoder.tables) {
+    next = std::ranges::find(next, fitted.tables.end(), table.name, &TableCoding::name);
+    table = std::move(*next++);
+  }
+  return encoder;
+}
+
 }  // namespace
 
-TrainingData prepare_training(const Paths& files, const PrepareOptions& options) {
+TrainingData prepare_training(const Paths& paths, const PrepareOptions& options) {
+  const Paths files = expand_paths(paths);
   if (files.empty()) fail("there are no training files");
   BlockShare share(options.group, files);
   Source first(files.front(), options.read);
-  Schema schema = infer_schema(first, options.data, options.columns);
+  std::vector<std::string> notes;
+  Schema schema = infer_schema(first, options.data, options.columns, LabelNeed::required, &notes);
   RawStore raw(options.data.temp_dir, options.group);
   LabelCensus census;
   const ReadJob job{schema,
@@ -76,14 +90,23 @@ TrainingData prepare_training(const Paths& files, const PrepareOptions& options)
   const Holdout holdout(raw, schema, options);
   TrainingData data{
       Encoder(schema), {}, ExampleStore(options.data.temp_dir), ExampleStore(options.data.temp_dir)};
-  fit_tables(raw, holdout, options, data.encoder);
+  data.notes = std::move(notes);
+  Schema final_schema = schema;
+  const std::string one_offs =
+      ignore_one_offs(final_schema, fit_tables(raw, holdout, options, data.encoder), options.columns);
+  if (!one_offs.empty()) {
+    data.notes.push_back(one_offs);
+    data.encoder = with_schema(std::move(data.encoder), std::move(final_schema));
+  }
 
   using Parts = std::array<std::vector<std::uint32_t>, 2>;
   RunningMoments moments;
   raw.scan(
       "encoding", options.progress, Parts(),
       [&](Parts& parts, RawRow row, std::int64_t number) {
-        data.encoder.encode(row, parts[holdout.holds(row, number) ? 1 : 0]);
+        thread_local std::vector<std::uint64_t> words;
+        data.encoder.encode(one_offs.empty() ? row : without_ignored(row, schema, data.encoder.schema, words),
+                            parts[holdout.holds(row, number) ? 1 : 0]);
       },
       [&](const std::vector<Parts>& results) {
         std::vector<std::span<const std::uint32_t>> blocks;
@@ -115,7 +138,8 @@ TrainingData prepare_training(const Paths& files, const PrepareOptions& options)
   return data;
 }
 
-ExampleStore prepare_evaluation(const Paths& files, const Encoder& encoder, const PrepareOptions& options) {
+ExampleStore prepare_evaluation(const Paths& paths, const Encoder& encoder, const PrepareOptions& options) {
+  const Paths files = expand_paths(paths);
   ExampleStore store(options.data.temp_dir);
   BlockShare share(options.group, files);
   read_rows(files, options.read,

@@ -36,6 +36,8 @@ struct TrainingData {
   LabelMoments labels;
   ExampleStore train;
   ExampleStore held_back;
+  /// What the user should know of how the columns are read.
+  std::vector<std::string> notes;
 };
 
 /// Parses the files once. Vocabularies and bins come from the rows that are not held back.

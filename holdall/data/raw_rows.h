@@ -27,6 +27,9 @@ class RawRow {
   const std::uint64_t* words_;
 };
 
+/// The weight of a row that stands for a malformed line, so that later predictions keep their places.
+inline constexpr double kStandInWeight = -1;
+
 struct RawBlock {
   std::vector<std::uint64_t> words;
   std::int64_t rows = 0;
@@ -34,6 +37,8 @@ struct RawBlock {
   std::vector<std::string> kept;
   /// The place and text of the first label that is not 0, 1 or -1.
   std::string first_unusual_label;
+  std::int64_t bad_lines = 0;
+  std::string first_fault;
 };
 
 template <class Body>

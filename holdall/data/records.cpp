@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "holdall/base/fail.h"
+#include "holdall/data/table_text.h"
 
 namespace holdall::detail {
 namespace {
@@ -21,9 +22,10 @@ std::size_t closing_quote(std::string_view text, std::size_t from) {
   return quote;
 }
 
-bool starts_cell(std::string_view text, std::size_t position, char delimiter) {
-  while (position > 0 && is_padding(text[position - 1], delimiter)) --position;
-  return position == 0 || text[position - 1] == delimiter || text[position - 1] == '\n';
+bool starts_cell(std::string_view text, std::size_t position, const Dialect& dialect) {
+  while (position > 0 && is_padding(text[position - 1], dialect.delimiter)) --position;
+  return position == 0 || text[position - 1] == '\n' ||
+         text.substr(0, position).ends_with(dialect.delimiter + dialect.delimiter_tail);
 }
 
 }  // namespace
@@ -37,32 +39,67 @@ std::size_t whole_records_length(std::string_view text, const Dialect& dialect) 
     const std::size_t line_break = text.substr(from, quote - from).rfind('\n');
     if (line_break != kNone) length = from + line_break + 1;
     if (quote == kNone) return length;
-    const std::size_t end =
-        starts_cell(text, quote, dialect.delimiter) ? closing_quote(text, quote + 1) : quote;
+    const std::size_t end = starts_cell(text, quote, dialect) ? closing_quote(text, quote + 1) : quote;
     if (end == kNone) return length;
     from = end + 1;
   }
 }
 
-std::string RecordSplitter::place() const { return fmt::format("{}:{}", file_, line_); }
+std::string RecordSplitter::place() const {
+  return dialect_.is_table ? fmt::format("{}, row {}", file_, line_ - 2) : fmt::format("{}:{}", file_, line_);
+}
 
 bool RecordSplitter::next() {
   while (!rest_.empty()) {
     line_ = next_line_++;
     cells_.clear();
     unescaped_.clear();
-    const auto* first =
-        std::ranges::find_if(rest_, [&](char letter) { return !is_padding(letter, dialect_.delimiter); });
-    if (first == rest_.end() || *first == '\n') {
-      rest_.remove_prefix(std::min<std::size_t>(first - rest_.begin() + 1, rest_.size()));
-    } else if (dialect_.format == FileFormat::libfm) {
-      split_words();
-    } else {
-      split_delimited();
+    const std::string_view record = rest_;
+    try {
+      split_record();
+      if (has_nul_ && record.substr(0, record.size() - rest_.size()).find('\0') != kNone)
+        fail("{}: the line holds a NUL byte, so the file is damaged or is not text", place());
+    } catch (const ValueError&) {
+      rest_ = record.substr(std::min(record.find('\n'), record.size() - 1) + 1);
+      next_line_ = line_ + 1;
+      cells_.clear();
+      throw;
     }
     if (!cells_.empty()) return true;
   }
   return false;
+}
+
+void RecordSplitter::split_record() {
+  const auto* first =
+      std::ranges::find_if(rest_, [&](char letter) { return !is_padding(letter, dialect_.delimiter); });
+  if (dialect_.is_table) {
+    split_delimited();
+    restore_line_breaks();
+  } else if (first == rest_.end() || *first == '\n') {
+    rest_.remove_prefix(std::min<std::size_t>(first - rest_.begin() + 1, rest_.size()));
+  } else if (dialect_.format == FileFormat::delimited) {
+    split_delimited();
+  } else {
+    split_words();
+  }
+}
+
+void RecordSplitter::restore_line_breaks() {
+  for (std::string_view& cell : cells_) {
+    if (cell.find(kTableLineBreak) == kNone) continue;
+    std::string& plain = unescaped_.emplace_back();
+    for (const char letter : cell) {
+      if (letter == kTableLineBreak && plain.ends_with('\r')) plain.pop_back();
+      plain += letter == kTableLineBreak ? '\n' : letter;
+    }
+    cell = plain;
+  }
+}
+
+bool RecordSplitter::is_at_delimiter(std::size_t position) const {
+  return rest_[position] == dialect_.delimiter &&
+         (dialect_.delimiter_tail.empty() || rest_.substr(position + 1).starts_with(dialect_.delimiter_tail));
 }
 
 std::string_view RecordSplitter::take_quoted() {
@@ -76,7 +113,7 @@ std::string_view RecordSplitter::take_quoted() {
   const std::string_view cell = rest_.substr(1, end - 1);
   rest_.remove_prefix(end + 1);
   while (!rest_.empty() && is_padding(rest_.front(), dialect_.delimiter)) rest_.remove_prefix(1);
-  if (!rest_.empty() && rest_.front() != dialect_.delimiter && rest_.front() != '\n') {
+  if (!rest_.empty() && !is_at_delimiter(0) && rest_.front() != '\n') {
     fail(
         "{}: text follows the closing quote of cell {}; if quotes are plain text here, set read.quotes=false",
         place(), cells_.size() + 1);
@@ -100,7 +137,7 @@ void RecordSplitter::split_delimited() {
       while (!cell.empty() && is_padding(cell.front(), '\0')) cell.remove_prefix(1);
     } else {
       std::size_t length = 0;
-      while (length < rest_.size() && rest_[length] != delimiter && rest_[length] != '\n') ++length;
+      while (length < rest_.size() && !is_at_delimiter(length) && rest_[length] != '\n') ++length;
       cell = rest_.substr(0, length);
       rest_.remove_prefix(length);
     }
@@ -110,6 +147,7 @@ void RecordSplitter::split_delimited() {
     const char ending = rest_.front();
     rest_.remove_prefix(1);
     if (ending == '\n') return;
+    rest_.remove_prefix(dialect_.delimiter_tail.size());
   }
 }
 
@@ -120,7 +158,9 @@ void RecordSplitter::split_words() {
   while (!line.empty()) {
     std::size_t length = 0;
     while (length < line.size() && !is_padding(line[length], '\0')) ++length;
-    if (length != 0) cells_.push_back(line.substr(0, length));
+    // libSVM's files for ranking number their queries there.
+    if (length != 0 && (cells_.size() != 1 || !line.starts_with("qid:")))
+      cells_.push_back(line.substr(0, length));
     line.remove_prefix(std::min(length + 1, line.size()));
   }
 }

@@ -5,6 +5,7 @@
 #include <deque>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "holdall/data/schema.h"
@@ -15,6 +16,10 @@ struct Dialect {
   FileFormat format = FileFormat::delimited;
   char delimiter = ',';
   bool quotes = true;
+  /// The letters of a delimiter after its first, as in "::".
+  std::string delimiter_tail;
+  /// The text is a table's, as table_text.h describes it.
+  bool is_table = false;
 };
 
 /// Whole records of a file.
@@ -28,11 +33,11 @@ std::size_t whole_records_length(std::string_view text, const Dialect& dialect);
 
 class RecordSplitter {
  public:
-  RecordSplitter(std::string_view text, std::int64_t first_line, const Dialect& dialect,
-                 std::string_view file)
-      : rest_(text), next_line_(first_line), dialect_(dialect), file_(file) {}
+  RecordSplitter(std::string_view text, std::int64_t first_line, Dialect dialect, std::string_view file)
+      : rest_(text), next_line_(first_line), dialect_(std::move(dialect)), file_(file) {}
 
-  /// Moves to the next record that is not blank. False at the end.
+  /// Moves to the next record that is not blank. False at the end. After it has thrown ValueError for a
+  /// malformed record, it goes on from that record's second line.
   bool next();
 
   /// Without quotes and surrounding spaces. They last until the next call of `next`.
@@ -44,9 +49,14 @@ class RecordSplitter {
  private:
   void split_delimited();
   void split_words();
+  void split_record();
+  bool is_at_delimiter(std::size_t position) const;
   std::string_view take_quoted();
+  void restore_line_breaks();
 
   std::string_view rest_;
+  /// Looked for once, as few texts have one.
+  bool has_nul_ = rest_.find('\0') != std::string_view::npos;
   std::int64_t line_ = 0;
   std::int64_t next_line_;
   Dialect dialect_;

@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "holdall/base/fail.h"
 #include "holdall/base/text.h"
 #include "holdall/data/cells.h"
+#include "holdall/data/dates.h"
 #include "holdall/data/infer_schema.h"
+#include "holdall/data/local_numbers.h"
 
 namespace holdall::detail {
 namespace {
@@ -18,6 +21,7 @@ class RowParser {
   RowParser(const TextBlock& text, const ParseContext& context)
       : context_(context),
         schema_(context.schema),
+        style_(context.binding.style),
         records_(text.text, text.first_line, context.dialect, context.file),
         operand_(to_number(schema_.label.operand)),
         reads_label_(context.purpose != Purpose::prediction && schema_.label.column != kNoLabel) {
@@ -26,23 +30,45 @@ class RowParser {
 
   RawBlock parse(bool starts_with_header) {
     if (starts_with_header) records_.next();
-    while (records_.next()) {
-      // Spreadsheets leave such rows. They get a prediction, to keep the others in line, but teach nothing.
-      if (reads_label_ && std::ranges::all_of(records_.cells(), &std::string_view::empty)) continue;
+    while (true) {
       const std::size_t start = block_.words.size();
-      block_.words.push_back(0);
-      if (schema_.format == FileFormat::libfm) {
-        parse_libfm();
-      } else {
-        parse_delimited();
+      try {
+        if (!records_.next()) return std::move(block_);
+        parse_record();
+      } catch (const ValueError& error) {
+        if (!context_.skips_bad_lines) throw;
+        if (block_.bad_lines++ == 0) block_.first_fault = error.what();
+        block_.words.resize(start);
+        block_.kept.resize(block_.rows * context_.binding.kept_cells.size());
+        if (context_.purpose == Purpose::prediction) push_stand_in();
       }
+      if (block_.words.size() == start) continue;
       block_.words[start] = block_.words.size() - start;
       ++block_.rows;
     }
-    return std::move(block_);
   }
 
  private:
+  void parse_record() {
+    if (!context_.binding.has_empty_rows && std::ranges::all_of(records_.cells(), &std::string_view::empty))
+      return;
+    block_.words.push_back(0);
+    schema_.format == FileFormat::delimited ? parse_delimited() : parse_sparse();
+  }
+
+  void push_stand_in() {
+    block_.words.push_back(0);
+    for (const double value : {0.0, kStandInWeight, 0.0}) push_real(value);
+    for (const Column& column : schema_.columns) {
+      if (!column.is_feature()) continue;
+      schema_.is_bag(column) ? block_.words.push_back(0)
+                             : static_cast<void>(push_feature(column, "", {}, block_.words));
+    }
+    const auto& cells = records_.cells();
+    for (const std::size_t cell : context_.binding.kept_cells)
+      block_.kept.emplace_back(cells.size() == context_.binding.cells ? cells[cell] : "");
+  }
+
   void push_real(double value) { block_.words.push_back(std::bit_cast<std::uint64_t>(value)); }
 
   [[noreturn]] void refuse(std::size_t column, std::string_view cell, std::string_view cause) const {
@@ -51,19 +77,25 @@ class RowParser {
   }
 
   void refuse_localised(std::size_t column, std::string_view cell) const {
-    if (is_localised_number(cell))
-      refuse(column, cell, "has a decimal comma or a thousands separator; write numbers like 1234.5");
+    if (is_localised_number(cell) || to_number(cell)) refuse(column, cell, number_fault(cell, style_));
+  }
+
+  std::optional<double> label_of(std::string_view cell) const {
+    const std::optional<double> number = to_local_number(cell, style_.decimal);
+    if (!number) refuse_localised(schema_.label.column, cell);
+    return number ? number : to_label(cell);
   }
 
   bool rule_holds(std::string_view cell) const {
     const Label& label = schema_.label;
     if (!operand_) {
       // "none" is as likely to be the name of an outcome.
-      if (cell != label.operand && is_missing(cell) && lowercase(cell) != "none")
+      const bool is_equal = equal_in_any_case(cell, label.operand);
+      if (!is_equal && is_missing(cell) && lowercase(cell) != "none")
         refuse(label.column, cell, kNoLabelCause);
-      return (cell == label.operand) == (label.comparison == "==");
+      return is_equal == (label.comparison == "==");
     }
-    const std::optional<double> number = to_label(cell);
+    const std::optional<double> number = label_of(cell);
     if (!number) refuse(label.column, cell, "is not a number, which the label's rule needs");
     if (*number == *operand_) return label.comparison.ends_with('=') && label.comparison != "!=";
     return label.comparison == "!=" || label.comparison.starts_with(*number < *operand_ ? '<' : '>');
@@ -73,10 +105,9 @@ class RowParser {
     const Label& label = schema_.label;
     if (cell.empty()) refuse(label.column, cell, kNoLabelCause);
     if (!label.comparison.empty()) return rule_holds(cell) ? 1 : 0;
-    const std::optional<double> parsed = to_label(cell);
+    const std::optional<double> parsed = label_of(cell);
     if (!parsed) {
-      refuse_localised(label.column, cell);
-      if (is_missing(cell) || is_infinity(cell)) refuse(label.column, cell, kNoLabelCause);
+      if (is_missing_number(cell) || is_infinity(cell)) refuse(label.column, cell, kNoLabelCause);
       refuse(label.column, cell,
              "is not a number, true/false or yes/no; for other labels give a rule such as --label "
              "'action==buy'");
@@ -97,22 +128,27 @@ class RowParser {
   }
 
   double parse_weight(std::size_t column, std::string_view cell) const {
-    const double weight = to_number(cell).value_or(-1);
+    const double weight = to_local_number(cell, style_.decimal).value_or(-1);
+    if (is_localised_number(cell) && weight < 0) refuse_localised(column, cell);
     if (weight < 0 || weight > kLargestValue)
       refuse(column, cell, "is not a weight, a number from 0 to 1e18");
     return weight;
   }
 
   double parse_time(std::size_t column, std::string_view cell) const {
-    if (const auto time = to_time(cell)) return *time;
-    refuse(column, cell, "is not a time: a number, or a date such as 2024-05-17 or 2024-05-17 08:30:00");
+    if (const auto number = to_local_number(cell, style_.decimal)) return *number;
+    if (const auto date = to_date(cell, style_.date_order)) return *date;
+    refuse(column, cell,
+           is_date(cell) ? date_fault(cell, style_)
+                         : "is not a time: a number, or a date such as 2024-05-17 or 2024-05-17 08:30:00");
   }
 
-  double parse_number(std::size_t column, std::string_view cell) const {
-    if (const auto number = to_feature_number(cell)) return *number;
-    refuse_localised(column, cell);
-    const std::string flag = schema_.columns[column].name + "=category";
-    refuse(column, cell, "is not a number; if the column holds names, train with --kind " + quote(flag));
+  [[noreturn]] void refuse_feature(std::size_t index, std::string_view cell) const {
+    const Column& column = schema_.columns[index];
+    const std::string fault =
+        column.time_format == TimeFormat::none ? number_fault(cell, style_) : date_fault(cell, style_);
+    refuse(index, cell,
+           fault + "; if the column holds names, train with --kind " + quote(column.name + "=category"));
   }
 
   // TSV is often written without quoting. Two stray quotes would then make one row of all between them.
@@ -147,19 +183,16 @@ class RowParser {
     push_real(weight != kAbsent ? parse_weight(weight, cell_of(weight)) : 1);
     push_real(time != kAbsent ? parse_time(time, cell_of(time)) : 0);
     for (std::size_t column = 0; column < schema_.columns.size(); ++column) {
-      switch (schema_.columns[column].kind) {
-        case ColumnKind::number: push_real(parse_number(column, cell_of(column))); break;
-        case ColumnKind::category: block_.words.push_back(key_of(cell_of(column))); break;
-        case ColumnKind::list: push_list(cell_of(column), block_.words); break;
-        default: break;
-      }
+      const Column& its = schema_.columns[column];
+      if (its.is_feature() && !push_feature(its, cell_of(column), style_, block_.words))
+        refuse_feature(column, cell_of(column));
     }
     for (const std::size_t cell : binding.kept_cells) block_.kept.emplace_back(cells[cell]);
   }
 
-  // Each cell is a field of its own, so that a factorisation machine sees every pair. The last field
-  // takes what is left over.
-  void parse_libfm() {
+  // Each of libFM's cells is a field of its own, so that a factorisation machine sees every pair. The last
+  // field takes what is left over.
+  void parse_sparse() {
     std::span<const std::string_view> cells = records_.cells();
     const bool has_label = cells.front().find(':') == std::string_view::npos;
     if (!has_label && reads_label_) fail("{}: the line does not start with a label", records_.place());
@@ -169,28 +202,39 @@ class RowParser {
     block_.kept.insert(block_.kept.end(), context_.binding.kept_cells.size(),
                        std::string(has_label ? cells.front() : ""));
     if (has_label) cells = cells.subspan(1);
-    for (std::size_t column = 1; column < schema_.columns.size(); ++column) {
-      const std::size_t count =
-          column + 1 == schema_.columns.size() ? cells.size() : std::min<std::size_t>(cells.size(), 1);
-      if (schema_.columns[column].is_feature()) {
-        block_.words.push_back(count);
-        for (const std::string_view cell : cells.first(count)) {
-          const auto parsed = to_libfm_cell(cell);
-          if (!parsed || std::abs(parsed->value) > kLargestValue)
-            refuse(column, cell, "is not libFM's id:value");
-          block_.words.push_back(key_of(parsed->id));
-          push_real(parsed->value);
-        }
+    const bool has_fields = schema_.format == FileFormat::libffm;
+    const std::size_t last_field = schema_.columns.size() - 2;
+    ids_.clear();
+    for (const std::string_view cell : cells) {
+      std::optional<LibfmCell> parsed = has_fields ? to_libffm_cell(cell) : to_libfm_cell(cell);
+      const std::size_t field = std::min(has_fields && parsed ? parsed->field : ids_.size(), last_field);
+      if (!parsed || std::abs(parsed->value) > kLargestValue)
+        refuse(field + 1, cell, has_fields ? "is not libFFM's field:id:value" : "is not libFM's id:value");
+      ids_.push_back({parsed->id, parsed->value, field});
+    }
+    if (!std::ranges::is_sorted(ids_, {}, &LibfmCell::field))
+      std::ranges::stable_sort(ids_, {}, &LibfmCell::field);
+    auto next = ids_.begin();
+    for (std::size_t field = 0; field <= last_field; ++field) {
+      const auto end =
+          std::find_if(next, ids_.end(), [&](const LibfmCell& its) { return its.field != field; });
+      const std::span<const LibfmCell> own(std::exchange(next, end), end);
+      if (!schema_.columns[field + 1].is_feature()) continue;
+      block_.words.push_back(own.size());
+      for (const LibfmCell& its : own) {
+        block_.words.push_back(key_of(its.id));
+        push_real(its.value);
       }
-      cells = cells.subspan(count);
     }
   }
 
   const ParseContext& context_;
   const Schema& schema_;
+  const CellStyle& style_;
   RecordSplitter records_;
   std::optional<double> operand_;
   bool reads_label_;
+  std::vector<LibfmCell> ids_;
   RawBlock block_;
 };
 

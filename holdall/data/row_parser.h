@@ -14,9 +14,10 @@ struct ParseContext {
   Dialect dialect;
   Purpose purpose;
   std::string file;
+  bool skips_bad_lines = false;
 };
 
-/// Throws ValueError with file, line, column and cause at the first malformed record.
+/// Throws ValueError with file, line, column and cause at the first malformed record, unless it skips those.
 RawBlock parse_block(const TextBlock& text, const ParseContext& context, bool starts_with_header);
 
 }  // namespace holdall::detail

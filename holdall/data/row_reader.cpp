@@ -1,9 +1,13 @@
 #include "holdall/data/row_reader.h"
 
+#include <fmt/core.h>
+
 #include <exception>
 #include <utility>
 
+#include "holdall/base/log.h"
 #include "holdall/base/parallel.h"
+#include "holdall/base/text.h"
 #include "holdall/data/block_share.h"
 #include "holdall/data/row_parser.h"
 
@@ -13,9 +17,10 @@ std::size_t blocks_per_round() {
   return std::min(4 * static_cast<std::size_t>(get_num_threads()), std::size_t{128});
 }
 
-void read_rows(Source& source, const ReadJob& job) {
-  const ParseContext context{job.schema, bind_columns(source, job.schema, job.purpose, job.keep),
-                             source.dialect(), job.purpose, source.name()};
+std::int64_t read_rows(Source& source, const ReadJob& job) {
+  const ParseContext context{job.schema,       bind_columns(source, job.schema, job.purpose, job.keep),
+                             source.dialect(), job.purpose,
+                             source.name(),    source.options().skip_bad_lines};
   const std::size_t per_round = blocks_per_round();
   const std::string stage = "reading " + source.name();
 
@@ -42,6 +47,8 @@ void read_rows(Source& source, const ReadJob& job) {
   };
 
   std::int64_t rows = 0;
+  std::int64_t bad_lines = 0;
+  std::string first_fault;
   read_round();
   while (!coming.empty()) {
     const auto texts = std::exchange(coming, {});
@@ -51,18 +58,33 @@ void read_rows(Source& source, const ReadJob& job) {
       if (task == 0) return read_round();
       blocks[task - 1] = parse_block(texts[task - 1].first, context, texts[task - 1].second);
     });
-    for (const RawBlock& block : blocks) rows += block.rows;
+    for (const RawBlock& block : blocks) {
+      rows += block.rows;
+      bad_lines += block.bad_lines;
+      if (first_fault.empty()) first_fault = block.first_fault;
+    }
     job.consume(blocks);
     if (job.progress) job.progress({stage, source.share_read(), rows});
   }
   if (read_failure) std::rethrow_exception(read_failure);
+  if (bad_lines != 0) {
+    const bool has_stand_ins = job.purpose == Purpose::prediction;
+    log(LogLevel::warning,
+        fmt::format("{} {} bad line(s) of {}; the first is {}",
+                    has_stand_ins ? "predicted nan for" : "skipped", format_count(bad_lines),
+                    format_count(rows + (has_stand_ins ? 0 : bad_lines)), first_fault));
+  }
+  return bad_lines;
 }
 
-void read_rows(std::span<const std::filesystem::path> files, const ReadOptions& options, const ReadJob& job) {
+std::int64_t read_rows(std::span<const std::filesystem::path> files, const ReadOptions& options,
+                       const ReadJob& job) {
+  std::int64_t bad_lines = 0;
   for (const auto& path : files) {
     Source source(path, options);
-    read_rows(source, job);
+    bad_lines += read_rows(source, job);
   }
+  return bad_lines;
 }
 
 }  // namespace holdall::detail

@@ -27,7 +27,9 @@ struct ReadJob {
 /// How many blocks are in memory at once: enough to keep the threads busy.
 std::size_t blocks_per_round();
 
-void read_rows(Source& source, const ReadJob& job);
-void read_rows(std::span<const std::filesystem::path> files, const ReadOptions& options, const ReadJob& job);
+/// These return how many bad lines they skipped.
+std::int64_t read_rows(Source& source, const ReadJob& job);
+std::int64_t read_rows(std::span<const std::filesystem::path> files, const ReadOptions& options,
+                       const ReadJob& job);
 
 }  // namespace holdall::detail

@@ -7,7 +7,7 @@ std::string Schema::label_text() const {
 }
 
 bool Schema::is_bag(const Column& column) const {
-  return column.kind == ColumnKind::list || format == FileFormat::libfm;
+  return column.kind == ColumnKind::list || format != FileFormat::delimited;
 }
 
 }  // namespace holdall

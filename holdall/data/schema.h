@@ -11,9 +11,12 @@
 
 namespace holdall {
 
-enum class FileFormat : std::uint8_t { delimited, libfm };
+/// libSVM files are libFM files.
+enum class FileFormat : std::uint8_t { delimited, libfm, libffm };
 
-constexpr auto enum_names(FileFormat) { return std::to_array<std::string_view>({"delimited", "libfm"}); }
+constexpr auto enum_names(FileFormat) {
+  return std::to_array<std::string_view>({"delimited", "libfm", "libffm"});
+}
 
 enum class ColumnKind : std::uint8_t { label, number, category, list, ignored };
 
@@ -25,6 +28,13 @@ enum class Task : std::uint8_t { classification, regression };
 
 constexpr auto enum_names(Task) { return std::to_array<std::string_view>({"classification", "regression"}); }
 
+/// What a column of times held in training. Dates as text are understood in all of them.
+enum class TimeFormat : std::uint8_t { none, date, date_time, unix_time, yyyymmdd, yymmddhh };
+
+constexpr auto enum_names(TimeFormat) {
+  return std::to_array<std::string_view>({"none", "date", "date_time", "unix_time", "yyyymmdd", "yymmddhh"});
+}
+
 struct Column {
   std::string name;
   ColumnKind kind = ColumnKind::category;
@@ -32,6 +42,10 @@ struct Column {
   std::string table;
   /// 0 means the model's width.
   int width = 0;
+  /// A number that is a time also gives its month, weekday and hour as categories.
+  TimeFormat time_format = TimeFormat::none;
+  /// A category in which true and yes, in any case, are 1, and false and no are 0.
+  bool is_flag = false;
 
   bool is_feature() const { return kind != ColumnKind::label && kind != ColumnKind::ignored; }
 };

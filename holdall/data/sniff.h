@@ -18,9 +18,6 @@ void refuse_binary(std::string_view start, const std::string& file);
 
 Dialect sniff_dialect(std::string_view start, const ReadOptions& options);
 
-/// 2 for a name that means "label", 1 for one that often does, and otherwise 0.
-int label_name_rank(std::string_view name);
-
 enum class HeaderSigns : std::uint8_t {
   none,
   /// Words that do not recur below, as a row of rare ids has too.

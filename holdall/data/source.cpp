@@ -1,10 +1,13 @@
 #include "holdall/data/source.h"
 
 #include <algorithm>
-#include <array>
 
 #include "holdall/base/fail.h"
+#include "holdall/base/log.h"
 #include "holdall/base/text.h"
+#include "holdall/data/cells.h"
+#include "holdall/data/table_start.h"
+#include "holdall/data/table_text.h"
 
 namespace holdall::detail {
 namespace {
@@ -13,39 +16,28 @@ constexpr std::size_t kBlockBytes = std::size_t{1} << 19;
 constexpr std::size_t kMaxSampleBytes = std::size_t{64} << 20;
 constexpr std::size_t kMaxSampleCells = std::size_t{1} << 20;
 
-// Bytes that are not UTF-8 are taken as Windows-1252, in which Excel saves CSV, and which includes Latin-1.
-void convert_to_utf8(std::string& text) {
-  unsigned char high_bits = 0;
-  for (const char letter : text) high_bits |= static_cast<unsigned char>(letter);
-  if (high_bits < 0x80 || is_utf8(text)) return;
-  constexpr std::u16string_view kFrom0x80 = u"€\x81‚ƒ„…†‡ˆ‰Š‹Œ\x8dŽ\x8f\x90‘’“”•–—˜™š›œ\x9džŸ";
-  static_assert(kFrom0x80.size() == 32);
-  std::string converted;
-  for (std::string_view rest = text; !rest.empty();) {
-    const std::size_t length = utf8_length(rest);
-    converted += rest.substr(0, length);
-    if (length == 0) {
-      const auto byte = static_cast<unsigned char>(rest.front());
-      const unsigned code = byte < 0xA0 ? kFrom0x80[byte - 0x80] : byte;
-      if (code >= 0x800) converted += static_cast<char>(0xE0 | (code >> 12));
-      converted += static_cast<char>(code >= 0x800 ? 0x80 | ((code >> 6) & 0x3F) : 0xC0 | (code >> 6));
-      converted += static_cast<char>(0x80 | (code & 0x3F));
-    }
-    rest.remove_prefix(std::max<std::size_t>(length, 1));
-  }
-  text = std::move(converted);
-}
-
 }  // namespace
 
-Source::Source(const std::filesystem::path& path, const ReadOptions& options)
-    : options_(options), stream_(path) {
+Source::Source(const std::filesystem::path& path, ReadOptions options)
+    : options_(std::move(options)), stream_(ByteStream::open(path)) {
   read_more();
+  if (stream_->is_table()) {
+    dialect_ = {.delimiter = kTableDelimiter, .quotes = false, .is_table = true};
+    options_.header = true;
+    options_.decimal.reset();
+    return;
+  }
+  const std::string_view marked = marked_encoding(pending_);
+  if (marked != "UTF-8" && (!marked.empty() || !options_.encoding.empty())) {
+    transcoder_.emplace(marked.empty() ? options_.encoding : std::string(marked));
+    decode_from(0);
+  }
   refuse_binary(pending_, name());
   if (pending_.starts_with("\xef\xbb\xbf")) pending_.erase(0, 3);
   // A last line feed alone may come from an editor that wanted the file to end in one.
   lines_end_in_cr_ = pending_.find('\n') >= pending_.size() - 1 && pending_.find('\r') < pending_.size() - 1;
-  if (lines_end_in_cr_) std::ranges::replace(pending_, '\r', '\n');
+  unify_line_ends(0);
+  skip_titles();
   dialect_ = sniff_dialect(pending_, options_);
 }
 
@@ -53,40 +45,83 @@ void Source::read_more() {
   // Doubling keeps the search for the end of a very long record linear.
   const std::size_t start = pending_.size();
   const std::size_t wanted = std::max(kBlockBytes, start);
-  at_end_ = stream_.append_to(pending_, wanted) < wanted;
+  at_end_ = stream_->append_to(pending_, wanted) < wanted;
+  decode_from(start);
+  unify_line_ends(start);
+}
+
+void Source::decode_from(std::size_t start) {
+  if (!transcoder_) return;
+  const std::string bytes = pending_.substr(start);
+  pending_.resize(start);
+  if (!transcoder_->convert(bytes, at_end_, pending_))
+    fail("{}:{}: the line is not {} text", name(), next_line_ + std::ranges::count(pending_, '\n'),
+         printable(transcoder_->encoding()));
+}
+
+void Source::unify_line_ends(std::size_t start) {
   if (lines_end_in_cr_) std::ranges::replace(std::span(pending_).subspan(start), '\r', '\n');
 }
 
-void Source::refuse_long_lines(std::string_view text) const {
+void Source::skip_lines(std::int64_t lines) {
+  while (lines > 0 && !(at_end_ && pending_.empty())) {
+    std::string_view rest = pending_;
+    for (; lines > 0 && !rest.empty(); rest = after_line(rest)) {
+      const int ended = rest.find('\n') == std::string_view::npos ? 0 : 1;
+      lines -= ended;
+      next_line_ += ended;
+    }
+    pending_.erase(0, pending_.size() - rest.size());
+    if (!at_end_ && pending_.size() < kBlockBytes) read_more();
+  }
+}
+
+void Source::skip_titles() {
+  if (options_.skip_lines) return skip_lines(*options_.skip_lines);
+  // Excel takes the separator from such a line.
+  if (pending_.starts_with("sep=") && pending_.find_first_of("\r\n") == 5) {
+    if (options_.delimiter.empty()) options_.delimiter = pending_[4];
+    skip_lines(1);
+  }
+  const auto lines = static_cast<std::int64_t>(count_title_lines(pending_, options_));
+  if (lines == 0) return;
+  skip_lines(lines);
+  options_.header = true;
+  log(LogLevel::info, fmt::format("{}: the first {} line(s) lie above the header, and are passed over",
+                                  name(), next_line_ - 1));
+}
+
+// Of the whole records that are pending, or 0 if it needs more.
+std::size_t Source::length_within_limit() const {
+  const std::string_view text = pending_;
   const auto limit = static_cast<std::size_t>(options_.max_line_bytes);
   for (std::size_t start = 0; text.size() - start > limit;) {
-    const std::size_t length = whole_records_length(text.substr(start, limit + 1), dialect_);
+    const std::string_view window = text.substr(start, limit + 1);
+    const std::size_t length = whole_records_length(window, dialect_);
+    // The parser will find the stray quote, and skip its line.
+    if (length == 0 && options_.skip_bad_lines && window.find('\n') != std::string_view::npos)
+      return start + window.find('\n') + 1;
     if (length == 0) {
       fail("{}:{}: the line is longer than read.max_line_bytes ({}), or opens a quote that is never closed",
            name(), next_line_ + std::ranges::count(text.substr(0, start), '\n'), limit);
     }
     start += length;
   }
+  return at_end_ ? text.size() : whole_records_length(text, dialect_);
 }
 
 std::optional<TextBlock> Source::cut_block() {
-  std::size_t length = 0;
-  while (true) {
-    refuse_long_lines(pending_);
-    length = at_end_ ? pending_.size() : whole_records_length(pending_, dialect_);
-    if (length != 0 || at_end_) break;
-    read_more();
-  }
+  std::size_t length = length_within_limit();
+  for (; length == 0 && !at_end_; length = length_within_limit()) read_more();
   if (length == 0) return {};
   TextBlock block{std::move(pending_), next_line_};
   pending_ = block.text.substr(length);
   block.text.resize(length);
   next_line_ += std::count(block.text.begin(), block.text.end(), '\n');
-  if (const std::size_t nul = block.text.find('\0'); nul != std::string::npos) {
-    fail("{}:{}: the line holds a NUL byte, so the file is damaged or is not text", name(),
-         block.first_line + std::ranges::count(std::string_view(block.text).substr(0, nul), '\n'));
-  }
-  convert_to_utf8(block.text);
+  if (repair_utf8(block.text) && !std::exchange(has_noted_encoding_, true))
+    log(LogLevel::info,
+        name() +
+            ": bytes that are not UTF-8 are read as Windows-1252; read.encoding can name another encoding");
   return block;
 }
 
@@ -110,17 +145,49 @@ std::vector<Cells> Source::sample(std::size_t records) {
     }
     bytes += sampled_[index].text.size();
     RecordSplitter splitter(sampled_[index].text, sampled_[index].first_line, dialect_, name());
-    while (wants_more() && splitter.next()) {
-      if (dialect_.format == FileFormat::delimited && std::ssize(splitter.cells()) > options_.max_columns) {
-        fail("{}: the line has {} cells, more than read.max_columns ({})", splitter.place(),
-             splitter.cells().size(), options_.max_columns);
+    while (wants_more()) {
+      try {
+        if (!splitter.next()) break;
+        if (dialect_.format == FileFormat::delimited && std::ssize(splitter.cells()) > options_.max_columns) {
+          fail("{}: the line has {} cells, more than read.max_columns ({})", splitter.place(),
+               splitter.cells().size(), options_.max_columns);
+        }
+      } catch (const ValueError&) {
+        // The first line may be the header.
+        if (!options_.skip_bad_lines || rows.empty()) throw;
+        continue;
       }
       rows.emplace_back(splitter.cells().begin(), splitter.cells().end());
       cells += rows.back().size();
     }
   }
   if (rows.empty()) fail("{} is empty", name());
+  fit_header(rows);
   return rows;
+}
+
+void Source::fit_header(std::vector<Cells>& rows) const {
+  Cells& header = rows.front();
+  const auto below = std::span(rows).subspan(1, std::min<std::size_t>(rows.size() - 1, 1000));
+  const auto most_have = [&](std::size_t cells) {
+    return std::ranges::count(below, cells, &Cells::size) * 10 > std::ssize(below) * 8;
+  };
+  const bool has_numbers =
+      std::ranges::any_of(header, [](const std::string& cell) { return to_number(cell).has_value(); });
+  if (dialect_.format != FileFormat::delimited || !options_.header.value_or(!has_numbers)) return;
+  if (header.back().empty() && most_have(header.size() - 1)) return header.pop_back();
+  if (!most_have(header.size() + 1)) return;
+  const bool is_last_empty = std::ranges::all_of(
+      below, [&](const Cells& row) { return row.size() <= header.size() || row.back().empty(); });
+  if (!options_.unnamed_column && !is_last_empty) {
+    fail(
+        "{}: the lines have {} cells, but the header has {} names. If each line starts with a row number, as "
+        "R "
+        "writes it, set read.unnamed_column=first; if the last cell is the one without a name, "
+        "read.unnamed_column=last",
+        name(), header.size() + 1, header.size());
+  }
+  header.emplace(options_.unnamed_column == UnnamedColumn::first ? header.begin() : header.end());
 }
 
 }  // namespace holdall::detail

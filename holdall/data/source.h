@@ -10,35 +10,48 @@
 #include "holdall/data/options.h"
 #include "holdall/data/records.h"
 #include "holdall/data/sniff.h"
+#include "holdall/io/text_decoding.h"
 
 namespace holdall::detail {
 
+/// The rows by which a file is judged.
+inline constexpr std::size_t kSampleRows = 50'000;
+
 class Source {
  public:
-  Source(const std::filesystem::path& path, const ReadOptions& options);
+  Source(const std::filesystem::path& path, ReadOptions options);
 
-  /// Up to `records` of the first records, which `next` still returns. There is at least one.
+  /// Up to `records` of the first records, which `next` still returns. There is at least one. A header that
+  /// lacks a name has an empty one in its place.
   std::vector<Cells> sample(std::size_t records);
 
   std::optional<TextBlock> next();
 
   const Dialect& dialect() const { return dialect_; }
+  /// With what the file says of itself.
   const ReadOptions& options() const { return options_; }
-  const std::string& name() const { return stream_.name(); }
-  double share_read() const { return stream_.share_read(); }
+  const std::string& name() const { return stream_->name(); }
+  double share_read() const { return stream_->share_read(); }
 
  private:
   void read_more();
+  void decode_from(std::size_t start);
+  void unify_line_ends(std::size_t start);
+  void skip_lines(std::int64_t lines);
+  void skip_titles();
   std::optional<TextBlock> cut_block();
-  void refuse_long_lines(std::string_view text) const;
+  std::size_t length_within_limit() const;
+  void fit_header(std::vector<Cells>& rows) const;
 
   ReadOptions options_;
-  ByteStream stream_;
+  std::unique_ptr<ByteStream> stream_;
+  std::optional<Transcoder> transcoder_;
   Dialect dialect_;
   std::string pending_;
   std::int64_t next_line_ = 1;
   bool at_end_ = false;
   bool lines_end_in_cr_ = false;
+  bool has_noted_encoding_ = false;
   std::deque<TextBlock> sampled_;
 };
 

@@ -23,6 +23,7 @@ CommonKeys CommonKeys::from(KeyCounter& counter, std::int64_t min_count, std::in
   CommonKeys common;
   counter.drain([&](KeyCount item) {
     common.all_uses += item.count;
+    common.recurring_uses += item.count > 1 ? item.count : 0;
     if (item.count >= min_count) common.keys.push_back(item);
     if (std::ssize(common.keys) > 2 * max_size) keep_commonest(common.keys, max_size);
   });

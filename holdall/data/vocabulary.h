@@ -16,6 +16,8 @@ struct CommonKeys {
   std::vector<KeyCount> keys;
   /// With those of the keys that were left out.
   std::int64_t all_uses = 0;
+  /// Of the keys that occur more than once.
+  std::int64_t recurring_uses = 0;
 };
 
 /// Row 0 is for rare and unseen values; `keys()[i]` has row i + 1.

@@ -29,6 +29,8 @@ using namespace std::chrono_literals;
 // The other ranks get this long to say what they were waiting for, and then to obey SIGTERM.
 constexpr auto kTimeToReport = 1500ms;
 constexpr auto kTimeToStop = 3s;
+// When the user stops the job, ranks may write a checkpoint first. A second signal kills them at once.
+constexpr auto kTimeToSave = 300s;
 constexpr std::size_t kLongestLine = 65536;
 
 volatile std::sig_atomic_t received_signal = 0;
@@ -175,12 +177,13 @@ class Job {
 
   void escalate() {
     const int number = received_signal;
-    if (kill_at_ && Clock::now() >= *kill_at_) signal_all(SIGKILL);
+    if (kill_at_ && (number != 0 || Clock::now() >= *kill_at_)) signal_all(SIGKILL);
     if (kill_at_ || running_ranks().empty() || (number == 0 && (!stop_at_ || Clock::now() < *stop_at_)))
       return;
     say("stopping " + format_ranks(running_ranks()));
     signal_all(number != 0 ? number : SIGTERM);
-    kill_at_ = Clock::now() + kTimeToStop;
+    kill_at_ = Clock::now() + (number != 0 ? kTimeToSave : kTimeToStop);
+    received_signal = 0;
     if (status_ == 0) status_ = 128 + number;
   }
 

@@ -9,6 +9,7 @@
 #include <system_error>
 
 #include "holdall/base/fail.h"
+#include "holdall/io/checksum.h"
 
 namespace holdall::detail {
 namespace {
@@ -37,9 +38,13 @@ fs::path resolve(const fs::path& target) {
   return resolved;
 }
 
+std::string staging_stem(const fs::path& target) {
+  return fmt::format("{}{}-", kStagingPrefix, text_checksum(target.filename().native()));
+}
+
 fs::path staging_beside(const fs::path& target) {
   static std::atomic<int> counter{0};
-  return target.parent_path() / fmt::format(".holdall-partial-{}-{}", getpid(), counter++);
+  return target.parent_path() / fmt::format("{}{}-{}", staging_stem(target), getpid(), counter++);
 }
 
 File create_staging(const fs::path& staging, const fs::path& target) {
@@ -92,6 +97,16 @@ AtomicDirectory::AtomicDirectory(const fs::path& target)
 AtomicDirectory::~AtomicDirectory() {
   std::error_code ignored;
   fs::remove_all(staging_, ignored);
+}
+
+void AtomicDirectory::remove_leftovers(const fs::path& target) {
+  const fs::path resolved = resolve(target);
+  const std::string stem = staging_stem(resolved);
+  std::error_code ignored;
+  for (fs::directory_iterator entry(resolved.parent_path(), ignored), end; entry != end;
+       entry.increment(ignored)) {
+    if (entry->path().filename().native().starts_with(stem)) fs::remove_all(entry->path(), ignored);
+  }
 }
 
 void AtomicDirectory::commit() {

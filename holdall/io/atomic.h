@@ -8,6 +8,9 @@
 
 namespace holdall::detail {
 
+/// The names of outputs that are not yet whole start with it.
+inline constexpr std::string_view kStagingPrefix = ".holdall-partial-";
+
 /// Whether a commit waits for the disk, so that the output also survives a crash of the machine.
 enum class Durability : std::uint8_t { synced, none };
 
@@ -35,6 +38,9 @@ class AtomicDirectory {
   ~AtomicDirectory();
   AtomicDirectory(const AtomicDirectory&) = delete;
   AtomicDirectory& operator=(const AtomicDirectory&) = delete;
+
+  /// Deletes what killed processes left beside `target`. No other process may be writing it.
+  static void remove_leftovers(const std::filesystem::path& target);
 
   /// Where to write the contents.
   const std::filesystem::path& path() const { return staging_; }

@@ -5,9 +5,12 @@
 
 namespace holdall::detail {
 
-std::string checksum(std::span<const std::byte> bytes) {
-  return fmt::format("{:016x}", bytes.empty() ? XXH3_64bits("", 0) : XXH3_64bits(bytes.data(), bytes.size()));
+std::uint64_t hash_of(std::span<const std::byte> bytes, std::uint64_t seed) {
+  return bytes.empty() ? XXH3_64bits_withSeed("", 0, seed)
+                       : XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed);
 }
+
+std::string checksum(std::span<const std::byte> bytes) { return fmt::format("{:016x}", hash_of(bytes, 0)); }
 
 std::string checksum_of_pieces(const std::function<std::span<const std::byte>()>& next) {
   XXH3_state_t state{};

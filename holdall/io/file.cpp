@@ -42,6 +42,18 @@ std::string display(const std::filesystem::path& path) { return printable(path.s
 
 File::File(int descriptor, std::string name) : descriptor_(descriptor), name_(std::move(name)) {}
 
+File File::standard_input() {
+  const int descriptor = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0);
+  if (descriptor < 0) throw IoError("cannot read standard input", errno);
+  return {descriptor, "standard input"};
+}
+
+std::pair<File, File> File::pipe(const std::string& name) {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) throw IoError("cannot make a pipe", errno);
+  return {File(ends[0], name), File(ends[1], name)};
+}
+
 File::File(File&& other) noexcept
     : descriptor_(std::exchange(other.descriptor_, -1)), name_(std::move(other.name_)) {}
 
@@ -136,6 +148,11 @@ bool File::is_regular() const {
 bool File::try_lock() const {
   // Some file systems have no locks, which is no reason to refuse them.
   return ::lockf(descriptor_, F_TLOCK, 0) == 0 || (errno != EACCES && errno != EAGAIN);
+}
+
+bool File::try_lock_alone() const {
+  const struct flock whole{.l_type = F_WRLCK};
+  return fcntl(descriptor_, F_OFD_SETLK, &whole) == 0 || (errno != EACCES && errno != EAGAIN);
 }
 
 void File::truncate(std::uint64_t size) const {

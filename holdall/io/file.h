@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 
 namespace holdall::detail {
 
@@ -19,6 +20,10 @@ class File {
   /// A file with no name, so that it goes away however the process ends. An empty `directory` means
   /// the system's temporary one.
   static File temporary(const std::filesystem::path& directory);
+
+  static File standard_input();
+  /// The ends to read and to write.
+  static std::pair<File, File> pipe(const std::string& name);
 
   File(File&& other) noexcept;
   File& operator=(File&& other) noexcept;
@@ -40,8 +45,11 @@ class File {
   bool is_regular() const;
   /// Takes an advisory lock until it closes. False if another process has it.
   bool try_lock() const;
+  /// The same, but false also if another File of this process has it.
+  bool try_lock_alone() const;
   void truncate(std::uint64_t size) const;
   void sync() const;
+  int descriptor() const { return descriptor_; }
   const std::string& name() const { return name_; }
 
  private:

@@ -104,8 +104,17 @@ void SafetensorsReader::read(const Tensor& tensor) const {
 void SafetensorsReader::read_rows(
     const TensorInfo& info, std::size_t row_bytes,
     const std::function<void(std::int64_t, std::span<const std::byte>)>& consume) const {
+  read_pieces(find(info, info.shape.front() * row_bytes), row_bytes, consume);
+}
+
+void SafetensorsReader::verify_all() const {
+  for (const auto& [name, entry] : entries_) read_pieces(entry, 1, [](std::int64_t, auto) {});
+}
+
+void SafetensorsReader::read_pieces(
+    const Entry& entry, std::size_t row_bytes,
+    const std::function<void(std::int64_t, std::span<const std::byte>)>& consume) const {
   constexpr std::size_t kPieceBytes = std::size_t{1} << 20;
-  const Entry& entry = find(info, info.shape.front() * row_bytes);
   std::vector<std::byte> buffer(std::min<std::size_t>(entry.bytes, round_up(kPieceBytes, row_bytes)));
   std::uint64_t done = 0;
   verify(entry, checksum_of_pieces([&]() -> std::span<const std::byte> {

@@ -42,6 +42,8 @@ class SafetensorsReader {
   void read_rows(const TensorInfo& info, std::size_t row_bytes,
                  const std::function<void(std::int64_t, std::span<const std::byte>)>& consume) const;
 
+  void verify_all() const;
+
   template <class T>
   std::vector<T> read_vector(const std::string& name, const std::string& dtype) const {
     std::vector<T> values(find(name).bytes / sizeof(T));
@@ -61,6 +63,8 @@ class SafetensorsReader {
   };
   const Entry& find(const std::string& name) const;
   const Entry& find(const TensorInfo& info, std::size_t bytes) const;
+  void read_pieces(const Entry& entry, std::size_t row_bytes,
+                   const std::function<void(std::int64_t, std::span<const std::byte>)>& consume) const;
   void verify(const Entry& entry, const std::string& actual_checksum) const;
 
   File file_;

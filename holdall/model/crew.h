@@ -11,6 +11,9 @@ namespace holdall::detail {
 struct RunProgress {
   float prior = 0;
   int last_real_gain = 0;
+  /// The steps of the epoch that is under way.
+  StepResult of_epoch;
+  double epoch_seconds = 0;
 };
 
 /// All of its processes make the same calls in the same order.
@@ -30,6 +33,11 @@ class Crew {
   /// For the next epoch.
   virtual BatchShare share() const { return {}; }
   virtual SharedDenseLayers* dense_layers() { return nullptr; }
+  /// Within an epoch.
+  virtual bool makes_checkpoints() const { return false; }
+  /// Whether this process would like a checkpoint, by its own clock.
+  virtual bool is_checkpoint_overdue() const { return false; }
+  virtual void end_step(const RunProgress&, Pause) {}
   /// Makes an epoch's sums those of all processes, and the model the same on all.
   virtual void end_steps(StepResult&) {}
   virtual void agree_on(Metrics&) {}

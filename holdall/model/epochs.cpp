@@ -2,10 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <exception>
+#include <utility>
 
 #include "holdall/base/fail.h"
 #include "holdall/base/log.h"
 #include "holdall/base/random.h"
+#include "holdall/base/sleep.h"
+#include "holdall/distributed/exchange.h"
 #include "holdall/model/defaults.h"
 #include "holdall/model/evaluation.h"
 #include "holdall/model/stopwatch.h"
@@ -27,9 +31,7 @@ constexpr std::int64_t kFewestPointRows = 8192;
 
 // The steps since the curve's last point.
 struct Stretch {
-  std::int64_t rows = 0;
-  double weight = 0;
-  double loss = 0;
+  StepResult sum;
   Stopwatch watch;
 };
 
@@ -59,15 +61,17 @@ class Run {
     TrainReport& report = model_.report;
     report.rows = data_.train.size();
     const bool stops_early = valid_.size() != 0 && settings_.train.patience != 0;
-    RunProgress progress{settings_.sparse.prior.value_or(kFirstPrior)};
-    crew_.begin(model_, data_, valid_, progress);
+    progress_.prior = settings_.sparse.prior.value_or(kFirstPrior);
+    crew_.begin(model_, data_, valid_, progress_);
+    if (std::ssize(report.epochs) + (progress_.of_epoch.rows == 0 ? 0 : 1) > settings_.train.epochs)
+      fail("the run that is resumed is already past {} epoch(s); raise --epochs", settings_.train.epochs);
     trainer_.share_dense_layers(crew_.dense_layers());
     const auto has_run_out_of_patience = [&] {
-      return stops_early && std::ssize(report.epochs) - progress.last_real_gain >= settings_.train.patience;
+      return stops_early && std::ssize(report.epochs) - progress_.last_real_gain >= settings_.train.patience;
     };
     while (std::ssize(report.epochs) < settings_.train.epochs && !has_run_out_of_patience()) {
       const int epoch = static_cast<int>(report.epochs.size()) + 1;
-      const EpochReport result = report.epochs.emplace_back(run_epoch(epoch, progress.prior));
+      const EpochReport result = report.epochs.emplace_back(run_epoch(epoch));
       const double gain = report.valid && result.valid ? 1 - result.valid->loss() / report.valid->loss() : 1;
       if (gain > 0 || !stops_early) {
         report.best_epoch = epoch;
@@ -75,15 +79,18 @@ class Run {
         report.profile.held_out = last_held_out_;
         if (stops_early) crew_.keep_as_best();
       }
-      if (gain > kRealGain) progress.last_real_gain = epoch;
+      if (gain > kRealGain) progress_.last_real_gain = epoch;
       if (report.best_epoch != epoch && !has_run_out_of_patience() && !settings_.sparse.prior &&
           overfits(result, report.epochs[report.best_epoch - 1])) {
         crew_.restore_best(false);
-        progress.prior = std::min(progress.prior * kPriorGrowth, kLargestPrior);
+        progress_.prior = std::min(progress_.prior * kPriorGrowth, kLargestPrior);
       }
-      crew_.end_epoch(progress);
-      if (handlers_.epoch) handlers_.epoch(result);
+      crew_.end_epoch(progress_);
+      tell(handlers_.epoch, result);
     }
+    if (crew_.makes_checkpoints() &&
+        combined<bool>(model_.group, interruption_ != nullptr, distributed::ReduceOp::max))
+      stop();
     if (report.best_epoch != std::ssize(report.epochs)) crew_.restore_best(true);
     warn_if_useless();
     if (!crew_.are_weights_finite())
@@ -107,57 +114,89 @@ class Run {
     return model_.task() == Task::regression ? std::sqrt(sum / weight) * model_.output.scale : sum / weight;
   }
 
-  StepResult run_steps(int epoch, float prior) {
-    const int batch_size = batch_size_for(settings_.train, data_.train.size());
-    const StepOptions options{.loss_scale = static_cast<float>(1 / (batch_size * data_.labels.mean_weight)),
-                              .prior = prior / static_cast<float>(batch_size),
-                              .dense = settings_.dense};
-    const std::string stage = fmt::format("epoch {}", epoch);
+  // Its exception waits for a checkpoint, and with several ranks for the step that tells the others.
+  template <class News>
+  void tell(const std::function<void(const News&)>& handler, const News& news) {
+    try {
+      if (handler && !interruption_) handler(news);
+    } catch (const std::exception&) {
+      if (!crew_.makes_checkpoints()) throw;
+      interruption_ = std::current_exception();
+    }
+    if (interruption_ && model_.group.size() == 1) stop();
+  }
+
+  [[noreturn]] void stop() {
+    crew_.end_step(progress_, Pause::stop);
+    if (interruption_) std::rethrow_exception(interruption_);
+    throw PeerError("another rank was interrupted");
+  }
+
+  Pause own_wish() const {
+    if (interruption_) return Pause::stop;
+    return crew_.is_checkpoint_overdue() ? Pause::checkpoint : Pause::none;
+  }
+
+  void add_to_curve(int epoch, const StepResult& step, Stretch& stretch) {
     const std::int64_t rows = data_.train.size();
     const std::int64_t points = std::max<std::int64_t>(
         1, std::min({kMostEpochPoints, kMostCurvePoints / settings_.train.epochs, rows / kFewestPointRows}));
-    TrainProfile& profile = model_.report.profile;
-    const BatchShare share = crew_.share();
-    BatchPrefetcher batches(ExampleStream(data_.train, random_bits(settings_.train.seed, 's', epoch),
-                                          settings_.data.shuffle_rows),
-                            model_.encoder.features, batch_size, share);
-    StepResult total;
-    std::int64_t done = 0;
+    stretch.sum += step;
+    const std::int64_t done = progress_.of_epoch.rows;
+    if (done * points / rows == (done - step.rows) * points / rows) return;
+    model_.report.profile.curve.push_back({epoch - 1 + static_cast<double>(done) / static_cast<double>(rows),
+                                           mean_loss(stretch.sum.loss, stretch.sum.weight),
+                                           static_cast<double>(stretch.sum.rows) / stretch.watch.lap()});
+    stretch = {};
+  }
+
+  void run_steps(int epoch) {
+    const int batch_size = batch_size_for(settings_.train, data_.train.size());
+    StepOptions options{.loss_scale = static_cast<float>(1 / (batch_size * data_.labels.mean_weight)),
+                        .prior = progress_.prior / static_cast<float>(batch_size),
+                        .dense = settings_.dense};
+    const std::string stage = fmt::format("epoch {}", epoch);
+    StepResult& total = progress_.of_epoch;
+    Stopwatch watch;
+    ExampleStream examples(data_.train, random_bits(settings_.train.seed, 's', epoch),
+                           settings_.data.shuffle_rows);
+    examples.skip(total.rows);
+    BatchPrefetcher batches(std::move(examples), model_.encoder.features, batch_size, crew_.share());
     Stretch stretch;
     const auto offer_next = [&] {
       Stopwatch waiting;
-      ExampleBatch* const batch = batches.next();
-      profile.time.batch += waiting.lap();
+      ExampleBatch* const batch = [&] {
+        // The wait is short, and Ctrl-C must come through a handler to get its checkpoint.
+        const InterruptScope undisturbed(nullptr);
+        return batches.next();
+      }();
+      model_.report.profile.time.batch += waiting.lap();
       if (batch != nullptr) trainer_.offer(*batch);
     };
     for (offer_next(); trainer_.has_batch();) {
       offer_next();
-      const auto [size, weight, step_loss] = trainer_.step(options);
-      stretch.rows += size;
-      stretch.weight += weight;
-      stretch.loss += step_loss;
-      total.weight += weight;
-      total.loss += step_loss;
-      if (!std::isfinite(total.loss))
-        fail_diverged("the loss", fmt::format("in step {} of epoch {}", done / batch_size + 1, epoch));
-      done += size;
-      const double part = static_cast<double>(done) / static_cast<double>(rows);
-      if (done * points / rows != (done - size) * points / rows) {
-        profile.curve.push_back({epoch - 1 + part, mean_loss(stretch.loss, stretch.weight),
-                                 static_cast<double>(stretch.rows) / stretch.watch.lap()});
-        stretch = {};
-      }
-      if (handlers_.progress) handlers_.progress({stage, part, done});
+      options.pause = own_wish();
+      const StepResult step = trainer_.step(options);
+      if (!std::isfinite(total.loss + step.loss))
+        fail_diverged("the loss", fmt::format("in step {} of epoch {}", total.rows / batch_size + 1, epoch));
+      total += step;
+      progress_.epoch_seconds += watch.lap();
+      add_to_curve(epoch, step, stretch);
+      if (step.pause == Pause::stop) stop();
+      crew_.end_step(progress_, step.pause);
+      tell(handlers_.progress,
+           {stage, static_cast<double>(total.rows) / static_cast<double>(data_.train.size()), total.rows});
     }
-    return total;
   }
 
-  EpochReport run_epoch(int epoch, float prior) {
+  EpochReport run_epoch(int epoch) {
+    run_steps(epoch);
     Stopwatch watch;
-    StepResult total = run_steps(epoch, prior);
+    StepResult total = std::exchange(progress_.of_epoch, {});
     crew_.end_steps(total);
-    EpochReport result{.epoch = epoch, .train_loss = mean_loss(total.loss, total.weight), .prior = prior};
-    result.seconds = watch.lap();
+    EpochReport result{
+        .epoch = epoch, .train_loss = mean_loss(total.loss, total.weight), .prior = progress_.prior};
+    result.seconds = std::exchange(progress_.epoch_seconds, 0) + watch.lap();
     if (valid_.size() == 0) return result;
     Evaluation evaluation = evaluate(model_, valid_);
     crew_.agree_on(evaluation.metrics);
@@ -178,7 +217,9 @@ class Run {
   const ExampleStore& valid_;
   const TrainHandlers& handlers_;
   Trainer trainer_;
+  RunProgress progress_;
   HeldOutProfile last_held_out_;
+  std::exception_ptr interruption_;
 };
 
 }  // namespace

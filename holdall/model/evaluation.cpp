@@ -16,10 +16,11 @@ class UsedRows {
     for (const TableCoding& table : encoder.tables) bits_.emplace_back(table.rows() / 64 + 1);
   }
 
-  void add(const ExampleBatch& batch) {
+  // The examples after the first `count` are padding.
+  void add(const ExampleBatch& batch, std::size_t count) {
     for (std::size_t feature = 0; feature < features_.size(); ++feature) {
       std::uint64_t* bits = bits_[features_[feature].table].data();
-      const std::int32_t end = batch.offsets[(feature + 1) * batch.size()];
+      const std::int32_t end = batch.offsets[feature * batch.size() + count];
       for (std::int32_t i = batch.offsets[feature * batch.size()]; i < end; ++i)
         bits[batch.indices[i] >> 6] |= std::uint64_t{1} << (batch.indices[i] & 63);
     }
@@ -72,7 +73,7 @@ Evaluation evaluate(const ModelState& model, const ExampleStore& examples) {
   for (std::size_t done = 0; done < most_rows; done += kPredictionBatch) {
     const std::span<const float> predictions = pass.predict(stream.next(kPredictionBatch));
     const ExampleBatch& batch = pass.batch;
-    used.add(batch);
+    used.add(batch, predictions.size());
     for (std::size_t i = 0; i < predictions.size(); ++i) {
       scorer.add(predictions[i], batch.labels[i], batch.weights[i]);
       calibration.add(score_of(predictions[i]), predictions[i], batch.labels[i], batch.weights[i]);

@@ -7,6 +7,7 @@
 #include "holdall/base/fail.h"
 #include "holdall/base/text.h"
 #include "holdall/io/log_file.h"
+#include "holdall/model/run_folder.h"
 
 namespace holdall::detail {
 namespace {
@@ -34,6 +35,16 @@ bool is_from_monitors(const fs::directory_entry& entry) {
                              [&](OutputKind kind) { return is_output(entry.path(), kind); });
 }
 
+bool is_from_a_run(const fs::directory_entry& folder) {
+  std::error_code ignored;
+  return folder.is_directory(ignored) && !folder.is_symlink(ignored) &&
+         std::ranges::all_of(fs::directory_iterator(folder, ignored), [&](const fs::directory_entry& entry) {
+           // The lock file comes first and goes last, so the rest is not a user's by chance.
+           return is_checkpoint_name(entry.path().filename().native()) &&
+                  fs::exists(folder.path() / kLockFile, ignored);
+         });
+}
+
 }  // namespace
 
 bool is_model_file(std::string_view name) { return name == kReportFile || is_part_of_model(name); }
@@ -47,7 +58,7 @@ void carry_over(const fs::path& source, const fs::path& folder) {
   if (error) throw IoError("cannot keep " + display(source), error.value());
 }
 
-Paths files_to_keep(const fs::path& folder) {
+Paths files_to_keep(const fs::path& folder, Writer writer) {
   std::error_code ignored;
   if (!fs::exists(folder, ignored)) return {};
   if (!fs::is_directory(folder, ignored)) fail("{} is a file; a model needs a folder", display(folder));
@@ -55,6 +66,7 @@ Paths files_to_keep(const fs::path& folder) {
   const std::string manifest =
       fs::is_regular_file(folder / kManifest, ignored) ? read_text(folder / kManifest, kMaxTextBytes) : "";
   const bool is_model = manifest.find(kModelFormat) != std::string::npos;
+  if (writer != Writer::run) check_no_run_in(folder);
   Paths kept;
   for (const auto& entry : fs::directory_iterator(folder)) {
     const std::string name = entry.path().filename();
@@ -64,7 +76,8 @@ Paths files_to_keep(const fs::path& folder) {
                            name == tensor_file(false) || manifest.find('"' + name + '"') != std::string::npos;
     if (is_model && is_taken && is_listed && !entry.is_directory(ignored)) continue;
     if (name == kReportFile && is_output(entry.path(), OutputKind::report)) continue;
-    if (is_taken || !is_from_monitors(entry)) {
+    if (name == kCheckpoints && is_from_a_run(entry)) continue;
+    if (is_taken || name == kCheckpoints || !is_from_monitors(entry)) {
       fail("{} holds {}, which is no part of a model and would be lost; move it, or choose another folder",
            display(folder), quote(name));
     }

@@ -22,8 +22,11 @@ inline constexpr std::string_view kReportFile = "report.html";
 /// Whether a model's folder needs this name.
 bool is_model_file(std::string_view name);
 
+/// A run, which holds the folder's lock, may also replace the checkpoints in it.
+enum class Writer : std::uint8_t { anyone, run };
+
 /// Returns what monitors wrote, which stays. Throws for anything else that is no part of an earlier model.
-Paths files_to_keep(const std::filesystem::path& folder);
+Paths files_to_keep(const std::filesystem::path& folder, Writer writer);
 /// Puts one of those in the new folder.
 void carry_over(const std::filesystem::path& source, const std::filesystem::path& folder);
 

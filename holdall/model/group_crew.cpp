@@ -4,11 +4,69 @@
 #include <atomic>
 #include <cmath>
 
+#include "holdall/base/fail.h"
+#include "holdall/base/log.h"
 #include "holdall/base/parallel.h"
 #include "holdall/distributed/exchange.h"
 #include "holdall/embedding/table_storage.h"
+#include "holdall/model/model_folder.h"
+#include "holdall/model/monitors.h"
 
 namespace holdall::detail {
+
+GroupCrew::GroupCrew(distributed::ProcessGroup group, const TrainFiles& files, const Settings& settings)
+    : group_(std::move(group)), files_(files), every_(settings.train.checkpoint_every) {
+  if (!files.out) {
+    if (files.resumes) fail("--resume needs --out, the folder with the run's checkpoint");
+    if (every_.value_or(0) != 0) fail("train.checkpoint_every needs --out, the folder for the checkpoints");
+    return;
+  }
+  const std::filesystem::path checkpoints = *files.out / kCheckpoints;
+  on_all_or_none(group_, fmt::format("take_folder(resume={})", files.resumes), [&] {
+    check_monitor_paths(settings.monitor, *files.out);
+    if (group_.rank() != 0) return;
+    lock_.emplace(*files.out);
+    std::error_code ignored;
+    if (std::filesystem::exists(checkpoints / kProgressFile, ignored))
+      fail(
+          "{} holds an interrupted run on parameter servers; resume it with servers.count, or delete that "
+          "folder",
+          display(checkpoints));
+    if (!files.resumes && std::filesystem::exists(checkpoints / kRunFile, ignored))
+      log(LogLevel::warning,
+          fmt::format(
+              "without --resume it starts anew; the interrupted run in {} stays until this one first saves",
+              display(checkpoints)));
+  });
+  check_can_write_model(*files.out, group_, Writer::run);
+}
+
+void GroupCrew::begin(ModelState& model, const TrainingData& data, const ExampleStore& valid,
+                      RunProgress& progress) {
+  model_ = &model;
+  best_ = std::make_unique<Snapshot>(model);
+  last_checkpoint_ = std::chrono::steady_clock::now();
+  if (!files_.out) return;
+  checkpoints_ = std::make_unique<Checkpoints>(*files_.out, model, *best_, data.train, valid);
+  if (files_.resumes && checkpoints_->resume(progress) && leads()) {
+    log(LogLevel::info, fmt::format("resuming after step {}, in epoch {}", model.report.profile.time.steps,
+                                    model.report.epochs.size() + 1));
+  }
+}
+
+bool GroupCrew::is_checkpoint_overdue() const {
+  return files_.out && !every_ &&
+         std::chrono::steady_clock::now() - last_checkpoint_ > std::chrono::minutes(10);
+}
+
+void GroupCrew::end_step(const RunProgress& progress, Pause pause) {
+  const std::int64_t steps = model_->report.profile.time.steps;
+  if (!makes_checkpoints() || (pause == Pause::none && (!every_ || steps % *every_ != 0))) return;
+  checkpoints_->save(progress);
+  last_checkpoint_ = std::chrono::steady_clock::now();
+  if (pause == Pause::stop && leads())
+    log(LogLevel::info, fmt::format("saved a checkpoint after step {}; --resume goes on from there", steps));
+}
 
 bool GroupCrew::are_weights_finite() {
   ModelState& model = *model_;

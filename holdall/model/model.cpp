@@ -1,8 +1,11 @@
 #include "holdall/model/model.h"
 
+#include <cmath>
+
 #include "holdall/base/fail.h"
 #include "holdall/config/fields.h"
 #include "holdall/data/block_share.h"
+#include "holdall/data/paths.h"
 #include "holdall/data/row_reader.h"
 #include "holdall/distributed/exchange.h"
 #include "holdall/distributed/group_state.h"
@@ -18,7 +21,7 @@ using Examples = std::span<const std::uint32_t* const>;
 using Consumer = std::function<void(Examples, const Predictions&)>;
 
 // Every rank parses all rows, predicts its slice of them, and gets the others' predictions.
-void predict_files(detail::ModelState& model, const Paths& files, const ReadOptions& read,
+void predict_files(detail::ModelState& model, const Paths& paths, const ReadOptions& read,
                    detail::Purpose purpose, std::span<const std::string> keep,
                    const ProgressHandler& progress, const Consumer& consume) {
   const distributed::ProcessGroup& group = model.group;
@@ -44,9 +47,12 @@ void predict_files(detail::ModelState& model, const Paths& files, const ReadOpti
         if (ranks > 1) detail::agree(group, what);
         const std::size_t start = some.size() * group.rank() / ranks;
         const auto own = pass.predict(some.subspan(start, some.size() * (group.rank() + 1) / ranks - start));
-        const std::vector<float> values =
+        std::vector<float> values =
             detail::gather_joined(group, "share_predictions()", std::vector(own.begin(), own.end()));
         is_in_collective = false;
+        for (std::size_t row = 0; row < some.size(); ++row) {
+          if (detail::example_weight(some[row]) == detail::kStandInWeight) values[row] = NAN;
+        }
         consume(
             some,
             {values, std::span(blocks[index].kept).subspan(first * keep.size(), some.size() * keep.size())});
@@ -55,6 +61,7 @@ void predict_files(detail::ModelState& model, const Paths& files, const ReadOpti
   };
   try {
     config::validate(read);
+    const Paths files = detail::expand_paths(paths);
     detail::refuse_pipes(group, files);
     detail::read_rows(files, read, {model.encoder.schema, purpose, keep, progress, predict_blocks});
   } catch (const std::exception& error) {
@@ -83,6 +90,8 @@ void Model::check_can_save_on(const distributed::ProcessGroup& group, const std:
 ReadOptions Model::read_options() const {
   ReadOptions options = state_->settings.read;
   options.header.reset();
+  options.skip_lines.reset();
+  options.skip_bad_lines = false;
   return options;
 }
 

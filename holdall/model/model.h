@@ -23,7 +23,8 @@ struct ModelState;
 
 /// Predictions for consecutive rows.
 struct Predictions {
-  /// The probability of the label's higher value, or for a regression the label itself.
+  /// The probability of the label's higher value, or for a regression the label itself. NaN for a bad line
+  /// that was skipped.
   std::span<const float> values;
   /// `[rows, kept columns]`.
   std::span<const std::string> kept;
@@ -56,7 +57,8 @@ class Model {
   static void check_can_save(const std::filesystem::path& folder);
   static void check_can_save_on(const distributed::ProcessGroup& group, const std::filesystem::path& folder);
 
-  /// How files are read unless the caller says otherwise: as in training, but each file's header is detected.
+  /// How files are read unless the caller says otherwise: as in training, but each file's header and titles
+  /// are detected, and no bad line is skipped.
   ReadOptions read_options() const;
 
   Metrics evaluate(const Paths& files, const std::optional<ReadOptions>& read = {},

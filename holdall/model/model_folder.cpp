@@ -11,6 +11,7 @@
 #include "holdall/io/checksum.h"
 #include "holdall/model/folder_guard.h"
 #include "holdall/model/schema_json.h"
+#include "holdall/model/sealed_json.h"
 #include "holdall/model/stored_tensors.h"
 
 namespace holdall::detail {
@@ -19,44 +20,25 @@ namespace {
 namespace fs = std::filesystem;
 using distributed::ProcessGroup;
 
-// Only a model in shards gets the later version, so that earlier releases still open the others.
-constexpr int kWholeVersion = 1;
-constexpr int kShardedVersion = 2;
-
-std::string text_checksum(std::string_view text) { return checksum(std::as_bytes(std::span(text))); }
-
-Json parse_json(const std::string& text) {
-  return Json::parse(text, [](int depth, Json::parse_event_t, Json&) { return depth < 16; });
-}
+constexpr SealedFormat kManifestFormat{kModelFormat, 3};
 
 Json read_manifest(const fs::path& folder) {
   std::error_code ignored;
   if (!fs::exists(folder, ignored)) throw IoError("cannot open the model " + display(folder), ENOENT);
   const fs::path path = folder / kManifest;
   if (!fs::exists(path, ignored)) fail("{} is not a model folder: it has no {}", display(folder), kManifest);
-  Json manifest = parse_json(read_text(path, kMaxTextBytes));
-  if (!manifest.is_object() || manifest["format"] != kModelFormat)
-    fail("{} is not a Holdall model", display(path));
-  if (manifest.at("version") != kWholeVersion && manifest.at("version") != kShardedVersion) {
-    fail("{} has format version {}, but Holdall {} reads up to version {}; upgrade Holdall", display(path),
-         printable(manifest["version"].dump()), version(), kShardedVersion);
-  }
-  const std::string expected = manifest.at("checksum");
-  manifest.erase("checksum");
-  if (text_checksum(manifest.dump()) != expected)
-    fail("{} is damaged or was edited: it fails its checksum", display(path));
-  return manifest;
+  return read_sealed(path, kManifestFormat);
 }
 
 // A folder beside the target that all ranks write to. Rank 0 owns it.
 class SharedStaging {
  public:
-  SharedStaging(const ProcessGroup& group, const fs::path& folder) {
+  SharedStaging(const ProcessGroup& group, const fs::path& folder, Writer writer) {
     // It also lets the other ranks' monitors finish their files there.
     agree(group, fmt::format("save({})", display(folder)));
     on_all_or_none(group, "begin_saving()", [&] {
       if (group.rank() != 0) return;
-      kept = files_to_keep(folder);
+      kept = files_to_keep(folder, writer);
       path = owned.emplace(folder).path();
     });
     path = gather_texts(group, "share_folder()", path.native()).front();
@@ -103,9 +85,7 @@ Json write_tensors(ModelState& model, const fs::path& folder) {
 
 void write_description(const ModelState& model, int holders, const fs::path& folder,
                        const Json& tensor_checksums) {
-  Json manifest = {{"format", kModelFormat},
-                   {"version", model.placements.empty() ? kWholeVersion : kShardedVersion},
-                   {"written_by", version()},
+  Json manifest = {{"written_by", version()},
                    {"schema", to_json(model.encoder.schema)},
                    {"output", {{"offset", model.output.offset}, {"scale", model.output.scale}}}};
   if (model.dense_optimizer) {
@@ -130,24 +110,28 @@ void write_description(const ModelState& model, int holders, const fs::path& fol
   File vocabularies = File::create(folder / kVocabularies);
   model.parked ? model.parked->copy_to(vocabularies) : write_vocabularies(model.encoder, vocabularies);
   manifest["files"][std::string(kVocabularies)] = SafetensorsReader(folder / kVocabularies).header_checksum();
-  const std::string own_checksum = text_checksum(manifest.dump());
-  manifest["checksum"] = own_checksum;
-  File::create(folder / kManifest).write(manifest.dump(2) + '\n');
+  File::create(folder / kManifest).write(sealed_text(manifest, kManifestFormat));
 }
 
 // Whatever it reads is checked against the manifest.
 class StoredModel {
  public:
-  explicit StoredModel(fs::path folder) : folder_(std::move(folder)), manifest_(read_manifest(folder_)) {
+  /// Given the encoder of the model that it is to fill, it leaves the vocabularies on disk.
+  explicit StoredModel(fs::path folder, const Encoder* known = nullptr)
+      : folder_(std::move(folder)), manifest_(read_manifest(folder_)) {
     config::Config<Settings> config;
     config.load(read_checked(kConfigFile), display(folder_ / kConfigFile));
     settings_ = config.values();
     report_ = report_from_json(parse_json(read_checked(kMetricsFile)));
-    encoder_ = Encoder(schema_from_json(manifest_.at("schema")));
-    read_vocabularies(open(kVocabularies), encoder_);
+    if (known == nullptr) {
+      encoder_ = Encoder(schema_from_json(manifest_.at("schema")));
+      read_vocabularies(open(kVocabularies), encoder_);
+    } else {
+      open(kVocabularies).verify_all();
+    }
     ranks_ = manifest_.value("ranks", 1);
     if (!manifest_.contains("placements")) return;
-    for (const TableCoding& table : encoder_.tables) {
+    for (const TableCoding& table : (known == nullptr ? encoder_ : *known).tables) {
       const Json& its = manifest_["placements"].at(table.name);
       placements_.push_back({config::Codec<ShardingKind>::decode(its.at("kind").get<std::string>()),
                              its.at("ranks").get<std::vector<int>>()});
@@ -194,6 +178,7 @@ class StoredModel {
     model.dense_optimizer->steps = manifest_.at("optimizer").at("dense_step");
   }
 
+  const TrainReport& report() const { return report_; }
   bool is_sharded() const { return !placements_.empty(); }
 
  private:
@@ -226,8 +211,8 @@ class StoredModel {
 
 }  // namespace
 
-void check_can_write_model(const fs::path& folder, const ProcessGroup& group) {
-  const SharedStaging trial(group, folder);
+void check_can_write_model(const fs::path& folder, const ProcessGroup& group, Writer writer) {
+  const SharedStaging trial(group, folder, writer);
 }
 
 bool is_saved_in_shards(const fs::path& folder) {
@@ -238,9 +223,9 @@ bool is_saved_in_shards(const fs::path& folder) {
   }
 }
 
-void write_model(ModelState& model, const fs::path& folder) {
+void write_model(ModelState& model, const fs::path& folder, Writer writer) {
   const ProcessGroup& group = model.group;
-  SharedStaging staging(group, folder);
+  SharedStaging staging(group, folder, writer);
   Json checksums;
   on_all_or_none(group, "write_shards()", [&] { checksums = write_tensors(model, staging.path); });
   for (const std::string& text : gather_texts(group, "share_checksums()", checksums.dump()))
@@ -254,7 +239,7 @@ void write_model(ModelState& model, const fs::path& folder) {
 }
 
 void write_model_from_shards(ModelState& model, const fs::path& folder, const fs::path& shards, int servers) {
-  const Paths kept = files_to_keep(folder);
+  const Paths kept = files_to_keep(folder, Writer::run);
   AtomicDirectory staging(folder);
   Json checksums = Json::object();
   for (const bool of_state : {false, true}) {
@@ -271,24 +256,25 @@ void write_model_from_shards(ModelState& model, const fs::path& folder, const fs
 }
 
 std::string model_identity(const fs::path& folder) {
-  try {
-    return text_checksum(read_manifest(folder).dump());
-  } catch (const Json::exception& error) {
-    fail("{} is damaged: {}", display(folder / kManifest), printable(error.what()));
-  }
+  std::string identity;
+  naming_damage(folder / kManifest, [&] { identity = text_checksum(read_manifest(folder).dump()); });
+  return identity;
+}
+
+TrainReport fill_model(ModelState& model, const fs::path& folder) {
+  TrainReport report;
+  naming_damage(folder / kManifest, [&] {
+    const StoredModel stored(folder, &model.encoder);
+    stored.fill(model);
+    report = stored.report();
+  });
+  return report;
 }
 
 std::shared_ptr<ModelState> read_model(const fs::path& folder, LoadOptions options, Weights weights) {
   options.group = duplicate(options.group, "model");
-  const auto naming_damage = [&](const auto& body) {
-    try {
-      body();
-    } catch (const Json::exception& error) {
-      fail("{} is damaged: {}", display(folder / kManifest), printable(error.what()));
-    }
-  };
   const auto together = [&](const char* what, const auto& body) {
-    on_all_or_none(options.group, what, [&] { naming_damage(body); });
+    on_all_or_none(options.group, what, [&] { naming_damage(folder / kManifest, body); });
   };
   std::unique_ptr<StoredModel> stored;
   together("open_model()", [&] { stored = std::make_unique<StoredModel>(folder); });
@@ -296,7 +282,7 @@ std::shared_ptr<ModelState> read_model(const fs::path& folder, LoadOptions optio
   const bool has_weights =
       weights == Weights::load || (weights == Weights::verify_if_whole && !stored->is_sharded());
   std::shared_ptr<ModelState> model;
-  naming_damage([&] { model = stored->make(options, has_weights); });
+  naming_damage(folder / kManifest, [&] { model = stored->make(options, has_weights); });
   model->identity = stored->identity();
   if (has_weights) together("read_shards()", [&] { stored->fill(*model); });
   return model;

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <memory>
 
+#include "holdall/model/folder_guard.h"
 #include "holdall/model/model.h"
 #include "holdall/model/model_state.h"
 
@@ -13,10 +14,14 @@ namespace holdall::detail {
 /// Describing a model needs no weights, and those of a sharded one may not fit in one process.
 enum class Weights : std::uint8_t { load, verify_if_whole, skip };
 
-void check_can_write_model(const std::filesystem::path& folder, const distributed::ProcessGroup& group);
+void check_can_write_model(const std::filesystem::path& folder, const distributed::ProcessGroup& group,
+                           Writer writer = Writer::anyone);
 /// False also for what is no model.
 bool is_saved_in_shards(const std::filesystem::path& folder);
-void write_model(ModelState& model, const std::filesystem::path& folder);
+void write_model(ModelState& model, const std::filesystem::path& folder, Writer writer = Writer::anyone);
+/// Not a collective. Gives a model the weights and the state of one with the same shapes, and returns its
+/// report.
+TrainReport fill_model(ModelState& model, const std::filesystem::path& folder);
 /// For one process whose tables lie on parameter servers, which have saved them in `shards`.
 void write_model_from_shards(ModelState& model, const std::filesystem::path& folder,
                              const std::filesystem::path& shards, int servers);

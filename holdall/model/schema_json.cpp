@@ -61,6 +61,8 @@ Json to_json(const Schema& schema) {
                        {"kind", name_of(column.kind)},
                        {"table", column.table},
                        {"width", column.width}});
+    if (column.time_format != TimeFormat::none) columns.back()["time_format"] = name_of(column.time_format);
+    if (column.is_flag) columns.back()["is_flag"] = true;
   }
   const Label& label = schema.label;
   Json json = {{"format", name_of(schema.format)},
@@ -81,8 +83,9 @@ Json to_json(const Schema& schema) {
 Schema schema_from_json(const Json& json) {
   Schema schema{.format = enum_from<FileFormat>(json.at("format")), .header = json.at("header")};
   for (const Json& column : json.at("columns")) {
-    schema.columns.push_back({column.at("name"), enum_from<ColumnKind>(column.at("kind")), column.at("table"),
-                              column.at("width")});
+    schema.columns.push_back(
+        {column.at("name"), enum_from<ColumnKind>(column.at("kind")), column.at("table"), column.at("width"),
+         enum_from<TimeFormat>(column.value("time_format", Json("none"))), column.value("is_flag", false)});
   }
   const auto position = [&](const Json& value) {
     if (value.get<std::size_t>() >= schema.columns.size()) fail("there is no column {}", value.dump());

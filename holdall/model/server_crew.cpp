@@ -12,7 +12,8 @@
 #include "holdall/io/checksum.h"
 #include "holdall/model/folder_guard.h"
 #include "holdall/model/model_folder.h"
-#include "holdall/model/schema_json.h"
+#include "holdall/model/run_folder.h"
+#include "holdall/model/sealed_json.h"
 #include "holdall/rpc/worker_state.h"
 #include "holdall/sharding/servers/table_saves.h"
 
@@ -22,48 +23,17 @@ namespace {
 constexpr std::size_t kDenseRowWidth = 512;
 constexpr const char* kSparseTables = "sparse";
 constexpr const char* kDenseTables = "dense";
-constexpr std::string_view kProgressFormat = "holdall-progress";
-constexpr int kProgressVersion = 1;
+constexpr SealedFormat kProgressFormat{"holdall-progress", 1};
 
 std::string save_name(int epoch) { return fmt::format("epoch-{}", epoch); }
 
-std::string checksum_of_rows(const ExampleStore& rows) {
-  ExampleStream examples(rows);
-  std::vector<std::uint32_t> words;
-  return checksum_of_pieces([&] {
-    words.clear();
-    for (const std::uint32_t* example : examples.next(kPredictionBatch))
-      words.insert(words.end(), example, example + *example);
-    return std::as_bytes(std::span(words));
-  });
-}
-
-// Compared by value, so that a release with more settings resumes an older one's run. A resumed run may stop
-// sooner or later than the first would have.
-void check_same_settings(const std::string& saved_toml, const Settings& settings,
-                         const std::filesystem::path& saves) {
-  config::Config<Settings> saved;
-  saved.load(saved_toml, saves / kProgressFile);
-  for (const config::Entry& entry : config::Config<Settings>(settings).entries()) {
-    if (!entry.saved || entry.key == "train.epochs" || entry.key == "train.patience") continue;
-    if (const config::Value before = saved.get(entry.key); before != entry.value)
-      fail("the run in {} had {} = {}, and this one has {}; delete that folder to start anew", display(saves),
-           entry.key, printable(before.to_toml()), printable(entry.value.to_toml()));
-  }
-}
-
 }  // namespace
-
-std::filesystem::path saves_folder(const std::filesystem::path& out) {
-  const std::filesystem::path normal = std::filesystem::absolute(out).lexically_normal();
-  return (normal.has_filename() ? normal : normal.parent_path()).string() + ".saves";
-}
 
 ServerCrew::ServerCrew(rpc::Worker worker, const ServerJob& job)
     : worker_(std::move(worker)),
       rank_(worker_.get_worker_info().id),
       job_(job),
-      saves_(job.out.empty() ? "" : saves_folder(job.out)),
+      saves_(job.files.out ? *job.files.out / kCheckpoints : ""),
       trainers_(worker_.workers().size() - job.settings.servers.count) {
   std::iota(trainers_.begin(), trainers_.end(), 0);
 }
@@ -156,12 +126,12 @@ void ServerCrew::check_folder_is_shared() const {
   dense().delete_save("trial");
 }
 
-std::string ServerCrew::prepare_servers() {
+bool ServerCrew::prepare_servers() {
   std::error_code ignored;
-  const bool has_progress = !saves_.empty() && std::filesystem::exists(saves_ / kProgressFile, ignored);
-  if (has_progress) return read_text(saves_ / kProgressFile, kMaxTextBytes);
+  if (!saves_.empty() && std::filesystem::exists(saves_ / kProgressFile, ignored)) return true;
   if (!saves_.empty()) {
-    delete_saves();
+    for (const char* name : {kSparseTables, kDenseTables})
+      std::filesystem::remove_all(saves_ / name, ignored);
     check_folder_is_shared();
   }
   // If no training row uses row 0, it stays as it starts, and an unseen value should then add nothing.
@@ -169,17 +139,16 @@ std::string ServerCrew::prepare_servers() {
     sparse_->write_rows(table, 0, std::vector<float>(sparse_->tables[table].dim));
   std::ranges::copy(model_->parameters.span(), dense_values_.begin());
   dense_->write_rows(0, 0, dense_values_);
-  return "";
+  return false;
 }
 
 void ServerCrew::begin(ModelState& model, const TrainingData& data, const ExampleStore& valid,
                        RunProgress& progress) {
   model_ = &model;
   open_dense_layers();
-  rows_checksum_ = checksum_of_rows(data.train);
-  valid_checksum_ = checksum_of_rows(valid);
-  const std::string settings = config::Config<Settings>(model.settings).save();
-  const std::string own = rows_checksum_ + valid_checksum_ + checksum(std::as_bytes(std::span(settings)));
+  Json identity;
+  identity_.emplace(model, data.train, valid).write(identity);
+  const std::string own = text_checksum(identity.dump());
   const std::vector<rpc::Value> all = meet(own);
   for (std::size_t index = 0; index < all.size(); ++index) {
     if (all[index].as<std::string>() != own)
@@ -192,22 +161,13 @@ void ServerCrew::begin(ModelState& model, const TrainingData& data, const Exampl
         fmt::format("{} trainer(s) and {} parameter server(s) on {}, in the mode {}", trainers_.size(),
                     servers.count, name_of(servers.backend), name_of(servers.mode)));
   }
-  const std::string saved = once([&] { return rpc::Bytes{prepare_servers()}; }).as<rpc::Bytes>().data;
-  if (saved.empty()) return;
-  try {
-    const Json json = Json::parse(saved, [](int depth, Json::parse_event_t, Json&) { return depth < 16; });
-    if (json.at("format") != kProgressFormat || json.at("version") != kProgressVersion)
-      fail("{} is in a format that this release does not read", display(saves_ / kProgressFile));
-    check_same_settings(json.at("settings"), model.settings, saves_);
-    if (json.at("rows") != rows_checksum_)
-      fail("the run in {} had other training rows; delete that folder to start anew", display(saves_));
-    if (json.at("valid_rows") != valid_checksum_)
-      fail("the run in {} had other validation rows; delete that folder to start anew", display(saves_));
+  if (!once([&] { return prepare_servers(); }).as<bool>()) return;
+  naming_damage(saves_ / kProgressFile, [&] {
+    const Json json = read_sealed(saves_ / kProgressFile, kProgressFormat);
+    identity_->check(json, saves_);
     model.report = report_from_json(json.at("report"));
     progress = {json.at("prior"), json.at("last_real_gain")};
-  } catch (const Json::exception& error) {
-    fail("{} is damaged: {}", display(saves_ / kProgressFile), printable(error.what()));
-  }
+  });
   saved_epochs_ = {model.report.best_epoch, static_cast<int>(model.report.epochs.size())};
   load(saved_epochs_.back(), true);
   if (leads()) log(LogLevel::info, fmt::format("resuming after epoch {}", saved_epochs_.back()));
@@ -254,16 +214,11 @@ void ServerCrew::end_epoch(const RunProgress& progress) {
   const std::vector<int> before = std::exchange(saved_epochs_, {report.best_epoch, epoch});
   once([&] {
     for (RemoteOperator* tables : {sparse_, &dense()}) tables->save(save_name(epoch));
-    Json json = {{"format", kProgressFormat},
-                 {"version", kProgressVersion},
-                 {"settings", config::Config<Settings>(model_->settings).save()},
-                 {"rows", rows_checksum_},
-                 {"valid_rows", valid_checksum_},
-                 {"prior", progress.prior},
-                 {"last_real_gain", progress.last_real_gain},
-                 {"report", to_json(report)}};
+    Json json = {
+        {"prior", progress.prior}, {"last_real_gain", progress.last_real_gain}, {"report", to_json(report)}};
     json["report"]["profile"] = to_json(report.profile);
-    if (!saves_.empty()) write_atomically(saves_ / kProgressFile, json.dump(2) + '\n');
+    identity_->write(json);
+    if (!saves_.empty()) write_atomically(saves_ / kProgressFile, sealed_text(json, kProgressFormat));
     for (const int old : before) {
       if (old == report.best_epoch) continue;
       for (RemoteOperator* tables : {sparse_, &dense()}) tables->delete_save(save_name(old));
@@ -274,21 +229,6 @@ void ServerCrew::end_epoch(const RunProgress& progress) {
 
 bool ServerCrew::are_weights_finite() {
   return once([&] { return sparse_->are_weights_finite() && dense().are_weights_finite(); }).as<bool>();
-}
-
-void ServerCrew::delete_saves() const {
-  std::error_code ignored;
-  std::filesystem::remove(saves_ / kProgressFile, ignored);
-  for (const char* name : {kSparseTables, kDenseTables}) {
-    // The folder may be a user's own, so only what has the name of a save goes.
-    for (const auto& entry : std::filesystem::directory_iterator(saves_ / name, ignored)) {
-      const std::string file = entry.path().filename();
-      if (file.starts_with("trial.") || (file.starts_with("epoch-") && file.find('.') != std::string::npos))
-        std::filesystem::remove_all(entry.path(), ignored);
-    }
-    std::filesystem::remove(saves_ / name, ignored);
-  }
-  std::filesystem::remove(saves_, ignored);
 }
 
 void ServerCrew::write_final_model() const {
@@ -306,18 +246,18 @@ void ServerCrew::write_final_model() const {
   const TableSaves best(saves_, kSparseTables, save_name(model_->report.best_epoch));
   const auto index = best.read_index();
   if (!index) fail("the save of the best epoch is no longer in {}", display(saves_));
-  write_model_from_shards(*model_, job_.out, best.files(index->generation), servers);
+  write_model_from_shards(*model_, job_.files.out.value_or(""), best.files(index->generation), servers);
 }
 
 void ServerCrew::finish() {
   if (!saves_.empty()) {
     once([&] {
-      write_final_model();
+      // The model takes the saves' place, which a leader that was then lost may have seen to.
+      if (std::filesystem::exists(saves_)) write_final_model();
       return rpc::Value();
     });
   }
   once([&] {
-    if (!saves_.empty()) delete_saves();
     for (const std::string& server : remote_options("").servers)
       worker_.rpc_sync(server, std::string(kJobSucceeded));
     return rpc::Value();

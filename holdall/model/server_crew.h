@@ -2,17 +2,14 @@
 #pragma once
 
 #include "holdall/model/crew.h"
+#include "holdall/model/run_identity.h"
 #include "holdall/model/server_training.h"
 #include "holdall/sharding/servers/remote_operator.h"
 
 namespace holdall::detail {
 
-inline constexpr std::string_view kProgressFile = "progress.json";
 /// The function by which servers learn that the job is done.
 inline constexpr std::string_view kJobSucceeded = "holdall.train.succeeded";
-
-/// "run.saves" for "run".
-std::filesystem::path saves_folder(const std::filesystem::path& out);
 
 /// The dense layers are one more table there, with Adam as its optimizer.
 class ServerCrew final : public Crew, private SharedDenseLayers {
@@ -33,7 +30,7 @@ class ServerCrew final : public Crew, private SharedDenseLayers {
   void end_epoch(const RunProgress& progress) override;
   bool are_weights_finite() override;
 
-  /// Writes the model, deletes the saves, and lets the servers go.
+  /// Writes the model in place of the saves, and lets the servers go.
   void finish();
 
  private:
@@ -47,11 +44,10 @@ class ServerCrew final : public Crew, private SharedDenseLayers {
   /// The leader runs it while the others wait. If it is lost, the next one does. All get the result.
   rpc::Value once(const std::function<rpc::Value()>& action);
   void open_dense_layers();
-  /// Returns the text of the progress file if it resumes.
-  std::string prepare_servers();
+  /// Returns whether there is a run to resume.
+  bool prepare_servers();
   void check_folder_is_shared() const;
   void load(int epoch, bool with_state);
-  void delete_saves() const;
   void write_final_model() const;
 
   const rpc::Worker worker_;
@@ -68,8 +64,7 @@ class ServerCrew final : public Crew, private SharedDenseLayers {
   std::vector<float> dense_values_;
   Lookup dense_lookup_;
   Lookup spare_lookup_;
-  std::string rows_checksum_;
-  std::string valid_checksum_;
+  std::optional<RunIdentity> identity_;
   bool keeps_epoch_ = false;
   std::vector<int> saved_epochs_;
 };

@@ -7,7 +7,9 @@
 #include "holdall/io/temporary_folder.h"
 #include "holdall/model/defaults.h"
 #include "holdall/model/epochs.h"
+#include "holdall/model/model_folder.h"
 #include "holdall/model/monitors.h"
+#include "holdall/model/run_folder.h"
 #include "holdall/model/server_crew.h"
 #include "holdall/rpc/worker_state.h"
 #include "holdall/sharding/parameter_server.h"
@@ -18,9 +20,9 @@ namespace {
 // Each thread that updates rows brings a team of its own.
 constexpr int kServerThreads = 4;
 
-bool has_saves(const ServerJob& job) {
+bool has_saves(const ServerJob& job, std::string_view file = kProgressFile) {
   std::error_code ignored;
-  return !job.out.empty() && std::filesystem::exists(saves_folder(job.out) / kProgressFile, ignored);
+  return job.files.out && std::filesystem::exists(*job.files.out / kCheckpoints / file, ignored);
 }
 
 void check_job(const ServerJob& job) {
@@ -37,10 +39,21 @@ void check_job(const ServerJob& job) {
     fail("servers.staleness needs servers.mode=async");
   if (settings.security != rpc::Security() && settings.servers.backend != ServerBackend::grpc)
     fail("the security settings need servers.backend=grpc; a process group trusts its network");
-  if (job.resumes && job.out.empty()) fail("--resume needs --out, beside which the run's saves lie");
-  if (!job.resumes && has_saves(job))
+  if (settings.train.checkpoint_every)
+    fail("parameter servers save after each epoch, so train.checkpoint_every does not apply");
+  if (!job.files.out) {
+    if (job.files.resumes) fail("--resume needs --out, the folder with the run's checkpoint");
+    return;
+  }
+  const std::string checkpoints = display(*job.files.out / kCheckpoints);
+  if (has_saves(job, kRunFile))
+    fail(
+        "{} holds an interrupted run without parameter servers; resume it without them, or delete that "
+        "folder",
+        checkpoints);
+  if (!job.files.resumes && has_saves(job))
     fail("{} holds an interrupted run; add --resume to go on with it, or delete that folder to start anew",
-         display(saves_folder(job.out)));
+         checkpoints);
 }
 
 rpc::Worker join_workers(const ServerJob& job) {
@@ -64,8 +77,13 @@ rpc::Worker join_workers(const ServerJob& job) {
 void serve_job(const rpc::Worker& worker, const ServerJob& job) {
   // Without a model's folder, the best epoch waits here.
   std::optional<TemporaryFolder> temporary;
-  if (job.out.empty()) temporary.emplace(job.settings.data.temp_dir, "holdall-saves-");
-  const ParameterServer server(worker, temporary ? temporary->path() : saves_folder(job.out));
+  const auto& out = job.files.out;
+  const std::filesystem::path saves =
+      out ? *out / kCheckpoints : temporary.emplace(job.settings.data.temp_dir, "holdall-saves-").path();
+  // The job cannot outlive a server, as it may a trainer.
+  std::optional<RunLock> lock;
+  if (out && worker.get_worker_info().name == "server0") lock.emplace(*out);
+  const ParameterServer server(worker, saves);
   std::atomic<bool> has_succeeded = false;
   worker.functions().expose(std::string(kJobSucceeded), [&] { has_succeeded = true; });
   try {
@@ -78,9 +96,9 @@ void serve_job(const rpc::Worker& worker, const ServerJob& job) {
 std::optional<TrainReport> train_job(const rpc::Worker& worker, const ServerJob& job,
                                      TrainHandlers handlers) {
   // Any trainer may come to write it.
-  if (!job.out.empty()) {
-    Model::check_can_save(job.out);
-    check_monitor_paths(job.settings.monitor, job.out);
+  if (job.files.out) {
+    check_can_write_model(*job.files.out, {}, Writer::run);
+    check_monitor_paths(job.settings.monitor, *job.files.out);
   }
   ServerCrew crew(worker, job);
   if (handlers.epoch) {

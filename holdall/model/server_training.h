@@ -11,9 +11,6 @@ namespace holdall::detail {
 struct ServerJob {
   TrainFiles files;
   ProgramSettings settings;
-  /// The model's folder, or empty. The run's saves lie beside it.
-  std::filesystem::path out;
-  bool resumes = false;
 };
 
 /// Throws ValueError if the job has too few ranks.

@@ -32,6 +32,11 @@ void describe(config::Fields& fields, TrainOptions& options) {
       .at_most(1 << 20);
   fields.add("seed", options.seed, "Decides the first weights, the order of rows and what is held back")
       .at_least(0);
+  fields
+      .add("checkpoint_every", options.checkpoint_every,
+           "Steps between checkpoints in --out; 10 minutes if unset, and 0 makes none")
+      .at_least(0)
+      .unsaved();
 }
 
 void describe(config::Fields& fields, SparseOptions& options) {

@@ -36,6 +36,7 @@ struct TrainOptions {
   int patience = 3;
   std::optional<int> batch_size;
   std::int64_t seed = 0;
+  std::optional<std::int64_t> checkpoint_every;
 };
 
 /// The tables' optimizer. What is unset gets a value that suits the optimizer and the batch size.

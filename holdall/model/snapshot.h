@@ -31,7 +31,9 @@ class Snapshot {
     std::uint64_t offset = 0;
     for (const auto array : arrays_) file_.write_at(std::exchange(offset, offset + array.size()), array);
     step_ = model_.tables.step();
+    is_taken_ = true;
   }
+  bool is_taken() const { return is_taken_; }
 
   /// The optimizers keep what they have learnt since.
   void restore_weights() const { read(weight_arrays_); }
@@ -54,6 +56,7 @@ class Snapshot {
   std::vector<std::span<std::byte>> arrays_;
   std::size_t weight_arrays_ = 0;
   std::int64_t step_ = 0;
+  bool is_taken_ = false;
 };
 
 }  // namespace holdall::detail

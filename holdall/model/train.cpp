@@ -9,12 +9,14 @@
 #include "holdall/base/text.h"
 #include "holdall/base/threads.h"
 #include "holdall/config/config.h"
+#include "holdall/data/leaks.h"
 #include "holdall/data/prepare.h"
 #include "holdall/distributed/exchange.h"
 #include "holdall/model/defaults.h"
 #include "holdall/model/epochs.h"
 #include "holdall/model/evaluation.h"
 #include "holdall/model/group_crew.h"
+#include "holdall/model/model_folder.h"
 #include "holdall/model/model_tables.h"
 #include "holdall/model/monitors.h"
 #include "holdall/model/stopwatch.h"
@@ -41,6 +43,9 @@ void log_data(const detail::TrainingData& data, const Settings& settings, bool h
   log(LogLevel::info,
       fmt::format("{} of {} on {} rows{}", name_of(schema.label.task.value_or(Task{})),
                   detail::quote(schema.label_text()), format_count(data.train.size()), kinds));
+  for (const std::string& note : data.notes) log(LogLevel::info, note);
+  for (const std::string& warning : detail::leak_warnings(data.encoder, data.train))
+    log(LogLevel::warning, warning);
   if (has_valid_files) {
     if (schema.time_column)
       log(LogLevel::warning,
@@ -102,8 +107,10 @@ Model train_in_group(const distributed::ProcessGroup& group, const TrainFiles& f
         "the sharding settings have no effect on one process; start several with `holdall launch`, and in "
         "Python call holdall.distributed.init_process_group");
   if (group.size() > 1 && !settings.sharding.params.empty()) detail::read_params(settings.sharding.params);
-  detail::GroupCrew crew(group);
-  return Model(detail::run_training(crew, files, settings, handlers));
+  detail::GroupCrew crew(group, files, settings);
+  const std::shared_ptr<ModelState> model = detail::run_training(crew, files, settings, handlers);
+  if (files.out) detail::write_model(*model, *files.out, detail::Writer::run);
+  return Model(model);
 }
 
 }  // namespace

@@ -16,9 +16,14 @@ struct TrainFiles {
   Paths valid;
   /// Scored once, at the end.
   Paths test;
+  /// The folder for the finished model, and for checkpoints until then. No other run can use it meanwhile.
+  std::optional<std::filesystem::path> out;
+  /// Goes on from the checkpoint in `out`, if there is one.
+  bool resumes = false;
 };
 
 struct TrainHandlers {
+  /// If one of these two throws once the epochs have begun, the run makes a checkpoint before it ends.
   ProgressHandler progress;
   std::function<void(const EpochReport&)> epoch;
   /// These see the operator's training steps, beside those of `Settings::monitor`.

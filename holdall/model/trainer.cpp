@@ -102,7 +102,7 @@ void Trainer::offer(ExampleBatch& batch) {
 
 void Trainer::sum_tiles(std::span<const Scratch<float>> tile_gradients) {
   const std::size_t parameters = model_.parameters.size();
-  float* const sums = sums_->resize(parameters + 2);
+  float* const sums = sums_->resize(parameters + 4);
   parallel_ranges(static_cast<std::int64_t>(parameters), 4096, [&](std::int64_t begin, std::int64_t end) {
     if (tile_gradients.empty()) return std::fill(sums + begin, sums + end, 0.0F);
     std::copy_n(&tile_gradients.front()[begin], end - begin, sums + begin);
@@ -114,6 +114,8 @@ void Trainer::sum_tiles(std::span<const Scratch<float>> tile_gradients) {
 distributed::Work Trainer::start_summing(const StepResult& own) {
   (*sums_)[model_.parameters.size()] = static_cast<float>(own.weight);
   (*sums_)[model_.parameters.size() + 1] = static_cast<float>(own.loss);
+  (*sums_)[model_.parameters.size() + 2] = own.pause == Pause::checkpoint ? 1 : 0;
+  (*sums_)[model_.parameters.size() + 3] = own.pause == Pause::stop ? 1 : 0;
   distributed::ArrayView view(sums_->span());
   view.owner = sums_;
   return model_.group.all_reduce(view);
@@ -148,7 +150,7 @@ StepResult Trainer::step(const StepOptions& options) {
   const std::vector<float>& weights = pass_.batch.weights;
   StepResult result{static_cast<std::int64_t>(pass_.batch.whole_size),
                     std::accumulate(weights.begin(), weights.end(), 0.0),
-                    std::accumulate(tile_losses_.begin(), tile_losses_.end(), 0.0)};
+                    std::accumulate(tile_losses_.begin(), tile_losses_.end(), 0.0), options.pause};
   std::span<const Scratch<float>> gradients = std::span(tile_gradients_).first(tiles);
   const bool is_alone = model_.group.size() == 1;
   if (!is_alone || shared_dense_ != nullptr) sum_tiles(gradients);
@@ -165,6 +167,8 @@ StepResult Trainer::step(const StepOptions& options) {
     gradients = {sums_.get(), 1};
     result.weight = (*sums_)[model_.parameters.size()];
     result.loss = (*sums_)[model_.parameters.size() + 1];
+    if ((*sums_)[model_.parameters.size() + 2] != 0) result.pause = Pause::checkpoint;
+    if ((*sums_)[model_.parameters.size() + 3] != 0) result.pause = Pause::stop;
   }
   if (model_.dense_optimizer && shared_dense_ == nullptr)
     model_.dense_optimizer->step(model_.parameters.span(), gradients, options.dense);

@@ -11,19 +11,32 @@
 
 namespace holdall::detail {
 
+/// What a rank wishes for after a step. It travels with the gradient, as all ranks must act on it together.
+enum class Pause : std::uint8_t { none, checkpoint, stop };
+
 struct StepOptions {
   /// Turns an example's weighted loss into its share of the batch's mean loss.
   float loss_scale = 1;
   float prior = 0;
   DenseOptions dense;
+  Pause pause = Pause::none;
 };
 
 /// Of a step's examples on all ranks.
 struct StepResult {
+  StepResult& operator+=(const StepResult& other) {
+    rows += other.rows;
+    weight += other.weight;
+    loss += other.loss;
+    return *this;
+  }
+
   std::int64_t rows = 0;
   double weight = 0;
   /// The sum of the weighted losses: log loss, or squared error of the scaled label.
   double loss = 0;
+  /// The strongest wish of any rank.
+  Pause pause = Pause::none;
 };
 
 /// Dense layers that lie elsewhere, and are updated there.
@@ -71,7 +84,8 @@ class Trainer {
   std::size_t taken_ = 0;
   /// Set if `pass_` holds a batch that is looked up and not yet trained on.
   std::optional<std::size_t> ready_tiles_;
-  /// The dense gradient, then the weight and the loss. The sum over the ranks owns it too.
+  /// The dense gradient, then the weight, the loss, and a count for each kind of pause. The sum over the
+  /// ranks owns it too.
   std::shared_ptr<Scratch<float>> sums_ = std::make_shared<Scratch<float>>();
   std::vector<Tile> workers_;
   std::vector<Scratch<float>> tile_gradients_;

@@ -21,7 +21,7 @@ void write_vocabularies(const Encoder& encoder, File& file) {
       add("keys", "U64", table.vocabulary.keys());
     }
     add("counts", "I64", table.row_counts);
-    if (encoder.schema.format == FileFormat::libfm) add("divisors", "F32", table.value_divisors);
+    if (encoder.schema.format != FileFormat::delimited) add("divisors", "F32", table.value_divisors);
   }
   write_safetensors(file, tensors);
 }
@@ -34,7 +34,7 @@ void read_vocabularies(const SafetensorsReader& reader, Encoder& encoder) {
       table.vocabulary = Vocabulary(reader.read_vector<std::uint64_t>(table_tensor(table, "keys"), "U64"));
     }
     table.row_counts = reader.read_vector<std::int64_t>(table_tensor(table, "counts"), "I64");
-    if (encoder.schema.format != FileFormat::libfm) continue;
+    if (encoder.schema.format == FileFormat::delimited) continue;
     table.value_divisors.resize(table.rows());
     reader.read({{table_tensor(table, "divisors"), "F32", {table.rows()}},
                  std::as_writable_bytes(std::span(table.value_divisors))});

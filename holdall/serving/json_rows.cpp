@@ -119,7 +119,7 @@ class JsonRowReader {
     std::string& joined = joined_[feature];
     joined.clear();
     for (json::value item : value.get_array())
-      joined.append(text_of(item, feature)) += schema.format == FileFormat::libfm ? ' ' : '|';
+      joined.append(text_of(item, feature)) += schema.format == FileFormat::delimited ? '|' : ' ';
     return joined;
   }
 

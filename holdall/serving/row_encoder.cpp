@@ -6,6 +6,7 @@
 #include "holdall/base/fail.h"
 #include "holdall/base/text.h"
 #include "holdall/data/cells.h"
+#include "holdall/data/feature_cells.h"
 
 namespace holdall::detail {
 
@@ -27,8 +28,9 @@ std::string_view RowEncoder::spelling_of(std::size_t feature, bool value) const 
                                                    {"n", "y"},
                                                    {"N", "Y"}});
   const Encoder& encoder = model.state->encoder;
-  const TableCoding& table = encoder.tables[encoder.features[feature].table];
-  if (table.holds_numbers) return value ? "1" : "0";
+  const Column& column = *model.features[feature];
+  if (column.is_flag || column.kind == ColumnKind::number) return value ? "1" : "0";
+  const TableCoding& table = *std::ranges::find(encoder.tables, column.table, &TableCoding::name);
   const auto known_words = [&](const Pair& pair) {
     const auto known =
         std::ranges::count_if(pair, [&](auto word) { return table.vocabulary.row(key_of(word)) != 0; });
@@ -38,7 +40,7 @@ std::string_view RowEncoder::spelling_of(std::size_t feature, bool value) const 
   const Pair& best = *std::ranges::max_element(kSpellings, {}, known_words);
   if (known_words(best) == 0)
     fail("{}: the training data had no words for true and false here; send the cell's text",
-         place_of(model.features[feature]->name));
+         place_of(column.name));
   return best.at(value ? 1 : 0);
 }
 
@@ -63,20 +65,17 @@ void RowEncoder::add(std::span<const std::string_view> cells) {
                   fmt::format("rows has more than {} items, which is the limit serve.max_request_rows",
                               format_count(max_rows_)));
   const Encoder& encoder = model.state->encoder;
+  // JSON's numbers have a decimal point, whatever the training files had.
+  const CellStyle style{.date_order = model.state->settings.read.date_order};
   raw_.assign(RawRow::kHeadWords, 0);
   for (std::size_t feature = 0; feature < cells.size(); ++feature) {
     const Column& column = *model.features[feature];
     const std::string_view cell = trim(cells[feature]);
-    if (encoder.schema.format == FileFormat::libfm) {
+    if (encoder.schema.format != FileFormat::delimited) {
       push_libfm(column, cell);
-    } else if (column.kind == ColumnKind::category) {
-      raw_.push_back(key_of(cell));
-    } else if (column.kind == ColumnKind::list) {
-      push_list(cell, raw_);
-    } else if (const auto number = to_feature_number(cell)) {
-      raw_.push_back(std::bit_cast<std::uint64_t>(*number));
-    } else {
-      fail("{}: {} is not a number", place_of(column.name), quote(cell));
+    } else if (!push_feature(column, cell, style, raw_)) {
+      fail("{}: {} {}", place_of(column.name), quote(cell),
+           column.time_format == TimeFormat::none ? "is not a number" : date_fault(cell, style));
     }
   }
   encoder.encode(RawRow(raw_.data()), words);

@@ -7,7 +7,6 @@
 #include <chrono>
 #include <nlohmann/json.hpp>
 
-#include "holdall/model/monitors.h"
 #include "holdall/model/program_settings.h"
 #include "holdall/model/schema_json.h"
 #include "holdall/model/train.h"
@@ -36,9 +35,8 @@ std::string dump(const detail::Json& json) {
   return json.dump(-1, ' ', false, detail::Json::error_handler_t::replace);
 }
 
-Model train_model(const Paths& data, const Paths& valid, const Paths& test, const nb::dict& values,
-                  const nb::callable& on_epoch, const std::vector<SharedObserver>& monitors,
-                  const std::optional<std::filesystem::path>& out, const distributed::ProcessGroup& group) {
+Model train_model(const TrainFiles& files, const nb::dict& values, const nb::callable& on_epoch,
+                  const std::vector<SharedObserver>& monitors, const distributed::ProcessGroup& group) {
   const auto settings = config::Codec<detail::ProgramSettings>::decode(to_values(values));
   if (settings.servers != detail::ServerOptions{})
     throw ValueError(
@@ -49,12 +47,11 @@ Model train_model(const Paths& data, const Paths& valid, const Paths& test, cons
   };
   TrainHandlers handlers{interruptible(), report_epoch};
   for (const SharedObserver& monitor : monitors) handlers.monitors.push_back(monitor.observer);
-  if (out) detail::check_monitor_paths(settings.monitor, *out);
   const Waiting waiting;
   // Monitors hold their locks when they call Python, so those calls wait for the step's end.
   const Postponement postponement;
   try {
-    Model model = train_on(group, {data, valid, test}, settings, handlers);
+    Model model = train_on(group, files, settings, handlers);
     Postponement::catch_up();
     return model;
   } catch (const Error&) {
@@ -105,15 +102,20 @@ nb::dict settings_of(const Model& model) {
 void bind_model(nb::module_& module) {
   nb::class_<Model>(module, "Model")
       .def_static("load", load_model, "folder"_a, "group"_a, "sharding"_a, "optimizer_state"_a, "temp_dir"_a)
-      .def_static("check_can_save", &Model::check_can_save_on, "group"_a, "folder"_a, Wait())
       .def("save", &Model::save, "folder"_a, Wait())
       .def("predict", predict, "files"_a, "settings"_a)
       .def("evaluate", evaluate, "files"_a, "settings"_a)
       .def("settings", settings_of)
       .def("report", [](const Model& model) { return dump(detail::to_json(model.report())); })
       .def("schema", [](const Model& model) { return dump(detail::to_json(model.schema())); });
-  module.def("train", train_model, "data"_a, "valid"_a, "test"_a, "settings"_a, "on_epoch"_a, "monitors"_a,
-             "out"_a.none(), "group"_a);
+  nb::class_<TrainFiles>(module, "TrainFiles")
+      .def(nb::init<>())
+      .def_rw("train", &TrainFiles::train)
+      .def_rw("valid", &TrainFiles::valid)
+      .def_rw("test", &TrainFiles::test)
+      .def_rw("out", &TrainFiles::out)
+      .def_rw("resumes", &TrainFiles::resumes);
+  module.def("train", train_model, "files"_a, "settings"_a, "on_epoch"_a, "monitors"_a, "group"_a);
   module.def("write_report", &write_report, "folder"_a, Wait());
 }
 

@@ -1,9 +1,9 @@
 """The trainer and its models."""
 
+import contextlib
 import copy
 import json
 import logging
-import os
 import pathlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
@@ -15,13 +15,13 @@ import holdall.config
 from holdall import _core
 from holdall._config import store
 from holdall._config.mixin import ConfigMixin
+from holdall._frames import Data, paths_of
 from holdall._paths import Path, checked_path
 from holdall._settings import PROCESS_KEYS
 from holdall.distributed._group import group_for_tables, group_for_training
 from holdall.distributed._log import rank_prefix
 from holdall.monitoring._monitor import Monitor, observer_of
 
-Files = Path | Iterable[Path]
 Overrides = Mapping[str, Any] | ConfigMixin | Path | None
 
 _logger = logging.getLogger("holdall")
@@ -39,14 +39,14 @@ class Model:
             raise TypeError("a Model comes from holdall.train or holdall.load")
         self._core = core
 
-    def predict(self, data: Files, *, config: Overrides = None) -> NDArray[np.float32]:
+    def predict(self, data: Data, *, config: Overrides = None) -> NDArray[np.float32]:
         """One number for each row, in order: a probability, or for a regression the label itself.
 
         Files are read as in training, except for the `read.*` keys changed in `holdall.config` or `config`.
         """
         return np.asarray(_with_read_settings(self._core.predict, data, config))
 
-    def evaluate(self, data: Files, *, config: Overrides = None) -> dict[str, Any]:
+    def evaluate(self, data: Data, *, config: Overrides = None) -> dict[str, Any]:
         """`rows`, with `auc` and `logloss` or for a regression `rmse`. `auc` is None for a single class."""
         return dict(json.loads(_with_read_settings(self._core.evaluate, data, config)))
 
@@ -102,11 +102,11 @@ def report(folder: Path) -> pathlib.Path:
 
 
 def train(
-    data: Files,
+    data: Data,
     label: str | None = None,
     *,
-    valid: Files | None = None,
-    test: Files | None = None,
+    valid: Data | None = None,
+    test: Data | None = None,
     model: Literal["linear", "fm", "deepfm", "dlrm", "dcnv2"] | None = None,
     ignore: str | Iterable[str] = (),
     kind: Mapping[str, str] | None = None,
@@ -115,6 +115,7 @@ def train(
     epochs: int | None = None,
     seed: int | None = None,
     out: Path | None = None,
+    resume: bool = False,
     threads: int | None = None,
     device: str | None = None,
     config: Overrides = None,
@@ -128,7 +129,7 @@ def train(
     goes to the logger "holdall" at level INFO. Other threads run meanwhile, and Ctrl-C stops it.
 
     Args:
-        data: CSV, TSV, Criteo or libFM files, plain or gzipped.
+        data: Files, folders or patterns, or data frames of pandas, Polars or PyArrow.
         label: The column to predict, or a rule such as "rating>=4". An obvious one is found without it.
         valid: Stops early on these files. The default is a tenth of `data`, which is held back.
         test: Scores the finished model on these files.
@@ -139,7 +140,9 @@ def train(
         time: Holds back the latest rows by this column, not random ones.
         epochs: The most passes over the data.
         seed: Decides everything random.
-        out: Saves the model in this folder, which is checked before the work starts.
+        out: Saves the model in this folder, which is checked before the work starts. Checkpoints go there
+            meanwhile, also on Ctrl-C.
+        resume: Goes on from the checkpoint in `out`, if there is one.
         threads: How many threads to use.
         device: Where to compute: "cpu".
         config: Settings by dotted key, such as `{"model.dim": 32}`, or a config object or TOML file.
@@ -148,8 +151,6 @@ def train(
         group: These ranks train one sharded model, and all must call. The default is the default group of
             `holdall.distributed`, if there is one and `distributed.backend` is not "local".
     """
-    files = [_paths(data, "data")]
-    files += [[] if some is None else _paths(some, name) for name, some in (("valid", valid), ("test", test))]
     named = {"data.label": label, "data.weight": weight, "data.time": time, "model.kind": model}
     given = named | {"train.epochs": epochs, "train.seed": seed, "threads": threads, "device": device}
     overrides = _overrides(config) | {key: value for key, value in given.items() if value is not None}
@@ -157,9 +158,7 @@ def train(
     settings.update(overrides)
     _add_column_settings(settings, [ignore] if isinstance(ignore, str) else list(ignore), kind or {})
     ranks = group_for_training(group, settings.distributed.get_config_copy())
-    if out is not None:
-        out = checked_path(out, "out")
-        _core.Model.check_can_save(ranks, out)
+    out = None if out is None else checked_path(out, "out")
     if on_epoch is not None and not callable(on_epoch):
         raise TypeError(f"on_epoch must be callable, not {on_epoch!r:.80}")
 
@@ -173,14 +172,13 @@ def train(
 
     kept = [monitors] if isinstance(monitors, Monitor) else list(monitors)
     observers = [observer_of(monitor) for monitor in kept]
-    with _process_patch(overrides):
-        values = settings.get_config_copy()
-        trained = Model(
-            _core.train(files[0], files[1], files[2], values, report_epoch, observers, out, ranks)
-        )
-    if out is not None:
-        trained.save(out)
-    return trained
+    with _process_patch(overrides), contextlib.ExitStack() as frames:
+        files = _core.TrainFiles()
+        files.train = paths_of(data, "data", frames)
+        files.valid = [] if valid is None else paths_of(valid, "valid", frames)
+        files.test = [] if test is None else paths_of(test, "test", frames)
+        files.out, files.resumes = out, bool(resume)
+        return Model(_core.train(files, settings.get_config_copy(), report_epoch, observers, ranks))
 
 
 def _add_column_settings(settings: Any, ignore: list[str], kinds: Mapping[str, str]) -> None:
@@ -208,7 +206,7 @@ def _process_patch(overrides: Mapping[str, Any]) -> Any:
     return _config.patch({key: value for key, value in overrides.items() if key in PROCESS_KEYS})
 
 
-def _with_read_settings(method: Callable[..., Any], data: Files, config: Overrides) -> Any:
+def _with_read_settings(method: Callable[..., Any], data: Data, config: Overrides) -> Any:
     source: Any = config if isinstance(config, ConfigMixin) else _config
     overrides = _overrides(config)
     # Loading a saved config sets every key, so only a value that differs shows a wish.
@@ -223,19 +221,5 @@ def _with_read_settings(method: Callable[..., Any], data: Files, config: Overrid
         # A file may also hold the settings for training.
         elif isinstance(config, Mapping) and not (slot.owner is _config and slot.name in PROCESS_KEYS):
             raise ValueError(f"{store.name_of(slot.owner)}.{slot.name} has no effect on a trained model")
-    with _process_patch(overrides):
-        return method(_paths(data, "data"), values)
-
-
-def _paths(files: Files, name: str) -> list[str]:
-    # A data frame is iterable too, and would pass its column names off as paths.
-    if (
-        isinstance(files, str | bytes | os.PathLike)
-        or not isinstance(files, Iterable)
-        or hasattr(files, "columns")
-    ):
-        return [checked_path(files, name)]
-    paths = [checked_path(path, f"each item of {name}") for path in files]
-    if not paths:
-        raise ValueError(f"{name} holds no file")
-    return paths
+    with _process_patch(overrides), contextlib.ExitStack() as frames:
+        return method(paths_of(data, "data", frames), values)

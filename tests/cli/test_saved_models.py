@@ -12,6 +12,13 @@ def test_version_1(holdall, tmp_path):
     assert predictions == pytest.approx([0.15008917, 0.96155846, 0.44809186], abs=1e-6)
 
 
+def test_version_3_with_a_time_and_a_flag(holdall, tmp_path):
+    rows = tmp_path / "rows.csv"
+    rows.write_text("user,when,new\nu0,2024-03-02 08:00,yes\nu2,1709560800,FALSE\nu77,,\n")
+    predictions = holdall.predict(Path(__file__).parent / "saved/version-3", rows)
+    assert predictions == pytest.approx([0.47634155, 0.27625176, 0.41930088], abs=1e-6)
+
+
 def test_version_2_with_a_table_of_each_kind(holdall, tmp_path):
     rows = tmp_path / "rows.csv"
     rows.write_text("user,price,tags,size\nu0,0.1,a,S\nu2,0.9,c|b,L\nu77,,new|a,M\n")

@@ -41,17 +41,6 @@ TEST(Reader, WholeNumbersAreOneIdWithOrWithoutAPoint) {
   EXPECT_NE(key_of("v1.0"), key_of("v1"));
 }
 
-TEST(Reader, LocalisedNumbersAreNotTakenForNames) {
-  for (const std::string number :
-       {"4,5", "1,234", "-1,234.5", "12 345", "1\u00a0234\u00a0567", "1.234.567", "1.234,5"}) {
-    EXPECT_THAT(parse_error("label;x\n1;7\n0;" + number + "\n"),
-                HasSubstr("in.txt:3: column \"x\": \"" + number + "\" has a decimal comma"));
-  }
-  for (const std::string name : {"10.0.0.1", "1,2,3", "1.2.3", "2024-01-01", "1 2"}) {
-    EXPECT_EQ(parse("label;x\n1;" + name + "\n").kinds(), "label:label x:category");
-  }
-}
-
 TEST(Reader, ABadFirstLineIsNoHeader) {
   EXPECT_THAT(parse_error("1,oops,2.5\n" + repeated("0,0.5,1.5\n", 200)),
               HasSubstr("in.txt:1: column \"c2\""));
@@ -69,6 +58,12 @@ TEST(Reader, HoweverItWasSavedAFileReadsAlike) {
       "1,zoé,1.5,a|b\n0,bob,,c\n",
       "label,user,price,tags,\n1,zoé,1.5,a|b,\n,,,,\n0,bob,,c,\n,,,,\n",
       "1 zoé 1.5 a|b\n0 bob NA c\n",
+      "label::user::price::tags\n1::\"zoé\"::1.5::a|b\n0::bob::#DIV/0!::c\n",
+      "Clicks, by user\n\nLABEL;User;Price;Tags\nYes;zoé;1,5;a|b\nNO;bob;;c\n",
+      "Export,,,\n,,,\nlabel,user,price,tags\n1,zoé,\"1,50\",a|b\n0,bob,,c\n",
+      "sep=;\r\nlabel;user;price;tags\r\n1;zoé;1.5;a|b\r\n0;bob;;c\r\n",
+      "label,user,price,tags\n1,zoé,1.5,a|b,\n0,bob,,c,\n",
+      "label,user,price,tags,\n1,zoé,1.5,a|b\n0,bob,,c\n",
       gzipped(kClean),
       gzipped(kClean.substr(0, 30)) + gzipped(kClean.substr(30))};
   for (const std::string& text : spellings) EXPECT_EQ(parse(text).words, parse(kClean).words) << text;
@@ -109,7 +104,8 @@ TEST(Reader, MalformedInputIsExplained) {
               HasSubstr("columns 2 and 3 of the header are both named \"a\""));
   EXPECT_THAT(parse_error("1 3:1\n0 4:x\n"),
               HasSubstr("in.txt:2: column \"f1\": \"4:x\" is not libFM's id:value"));
-  EXPECT_THAT(parse_error(std::string("\xff\xfel\0a\0", 6)), HasSubstr("UTF-16"));
+  EXPECT_THAT(parse_error(std::string("l\0a\0", 4)), HasSubstr("set read.encoding"));
+  EXPECT_THAT(parse_error(std::string("\xff\xfel\0\n\0a", 7)), HasSubstr("in.txt:2: the line is not UTF-16"));
   EXPECT_THAT(parse_error(repeated("1,x\n", 500) + '\0'), HasSubstr("in.txt:501: the line holds a NUL"));
   EXPECT_THAT(parse_error(gzipped(kClean).substr(0, 40)), HasSubstr("cut short"));
   EXPECT_THAT(parse_error(gzipped(kClean) + "junk"), HasSubstr("damaged"));
@@ -131,6 +127,42 @@ TEST(Reader, LibfmCellsAreFieldsOfOneTable) {
               ElementsAre(1, key_of("7"), real(1), 1, key_of("8"), real(0.5)));
 }
 
+TEST(Reader, LibffmCellsGoToTheirFields) {
+  const Parsed parsed = parse("1 2:7:0.5 0:3:1 2:8:2\n0 1:4:1\n");
+  EXPECT_EQ(parsed.kinds(), "label:label f0:category f1:category f2:category");
+  EXPECT_THAT(std::span(parsed.words).subspan(4, 9),
+              ElementsAre(1, key_of("3"), real(1), 0, 2, key_of("7"), real(0.5), key_of("8"), real(2)));
+  EXPECT_THAT(parse_error("1 0:3:1\n0 4:1\n"), HasSubstr("is not libFFM's field:id:value"));
+  EXPECT_EQ(parse("+1 qid:4 3:1 5:2 # libSVM\n").words, parse("1 3:1 5:2\n").words);
+}
+
+TEST(Reader, ARowIsNeverTakenForATitle) {
+  EXPECT_THAT(parse("1,,,\n0,a,2,3\n1,b,4,5\n").labels(), ElementsAre(1, 0, 1));
+  EXPECT_THAT(parse_error("1,a\n" + repeated("0,b,2\n", 9)), HasSubstr("in.txt:2: the line has 3 cells"));
+  EXPECT_THAT(parse_error("Title\n\nlabel,x\n1,2\n0,3\n1,4\n0,5\n1,6\n0\n"), HasSubstr("in.txt:9:"));
+  EXPECT_THAT(parse("a,b\n1,u\n0,v\n", {.read = {.skip_lines = 1}}).labels(), ElementsAre(1, 0));
+}
+
+TEST(Reader, AShortHeaderNamesTheOptionThatSettlesIt) {
+  const std::string text = "label,user\n7,1,a\n8,0,b\n";
+  EXPECT_THAT(parse_error(text), HasSubstr("read.unnamed_column=first"));
+  const Parsed parsed = parse(text, {.read = {.unnamed_column = UnnamedColumn::first}});
+  EXPECT_EQ(parsed.kinds(), "c1:ignored label:label user:category");
+  EXPECT_THAT(parsed.labels(), ElementsAre(1, 0));
+}
+
+TEST(Reader, SkippedLinesTakeNoGoodOnesWithThem) {
+  const std::string good = repeated("1,a,0.5\n", 300);
+  const std::vector<std::string> faults = {"1,a\n",        "x,a,1\n",   "1,a,b\n",
+                                           "1,\"a\"b,1\n", "1,\"a,1\n", std::string("1,\0,1\n", 6)};
+  for (const std::int64_t limit : {100, 1 << 24}) {
+    std::string text = "label,user,x\n" + good;
+    for (const std::string& fault : faults) text += fault + good;
+    EXPECT_EQ(parse(text, {.read = {.max_line_bytes = limit, .skip_bad_lines = true}}).words,
+              parse("label,user,x\n" + repeated(good, 7)).words);
+  }
+}
+
 TEST(Reader, LabelRules) {
   const auto labels = [](const char* rule) {
     return parse("r,act\n3,buy\n4,view\n5,buy\n", {.data = {.label = rule}}).labels();
@@ -142,6 +174,7 @@ TEST(Reader, LabelRules) {
   EXPECT_THAT(labels("r!=4"), ElementsAre(1, 0, 1));
   EXPECT_THAT(labels("r=4.0"), ElementsAre(0, 1, 0));
   EXPECT_THAT(labels("act==buy"), ElementsAre(1, 0, 1));
+  EXPECT_THAT(labels("ACT==Buy"), ElementsAre(1, 0, 1));
   EXPECT_THAT(error_of([&] { labels("r=>4"); }), HasSubstr("neither a column nor a rule"));
 }
 
@@ -154,8 +187,9 @@ TEST(Reader, LaterFilesAreMatchedByNameOrPosition) {
   };
   EXPECT_EQ(words("tags\textra\tprice\tuser\na|b\t?\t1.5\tzoé\nc\t?\t\tbob\n"), words(kClean));
   EXPECT_EQ(words("zoé,1.5,a|b\nbob,,c\n"), words(kClean));
-  EXPECT_THAT(error_of([&] { words("User,price,tags\nbob,1,c\n"); }),
-              HasSubstr("no column \"user\", which the training data had; did you mean \"User\""));
+  EXPECT_THAT(error_of([&] { words("users,price,tags\nbob,1,c\n"); }),
+              HasSubstr("no column \"user\", which the training data had; did you mean \"users\""));
+  EXPECT_EQ(words("TAGS,Price,User\na|b,1.5,zoé\nc,,bob\n"), words(kClean));
 }
 
 TEST(Reader, AFirstLineIsNeitherDroppedNorScoredInDoubt) {
@@ -166,7 +200,7 @@ TEST(Reader, AFirstLineIsNeitherDroppedNorScoredInDoubt) {
   };
   EXPECT_EQ(rows("1,u1,i1\n0,u2,i2\n", "u1,i1\nu2,i2\n"), 2U);
   EXPECT_THAT(error_of([&] { rows("1,5,6\n0,7,8\n", "uid,iid\n5,6\n"); }), HasSubstr("set read.header"));
-  EXPECT_THAT(error_of([&] { rows("1,u,0.5\n0,v,1.5\n", "u,-\nv,1\n"); }), HasSubstr("set read.header"));
+  EXPECT_THAT(error_of([&] { rows("1,u,0.5\n0,v,1.5\n", "u,x\nv,1\n"); }), HasSubstr("set read.header"));
   EXPECT_THAT(error_of([&] { rows("label,user\n1,u\n", "u1\nu2\n"); }), HasSubstr("set read.header=false"));
   EXPECT_EQ(rows("label,1,2\n1,5,6\n", "1,2\n5,6\n"), 1U);
 }
@@ -180,13 +214,6 @@ TEST(Reader, StrayQuotesDoNotMergeRowsOfATsv) {
 TEST(Reader, AMissingLabelSatisfiesNoRule) {
   EXPECT_THAT(parse_error("act,user\nview,a\nNA,b\n", {.data = {.label = "act!=view"}}),
               HasSubstr("in.txt:3"));
-}
-
-TEST(Cells, Times) {
-  EXPECT_EQ(detail::to_time("1970-01-02"), 86400);
-  EXPECT_EQ(detail::to_time("2024-02-29T12:30:15.5+02:00"), 1709202615.5);
-  EXPECT_EQ(detail::to_time("2024-02-30"), std::nullopt);
-  EXPECT_EQ(detail::to_time("05/06/2024"), std::nullopt);
 }
 
 }  // namespace

@@ -169,11 +169,11 @@ void check_against_twin(int seeds, bool large) {
 
 HOLDALL_ON_EVERY_INSTRUCTION_SET(Property);
 
-TEST_P(Property, SmallBatchesMatchTheTwin) { check_against_twin(240, false); }
+TEST_P(Property, SmallBatchesMatchTheTwin) { check_against_twin(trials(240), false); }
 
 TEST_P(Property, LargeBatchesMatchTheTwin) {
   const ScopedThreads threads(2);
-  check_against_twin(24, true);
+  check_against_twin(trials(24), true);
 }
 
 // With this many threads, a lone table is cut into enough parts to have its ids sorted by part.

@@ -110,7 +110,7 @@ def test_a_loss_is_named_and_the_job_resumes_to_the_same_model(command, clicks, 
         message = ranks[0].stderr.read()
     assert f"lost {name} (rank {victim})" in message
     assert "--resume" in message
-    assert not (tmp_path / "run").exists()
+    assert [path.name for path in (tmp_path / "run").iterdir()] == ["checkpoints"]
 
     start = [*jobs.launcher(command.program, "gloo", 4), command.program, "train"]
     launch = [*start, *common, "--resume", "--out"]
@@ -128,7 +128,7 @@ def test_a_loss_is_named_and_the_job_resumes_to_the_same_model(command, clicks, 
 
 def test_saves_of_version_1_resume(command, tmp_path):
     """They hold the first epoch of this run. Never rewrite them."""
-    shutil.copytree(jobs.HERE.parent / "cli/saved/progress-1", tmp_path / "run.saves")
+    shutil.copytree(jobs.HERE.parent / "cli/saved/progress-1", tmp_path / "run/checkpoints")
     lines = [f"{int((n * 7 % 5 < 2) ^ (n % 11 == 0))},u{n % 5},{n % 13 / 13:.2f}" for n in range(400)]
     (tmp_path / "rows.csv").write_text("\n".join(["click,user,price", *lines]))
     settings = ["--set", "model.dim=2", "--set", "train.patience=0", "--set", "train.batch_size=50"]
@@ -140,7 +140,7 @@ def test_saves_of_version_1_resume(command, tmp_path):
     result = jobs.train(command.program, 3, *arguments, tmp_path / "rows.csv")
     assert result["valid"]["logloss"] == pytest.approx(0.3696090, abs=1e-5)
     history = json.loads((tmp_path / "run/metrics.json").read_text())["history"]
-    assert history[0]["seconds"] == 0.030454807
+    assert history[0]["seconds"] == 0.020313253999999996
 
 
 @pytest.mark.parametrize(
@@ -191,12 +191,12 @@ def test_a_lost_asynchronous_trainer_fails_nobodys_shutdown():
 def test_settings_that_cannot_work_are_refused(command, clicks):
     assert "needs at least 3 ranks" in command.error("train", clicks, *TWO_SERVERS)
     assert "need servers.count" in command.error("train", clicks, *ASYNC)
-    assert "needs servers.count" in command.error("train", clicks, "--resume")
     for setting in (
         "servers.staleness=3",
         "sharding.kind=row",
         "security.token_file=x",
         "distributed.backend=mpi",
+        "train.checkpoint_every=5",
     ):
         place = {"RANK": "0", "WORLD_SIZE": "3"}
         assert setting.split(".")[0] in command.error(

@@ -279,6 +279,7 @@ def test_holdalls_config_is_the_commands(command):
         "instruction_set",
         "data.temp_dir",
         "data.counting_bytes",
+        "train.checkpoint_every",
         *(
             key
             for key in listed

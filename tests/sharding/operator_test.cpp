@@ -184,7 +184,7 @@ TEST(ShardedOperator, EveryOptimizerAndPoolingMatchesTheReference) {
   const ScopedThreads alone(1);
   for (const int ranks : {1, 2, 3, 4}) {
     on_ranks(ranks, [&](const ProcessGroup& world) {
-      for (int seed = 0; seed < (ranks == 1 ? 4 : 48); ++seed) check_scenario(world, 48 * ranks + seed);
+      for (int seed = 0; seed < trials(ranks == 1 ? 4 : 48); ++seed) check_scenario(world, 48 * ranks + seed);
     });
   }
 }

@@ -21,6 +21,15 @@
 
 namespace holdall::test {
 
+/// A trial takes twenty times as long under the sanitizers, so that build runs the first quarter of them.
+constexpr int trials(int count) {
+#ifdef __SANITIZE_ADDRESS__
+  return count / 4;
+#else
+  return count;
+#endif
+}
+
 using ::testing::AllOf;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;

@@ -1,0 +1,54 @@
+// Internal: the structures of Arrow's C data and stream interfaces, whose layout that specification fixes.
+#pragma once
+
+#include <cstdint>
+
+namespace holdall::detail {
+
+struct ArrowSchema {
+  const char* format;
+  const char* name;
+  const char* metadata;
+  std::int64_t flags;
+  std::int64_t n_children;
+  ArrowSchema** children;
+  ArrowSchema* dictionary;
+  void (*release)(ArrowSchema*);
+  void* private_data;
+};
+
+struct ArrowArray {
+  std::int64_t length;
+  std::int64_t null_count;
+  std::int64_t offset;
+  std::int64_t n_buffers;
+  std::int64_t n_children;
+  const void** buffers;
+  ArrowArray** children;
+  ArrowArray* dictionary;
+  void (*release)(ArrowArray*);
+  void* private_data;
+};
+
+struct ArrowArrayStream {
+  int (*get_schema)(ArrowArrayStream*, ArrowSchema*);
+  int (*get_next)(ArrowArrayStream*, ArrowArray*);
+  const char* (*get_last_error)(ArrowArrayStream*);
+  void (*release)(ArrowArrayStream*);
+  void* private_data;
+};
+
+/// Releases one of those, unless it is released already.
+template <class Struct>
+struct Released : Struct {
+  Released() : Struct{} {}
+  ~Released() { reset(); }
+  Released(const Released&) = delete;
+  Released& operator=(const Released&) = delete;
+
+  void reset() {
+    if (this->release != nullptr) this->release(this);
+  }
+};
+
+}  // namespace holdall::detail

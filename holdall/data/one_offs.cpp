@@ -1,0 +1,56 @@
+#include "holdall/data/one_offs.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "holdall/base/text.h"
+#include "holdall/data/column_names.h"
+#include "holdall/data/dates.h"
+
+namespace holdall::detail {
+
+std::string ignore_one_offs(Schema& schema, std::span<const Recurrence> by_column,
+                            std::span<const ColumnOptions> overrides) {
+  constexpr std::int64_t kFewestRows = 100;
+  if (schema.format != FileFormat::delimited) return "";
+  std::vector<std::string> names = names_of(schema);
+  std::vector<bool> is_configured(names.size());
+  for (const ColumnOptions& options : overrides)
+    is_configured[find_column(names, options.name, "", "")] = true;
+  std::vector<Column*> one_offs;
+  for (std::size_t index = 0; index < names.size(); ++index) {
+    Column& column = schema.columns[index];
+    const auto [uses, recurring_uses] = by_column[index];
+    if (column.kind == ColumnKind::category && !is_configured[index] && uses >= kFewestRows &&
+        recurring_uses * 500 <= uses && std::ranges::count(schema.columns, column.table, &Column::table) == 1)
+      one_offs.push_back(&column);
+  }
+  if (one_offs.empty() || std::ranges::count_if(schema.columns, &Column::is_feature) == std::ssize(one_offs))
+    return "";
+  names.clear();
+  for (Column* column : one_offs) {
+    names.push_back(column->name);
+    *column = {.name = column->name, .kind = ColumnKind::ignored};
+  }
+  return fmt::format("ignoring {}, whose values hardly ever occur twice; --kind COLUMN=category keeps one",
+                     quote_some(names));
+}
+
+RawRow without_ignored(RawRow row, const Schema& before, const Schema& after,
+                       std::vector<std::uint64_t>& words) {
+  const std::uint64_t* next = row.features();
+  words.assign(next - RawRow::kHeadWords, next);
+  for (std::size_t index = 0; index < before.columns.size(); ++index) {
+    const Column& column = before.columns[index];
+    if (!column.is_feature()) continue;
+    const std::size_t count =
+        1 + (before.is_bag(column) ? 2 * *next : calendar_parts(column.time_format).size());
+    if (after.columns[index].is_feature()) words.insert(words.end(), next, next + count);
+    next += count;
+  }
+  words.front() = words.size();
+  return RawRow(words.data());
+}
+
+}  // namespace holdall::detail

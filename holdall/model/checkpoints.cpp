@@ -1,0 +1,124 @@
+#include "holdall/model/checkpoints.h"
+
+#include <nlohmann/json.hpp>
+#include <random>
+
+#include "holdall/base/fail.h"
+#include "holdall/base/text.h"
+#include "holdall/distributed/exchange.h"
+#include "holdall/io/atomic.h"
+#include "holdall/model/model_folder.h"
+#include "holdall/model/run_folder.h"
+#include "holdall/model/sealed_json.h"
+
+namespace holdall::detail {
+namespace {
+
+constexpr SealedFormat kRunFormat{"holdall-run", 1};
+
+}  // namespace
+
+Checkpoints::Checkpoints(const std::filesystem::path& model_folder, ModelState& model, Snapshot& best,
+                         const ExampleStore& train, const ExampleStore& valid)
+    : folder_(model_folder / kCheckpoints), model_(model), best_(best), train_(train), valid_(valid) {}
+
+const RunIdentity& Checkpoints::identity() {
+  return identity_ ? *identity_ : identity_.emplace(model_, train_, valid_);
+}
+
+// The name is new, as a run that starts anew keeps an earlier one's checkpoint until it has its own.
+Checkpoints::Stored Checkpoints::store(std::string_view kind, std::int64_t number) {
+  const std::string own = fmt::format("{}-{}.{:08x}", kind, number, std::random_device()());
+  const std::string name = gather_texts(model_.group, "name_checkpoint()", own).front();
+  write_model(model_, folder_ / name);
+  Stored stored{name};
+  on_all_or_none(model_.group, "find_checkpoint()",
+                 [&] { stored.checksum = model_identity(folder_ / name); });
+  return stored;
+}
+
+TrainReport Checkpoints::restore(const Stored& stored) {
+  TrainReport report;
+  on_all_or_none(model_.group, "read_checkpoint()", [&] {
+    if (!is_checkpoint_name(stored.folder) || model_identity(folder_ / stored.folder) != stored.checksum)
+      fail("{} belongs to another run than {}", display(folder_ / stored.folder),
+           display(folder_ / kRunFile));
+    report = fill_model(model_, folder_ / stored.folder);
+  });
+  return report;
+}
+
+bool Checkpoints::resume(RunProgress& progress) {
+  std::error_code ignored;
+  if (!combined<bool>(model_.group, std::filesystem::exists(folder_ / kRunFile, ignored),
+                      distributed::ReduceOp::max))
+    return false;
+  const RunIdentity& own = identity();
+  Stored current;
+  on_all_or_none(model_.group, "open_checkpoint()", [&] {
+    naming_damage(folder_ / kRunFile, [&] {
+      const Json json = read_sealed(folder_ / kRunFile, kRunFormat);
+      own.check(json, folder_);
+      const Json& epoch = json.at("epoch");
+      progress = {json.at("prior"),
+                  json.at("last_real_gain"),
+                  {epoch.at("rows"), epoch.at("weight"), epoch.at("loss")},
+                  epoch.at("seconds")};
+      const auto stored = [&](const char* key) {
+        return Stored{json.at(key).at("folder"), json.at(key).at("checksum")};
+      };
+      current = stored("current");
+      if (json.contains("best")) stored_best_ = stored("best");
+    });
+  });
+  if (stored_best_) {
+    restore(*stored_best_);
+    best_.take();
+  }
+  const TrainProfile now = model_.report.profile;
+  model_.report = restore(current);
+  model_.report.profile.threads = now.threads;
+  model_.report.profile.ranks = now.ranks;
+  stored_best_epoch_ = model_.report.best_epoch;
+  return true;
+}
+
+void Checkpoints::save(const RunProgress& progress) {
+  identity();
+  const Stored current = store("step", model_.report.profile.time.steps);
+  if (best_.is_taken() && (!stored_best_ || stored_best_epoch_ != model_.report.best_epoch)) {
+    // The tables are in memory only once, so the best epoch takes their place while it is written.
+    best_.restore_all();
+    stored_best_ = store("best", model_.report.best_epoch);
+    stored_best_epoch_ = model_.report.best_epoch;
+    restore(current);
+  }
+  on_all_or_none(model_.group, "commit_checkpoint()", [&] {
+    if (model_.group.rank() == 0) commit(progress, current);
+  });
+}
+
+void Checkpoints::commit(const RunProgress& progress, const Stored& current) {
+  const StepResult& done = progress.of_epoch;
+  Json json = {{"prior", progress.prior},
+               {"last_real_gain", progress.last_real_gain},
+               {"epoch",
+                {{"rows", done.rows},
+                 {"weight", done.weight},
+                 {"loss", done.loss},
+                 {"seconds", progress.epoch_seconds}}},
+               {"current", {{"folder", current.folder}, {"checksum", current.checksum}}}};
+  if (stored_best_) json["best"] = {{"folder", stored_best_->folder}, {"checksum", stored_best_->checksum}};
+  identity().write(json);
+  write_atomically(folder_ / kRunFile, sealed_text(json, kRunFormat));
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator(folder_)) {
+    const std::string name = entry.path().filename();
+    const bool is_needed = name == current.folder || (stored_best_ && name == stored_best_->folder);
+    if (is_checkpoint_name(name) && !is_needed &&
+        (entry.is_directory(ignored) || name.starts_with(kStagingPrefix)))
+      std::filesystem::remove_all(entry.path(), ignored);
+  }
+}
+
+}  // namespace holdall::detail

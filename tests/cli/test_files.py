@@ -1,0 +1,207 @@
+"""Files as people save them."""
+
+import codecs
+import csv
+import datetime
+import gzip
+import io
+import json
+import random
+
+import pyarrow as pa
+import pytest
+
+MESSY = {
+    "messy/alexa-reviews.tsv": (398, "feedback", 375),
+    "messy/avazu-short-header.csv": (1000, "click", 146),
+    "messy/bank-marketing.csv": (1000, "y", 102),
+    "messy/book-crossing-cr.csv": (3000, "Book-Rating", None),
+    "messy/book-crossing-latin1.csv": (3000, "book-rating", None),
+    "messy/clothing-reviews.csv": (400, "Recommended IND", 330),
+    "messy/criteo-floats.csv": (600, "Label", 126),
+    "messy/criteo.ffm": (200, "1", 48),
+    "messy/diginetica-views.csv": (3000, "timeframe", None),
+    "messy/filmtrust-ratings.txt": (5000, "3", None),
+    "messy/ml-100k.inter": (5000, "rating", None),
+    "messy/ml-1m-ratings.dat": (5000, "3", None),
+    "movielens-100k/original/u.data": (100_000, "3", None),
+    "movielens-100k/original/u.item": (1682, "7", None),
+    "movielens-100k/original/u.user": (943, "c3==F", None),
+    "avazu/first-10k.csv": (9999, "click", 1706),
+    "avazu/random-10k.csv": (10_000, "click", 1616),
+}
+
+
+@pytest.mark.parametrize("name", MESSY)
+def test_real_files_are_read_whole(holdall, real_data, tmp_path, name):
+    rows, label, ones = MESSY[name]
+    options = [real_data / name, "--label", label]
+    if "short-header" in name:
+        assert "read.unnamed_column=first" in holdall.error("inspect", *options)
+        options += ["--set", "read.unnamed_column=first"]
+    summary = holdall.json("inspect", *options)
+    assert summary["rows"] == rows
+    [mean] = [column["mean"] for column in summary["columns"] if column["kind"] == "label"]
+    assert ones is None or round(mean * rows) == ones
+    holdall.run("train", *options, "--epochs", 1, "--model", "fm", "--out", tmp_path / "run")
+    assert len(holdall.predict(tmp_path / "run", real_data / name)) == rows
+
+
+@pytest.fixture(scope="module")
+def table():
+    rng = random.Random(0)
+    rows = [["label", "user", "country", "price", "day", "new"]]
+    for _ in range(600):
+        day = datetime.date(2024, 1, 1) + datetime.timedelta(rng.randrange(300))
+        user, price = rng.choice(["aB", "ab", "Жé", 'x,"y"']), rng.choice(["", round(3000 * rng.random(), 2)])
+        label = int(rng.random() < (0.9 if day.weekday() >= 5 else 0.1))
+        rows.append([label, user, rng.choice(["NA", "DE", ""]), price, day, rng.random() < 0.5])
+    return rows
+
+
+def text_of(rows, **dialect):
+    text = io.StringIO()
+    csv.writer(text, **dialect).writerows(rows)
+    return text.getvalue()
+
+
+def in_german(table):
+    def cells(label, user, country, price, day, new):
+        price = f"{price:,}".translate(str.maketrans(",.", ".,")) if price else "#N/A"
+        return ["no", "Yes"][label], user, country, price, f"{day:%d.%m.%Y}", str(new).upper()
+
+    header = [name.upper() for name in table[0]]
+    return text_of([["Report"], [], header, *(cells(*row) for row in table[1:]), [""] * 6], delimiter=";")
+
+
+def with_zstd(data):
+    return pa.compress(data, "zstd", asbytes=True)
+
+
+@pytest.fixture(scope="module")
+def clean(holdall, table, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("clean")
+    (folder / "data.csv").write_text(text_of(table))
+    result = holdall.json("train", folder / "data.csv", "--epochs", 8, "--out", folder / "run")
+    return folder / "run", holdall.predict(folder / "run", folder / "data.csv"), result
+
+
+SAVINGS = {
+    "UTF-16": lambda table: text_of(table, delimiter="\t").encode("utf-16"),
+    "UTF-16 BE, gzipped": lambda table: gzip.compress(
+        codecs.BOM_UTF16_BE + text_of(table).encode("utf-16be")
+    ),
+    "UTF-32": lambda table: text_of(table).encode("utf-32"),
+    "a German spreadsheet": lambda table: in_german(table).encode("utf-8-sig"),
+    "zstd": lambda table: with_zstd(text_of(table[:9]).encode()) + with_zstd(text_of(table[9:]).encode()),
+    "quoted, with CR": lambda table: text_of(table, quoting=csv.QUOTE_ALL, lineterminator="\r").encode(),
+    "row numbers": lambda table: text_of(
+        [[number or "No.", *row] for number, row in enumerate(table)]
+    ).encode(),
+}
+
+
+@pytest.mark.parametrize("saving", SAVINGS)
+def test_a_copy_gives_the_clean_files_model_and_predictions(holdall, table, clean, tmp_path, saving):
+    model, expected, _ = clean
+    (tmp_path / "copy").write_bytes(SAVINGS[saving](table))
+    assert holdall.predict(model, tmp_path / "copy") == expected
+    holdall.run("train", tmp_path / "copy", "--epochs", 8, "--out", tmp_path / "run")
+    assert holdall.predict(tmp_path / "run", tmp_path / "copy") == expected
+
+
+def test_a_line_of_separators_is_a_row_only_where_no_label_tells(holdall, table, clean):
+    rows = [table[0], table[1], [""] * 6, table[2]]
+    for first_column, count in [(0, 2), (1, 3)]:
+        text = text_of([row[first_column:] for row in rows])
+        assert holdall.json("predict", clean[0], "-", input=text)["rows"] == count
+
+
+def test_dates_become_features(holdall, clean):
+    model, _, result = clean
+    assert result["valid"]["auc"] > 0.8
+    rows = {table["name"]: table["rows"] - 1 for table in holdall.json("inspect", model)["tables"]}
+    assert (rows["user"], rows["country"], rows["day[weekday]"], rows["day[month]"]) == (4, 3, 7, 10)
+
+
+def test_a_named_encoding_and_damaged_compression(holdall, table, clean, tmp_path):
+    model, expected, _ = clean
+    path = tmp_path / "copy"
+    path.write_bytes(text_of(table).encode("gb18030"))
+    assert holdall.predict(model, path, "--set", "read.encoding=GB18030") == expected
+    assert "read.encoding" in holdall.run("inspect", path).stderr
+    assert "is unknown" in holdall.error("inspect", path, "--set", "read.encoding=klingon")
+    path.write_bytes(with_zstd(text_of(table).encode())[:-9])
+    assert "cut short" in holdall.error("inspect", path)
+
+
+def test_folders_patterns_and_standard_input(holdall, table, clean, tmp_path):
+    model, expected, _ = clean
+    for part in range(12):
+        path = tmp_path / f"month={part // 6}" / f"day_{part}.csv"
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(text_of([table[0], *table[1 + 50 * part :][:50]]))
+    for name, text in [("_SUCCESS", "done"), (".day_0.csv.crc", "crc"), ("empty.csv", "")]:
+        (tmp_path / name).write_text(text)
+    assert holdall.predict(model, tmp_path) == holdall.predict(model, tmp_path / "month*/*.csv") == expected
+    assert holdall.json("inspect", tmp_path)["rows"] == 600
+    assert holdall.json("predict", model, "-", input=text_of(table))["predictions"] == expected
+    assert "no file matches" in holdall.error("train", tmp_path / "*.tsv")
+    assert "standard input:3" in holdall.error("train", "-", input="label,a\n1,x\n0\n")
+
+
+def test_bad_lines_stop_a_run_or_are_counted_and_keep_their_place(holdall, table, clean, tmp_path):
+    model, expected, _ = clean
+    lines = text_of(table).splitlines()
+    lines[3:3] = ["1,ab", '1,"ab"x,DE,1,2024-01-01,True', "1,ab,DE,cheap,2024-01-01,True"]
+    path, skip = tmp_path / "bad.csv", ["--set", "read.skip_bad_lines=true"]
+    path.write_text("\n".join(lines))
+    assert "bad.csv:5" in holdall.error("train", path)
+    trained = holdall.run("train", path, "--epochs", 8, "--out", tmp_path / "run", *skip)
+    assert "skipped 3 bad line(s) of 603; the first is" in trained.stderr
+    assert "bad.csv:5" in holdall.error("predict", tmp_path / "run", path)
+    assert holdall.json("predict", tmp_path / "run", path, *skip)["predictions"] == [
+        *expected[:2],
+        *[None] * 3,
+        *expected[2:],
+    ]
+    printed = holdall.run("predict", model, path, "--keep", "country", *skip).stdout.splitlines()
+    assert (len(printed), printed[2:5]) == (603, [",nan", ",nan", "DE,nan"])
+    assert holdall.json("inspect", path, *skip)["bad_lines"] == 3
+
+
+def test_one_off_ids_are_ignored_and_a_leak_draws_a_warning(holdall, tmp_path):
+    rng = random.Random(0)
+    # The late ids are new in the first 50,000 rows, and recur after those.
+    rows = [["label", "request", "late_id", "paid", "noise"]]
+    for number in range(56_000):
+        label = rng.randrange(2)
+        rows.append(
+            [label, f"r{rng.random()}", number % 52_000, label * (1 + rng.random()), rng.randrange(9)]
+        )
+    (tmp_path / "data.csv").write_text(text_of(rows))
+    log = holdall.run(
+        "train", tmp_path / "data.csv", "--epochs", 1, "--model", "fm", "--out", tmp_path / "run"
+    ).stderr
+    assert 'ignoring "request",' in log
+    assert [line.split('"')[1] for line in log.splitlines() if "warning" in line] == ["paid"]
+    for described in ("data.csv", "run"):
+        kinds = [column["kind"] for column in holdall.json("inspect", tmp_path / described)["columns"]]
+        assert kinds == ["label", "ignored", "category", "number", "category"]
+    kept = holdall.json("inspect", tmp_path / "data.csv", "--kind", "request=category")
+    assert kept["columns"][1]["kind"] == "category"
+
+
+def test_numbers_with_a_unit_get_a_note(holdall):
+    text = "label,size,user\n" + "".join(f"{n % 2},{n % 50}.5 kg,u{n % 50}\n" for n in range(200))
+    [note] = holdall.run("inspect", "-", input=text).stderr.splitlines()
+    assert 'column "size" holds numbers with a unit' in note
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("line_end", ["\r\n", "\r"])
+def test_a_config_file_may_be_saved_any_way(holdall, tmp_path, encoding, line_end):
+    text = line_end.join(["# Größe", "[data]", 'label = "größe"', ""])
+    (tmp_path / "run.toml").write_bytes(text.encode(encoding))
+    printed = holdall.run("config", "--config", tmp_path / "run.toml", "--json").stdout
+    assert json.loads(printed)["data.label"]["value"] == "größe"
