@@ -6,6 +6,7 @@ HOLDALL := $(BUILD)/bin/holdall
 # The FBGEMM release, with its PyTorch and TorchRec, that requirements/ pins.
 FBGEMM ?= 1.9
 benchmark: FBGEMM = 1.8
+FUZZ_SECONDS ?= 300
 
 BUILD_PACKAGES := g++ cmake ninja-build ccache zlib1g-dev libhwy-dev libdnnl-dev libcli11-dev \
 	libtomlplusplus-dev nlohmann-json3-dev libfmt-dev libspdlog-dev libfast-float-dev libxxhash-dev \
@@ -29,12 +30,13 @@ CONFIGURE = cmake -S . -G Ninja --log-level=WARNING -DCMAKE_EXPORT_COMPILE_COMMA
 CTEST = ctest --output-on-failure --no-tests=error --parallel $(JOBS) --test-dir
 CXX_FILES = git ls-files --cached --others --exclude-standard '*.h' '*.cpp'
 
-.PHONY: help packages build demo python test test-build benchmark benchmark-ranks benchmark-services sanitize sanitize-build lint format clean
+.PHONY: help packages build demo python test test-build benchmark benchmark-ranks benchmark-services \
+	benchmark-long-runs sanitize sanitize-build fuzz lint format clean
 .NOTPARALLEL:
 .DEFAULT_GOAL := build
 
 help: ## List the targets
-	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 20
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 22
 
 packages: ## Install the Debian packages that `pip install .` needs
 	@scripts/install-packages $(BUILD_PACKAGES) $(PYTHON_PACKAGES)
@@ -83,6 +85,10 @@ benchmark-services: build python ## Measure RPC, parameter servers and serving
 	@scripts/install-peers $(VENV) $(FBGEMM)
 	@printf '%s\n' "$$BENCHMARK_ARGS" | xargs $(VENV)/bin/python -m benchmarks.services $(HOLDALL)
 
+benchmark-long-runs: export BENCHMARK_ARGS := $(value ARGS)
+benchmark-long-runs: build python ## Measure large files, checkpoints, and resuming after kills
+	@printf '%s\n' "$$BENCHMARK_ARGS" | xargs $(VENV)/bin/python -m benchmarks.long_runs $(HOLDALL)
+
 sanitize-build:
 	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES)
 	@$(CONFIGURE) -B $(BUILD)/sanitize -DHOLDALL_BUILD_TESTS=ON -DHOLDALL_BUILD_CLI=OFF -DHOLDALL_SANITIZE=ON \
@@ -91,6 +97,14 @@ sanitize-build:
 
 sanitize: sanitize-build ## Run the C++ tests under the address and undefined-behaviour sanitizers
 	$(CTEST) $(BUILD)/sanitize
+
+fuzz: ## Fuzz the readers and the model loader for FUZZ_SECONDS
+	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES) clang-22 libclang-rt-22-dev libomp-22-dev
+	@$(CONFIGURE) -B $(BUILD)/fuzz -DHOLDALL_BUILD_TESTS=ON -DHOLDALL_BUILD_CLI=OFF -DHOLDALL_SANITIZE=ON \
+		-DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_COMPILER=clang++-22 -DCMAKE_CXX_SCAN_FOR_MODULES=OFF \
+		-DCMAKE_CXX_FLAGS="-O1 -g1 -fsanitize=fuzzer-no-link -DHWY_COMPILE_ONLY_STATIC"
+	@cmake --build $(BUILD)/fuzz --parallel $(JOBS) --target fuzzer
+	@scripts/fuzz $(BUILD)/fuzz $(FUZZ_SECONDS)
 
 lint: test-build ## Check formatting, and run clang-tidy, ruff and mypy
 	@scripts/install-packages $(LINT_PACKAGES)

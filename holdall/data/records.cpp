@@ -129,6 +129,7 @@ std::string_view RecordSplitter::take_quoted() {
 
 void RecordSplitter::split_delimited() {
   const char delimiter = dialect_.delimiter;
+  const bool has_tail = !dialect_.delimiter_tail.empty();
   while (true) {
     while (!rest_.empty() && is_padding(rest_.front(), delimiter)) rest_.remove_prefix(1);
     std::string_view cell;
@@ -137,7 +138,10 @@ void RecordSplitter::split_delimited() {
       while (!cell.empty() && is_padding(cell.front(), '\0')) cell.remove_prefix(1);
     } else {
       std::size_t length = 0;
-      while (length < rest_.size() && !is_at_delimiter(length) && rest_[length] != '\n') ++length;
+      for (;; ++length) {
+        while (length < rest_.size() && rest_[length] != delimiter && rest_[length] != '\n') ++length;
+        if (!has_tail || length == rest_.size() || rest_[length] == '\n' || is_at_delimiter(length)) break;
+      }
       cell = rest_.substr(0, length);
       rest_.remove_prefix(length);
     }
@@ -147,7 +151,7 @@ void RecordSplitter::split_delimited() {
     const char ending = rest_.front();
     rest_.remove_prefix(1);
     if (ending == '\n') return;
-    rest_.remove_prefix(dialect_.delimiter_tail.size());
+    if (has_tail) rest_.remove_prefix(dialect_.delimiter_tail.size());
   }
 }
 

@@ -8,8 +8,11 @@
 
 namespace holdall::detail {
 
+/// Past a number of rows it keeps their weights in narrow bins, so that its memory does not follow the file.
 class Scorer {
  public:
+  static constexpr std::int64_t kMostExactRows = 1 << 20;
+
   explicit Scorer(Task task) : task_(task) {}
 
   /// For a classifier, `prediction` is a probability strictly between 0 and 1.
@@ -24,6 +27,8 @@ class Scorer {
     float weight;
   };
   double area_under_curve();
+  void move_to_bins();
+  double area_from_bins();
 
   Task task_;
   std::int64_t rows_ = 0;
@@ -31,6 +36,8 @@ class Scorer {
   double loss_ = 0;
   std::vector<Scored> negatives_;
   std::vector<Scored> positives_;
+  /// The weight of the negatives and of the positives in each bin of the logit.
+  std::vector<double> bins_;
 };
 
 }  // namespace holdall::detail

@@ -34,6 +34,21 @@ TEST(Scorer, AucCountsEveryPairWithTiesAndWeights) {
   EXPECT_NEAR(scorer.finish().auc, won / pairs, 1e-12);
 }
 
+TEST(Scorer, BinsKeepTheAucOfManyRows) {
+  detail::RandomStream random(7);
+  detail::Scorer few(Task::classification);
+  detail::Scorer many(Task::classification);
+  // Copies of each row leave the AUC as it is.
+  for (std::int64_t row = 0; row < detail::Scorer::kMostExactRows / 10; ++row) {
+    const auto prediction = static_cast<float>(0.001 + 0.1 * random.uniform());
+    const float label = random.uniform() < prediction ? 1 : 0;
+    const auto weight = static_cast<float>(random.below(4));
+    few.add(prediction, label, weight);
+    for (int copy = 0; copy < 11; ++copy) many.add(prediction, label, weight);
+  }
+  EXPECT_NEAR(many.finish().auc, few.finish().auc, 1e-6);
+}
+
 TEST(Scorer, OneClassHasALossButNoAuc) {
   detail::Scorer scorer(Task::classification);
   scorer.add(0.25F, 1, 1);

@@ -1,0 +1,114 @@
+#include "tests/fuzz/targets.h"
+
+#include <cstring>
+#include <nlohmann/json.hpp>
+
+#include "holdall/base/log.h"
+#include "holdall/data/encoder.h"
+#include "holdall/io/checksum.h"
+#include "holdall/model/model.h"
+#include "holdall/model/sealed_json.h"
+#include "tests/data/reading.h"
+
+namespace holdall::test {
+namespace {
+
+namespace fs = std::filesystem;
+using detail::Json;
+
+// Without the right checksums, no change would get past the loader's first check.
+std::string with_checksums(const std::string& tensors) {
+  std::uint64_t length = 0;
+  std::memcpy(&length, tensors.data(), std::min(sizeof length, tensors.size()));
+  if (tensors.size() < sizeof length || length > tensors.size() - sizeof length) return tensors;
+  Json header = detail::parse_json(tensors.substr(sizeof length, length));
+  const std::string data = tensors.substr(sizeof length + length);
+  const Json entries = header;
+  for (const auto& [name, entry] : entries.items()) {
+    if (!entry.contains("data_offsets")) continue;
+    const auto [begin, end] = entry["data_offsets"].get<std::array<std::size_t, 2>>();
+    header["__metadata__"]["xxh3:" + name] =
+        detail::text_checksum(data.substr(std::min(begin, data.size()), end - begin));
+  }
+  const std::string text = header.dump();
+  length = text.size();
+  return std::string(reinterpret_cast<const char*>(&length), sizeof length) + text + data;
+}
+
+void replace_and_seal(const TempDir& folder, const std::string& name, std::string content) {
+  folder.write(name, content);
+  Json manifest = detail::parse_json(contents(folder / "model.json"));
+  if (name.ends_with(".safetensors")) {
+    content = with_checksums(content);
+    folder.write(name, content);
+    std::uint64_t length = 0;
+    std::memcpy(&length, content.data(), std::min(sizeof length, content.size()));
+    content = content.substr(std::min(sizeof length, content.size()), length);
+  }
+  if (name != "model.json") manifest["files"][name] = detail::text_checksum(content);
+  manifest.erase("checksum");
+  folder.write("model.json", detail::sealed_text(manifest, {}));
+}
+
+}  // namespace
+
+void fuzz_reader(std::string_view input) {
+  if (input.empty()) return;
+  const auto is_set = [&](int bit) { return ((input.front() >> bit) & 1) != 0; };
+  const ReadOptions read{.delimiter = is_set(0) ? "::" : "",
+                         .quotes = !is_set(1),
+                         .max_line_bytes = is_set(2) ? 40 : 1 << 20,
+                         .skip_lines = is_set(3) ? std::optional(1) : std::nullopt,
+                         .unnamed_column = is_set(4) ? std::optional(UnnamedColumn::first) : std::nullopt,
+                         .skip_bad_lines = is_set(5)};
+  const DataOptions data{.label = is_set(6) ? "1>0" : "", .time = is_set(7) ? "2" : ""};
+  static const TempDir folder;
+  const fs::path path = folder.write("data", input.substr(1));
+  try {
+    detail::Source first(path, read);
+    const detail::Encoder encoder(detail::infer_schema(first, data, {}, detail::LabelNeed::optional));
+    for (const auto purpose : {detail::Purpose::prediction, detail::Purpose::training}) {
+      detail::Source source(path, read);
+      std::vector<std::uint32_t> examples;
+      detail::for_each_row(words_of(source, encoder.schema, purpose),
+                           [&](detail::RawRow row) { encoder.encode(row, examples); });
+    }
+  } catch (const ValueError&) {  // NOLINT(bugprone-empty-catch): a refusal is right
+  }
+}
+
+void fuzz_model(std::string_view input) {
+  const std::string_view name = input.substr(0, input.find('\n'));
+  const fs::path saved = fs::path(HOLDALL_SOURCE_DIR) / "tests/cli/saved";
+  const auto is_named = [&](const fs::path& path) { return path.lexically_relative(saved) == name; };
+  if (!name.starts_with("version-") || name.find('/') == std::string_view::npos || name == input ||
+      std::ranges::none_of(fs::recursive_directory_iterator(saved), is_named))
+    return;
+  const TempDir folder;
+  fs::copy((saved / name).parent_path(), folder / "");
+  try {
+    replace_and_seal(folder, fs::path(name).filename(), std::string(input.substr(name.size() + 1)));
+  } catch (const Json::exception&) {  // NOLINT(bugprone-empty-catch): the loader gets it as it is
+  }
+  try {
+    const Model model = Model::load(folder / "");
+    model.predict({folder.write("rows.csv",
+                                "user,price,tags,size,when,new\nu0,0.1,a|b,S,2024-03-02,yes\n2,1e9,,,,\n")});
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a refusal is right
+  }
+}
+
+}  // namespace holdall::test
+
+// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's
+extern "C" int LLVMFuzzerTestOneInput(const char* bytes, std::size_t count) {
+  static const auto target = [] {
+    holdall::set_log_handler([](holdall::LogLevel, std::string_view) {});
+    holdall::set_num_threads(1);
+    const char* name = std::getenv("FUZZ_TARGET");
+    return name != nullptr && std::string_view(name) == "model" ? holdall::test::fuzz_model
+                                                                : holdall::test::fuzz_reader;
+  }();
+  target({bytes, count});
+  return 0;
+}
