@@ -25,8 +25,9 @@ def measure(*words: object) -> tuple[float, float]:
     return time.perf_counter() - start, usage.ru_maxrss / 1024
 
 
-def mebibytes_in(model: Path) -> float:
-    return sum(path.stat().st_size for path in model.glob("*.safetensors")) / 2**20
+def describe(model: Path, peak: float) -> str:
+    stored = sum(path.stat().st_size for path in model.glob("*.safetensors"))
+    return f"model {stored / 2**20:,.0f} MiB  peak {peak:,.0f} MiB"
 
 
 def size(holdall: Path, scratch: Path) -> None:
@@ -34,7 +35,7 @@ def size(holdall: Path, scratch: Path) -> None:
     for rows in (2_000_000, 20_000_000):
         run(holdall, "generate", "--rows", rows, "--out", log)
         seconds, peak = measure(holdall, "train", log, "--model", "fm", "--epochs", 1, "--out", out)
-        sizes = f"file {log.stat().st_size / 2**20:,.0f} MiB  model {mebibytes_in(out):,.0f} MiB  peak {peak:,.0f} MiB"
+        sizes = f"file {log.stat().st_size / 2**20:,.0f} MiB  {describe(out, peak)}"
         print(f"{rows:>10,} rows  {sizes}  {seconds:.1f} s", flush=True)
 
 
@@ -45,9 +46,7 @@ def memory(holdall: Path, scratch: Path) -> None:
     for every in (0, 300):
         train = [holdall, "train", log, "--model", "fm", "--epochs", 2, *settings]
         seconds, peak = measure(*train, "--set", f"train.checkpoint_every={every}")
-        print(
-            f"every {every:3} steps  model {mebibytes_in(out):,.0f} MiB  peak {peak:,.0f} MiB  {seconds:.1f} s"
-        )
+        print(f"every {every:3} steps  {describe(out, peak)}  {seconds:.1f} s", flush=True)
 
 
 def kills(holdall: Path, scratch: Path) -> None:

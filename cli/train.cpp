@@ -70,8 +70,8 @@ void run_with_servers(Invocation& invocation) {
 }
 
 void run_train(Invocation& invocation) {
-  // A limit on file sizes then gives an error that names the file.
-  std::signal(SIGXFSZ, SIG_IGN);
+  // A limit on file sizes then gives an error that names the file. Ctrl-C also ends whatever reads the log.
+  for (const int number : {SIGXFSZ, SIGPIPE}) std::signal(number, SIG_IGN);
   if (invocation.config.values().servers.count != 0) return run_with_servers(invocation);
   if (invocation.config.values().servers != detail::ServerOptions{})
     detail::fail("the servers settings need servers.count");

@@ -122,8 +122,15 @@ CellWriter decimal_writer(const std::string& format) {
   const int scale = std::stoi(format.substr(comma + 1));
   const int bits = format.rfind(',') == comma ? 128 : std::stoi(format.substr(format.rfind(',') + 1));
   const auto write = [scale](auto value, std::string& text) {
+    const std::size_t first_digit = text.size() + (value < 0 ? 1 : 0);
     write_number(value, text);
-    if (scale != 0) text += 'e' + std::to_string(-scale);
+    if (scale <= 0) {
+      text.append(value == 0 ? 0 : -scale, '0');
+      return;
+    }
+    const auto digits = static_cast<int>(text.size() - first_digit);
+    text.insert(first_digit, std::max(scale + 1 - digits, 0), '0');
+    text.insert(text.size() - scale, 1, '.');
   };
   if (bits == 32) return for_values<std::int32_t>(write);
   if (bits == 64) return for_values<std::int64_t>(write);

@@ -14,19 +14,6 @@
 namespace holdall::detail {
 namespace {
 
-// Whether most cells of `row` name the schema's columns. Numbers count only if every cell is such a name.
-bool names_columns(const Cells& row, const Schema& schema) {
-  const NameIndex cells(row);
-  std::size_t names = 0;
-  std::size_t words = 0;
-  for (const Column& column : schema.columns) {
-    if (!cells.find(column.name)) continue;
-    ++names;
-    words += to_number(column.name) ? 0 : 1;
-  }
-  return names == row.size() || words * 2 > row.size();
-}
-
 // For a first line that does not name the columns. A wrong guess would add or drop a row, so in doubt it
 // asks.
 bool has_foreign_header(std::span<const Cells> rows, const Schema& schema, const std::string& file) {

@@ -21,7 +21,7 @@ class BufferedFile {
   /// Empty at the end.
   std::string_view unread() {
     if (used_ == buffer_.size()) {
-      buffer_.resize(std::size_t{1} << 18);
+      buffer_.resize(size_ != 0 && size_ < kPiece ? size_ : kPiece);
       buffer_.resize(file_.read(std::as_writable_bytes(std::span(buffer_))));
       used_ = 0;
       bytes_read_ += buffer_.size();
@@ -36,6 +36,8 @@ class BufferedFile {
   const File& file() const { return file_; }
 
  private:
+  static constexpr std::uint64_t kPiece = 1 << 18;
+
   File file_;
   std::uint64_t size_;
   std::uint64_t bytes_read_ = 0;
@@ -50,8 +52,14 @@ class FileStream : public ByteStream {
 
   std::size_t append_to(std::string& text, std::size_t count) final {
     const std::size_t start = text.size();
-    text.resize(start + count);
-    text.resize(start + fill(std::span(text).subspan(start)));
+    // In growing pieces, so that a small file costs little.
+    for (std::size_t piece = 4096, done = 0; done < count; piece *= 8) {
+      const std::size_t wanted = std::min(piece, count - done);
+      text.resize(start + done + wanted);
+      const std::size_t got = fill(std::span(text).subspan(start + done));
+      text.resize(start + (done += got));
+      if (got < wanted) break;
+    }
     return text.size() - start;
   }
   double share_read() const final { return input.share_read(); }

@@ -10,6 +10,9 @@
 namespace holdall::detail {
 namespace {
 
+bool is_plain(DecimalMark mark) { return mark == DecimalMark::point; }
+bool is_plain(DateOrder) { return false; }
+
 // Which of an enum's two ways of reading the cells allow.
 template <class Way>
 class Evidence {
@@ -23,9 +26,17 @@ class Evidence {
     if (first && second && first != second && doubtful_cell.empty()) doubtful_cell = cell;
   }
 
-  std::optional<Way> verdict() const {
-    if (for_first_ == for_second_) return {};
-    return for_first_ ? Way{0} : Way{1};
+  /// `trained` counts only where the cells leave a doubt, and then with a warning.
+  std::optional<Way> verdict(std::optional<Way> given, std::optional<Way> trained, const std::string& file,
+                             std::string_view setting) const {
+    if (given) return given;
+    if (for_first_ != for_second_) return for_first_ ? Way{0} : Way{1};
+    if (for_first_ || doubtful_cell.empty() || !trained) return {};
+    if (!is_plain(*trained)) {
+      log(LogLevel::warning, fmt::format("{}: {} is read as in the training data, with read.{}={}", file,
+                                         quote(doubtful_cell), setting, name_of(*trained)));
+    }
+    return trained;
   }
 
   std::string doubtful_cell;
@@ -62,8 +73,10 @@ CellStyle detect_style(Source& source, const Schema& schema, const Binding& bind
     for (const std::size_t cell : date_cells) order.add(row[cell], to_date);
   }
   const ReadOptions& options = source.options();
-  CellStyle style{options.decimal ? options.decimal : decimal.verdict(),
-                  options.date_order ? options.date_order : order.verdict()};
+  std::optional<DecimalMark> trained_decimal = schema.decimal;
+  if (source.dialect().is_table) trained_decimal.reset();
+  CellStyle style{decimal.verdict(options.decimal, trained_decimal, source.name(), "decimal"),
+                  order.verdict(options.date_order, schema.date_order, source.name(), "date_order")};
   style.has_comma_zeros = style.decimal == DecimalMark::comma || (has_semicolons && !style.decimal);
   if (has_semicolons && !style.decimal && decimal.doubtful_cell.find('.') != std::string::npos) {
     log(LogLevel::warning,

@@ -63,6 +63,18 @@ std::size_t find_column(std::span<const std::string> names, const std::string& n
        hint.empty() ? "; it has " + quote_some(names) : hint);
 }
 
+bool names_columns(std::span<const std::string> row, const Schema& schema) {
+  const NameIndex cells(row);
+  std::size_t names = 0;
+  std::size_t words = 0;
+  for (const Column& column : schema.columns) {
+    if (!cells.find(column.name)) continue;
+    ++names;
+    words += to_number(column.name) ? 0 : 1;
+  }
+  return names == row.size() || words * 2 > row.size();
+}
+
 int label_name_rank(std::string_view name) {
   const std::string lower = plain_name(name);
   if (lower == "label" || lower == "click" || lower == "target") return 2;

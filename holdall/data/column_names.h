@@ -37,6 +37,9 @@ class NameIndex {
 std::size_t find_column(std::span<const std::string> names, const std::string& name, std::string_view purpose,
                         const std::string& file);
 
+/// Whether most cells of `row` name the schema's columns. Numbers count only if every cell is such a name.
+bool names_columns(std::span<const std::string> row, const Schema& schema);
+
 /// 2 for a name that means "label", 1 for one that often does, and otherwise 0.
 int label_name_rank(std::string_view name);
 

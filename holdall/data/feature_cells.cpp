@@ -42,7 +42,10 @@ bool push_feature(const Column& column, std::string_view cell, const CellStyle& 
                   std::vector<std::uint64_t>& words) {
   if (column.kind == ColumnKind::category) {
     if (style.has_comma_zeros) cell = without_comma_zero(cell);
-    if (const auto flag = column.is_flag ? to_flag(cell) : std::nullopt) cell = *flag ? "1" : "0";
+    // PostgreSQL writes t and f.
+    if (column.is_flag && !to_number(cell)) {
+      if (const auto flag = to_label(cell)) cell = *flag == 1 ? "1" : "0";
+    }
     words.push_back(key_of(cell));
   } else if (column.kind == ColumnKind::list) {
     // RecBole's lists are separated by spaces.
@@ -62,7 +65,7 @@ std::string number_fault(std::string_view cell, const CellStyle& style) {
   if (style.decimal)
     return fmt::format("is not a number with a decimal {}, as the others are (read.decimal)",
                        name_of(*style.decimal));
-  return "has a decimal comma or a thousands separator, and the other numbers do not tell which; set "
+  return "has a decimal comma or a thousands separator, and the first rows do not tell which; set "
          "read.decimal to comma or point";
 }
 
@@ -71,7 +74,7 @@ std::string date_fault(std::string_view cell, const CellStyle& style) {
   if (style.date_order)
     return fmt::format("is not a date in the order {}, as the others are (read.date_order)",
                        name_of(*style.date_order));
-  return "may start with the day or the month, and the other dates do not tell which; set read.date_order to "
+  return "may start with the day or the month, and the first rows do not tell which; set read.date_order to "
          "day_first or month_first";
 }
 

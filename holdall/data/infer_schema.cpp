@@ -75,8 +75,10 @@ class SchemaBuilder {
         }
       }
       if (names_.size() < 2) {
-        fail("{} has one column, {}; if its cells are separated in an unusual way, set read.delimiter", file_,
-             quote(names_.front()));
+        fail(
+            "{} has one column, {}; if its cells are separated in an unusual way, set read.delimiter, or if "
+            "that is a title, read.skip_lines",
+            file_, quote(names_.front()));
       }
     }
     sample_.resize(std::min(sample_.size(), kSampleRows));

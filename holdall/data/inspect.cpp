@@ -66,7 +66,8 @@ DataSummary inspect(const Paths& paths, const ReadOptions& read, const DataOptio
   config::validate(data);
   const Paths files = detail::expand_paths(paths);
   if (files.empty()) detail::fail("there are no files to inspect");
-  detail::Source first(files.front(), read);
+  std::span<const std::filesystem::path> later = files;
+  detail::Source first = detail::Source::first_with_rows(later, read);
   std::vector<std::string> notes;
   Schema schema = detail::infer_schema(first, data, columns, detail::LabelNeed::optional, &notes);
   detail::Spill runs(data.temp_dir);
@@ -94,7 +95,7 @@ DataSummary inspect(const Paths& paths, const ReadOptions& read, const DataOptio
   };
   const detail::ReadJob job{schema, detail::Purpose::training, {}, progress, consume};
   summary.bad_lines = detail::read_rows(first, job);
-  summary.bad_lines += detail::read_rows(std::span(files).subspan(1), read, job);
+  summary.bad_lines += detail::read_rows(later, read, job);
 
   std::vector<detail::Recurrence> recurrence;
   for (Tally& tally : tallies) {

@@ -63,8 +63,9 @@ bool is_localised_number(std::string_view cell) {
 }
 
 std::string_view without_comma_zero(std::string_view cell) {
-  if (!cell.ends_with(",0")) return cell;
-  const std::string_view whole = cell.substr(0, cell.size() - 2);
+  // Three zeros may be thousands.
+  if (!cell.ends_with(",0") && !cell.ends_with(",00")) return cell;
+  const std::string_view whole = cell.substr(0, cell.rfind(','));
   const std::string_view digits = whole.substr(whole.starts_with('-') ? 1 : 0);
   return !digits.empty() && leading_digits(digits) == digits.size() ? whole : cell;
 }

@@ -15,7 +15,7 @@ std::optional<double> to_local_number(std::string_view cell, std::optional<Decim
 /// Such as 1,234 or 1 234 or 1.234.567 or 4,5: a number in some country, but no plain one.
 bool is_localised_number(std::string_view cell);
 
-/// "17,0" as "17". Anything else stays as it is.
+/// "17,0" and "17,00" as "17". Anything else stays as it is.
 std::string_view without_comma_zero(std::string_view cell);
 
 }  // namespace holdall::detail

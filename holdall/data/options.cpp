@@ -9,6 +9,8 @@ void describe(config::Fields& fields, ReadOptions& options) {
   fields.add("delimiter", options.delimiter, "What separates the cells, or \"tab\"; detected if empty");
   fields.add("header", options.header, "Whether the first line names the columns; detected if unset");
   fields.add("quotes", options.quotes, "Whether a cell that starts with \" is quoted");
+  fields.add("backslashes", options.backslashes,
+             "Whether \\\" is a quote within a quoted cell, as Spark writes it");
   fields.add("max_line_bytes", options.max_line_bytes, "Longer lines are refused")
       .at_least(1)
       .at_most(1 << 30);

@@ -19,14 +19,6 @@ class Fields;
 /// Files, folders, patterns such as "day_*.csv", or "-" for standard input.
 using Paths = std::vector<std::filesystem::path>;
 
-enum class DecimalMark : std::uint8_t { point, comma };
-
-constexpr auto enum_names(DecimalMark) { return std::to_array<std::string_view>({"point", "comma"}); }
-
-enum class DateOrder : std::uint8_t { day_first, month_first };
-
-constexpr auto enum_names(DateOrder) { return std::to_array<std::string_view>({"day_first", "month_first"}); }
-
 enum class UnnamedColumn : std::uint8_t { first, last };
 
 constexpr auto enum_names(UnnamedColumn) { return std::to_array<std::string_view>({"first", "last"}); }
@@ -45,6 +37,7 @@ struct ReadOptions {
   std::optional<DecimalMark> decimal;
   std::optional<DateOrder> date_order;
   bool skip_bad_lines = false;
+  bool backslashes = false;
 };
 
 /// How rows become training examples.

@@ -6,6 +6,8 @@
 #include <cstring>
 
 #include "holdall/base/fail.h"
+#include "holdall/base/log.h"
+#include "holdall/base/text.h"
 #include "holdall/data/table_streams.h"
 #include "holdall/io/file.h"
 
@@ -21,9 +23,18 @@ void sort_by_number(Paths& paths) {
   });
 }
 
+bool holds_nothing(const fs::directory_entry& entry) {
+  // Nothing, once compressed, takes a few bytes and a name.
+  constexpr std::uintmax_t kLargestEmpty = 200;
+  std::error_code ignored;
+  std::string text;
+  return entry.file_size(ignored) <= kLargestEmpty && ByteStream::open(entry.path())->append_to(text, 1) == 0;
+}
+
 // Spark and Hadoop leave markers, checksums and empty parts beside the data.
 Paths files_in(const fs::path& folder) {
   Paths files;
+  std::string partition;
   std::error_code error;
   for (fs::recursive_directory_iterator entry(folder, error), end; !error && entry != end;
        entry.increment(error)) {
@@ -33,12 +44,18 @@ Paths files_in(const fs::path& folder) {
       entry.disable_recursion_pending();
     } else if (entry->is_symlink(ignored) && entry->is_directory(ignored)) {
       fail("{} links to a folder; give that one as a path of its own", display(entry->path()));
-    } else if (!entry->is_directory(ignored) && entry->file_size(ignored) != 0) {
+    } else if (!entry->is_directory(ignored) && !holds_nothing(*entry)) {
       files.push_back(entry->path());
+    } else if (entry->is_directory(ignored) && name.find('=') != std::string::npos && partition.empty()) {
+      partition = name;
     }
   }
   if (error) throw IoError("cannot list " + display(folder), error.value());
   if (files.empty()) fail("the folder {} holds no data files", display(folder));
+  if (!partition.empty())
+    log(LogLevel::warning,
+        fmt::format("{}: a folder's name such as {} is not read as a column; only what the files hold is",
+                    display(folder), quote(partition)));
   sort_by_number(files);
   return files;
 }

@@ -65,9 +65,13 @@ TrainingData prepare_training(const Paths& paths, const PrepareOptions& options)
   const Paths files = expand_paths(paths);
   if (files.empty()) fail("there are no training files");
   BlockShare share(options.group, files);
-  Source first(files.front(), options.read);
+  std::span<const std::filesystem::path> later = files;
+  Source first = Source::first_with_rows(later, options.read);
   std::vector<std::string> notes;
   Schema schema = infer_schema(first, options.data, options.columns, LabelNeed::required, &notes);
+  const CellStyle style = bind_columns(first, schema, Purpose::training, {}).style;
+  schema.decimal = style.decimal;
+  schema.date_order = style.date_order;
   RawStore raw(options.data.temp_dir, options.group);
   LabelCensus census;
   const ReadJob job{schema,
@@ -80,7 +84,7 @@ TrainingData prepare_training(const Paths& paths, const PrepareOptions& options)
                     },
                     &share};
   read_rows(first, job);
-  read_rows(std::span(files).subspan(1), options.read, job);
+  read_rows(later, options.read, job);
   share.verify();
   raw.finish();
   census.join(options.group);

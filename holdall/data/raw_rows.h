@@ -39,6 +39,8 @@ struct RawBlock {
   std::string first_unusual_label;
   std::int64_t bad_lines = 0;
   std::string first_fault;
+  /// About a line that is read, but perhaps not as it was meant.
+  std::string first_doubt;
 };
 
 template <class Body>

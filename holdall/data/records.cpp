@@ -15,11 +15,11 @@ bool is_padding(char letter, char delimiter) {
 }
 
 // `from` is just past an opening quote. Two quotes in a row stand for one.
-std::size_t closing_quote(std::string_view text, std::size_t from) {
-  std::size_t quote = text.find('"', from);
-  while (quote != kNone && quote + 1 < text.size() && text[quote + 1] == '"')
-    quote = text.find('"', quote + 2);
-  return quote;
+std::size_t closing_quote(std::string_view text, std::size_t from, const Dialect& dialect) {
+  for (;; from += 2) {
+    from = dialect.has_backslashes ? text.find_first_of("\"\\", from) : text.find('"', from);
+    if (from == kNone || (text[from] == '"' && !text.substr(from + 1).starts_with('"'))) return from;
+  }
 }
 
 bool starts_cell(std::string_view text, std::size_t position, const Dialect& dialect) {
@@ -39,7 +39,8 @@ std::size_t whole_records_length(std::string_view text, const Dialect& dialect) 
     const std::size_t line_break = text.substr(from, quote - from).rfind('\n');
     if (line_break != kNone) length = from + line_break + 1;
     if (quote == kNone) return length;
-    const std::size_t end = starts_cell(text, quote, dialect) ? closing_quote(text, quote + 1) : quote;
+    const std::size_t end =
+        starts_cell(text, quote, dialect) ? closing_quote(text, quote + 1, dialect) : quote;
     if (end == kNone) return length;
     from = end + 1;
   }
@@ -103,7 +104,7 @@ bool RecordSplitter::is_at_delimiter(std::size_t position) const {
 }
 
 std::string_view RecordSplitter::take_quoted() {
-  const std::size_t end = closing_quote(rest_, 1);
+  const std::size_t end = closing_quote(rest_, 1, dialect_);
   if (end == kNone) {
     fail(
         "{}: the quote that opens cell {} is never closed; if quotes are plain text here, set "
@@ -114,14 +115,18 @@ std::string_view RecordSplitter::take_quoted() {
   rest_.remove_prefix(end + 1);
   while (!rest_.empty() && is_padding(rest_.front(), dialect_.delimiter)) rest_.remove_prefix(1);
   if (!rest_.empty() && !is_at_delimiter(0) && rest_.front() != '\n') {
-    fail(
-        "{}: text follows the closing quote of cell {}; if quotes are plain text here, set read.quotes=false",
-        place(), cells_.size() + 1);
+    fail("{}: text follows the closing quote of cell {}; {}", place(), cells_.size() + 1,
+         cell.ends_with('\\') ? "if a backslash escapes a quote here, set read.backslashes=true"
+                              : "if quotes are plain text here, set read.quotes=false");
   }
-  if (std::ranges::none_of(cell, [](char letter) { return letter == '"' || letter == '\n'; })) return cell;
+  if (std::ranges::none_of(cell,
+                           [](char letter) { return letter == '"' || letter == '\n' || letter == '\\'; }))
+    return cell;
   next_line_ += std::ranges::count(cell, '\n');
   std::string& plain = unescaped_.emplace_back();
-  for (std::size_t i = 0; i < cell.size(); i += cell[i] == '"' ? 2 : 1) {
+  for (std::size_t i = 0; i < cell.size(); ++i) {
+    const std::string_view pair = cell.substr(i, 2);
+    if (cell[i] == '"' || (dialect_.has_backslashes && (pair == R"(\")" || pair == R"(\\)"))) ++i;
     if (!cell.substr(i).starts_with("\r\n")) plain += cell[i];
   }
   return plain;

@@ -20,6 +20,8 @@ struct Dialect {
   std::string delimiter_tail;
   /// The text is a table's, as table_text.h describes it.
   bool is_table = false;
+  /// Within quotes, a backslash makes a quote or a backslash after it plain.
+  bool has_backslashes = false;
 };
 
 /// Whole records of a file.

@@ -151,17 +151,20 @@ class RowParser {
            fault + "; if the column holds names, train with --kind " + quote(column.name + "=category"));
   }
 
-  // TSV is often written without quoting. Two stray quotes would then make one row of all between them.
-  void refuse_swallowed_lines() const {
+  // Two stray quotes would make one row of all between them. TSV is often written without quoting, while in
+  // CSV it may be a text with commas.
+  void check_swallowed_lines() {
+    const char delimiter = context_.dialect.delimiter;
     for (const std::string_view cell : records_.cells()) {
       const auto breaks = static_cast<std::size_t>(std::ranges::count(cell, '\n'));
-      const auto tabs = static_cast<std::size_t>(std::ranges::count(cell, '\t'));
-      if (context_.dialect.delimiter == '\t' && tabs != 0 && tabs == breaks * (context_.binding.cells - 1)) {
-        fail(
-            "{}: a quoted cell holds what look like {} more rows; if quotes are plain text here, set "
-            "read.quotes=false",
-            records_.place(), breaks);
-      }
+      const auto delimiters = static_cast<std::size_t>(std::ranges::count(cell, delimiter));
+      if (delimiters == 0 || delimiters != breaks * (context_.binding.cells - 1)) continue;
+      const std::string doubt = fmt::format(
+          "{}: a quoted cell holds what look like {} more rows; if quotes are plain text here, set "
+          "read.quotes=false",
+          records_.place(), breaks);
+      if (delimiter == '\t') throw ValueError(doubt);
+      if (block_.first_doubt.empty()) block_.first_doubt = doubt;
     }
   }
 
@@ -176,7 +179,7 @@ class RowParser {
     const auto wanted = [&](std::optional<std::size_t> column, bool for_purpose) {
       return for_purpose && column && binding.column_cells[*column] != kAbsent ? *column : kAbsent;
     };
-    if (records_.spans_lines()) refuse_swallowed_lines();
+    if (records_.spans_lines()) check_swallowed_lines();
     const std::size_t weight = wanted(schema_.weight_column, context_.purpose != Purpose::prediction);
     const std::size_t time = wanted(schema_.time_column, context_.purpose == Purpose::training);
     push_real(reads_label_ ? parse_label(cell_of(schema_.label.column)) : 0);

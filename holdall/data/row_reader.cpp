@@ -49,6 +49,7 @@ std::int64_t read_rows(Source& source, const ReadJob& job) {
   std::int64_t rows = 0;
   std::int64_t bad_lines = 0;
   std::string first_fault;
+  bool has_doubted = false;
   read_round();
   while (!coming.empty()) {
     const auto texts = std::exchange(coming, {});
@@ -61,6 +62,8 @@ std::int64_t read_rows(Source& source, const ReadJob& job) {
     for (const RawBlock& block : blocks) {
       rows += block.rows;
       bad_lines += block.bad_lines;
+      if (!block.first_doubt.empty() && !std::exchange(has_doubted, true))
+        log(LogLevel::warning, block.first_doubt);
       if (first_fault.empty()) first_fault = block.first_fault;
     }
     job.consume(blocks);
@@ -81,7 +84,7 @@ std::int64_t read_rows(std::span<const std::filesystem::path> files, const ReadO
                        const ReadJob& job) {
   std::int64_t bad_lines = 0;
   for (const auto& path : files) {
-    Source source(path, options);
+    Source source(path, options, &job.schema);
     bad_lines += read_rows(source, job);
   }
   return bad_lines;

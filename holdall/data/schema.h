@@ -28,6 +28,14 @@ enum class Task : std::uint8_t { classification, regression };
 
 constexpr auto enum_names(Task) { return std::to_array<std::string_view>({"classification", "regression"}); }
 
+enum class DecimalMark : std::uint8_t { point, comma };
+
+constexpr auto enum_names(DecimalMark) { return std::to_array<std::string_view>({"point", "comma"}); }
+
+enum class DateOrder : std::uint8_t { day_first, month_first };
+
+constexpr auto enum_names(DateOrder) { return std::to_array<std::string_view>({"day_first", "month_first"}); }
+
 /// What a column of times held in training. Dates as text are understood in all of them.
 enum class TimeFormat : std::uint8_t { none, date, date_time, unix_time, yyyymmdd, yymmddhh };
 
@@ -71,6 +79,9 @@ struct Schema {
   Label label;
   std::optional<std::size_t> weight_column;
   std::optional<std::size_t> time_column;
+  /// How the first training file wrote numbers and dates. They hold for a file whose own cells do not tell.
+  std::optional<DecimalMark> decimal;
+  std::optional<DateOrder> date_order;
 
   /// The label's name, with its rule if it has one.
   std::string label_text() const;

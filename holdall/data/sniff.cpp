@@ -68,14 +68,21 @@ bool has_spaced_numbers(std::string_view start) {
   return starts_with_number(line) && starts_with_number(line.substr(line.rfind(' ') + 1));
 }
 
-Dialect sniff_delimiter(std::string_view start, bool quotes) {
+Dialect delimited_by(char delimiter, std::string tail, const ReadOptions& options) {
+  return {.delimiter = delimiter,
+          .quotes = options.quotes,
+          .delimiter_tail = std::move(tail),
+          .has_backslashes = options.backslashes};
+}
+
+Dialect sniff_delimiter(std::string_view start, const ReadOptions& options) {
   const auto score = [&](const Dialect& dialect) { return delimiter_score(start, dialect); };
-  const auto by = [&](char delimiter) { return Dialect{.delimiter = delimiter, .quotes = quotes}; };
+  const auto by = [&](char delimiter, const char* tail = "") {
+    return delimited_by(delimiter, tail, options);
+  };
   // A tie goes to the earlier one, as commas and bars also occur inside cells.
-  const Dialect best = std::ranges::max(
-      std::array{by('\t'), by(';'), by(','),
-                 Dialect{.delimiter = ':', .quotes = quotes, .delimiter_tail = ":"}, by('|')},
-      {}, score);
+  const Dialect best =
+      std::ranges::max(std::array{by('\t'), by(';'), by(','), by(':', ":"), by('|')}, {}, score);
   if (score(by(' ')) > std::max(score(best), std::pair(true, false)) && has_spaced_numbers(start))
     return by(' ');
   return score(best).first ? best : by(',');
@@ -84,9 +91,10 @@ Dialect sniff_delimiter(std::string_view start, bool quotes) {
 }  // namespace
 
 void refuse_binary(std::string_view start, const std::string& file) {
-  constexpr std::array<std::pair<std::string_view, std::string_view>, 7> kSignatures = {{
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 8> kSignatures = {{
       {"PK\x03\x04", "a zip archive or an Excel workbook; unpack it, or save it as CSV"},
       {"\xd0\xcf\x11\xe0", "an Excel workbook; save it as CSV"},
+      {"\xff\xff\xff\xff", "an Arrow stream; write it as an Arrow or Parquet file"},
       {"PAR1\x15", "a compressed Parquet file; unpack it"},
       {"\x28\xb5\x2f\xfd", "compressed twice; unpack it once"},
       {"BZh91AY", "compressed with bzip2; unpack it, or use gzip or zstd"},
@@ -110,7 +118,7 @@ Dialect sniff_dialect(std::string_view start, const ReadOptions& options) {
     if (has_delimited_options) fail("libFM and libFFM files have no delimiter and no header");
     return {.format = format, .delimiter = '\0'};
   }
-  if (options.delimiter.empty()) return sniff_delimiter(start, options.quotes);
+  if (options.delimiter.empty()) return sniff_delimiter(start, options);
   const std::string delimiter =
       options.delimiter == "tab" || options.delimiter == "\\t" ? "\t" : options.delimiter;
   const auto is_word_letter = [](unsigned char letter) {
@@ -122,7 +130,7 @@ Dialect sniff_dialect(std::string_view start, const ReadOptions& options) {
     fail(
         R"(read.delimiter must be "tab", one character other than a quote, or a few signs such as "::", not {})",
         quote(options.delimiter));
-  return {.delimiter = delimiter.front(), .quotes = options.quotes, .delimiter_tail = delimiter.substr(1)};
+  return delimited_by(delimiter.front(), delimiter.substr(1), options);
 }
 
 HeaderSigns header_signs(std::span<const Cells> rows) {

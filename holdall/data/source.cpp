@@ -18,13 +18,14 @@ constexpr std::size_t kMaxSampleCells = std::size_t{1} << 20;
 
 }  // namespace
 
-Source::Source(const std::filesystem::path& path, ReadOptions options)
+Source::Source(const std::filesystem::path& path, ReadOptions options, const Schema* known)
     : options_(std::move(options)), stream_(ByteStream::open(path)) {
   read_more();
   if (stream_->is_table()) {
     dialect_ = {.delimiter = kTableDelimiter, .quotes = false, .is_table = true};
     options_.header = true;
-    options_.decimal.reset();
+    // Its own numbers have a point.
+    if (options_.decimal == DecimalMark::comma) options_.decimal.reset();
     return;
   }
   const std::string_view marked = marked_encoding(pending_);
@@ -37,8 +38,23 @@ Source::Source(const std::filesystem::path& path, ReadOptions options)
   // A last line feed alone may come from an editor that wanted the file to end in one.
   lines_end_in_cr_ = pending_.find('\n') >= pending_.size() - 1 && pending_.find('\r') < pending_.size() - 1;
   unify_line_ends(0);
-  skip_titles();
+  // Its first lines may have no ids to tell it by.
+  if (known != nullptr && known->format != FileFormat::delimited && !options_.format &&
+      to_number(std::string_view(pending_).substr(0, pending_.find_first_of(" \r\n"))))
+    options_.format = known->format;
+  skip_titles(known);
   dialect_ = sniff_dialect(pending_, options_);
+}
+
+Source Source::first_with_rows(std::span<const std::filesystem::path>& files, const ReadOptions& options) {
+  while (true) {
+    Source source(files.front(), options);
+    files = files.subspan(1);
+    const std::vector<Cells> rows = source.sample(2);
+    if (files.empty() || rows.size() > 1 ||
+        !source.options().header.value_or(header_signs(rows) != HeaderSigns::none))
+      return source;
+  }
 }
 
 void Source::read_more() {
@@ -76,14 +92,14 @@ void Source::skip_lines(std::int64_t lines) {
   }
 }
 
-void Source::skip_titles() {
+void Source::skip_titles(const Schema* known) {
   if (options_.skip_lines) return skip_lines(*options_.skip_lines);
   // Excel takes the separator from such a line.
   if (pending_.starts_with("sep=") && pending_.find_first_of("\r\n") == 5) {
     if (options_.delimiter.empty()) options_.delimiter = pending_[4];
     skip_lines(1);
   }
-  const auto lines = static_cast<std::int64_t>(count_title_lines(pending_, options_));
+  const auto lines = static_cast<std::int64_t>(count_title_lines(pending_, options_, known));
   if (lines == 0) return;
   skip_lines(lines);
   options_.header = true;
@@ -174,7 +190,14 @@ void Source::fit_header(std::vector<Cells>& rows) const {
   };
   const bool has_numbers =
       std::ranges::any_of(header, [](const std::string& cell) { return to_number(cell).has_value(); });
-  if (dialect_.format != FileFormat::delimited || !options_.header.value_or(!has_numbers)) return;
+  if (dialect_.format != FileFormat::delimited) return;
+  if (!options_.header.value_or(!has_numbers)) {
+    // A bad first line must not set the width for the others.
+    if (options_.skip_bad_lines && !below.empty() && header.size() != below.back().size() &&
+        most_have(below.back().size()))
+      rows.erase(rows.begin());
+    return;
+  }
   if (header.back().empty() && most_have(header.size() - 1)) return header.pop_back();
   if (!most_have(header.size() + 1)) return;
   const bool is_last_empty = std::ranges::all_of(

@@ -4,6 +4,7 @@
 #include <deque>
 #include <filesystem>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "holdall/data/byte_stream.h"
@@ -19,7 +20,12 @@ inline constexpr std::size_t kSampleRows = 50'000;
 
 class Source {
  public:
-  Source(const std::filesystem::path& path, ReadOptions options);
+  /// `known` is the schema that it will be read by, if there is one yet.
+  Source(const std::filesystem::path& path, ReadOptions options, const Schema* known = nullptr);
+
+  /// The first of the files that holds more than a header, or else the last. It takes those up to that one
+  /// away.
+  static Source first_with_rows(std::span<const std::filesystem::path>& files, const ReadOptions& options);
 
   /// Up to `records` of the first records, which `next` still returns. There is at least one. A header that
   /// lacks a name has an empty one in its place.
@@ -38,7 +44,7 @@ class Source {
   void decode_from(std::size_t start);
   void unify_line_ends(std::size_t start);
   void skip_lines(std::int64_t lines);
-  void skip_titles();
+  void skip_titles(const Schema* known);
   std::optional<TextBlock> cut_block();
   std::size_t length_within_limit() const;
   void fit_header(std::vector<Cells>& rows) const;

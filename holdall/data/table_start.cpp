@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "holdall/base/error.h"
+#include "holdall/data/column_names.h"
 #include "holdall/data/sniff.h"
 
 namespace holdall::detail {
@@ -40,7 +41,7 @@ std::string_view after_line(std::string_view text) {
   return text.substr(end == std::string_view::npos ? text.size() : end + 1);
 }
 
-std::size_t count_title_lines(std::string_view text, const ReadOptions& options) {
+std::size_t count_title_lines(std::string_view text, const ReadOptions& options, const Schema* known) {
   if (options.header == false) return 0;
   std::string_view rest = text;
   for (std::size_t lines = 0; lines <= kMostTitleLines && !rest.empty(); ++lines, rest = after_line(rest)) {
@@ -48,14 +49,10 @@ std::size_t count_title_lines(std::string_view text, const ReadOptions& options)
     if (dialect.format != FileFormat::delimited) return 0;
     const std::vector<Cells> rows = first_rows(rest, dialect);
     if (!starts_table(rows)) continue;
-    const HeaderSigns signs = lines == 0 || rows.size() == 1 ? HeaderSigns::none : header_signs(rows);
-    if (signs == HeaderSigns::none) return 0;
-    // Otherwise one of them may be the header, short of a name, above a row of rare ids.
-    const auto is_sparse = [&](const Cells& row) {
-      return filled_cells(row) < std::max<std::size_t>(rows.front().size() - 1, 2);
-    };
-    const auto above = first_rows(text.substr(0, text.size() - rest.size()), dialect);
-    return signs == HeaderSigns::strong || std::ranges::all_of(above, is_sparse) ? lines : 0;
+    // A row of rare ids has the weak signs too.
+    const bool is_header =
+        known != nullptr ? names_columns(rows.front(), *known) : header_signs(rows) == HeaderSigns::strong;
+    return is_header ? lines : 0;
   }
   return 0;
 }

@@ -90,7 +90,10 @@ AtomicDirectory::AtomicDirectory(const fs::path& target)
     : target_(resolve(target)), staging_(staging_beside(target_)) {
   std::error_code error;
   fs::remove_all(staging_, error);
-  fs::create_directory(staging_, error);
+  // A private folder stays private.
+  std::error_code ignored;
+  fs::is_directory(target_, ignored) ? fs::create_directory(staging_, target_, error)
+                                     : fs::create_directory(staging_, error);
   check(error, target);
 }
 

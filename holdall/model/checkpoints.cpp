@@ -40,7 +40,7 @@ Checkpoints::Stored Checkpoints::store(std::string_view kind, std::int64_t numbe
 TrainReport Checkpoints::restore(const Stored& stored) {
   TrainReport report;
   on_all_or_none(model_.group, "read_checkpoint()", [&] {
-    if (!is_checkpoint_name(stored.folder) || model_identity(folder_ / stored.folder) != stored.checksum)
+    if (!is_stored_model(stored.folder) || model_identity(folder_ / stored.folder) != stored.checksum)
       fail("{} belongs to another run than {}", display(folder_ / stored.folder),
            display(folder_ / kRunFile));
     report = fill_model(model_, folder_ / stored.folder);
@@ -80,6 +80,7 @@ bool Checkpoints::resume(RunProgress& progress) {
   model_.report.profile.threads = now.threads;
   model_.report.profile.ranks = now.ranks;
   stored_best_epoch_ = model_.report.best_epoch;
+  if (model_.group.rank() == 0) remove_all_but(current);
   return true;
 }
 
@@ -111,14 +112,13 @@ void Checkpoints::commit(const RunProgress& progress, const Stored& current) {
   if (stored_best_) json["best"] = {{"folder", stored_best_->folder}, {"checksum", stored_best_->checksum}};
   identity().write(json);
   write_atomically(folder_ / kRunFile, sealed_text(json, kRunFormat));
-  std::error_code ignored;
-  for (const auto& entry : std::filesystem::directory_iterator(folder_)) {
-    const std::string name = entry.path().filename();
-    const bool is_needed = name == current.folder || (stored_best_ && name == stored_best_->folder);
-    if (is_checkpoint_name(name) && !is_needed &&
-        (entry.is_directory(ignored) || name.starts_with(kStagingPrefix)))
-      std::filesystem::remove_all(entry.path(), ignored);
-  }
+  remove_all_but(current);
+}
+
+void Checkpoints::remove_all_but(const Stored& current) const {
+  remove_from_checkpoints(folder_, [&](const std::string& name) {
+    return is_stored_model(name) && name != current.folder && (!stored_best_ || name != stored_best_->folder);
+  });
 }
 
 }  // namespace holdall::detail

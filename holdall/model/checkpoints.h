@@ -31,6 +31,7 @@ class Checkpoints {
   Stored store(std::string_view kind, std::int64_t number);
   TrainReport restore(const Stored& stored);
   void commit(const RunProgress& progress, const Stored& current);
+  void remove_all_but(const Stored& current) const;
 
   const std::filesystem::path folder_;
   ModelState& model_;

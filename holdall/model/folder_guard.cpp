@@ -1,5 +1,8 @@
 #include "holdall/model/folder_guard.h"
 
+#include <fcntl.h>
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <array>
 #include <charconv>
@@ -23,6 +26,11 @@ bool is_part_of_model(std::string_view name) {
   return name == tensor_file(false, rank) || name == tensor_file(true, rank);
 }
 
+[[noreturn]] void fail_would_be_lost(const fs::path& folder, std::string_view name) {
+  fail("{} holds {}, which is no part of a model and would be lost; move it, or choose another folder",
+       display(folder), quote(name));
+}
+
 // A monitor's file, which is empty before its first report, or a folder of them.
 bool is_from_monitors(const fs::directory_entry& entry) {
   std::error_code ignored;
@@ -35,14 +43,23 @@ bool is_from_monitors(const fs::directory_entry& entry) {
                              [&](OutputKind kind) { return is_output(entry.path(), kind); });
 }
 
+// False for a user's own folder of that name.
 bool is_from_a_run(const fs::directory_entry& folder) {
   std::error_code ignored;
-  return folder.is_directory(ignored) && !folder.is_symlink(ignored) &&
-         std::ranges::all_of(fs::directory_iterator(folder, ignored), [&](const fs::directory_entry& entry) {
-           // The lock file comes first and goes last, so the rest is not a user's by chance.
-           return is_checkpoint_name(entry.path().filename().native()) &&
-                  fs::exists(folder.path() / kLockFile, ignored);
-         });
+  if (!folder.is_directory(ignored) || folder.is_symlink(ignored)) return false;
+  const auto has = [&](std::string_view name) { return fs::exists(folder.path() / name, ignored); };
+  if (!has(kLockFile) && !has(kRunFile) && !has(kProgressFile)) return fs::is_empty(folder, ignored);
+  for (const auto& entry : fs::directory_iterator(folder, ignored)) {
+    const std::string name = entry.path().filename();
+    if (!is_checkpoint_name(name) && name != ".DS_Store") fail_would_be_lost(folder, name);
+  }
+  return true;
+}
+
+bool is_mount_point(const fs::path& folder) {
+  struct statx status{};
+  return statx(AT_FDCWD, folder.c_str(), 0, 0, &status) == 0 &&
+         (status.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0;
 }
 
 }  // namespace
@@ -52,9 +69,10 @@ bool is_model_file(std::string_view name) { return name == kReportFile || is_par
 // Links keep a file that is still being written.
 void carry_over(const fs::path& source, const fs::path& folder) {
   const fs::path target = folder / source.filename();
+  const auto deep = fs::copy_options::recursive | fs::copy_options::copy_symlinks;
   std::error_code error;
-  fs::copy(source, target, fs::copy_options::recursive | fs::copy_options::create_hard_links, error);
-  if (error) fs::copy(source, target, fs::copy_options::recursive | fs::copy_options::skip_existing, error);
+  fs::copy(source, target, deep | fs::copy_options::create_hard_links, error);
+  if (error) fs::copy(source, target, deep | fs::copy_options::skip_existing, error);
   if (error) throw IoError("cannot keep " + display(source), error.value());
 }
 
@@ -63,10 +81,12 @@ Paths files_to_keep(const fs::path& folder, Writer writer) {
   if (!fs::exists(folder, ignored)) return {};
   if (!fs::is_directory(folder, ignored)) fail("{} is a file; a model needs a folder", display(folder));
   if (fs::equivalent(folder, ".", ignored)) fail("a model cannot replace the current folder; name a new one");
+  if (is_mount_point(folder))
+    fail("{} is a mount point, which a model cannot replace; name a folder within it", display(folder));
   const std::string manifest =
       fs::is_regular_file(folder / kManifest, ignored) ? read_text(folder / kManifest, kMaxTextBytes) : "";
   const bool is_model = manifest.find(kModelFormat) != std::string::npos;
-  if (writer != Writer::run) check_no_run_in(folder);
+  if (writer == Writer::anyone) check_no_run_in(folder);
   Paths kept;
   for (const auto& entry : fs::directory_iterator(folder)) {
     const std::string name = entry.path().filename();
@@ -77,10 +97,8 @@ Paths files_to_keep(const fs::path& folder, Writer writer) {
     if (is_model && is_taken && is_listed && !entry.is_directory(ignored)) continue;
     if (name == kReportFile && is_output(entry.path(), OutputKind::report)) continue;
     if (name == kCheckpoints && is_from_a_run(entry)) continue;
-    if (is_taken || name == kCheckpoints || !is_from_monitors(entry)) {
-      fail("{} holds {}, which is no part of a model and would be lost; move it, or choose another folder",
-           display(folder), quote(name));
-    }
+    const bool may_stay = writer == Writer::run_under_way || is_from_monitors(entry);
+    if (is_taken || name == kCheckpoints || !may_stay) fail_would_be_lost(folder, name);
     kept.push_back(entry.path());
   }
   return kept;

@@ -22,8 +22,9 @@ inline constexpr std::string_view kReportFile = "report.html";
 /// Whether a model's folder needs this name.
 bool is_model_file(std::string_view name);
 
-/// A run, which holds the folder's lock, may also replace the checkpoints in it.
-enum class Writer : std::uint8_t { anyone, run };
+/// A run, which holds the folder's lock, may also replace the checkpoints in it. One that is under way keeps
+/// whatever has appeared there meanwhile, such as its log, and does not throw its work away.
+enum class Writer : std::uint8_t { anyone, new_run, run_under_way };
 
 /// Returns what monitors wrote, which stays. Throws for anything else that is no part of an earlier model.
 Paths files_to_keep(const std::filesystem::path& folder, Writer writer);

@@ -32,13 +32,18 @@ GroupCrew::GroupCrew(distributed::ProcessGroup group, const TrainFiles& files, c
           "{} holds an interrupted run on parameter servers; resume it with servers.count, or delete that "
           "folder",
           display(checkpoints));
+    if (files.resumes && !std::filesystem::exists(checkpoints / kRunFile, ignored) &&
+        std::filesystem::exists(*files.out / kManifest, ignored))
+      log(LogLevel::warning, fmt::format("{} holds a finished model and no checkpoint, so the run starts "
+                                         "anew, and will replace that model",
+                                         display(*files.out)));
     if (!files.resumes && std::filesystem::exists(checkpoints / kRunFile, ignored))
       log(LogLevel::warning,
           fmt::format(
               "without --resume it starts anew; the interrupted run in {} stays until this one first saves",
               display(checkpoints)));
   });
-  check_can_write_model(*files.out, group_, Writer::run);
+  check_can_write_model(*files.out, group_, Writer::run_under_way);
 }
 
 void GroupCrew::begin(ModelState& model, const TrainingData& data, const ExampleStore& valid,

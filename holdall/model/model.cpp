@@ -1,6 +1,7 @@
 #include "holdall/model/model.h"
 
 #include <cmath>
+#include <utility>
 
 #include "holdall/base/fail.h"
 #include "holdall/config/fields.h"
@@ -13,6 +14,7 @@
 #include "holdall/model/model_folder.h"
 #include "holdall/model/model_state.h"
 #include "holdall/model/scorer.h"
+#include "holdall/model/unseen_values.h"
 
 namespace holdall {
 namespace {
@@ -30,6 +32,7 @@ void predict_files(detail::ModelState& model, const Paths& paths, const ReadOpti
   detail::ForwardPass pass(model);
   // An error between two collectives is this rank's alone.
   bool is_in_collective = false;
+  bool is_first_block = true;
   const auto predict_blocks = [&](std::span<detail::RawBlock> blocks) {
     const auto encoded = model.encoder.encode(blocks);
     for (std::size_t index = 0; index < blocks.size(); ++index) {
@@ -40,6 +43,8 @@ void predict_files(detail::ModelState& model, const Paths& paths, const ReadOpti
                                          detail::checksum(std::as_bytes(std::span(encoded[index]))) + ')';
       std::vector<const std::uint32_t*> examples;
       detail::list_examples(encoded[index], examples);
+      if (std::exchange(is_first_block, false) && group.rank() == 0)
+        detail::warn_of_unseen_values(model.encoder, examples);
       for (std::size_t first = 0; first < examples.size(); first += ranks * detail::kPredictionBatch) {
         const Examples some = std::span(examples).subspan(
             first, std::min(ranks * detail::kPredictionBatch, examples.size() - first));

@@ -10,6 +10,7 @@
 #include "holdall/io/atomic.h"
 #include "holdall/io/checksum.h"
 #include "holdall/model/folder_guard.h"
+#include "holdall/model/run_folder.h"
 #include "holdall/model/schema_json.h"
 #include "holdall/model/sealed_json.h"
 #include "holdall/model/stored_tensors.h"
@@ -26,6 +27,9 @@ Json read_manifest(const fs::path& folder) {
   std::error_code ignored;
   if (!fs::exists(folder, ignored)) throw IoError("cannot open the model " + display(folder), ENOENT);
   const fs::path path = folder / kManifest;
+  if (!fs::exists(path, ignored) && fs::exists(folder / kCheckpoints, ignored))
+    fail("{} holds no finished model: its run is under way, or was interrupted and needs --resume",
+         display(folder));
   if (!fs::exists(path, ignored)) fail("{} is not a model folder: it has no {}", display(folder), kManifest);
   return read_sealed(path, kManifestFormat);
 }
@@ -239,7 +243,7 @@ void write_model(ModelState& model, const fs::path& folder, Writer writer) {
 }
 
 void write_model_from_shards(ModelState& model, const fs::path& folder, const fs::path& shards, int servers) {
-  const Paths kept = files_to_keep(folder, Writer::run);
+  const Paths kept = files_to_keep(folder, Writer::run_under_way);
   AtomicDirectory staging(folder);
   Json checksums = Json::object();
   for (const bool of_state : {false, true}) {

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <optional>
 
 #include "holdall/io/file.h"
+#include "holdall/model/folder_guard.h"
 
 namespace holdall::detail {
 
@@ -33,8 +35,15 @@ class RunLock {
   std::optional<File> file_;
 };
 
+/// For a run that starts in that folder.
+Writer starting_writer(const std::filesystem::path& model_folder);
+
 /// Whether a run gives its files there such a name.
 bool is_checkpoint_name(std::string_view name);
+bool is_stored_model(std::string_view name);
+/// Only what has such a name goes, and never the lock.
+void remove_from_checkpoints(const std::filesystem::path& checkpoints,
+                             const std::function<bool(const std::string&)>& is_unwanted);
 
 /// Throws ValueError if a run has the folder, or has left a checkpoint in it.
 void check_no_run_in(const std::filesystem::path& model_folder);

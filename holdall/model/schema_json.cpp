@@ -76,6 +76,8 @@ Json to_json(const Schema& schema) {
                  {"negative", label.negative},
                  {"positive", label.positive}}}};
   if (schema.weight_column) json["weight_column"] = *schema.weight_column;
+  if (schema.decimal) json["decimal"] = name_of(*schema.decimal);
+  if (schema.date_order) json["date_order"] = name_of(*schema.date_order);
   if (schema.time_column) json["time_column"] = *schema.time_column;
   return json;
 }
@@ -95,6 +97,8 @@ Schema schema_from_json(const Json& json) {
   schema.label = {position(label.at("column")),      label.at("comparison"), label.at("operand"),
                   enum_from<Task>(label.at("task")), label.at("negative"),   label.at("positive")};
   if (json.contains("weight_column")) schema.weight_column = position(json["weight_column"]);
+  if (json.contains("decimal")) schema.decimal = enum_from<DecimalMark>(json["decimal"]);
+  if (json.contains("date_order")) schema.date_order = enum_from<DateOrder>(json["date_order"]);
   if (json.contains("time_column")) schema.time_column = position(json["time_column"]);
   return schema;
 }

@@ -19,6 +19,8 @@ namespace {
 
 // Each thread that updates rows brings a team of its own.
 constexpr int kServerThreads = 4;
+// A rank that left with an error has said what is to be done.
+constexpr std::string_view kFailed = "it failed: ";
 
 bool has_saves(const ServerJob& job, std::string_view file = kProgressFile) {
   std::error_code ignored;
@@ -97,7 +99,7 @@ std::optional<TrainReport> train_job(const rpc::Worker& worker, const ServerJob&
                                      TrainHandlers handlers) {
   // Any trainer may come to write it.
   if (job.files.out) {
-    check_can_write_model(*job.files.out, {}, Writer::run);
+    check_can_write_model(*job.files.out, {}, starting_writer(*job.files.out));
     check_monitor_paths(job.settings.monitor, *job.files.out);
   }
   ServerCrew crew(worker, job);
@@ -136,8 +138,10 @@ std::optional<TrainReport> run_server_job(const ServerJob& job, const TrainHandl
     }
     report = train_job(worker, job, handlers);
   } catch (const std::exception& error) {
-    WorkerState::of(worker).close(fmt::format("it failed: {:.1000}", printable(error.what())));
-    if (dynamic_cast<const PeerError*>(&error) == nullptr || !has_saves(job)) throw;
+    WorkerState::of(worker).close(fmt::format("{}{:.1000}", kFailed, printable(error.what())));
+    if (dynamic_cast<const PeerError*>(&error) == nullptr || !has_saves(job) ||
+        std::string_view(error.what()).find(kFailed) != std::string_view::npos)
+      throw;
     fail<PeerError>("{}. To go on from the last finished epoch, start the job again with --resume",
                     error.what());
   }

@@ -109,7 +109,7 @@ Model train_in_group(const distributed::ProcessGroup& group, const TrainFiles& f
   if (group.size() > 1 && !settings.sharding.params.empty()) detail::read_params(settings.sharding.params);
   detail::GroupCrew crew(group, files, settings);
   const std::shared_ptr<ModelState> model = detail::run_training(crew, files, settings, handlers);
-  if (files.out) detail::write_model(*model, *files.out, detail::Writer::run);
+  if (files.out) detail::write_model(*model, *files.out, detail::Writer::run_under_way);
   return Model(model);
 }
 

@@ -66,7 +66,7 @@ void RowEncoder::add(std::span<const std::string_view> cells) {
                               format_count(max_rows_)));
   const Encoder& encoder = model.state->encoder;
   // JSON's numbers have a decimal point, whatever the training files had.
-  const CellStyle style{.date_order = model.state->settings.read.date_order};
+  const CellStyle style{.date_order = encoder.schema.date_order};
   raw_.assign(RawRow::kHeadWords, 0);
   for (std::size_t feature = 0; feature < cells.size(); ++feature) {
     const Column& column = *model.features[feature];

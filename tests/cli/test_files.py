@@ -117,6 +117,27 @@ def test_a_line_of_separators_is_a_row_only_where_no_label_tells(holdall, table,
         assert holdall.json("predict", clean[0], "-", input=text)["rows"] == count
 
 
+def test_a_file_that_leaves_a_doubt_is_read_as_the_training_data_was(holdall, tmp_path):
+    header = "label\tprice\tday\n"
+    lines = [f"{n % 2}\t{n % 2 * 2500},5\t{1 + n % 28}/{1 + n % 5}/2024\n" for n in range(300)]
+    holdall.run("train", "-", "--epochs", 2, "--out", tmp_path / "run", input=header + "".join(lines))
+    clear = holdall.run("predict", tmp_path / "run", "-", input=header + "1\t2500\t2024-03-05")
+    doubtful = holdall.run("predict", tmp_path / "run", "-", input=header + "1\t2.500\t05/03/2024")
+    assert (doubtful.stdout, doubtful.stderr.count("as in the training data")) == (clear.stdout, 2)
+
+
+def test_values_in_another_spelling_and_swallowed_rows_draw_a_warning(holdall, table, clean):
+    for words, warning in [
+        ("ft", ""),
+        (("FALSCH", "WAHR"), 'column "new" has values that the model does not'),
+    ]:
+        text = text_of([table[0], *([*row[:5], words[row[5]]] for row in table[1:])])
+        log = holdall.run("predict", clean[0], "-", input=text).stderr
+        assert warning in log if warning else not log
+    text = 'label,user\n1,"a\n0,b\n1,15"\n0,c\n'
+    assert "look like 2 more rows" in holdall.run("inspect", "-", input=text).stderr
+
+
 def test_dates_become_features(holdall, clean):
     model, _, result = clean
     assert result["valid"]["auc"] > 0.8
@@ -143,6 +164,9 @@ def test_folders_patterns_and_standard_input(holdall, table, clean, tmp_path):
         path.write_text(text_of([table[0], *table[1 + 50 * part :][:50]]))
     for name, text in [("_SUCCESS", "done"), (".day_0.csv.crc", "crc"), ("empty.csv", "")]:
         (tmp_path / name).write_text(text)
+    (tmp_path / "a.csv").write_text(text_of(table[:1]))
+    (tmp_path / "b.csv.gz").write_bytes(gzip.compress(b""))
+    assert '"month=' in holdall.run("inspect", tmp_path).stderr
     assert holdall.predict(model, tmp_path) == holdall.predict(model, tmp_path / "month*/*.csv") == expected
     assert holdall.json("inspect", tmp_path)["rows"] == 600
     assert holdall.json("predict", model, "-", input=text_of(table))["predictions"] == expected

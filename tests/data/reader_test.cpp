@@ -143,6 +143,14 @@ TEST(Reader, ARowIsNeverTakenForATitle) {
   EXPECT_THAT(parse("a,b\n1,u\n0,v\n", {.read = {.skip_lines = 1}}).labels(), ElementsAre(1, 0));
 }
 
+TEST(Reader, BackslashesEscapeQuotesOnRequest) {
+  const std::string text = R"(label,note)"
+                           "\n"
+                           R"(1,"say \"hi\", \\ \d")";
+  EXPECT_THAT(parse_error(text), HasSubstr("read.backslashes=true"));
+  EXPECT_EQ(parse(text, {.read = {.backslashes = true}}).words.back(), key_of(R"(say "hi", \ \d)"));
+}
+
 TEST(Reader, AShortHeaderNamesTheOptionThatSettlesIt) {
   const std::string text = "label,user\n7,1,a\n8,0,b\n";
   EXPECT_THAT(parse_error(text), HasSubstr("read.unnamed_column=first"));
@@ -161,6 +169,7 @@ TEST(Reader, SkippedLinesTakeNoGoodOnesWithThem) {
     EXPECT_EQ(parse(text, {.read = {.max_line_bytes = limit, .skip_bad_lines = true}}).words,
               parse("label,user,x\n" + repeated(good, 7)).words);
   }
+  EXPECT_EQ(parse("1,a\n" + good, {.read = {.skip_bad_lines = true}}).words, parse(good).words);
 }
 
 TEST(Reader, LabelRules) {
@@ -195,10 +204,14 @@ TEST(Reader, LaterFilesAreMatchedByNameOrPosition) {
 TEST(Reader, AFirstLineIsNeitherDroppedNorScoredInDoubt) {
   const TempDir dir;
   const auto rows = [&](std::string_view training, std::string_view text) {
-    detail::Source source(dir.write("new.csv", text), {});
-    return Parsed{{}, words_of(source, parse(training).schema, detail::Purpose::prediction)}.labels().size();
+    const Schema schema = parse(training).schema;
+    detail::Source source(dir.write("new.csv", text), {}, &schema);
+    return Parsed{{}, words_of(source, schema, detail::Purpose::prediction)}.labels().size();
   };
   EXPECT_EQ(rows("1,u1,i1\n0,u2,i2\n", "u1,i1\nu2,i2\n"), 2U);
+  EXPECT_EQ(rows("1,u,i,de,ios\n0,v,j,fr,web\n", "u1,i1,,\nu2,i2,de,ios\nu3,i3,fr,web\n"), 3U);
+  EXPECT_EQ(rows("label,user,item\n1,u,i\n", "Title,\nUser,Item\nu1,i1\nu2,i2\n"), 2U);
+  EXPECT_EQ(rows("1 3:1\n0 4:1\n", "1\n0\n"), 2U);
   EXPECT_THAT(error_of([&] { rows("1,5,6\n0,7,8\n", "uid,iid\n5,6\n"); }), HasSubstr("set read.header"));
   EXPECT_THAT(error_of([&] { rows("1,u,0.5\n0,v,1.5\n", "u,x\nv,1\n"); }), HasSubstr("set read.header"));
   EXPECT_THAT(error_of([&] { rows("label,user\n1,u\n", "u1\nu2\n"); }), HasSubstr("set read.header=false"));

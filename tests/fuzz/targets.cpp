@@ -60,7 +60,8 @@ void fuzz_reader(std::string_view input) {
                          .max_line_bytes = is_set(2) ? 40 : 1 << 20,
                          .skip_lines = is_set(3) ? std::optional(1) : std::nullopt,
                          .unnamed_column = is_set(4) ? std::optional(UnnamedColumn::first) : std::nullopt,
-                         .skip_bad_lines = is_set(5)};
+                         .skip_bad_lines = is_set(5),
+                         .backslashes = is_set(4)};
   const DataOptions data{.label = is_set(6) ? "1>0" : "", .time = is_set(7) ? "2" : ""};
   static const TempDir folder;
   const fs::path path = folder.write("data", input.substr(1));
@@ -68,7 +69,7 @@ void fuzz_reader(std::string_view input) {
     detail::Source first(path, read);
     const detail::Encoder encoder(detail::infer_schema(first, data, {}, detail::LabelNeed::optional));
     for (const auto purpose : {detail::Purpose::prediction, detail::Purpose::training}) {
-      detail::Source source(path, read);
+      detail::Source source(path, read, &encoder.schema);
       std::vector<std::uint32_t> examples;
       detail::for_each_row(words_of(source, encoder.schema, purpose),
                            [&](detail::RawRow row) { encoder.encode(row, examples); });

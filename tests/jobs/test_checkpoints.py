@@ -82,6 +82,7 @@ def test_a_run_that_is_killed_again_and_again_ends_as_an_unbroken_one(command, o
             assert any("held back" in line for line in process.stderr)
             time.sleep(rng.random() * 0.01 * (5 + kills))
         assert process.returncode in (0, -signal.SIGKILL)
+        assert len(list(tmp_path.glob("run/checkpoints/.holdall-partial-*"))) <= 1
         kills += 1
     assert kills > 1
     assert_same_run(folder, unbroken)
@@ -156,20 +157,29 @@ def test_only_the_same_run_resumes_and_nothing_else_destroys_it(
     (folder / "checkpoints/notes.txt").write_text("mine")
     assert "would be lost" in command.error("train", options[0], *resume)
     (folder / "checkpoints/notes.txt").unlink()
+    (folder / "checkpoints/lock").unlink()
+    assert "needs --resume" in command.error("predict", folder, options[0])
     assert "resuming after step" in command.run("train", options[0], *resume).stderr
+    assert "will replace that model" in command.run("train", options[0], *resume).stderr
     for flags in (["--resume"], EVERY):
         assert "needs --out" in command.error("train", *options, *flags)
 
 
-def test_two_runs_cannot_share_a_folder(command, options, model, tmp_path):
+def test_two_runs_cannot_share_a_folder_and_what_appears_in_it_stays(command, options, model, tmp_path):
     with running(command, *options, "--out", tmp_path / "run") as first:
         assert any("held back" in line for line in first.stderr)
         first.send_signal(signal.SIGSTOP)
         assert "another run is training" in command.error("train", *options, "--out", tmp_path / "run")
         with pytest.raises(ValueError, match="another run is training"):
             holdall.load(model).save(tmp_path / "run")
+        (tmp_path / "run/notes.txt").write_text("mine")
+        (tmp_path / "run").chmod(0o700)
         first.send_signal(signal.SIGCONT)
         assert first.wait(60) == 0
+    assert ((tmp_path / "run/notes.txt").read_text(), (tmp_path / "run").stat().st_mode & 0o777) == (
+        "mine",
+        0o700,
+    )
 
 
 def test_a_checkpoint_of_version_1_resumes(command, tmp_path):

@@ -86,6 +86,15 @@ def test_every_type_of_number_and_time_keeps_its_value():
         )
 
 
+def test_decimals_are_the_ids_that_their_text_would_be():
+    ids = ["17", "0", "-3", "0.05", "-12.25"]
+    rows = pa.table({"label": [0, 1, 2, 3, 4] * 30, "item_id": ids * 30})
+    model = holdall.train(rows, epochs=3)
+    decimals = rows.set_column(1, "item_id", rows["item_id"].cast(pa.decimal128(12, 2)))
+    assert len(set(model.predict(rows))) == 5
+    np.testing.assert_array_equal(model.predict(decimals), model.predict(rows))
+
+
 def test_faults_name_the_row_and_each_row_gets_a_prediction():
     model = holdall.train(pl.DataFrame({"label": [0, 1] * 20, "price": [0.5, 1.5] * 20}), epochs=1)
     assert len(model.predict(pl.DataFrame({"price": [None, 1.0, None]}))) == 3
