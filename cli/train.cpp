@@ -14,6 +14,7 @@
 #include "holdall/base/log.h"
 #include "holdall/base/text.h"
 #include "holdall/model/server_training.h"
+#include "holdall/model/warm_start.h"
 
 namespace holdall::cli {
 namespace {
@@ -52,7 +53,14 @@ TrainFiles files_of(const Invocation& invocation) {
   TrainFiles files{invocation.paths("DATA"), invocation.paths("--valid"), invocation.paths("--test")};
   if (invocation.has("--out")) files.out = invocation.one("--out");
   files.resumes = invocation.has("--resume");
+  if (invocation.has("--init-from")) files.init_from = invocation.one("--init-from");
   return files;
+}
+
+void inherit_settings(Invocation& invocation) {
+  for (const auto& [key, value] : detail::inherited_settings(invocation.one("--init-from"))) {
+    if (invocation.config.entry(key).origin == "default") invocation.config.set(key, value, "--init-from");
+  }
 }
 
 void conclude(const Invocation& invocation, const TrainReport& report) {
@@ -77,6 +85,7 @@ void run_train(Invocation& invocation) {
     detail::fail("the servers settings need servers.count");
   join_job(invocation);
   const distributed::ProcessGroup& group = invocation.group;
+  if (invocation.has("--init-from")) inherit_settings(invocation);
   const Settings settings = invocation.config.values();
   TrainHandlers handlers{invocation.progress.handler()};
   if (invocation.has("--out")) handlers.progress = stopping_on_signal(handlers.progress);
@@ -100,6 +109,7 @@ Command train_command() {
       {"--test", Arity::repeated, "FILE", "Score the finished model on this data"},
       {"--out", Arity::optional, "DIR", "Save the model in this folder"},
       {"--resume", Arity::flag, "", "Continue the interrupted run in --out, if there is one"},
+      {"--init-from", Arity::optional, "MODEL", "Train this model further; its settings become the defaults"},
       {"--model", Arity::optional, "KIND", "linear, fm, deepfm (the default), dlrm or dcnv2", "model.kind"},
       {"--epochs", Arity::optional, "N", "The most passes over the data", "train.epochs"},
       {"--seed", Arity::optional, "N", "Decides everything random (default: 0)", "train.seed"}};
@@ -109,6 +119,7 @@ Command train_command() {
           "  holdall train clicks.csv --out run\n"
           "  holdall train ratings.csv --label 'rating>=4' --time timestamp --model fm\n"
           "  holdall train train.tsv.gz --valid valid.tsv.gz --set model.dim=32 --out run\n"
+          "  holdall train tuesday.csv --init-from monday --out tuesday\n"
           "  holdall launch -n 4 -- holdall train clicks.csv --out run\n"
           "  holdall launch -n 4 -- holdall train clicks.csv --out run --set servers.count=2",
           std::move(arguments),

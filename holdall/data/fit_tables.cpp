@@ -40,6 +40,36 @@ std::vector<WordsByTable> deal_keys(const distributed::ProcessGroup& group, cons
   return dealt;
 }
 
+// The known values keep their rows, and the new ones that are common enough get rows after those.
+void grow_vocabulary(TableCoding& table, KeyCounter& counter, const PrepareOptions& options) {
+  std::vector<std::int64_t> uses(table.rows());
+  const std::int64_t room = std::max<std::int64_t>(options.data.max_vocabulary - (table.rows() - 1), 0);
+  CommonKeys common = CommonKeys::from(counter, options.data.min_count, room, [&](KeyCount item) {
+    const std::uint32_t row = table.vocabulary.row(item.key);
+    if (row != 0) uses[row] = item.count;
+    return row != 0;
+  });
+  options.group.all_reduce(uses).wait();
+  common.keys = gather_joined(options.group, "share_keys()", std::move(common.keys));
+  common.all_uses = combined(options.group, common.all_uses);
+  std::vector<std::int64_t> new_counts;
+  const Vocabulary newcomers = Vocabulary::from_counts(std::move(common), room, new_counts);
+  uses.front() = new_counts.front();
+  std::ranges::transform(uses, table.row_counts, table.row_counts.begin(), std::plus<>());
+  table.row_counts.insert(table.row_counts.end(), new_counts.begin() + 1, new_counts.end());
+  std::vector<std::uint64_t> keys = table.vocabulary.keys();
+  keys.insert(keys.end(), newcomers.keys().begin(), newcomers.keys().end());
+  table.vocabulary = Vocabulary(std::move(keys));
+}
+
+// `sample` is that share of the rows.
+void count_in_bins(TableCoding& table, std::span<const double> sample, double share) {
+  std::vector<double> counts(table.rows());
+  for (const double value : sample) ++counts[table.bins.code(value).row];
+  for (std::size_t row = 0; row < counts.size(); ++row)
+    table.row_counts[row] += std::llround(counts[row] / share);
+}
+
 std::vector<Recurrence> fit_rows(const RawStore& raw, const Holdout& holdout, const PrepareOptions& options,
                                  Encoder& encoder) {
   const std::size_t tables = encoder.tables.size();
@@ -83,6 +113,11 @@ std::vector<Recurrence> fit_rows(const RawStore& raw, const Holdout& holdout, co
   std::vector<Recurrence> recurrence(tables);
   const auto fit_table = [&](std::size_t index) {
     TableCoding& table = encoder.tables[index];
+    if (options.base != nullptr) {
+      if (!table.holds_numbers) return grow_vocabulary(table, counters[index], options);
+      return count_in_bins(table, gather_joined(options.group, "share_numbers()", std::move(samples[index])),
+                           sampled);
+    }
     if (!table.holds_numbers) {
       CommonKeys common = CommonKeys::from(counters[index], limits.min_count, limits.max_vocabulary);
       common.keys = gather_joined(options.group, "share_keys()", std::move(common.keys));
@@ -105,7 +140,12 @@ std::vector<Recurrence> fit_rows(const RawStore& raw, const Holdout& holdout, co
 // libFM values are factors on embeddings, and a raw income of 50,000 would swamp everything else.
 void fit_value_divisors(const RawStore& raw, const Holdout& holdout, const ProgressHandler& progress,
                         Encoder& encoder) {
-  for (TableCoding& table : encoder.tables) table.value_divisors.assign(table.rows(), 1);
+  // Rows that have been trained keep theirs.
+  std::vector<std::size_t> first_new_rows;
+  for (TableCoding& table : encoder.tables) {
+    first_new_rows.push_back(table.value_divisors.size());
+    table.value_divisors.resize(table.rows(), 1);
+  }
   using LargeValues = std::vector<std::pair<float*, float>>;
   const auto find_large = [&](LargeValues& large, RawRow row, std::int64_t number) {
     if (holdout.holds(row, number)) return;
@@ -114,7 +154,9 @@ void fit_value_divisors(const RawStore& raw, const Holdout& holdout, const Progr
       TableCoding& table = encoder.tables[feature.table];
       for (std::uint64_t items = *next++; items > 0; --items, next += 2) {
         const auto size = static_cast<float>(std::abs(std::bit_cast<double>(next[1])));
-        if (size > 1) large.emplace_back(&table.value_divisors[table.vocabulary.row(next[0])], size);
+        if (size <= 1) continue;
+        const std::uint32_t id = table.vocabulary.row(next[0]);
+        if (id >= first_new_rows[feature.table]) large.emplace_back(&table.value_divisors[id], size);
       }
     }
   };

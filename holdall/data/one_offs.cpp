@@ -13,7 +13,8 @@ namespace holdall::detail {
 std::string ignore_one_offs(Schema& schema, std::span<const Recurrence> by_column,
                             std::span<const ColumnOptions> overrides) {
   constexpr std::int64_t kFewestRows = 100;
-  if (schema.format != FileFormat::delimited) return "";
+  const auto has_rows = [](const Recurrence& its) { return its.uses >= kFewestRows; };
+  if (schema.format != FileFormat::delimited || std::ranges::none_of(by_column, has_rows)) return "";
   std::vector<std::string> names = names_of(schema);
   std::vector<bool> is_configured(names.size());
   for (const ColumnOptions& options : overrides)

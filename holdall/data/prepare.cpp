@@ -48,6 +48,14 @@ struct RunningMoments {
   double squares = 0;
 };
 
+Schema schema_of(Source& source, const PrepareOptions& options, std::vector<std::string>& notes) {
+  Schema schema = infer_schema(source, options.data, options.columns, LabelNeed::required, &notes);
+  const CellStyle style = bind_columns(source, schema, Purpose::training, {}).style;
+  schema.decimal = style.decimal;
+  schema.date_order = style.date_order;
+  return schema;
+}
+
 // For a schema with fewer features.
 Encoder with_schema(Encoder fitted, Schema schema) {
   Encoder encoder(std::move(schema));
@@ -66,12 +74,12 @@ TrainingData prepare_training(const Paths& paths, const PrepareOptions& options)
   if (files.empty()) fail("there are no training files");
   BlockShare share(options.group, files);
   std::span<const std::filesystem::path> later = files;
-  Source first = Source::first_with_rows(later, options.read);
+  std::optional<Source> first;
   std::vector<std::string> notes;
-  Schema schema = infer_schema(first, options.data, options.columns, LabelNeed::required, &notes);
-  const CellStyle style = bind_columns(first, schema, Purpose::training, {}).style;
-  schema.decimal = style.decimal;
-  schema.date_order = style.date_order;
+  Schema schema =
+      options.base != nullptr
+          ? options.base->schema
+          : schema_of(first.emplace(Source::first_with_rows(later, options.read)), options, notes);
   RawStore raw(options.data.temp_dir, options.group);
   LabelCensus census;
   const ReadJob job{schema,
@@ -83,17 +91,19 @@ TrainingData prepare_training(const Paths& paths, const PrepareOptions& options)
                       for (const RawBlock& block : blocks) census.add(block);
                     },
                     &share};
-  read_rows(first, job);
+  if (first) read_rows(*first, job);
   read_rows(later, options.read, job);
   share.verify();
   raw.finish();
   census.join(options.group);
-  if (raw.rows() == 0) fail("{} has no rows", first.name());
-  census.settle(schema, options.data.task);
+  if (raw.rows() == 0) fail("{} has no rows", first ? first->name() : display(files.front()));
+  if (options.base == nullptr) census.settle(schema, options.data.task);
 
   const Holdout holdout(raw, schema, options);
-  TrainingData data{
-      Encoder(schema), {}, ExampleStore(options.data.temp_dir), ExampleStore(options.data.temp_dir)};
+  TrainingData data{options.base != nullptr ? std::move(*options.base) : Encoder(schema),
+                    {},
+                    ExampleStore(options.data.temp_dir),
+                    ExampleStore(options.data.temp_dir)};
   data.notes = std::move(notes);
   Schema final_schema = schema;
   const std::string one_offs =

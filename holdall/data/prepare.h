@@ -22,6 +22,9 @@ struct PrepareOptions {
   /// With several ranks the functions below are collectives. They split the rows, and give all the same
   /// encoder.
   distributed::ProcessGroup group;
+  /// An earlier model's encoder, which training takes away. Its schema and bins stay, and its vocabularies
+  /// grow.
+  Encoder* base = nullptr;
 };
 
 /// Of the rows that are trained on, with labels as the encoder gives them.

@@ -19,9 +19,11 @@ void keep_commonest(std::vector<KeyCount>& keys, std::int64_t max_size) {
 
 }  // namespace
 
-CommonKeys CommonKeys::from(KeyCounter& counter, std::int64_t min_count, std::int64_t max_size) {
+CommonKeys CommonKeys::from(KeyCounter& counter, std::int64_t min_count, std::int64_t max_size,
+                            const std::function<bool(KeyCount)>& is_taken) {
   CommonKeys common;
   counter.drain([&](KeyCount item) {
+    if (is_taken && is_taken(item)) return;
     common.all_uses += item.count;
     common.recurring_uses += item.count > 1 ? item.count : 0;
     if (item.count >= min_count) common.keys.push_back(item);

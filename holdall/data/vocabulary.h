@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <vector>
 
 #include "holdall/data/key_counter.h"
@@ -9,8 +10,10 @@
 namespace holdall::detail {
 
 struct CommonKeys {
-  /// The `max_size` commonest keys that occur `min_count` times. It drains the counter.
-  static CommonKeys from(KeyCounter& counter, std::int64_t min_count, std::int64_t max_size);
+  /// The `max_size` commonest keys that occur `min_count` times. It drains the counter. Keys that
+  /// `is_taken` holds for are not counted at all.
+  static CommonKeys from(KeyCounter& counter, std::int64_t min_count, std::int64_t max_size,
+                         const std::function<bool(KeyCount)>& is_taken = {});
 
   /// In no order.
   std::vector<KeyCount> keys;

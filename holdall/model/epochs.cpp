@@ -57,11 +57,11 @@ class Run {
         handlers_(handlers),
         trainer_(model) {}
 
-  void run() {
+  void run(float first_prior) {
     TrainReport& report = model_.report;
     report.rows = data_.train.size();
     const bool stops_early = valid_.size() != 0 && settings_.train.patience != 0;
-    progress_.prior = settings_.sparse.prior.value_or(kFirstPrior);
+    progress_.prior = settings_.sparse.prior.value_or(first_prior);
     crew_.begin(model_, data_, valid_, progress_);
     if (std::ssize(report.epochs) + (progress_.of_epoch.rows == 0 ? 0 : 1) > settings_.train.epochs)
       fail("the run that is resumed is already past {} epoch(s); raise --epochs", settings_.train.epochs);
@@ -225,8 +225,8 @@ class Run {
 }  // namespace
 
 void run_epochs(ModelState& model, Crew& crew, const TrainingData& data, const ExampleStore& valid,
-                const TrainHandlers& handlers) {
-  Run(model, crew, data, valid, handlers).run();
+                const TrainHandlers& handlers, std::optional<float> first_prior) {
+  Run(model, crew, data, valid, handlers).run(first_prior.value_or(kFirstPrior));
 }
 
 }  // namespace holdall::detail

@@ -12,6 +12,6 @@ std::shared_ptr<ModelState> run_training(Crew& crew, const TrainFiles& files, co
 
 /// Leaves the model as it was after its best epoch.
 void run_epochs(ModelState& model, Crew& crew, const TrainingData& data, const ExampleStore& valid,
-                const TrainHandlers& handlers);
+                const TrainHandlers& handlers, std::optional<float> first_prior);
 
 }  // namespace holdall::detail

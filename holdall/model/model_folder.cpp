@@ -61,8 +61,8 @@ class SharedStaging {
   std::optional<AtomicDirectory> owned;
 };
 
-std::vector<bool> tensor_kinds(const ModelState& model) {
-  return model.dense_optimizer ? std::vector{false, true} : std::vector{false};
+std::vector<bool> tensor_kinds(bool has_state) {
+  return has_state ? std::vector{false, true} : std::vector{false};
 }
 
 // Their checksums tie the files to one manifest, so that those of two runs cannot be mixed.
@@ -77,7 +77,7 @@ Json write_tensors(ModelState& model, const fs::path& folder) {
   const auto write = [&](const std::string& name, const std::vector<Tensor>& tensors) {
     write_tensor_file(folder / name, tensors, checksums);
   };
-  for (const bool of_state : tensor_kinds(model)) {
+  for (const bool of_state : tensor_kinds(model.dense_optimizer.has_value())) {
     std::vector<Tensor> tensors = shard_tensors(model, of_state);
     if (!model.placements.empty())
       write(tensor_file(of_state, model.group.rank()), std::exchange(tensors, {}));
@@ -159,25 +159,37 @@ class StoredModel {
       setup.placements = placements_;
     settings_.sharding = options.sharding;
     settings_.data.temp_dir = options.temp_dir;
-    const OutputScale output{manifest_.at("output").at("offset"), manifest_.at("output").at("scale")};
-    auto model = std::make_shared<ModelState>(std::move(settings_), std::move(encoder_), output, setup);
+    auto model = std::make_shared<ModelState>(std::move(settings_), std::move(encoder_), output(), setup);
     model->report = std::move(report_);
     return model;
   }
 
-  void fill(ModelState& model) const {
-    if (!placements_.empty()) validate(placements_, model.tables.tables(), model.tables.optimizer(), ranks_);
-    for (const bool of_state : tensor_kinds(model)) {
+  BaseModel take_as_base() {
+    BaseModel base{folder_, identity(), std::move(settings_), std::move(encoder_), output()};
+    for (const TableCoding& table : base.encoder.tables) base.rows.push_back(table.rows());
+    base.has_optimizer_state = manifest_.contains("optimizer");
+    if (report_.best_epoch >= 1 && report_.best_epoch <= std::ssize(report_.epochs))
+      base.prior = static_cast<float>(report_.epochs[report_.best_epoch - 1].prior);
+    return base;
+  }
+
+  /// The model may have more rows than `rows`, the stored tables'. Those stay as they are.
+  void fill(ModelState& model, std::span<const std::int64_t> rows = {}) const {
+    std::vector<Table> tables = model.tables.tables();
+    for (std::size_t table = 0; table < rows.size(); ++table) tables[table].rows = rows[table];
+    if (!placements_.empty()) validate(placements_, tables, model.tables.optimizer(), ranks_);
+    const bool has_state = model.dense_optimizer && manifest_.contains("optimizer");
+    for (const bool of_state : tensor_kinds(has_state)) {
       const SafetensorsReader common = open(tensor_file(of_state));
       for (const Tensor& tensor : dense_tensors(model, of_state)) common.read(tensor);
       for (int rank = 0; rank < ranks_; ++rank) {
-        const std::vector<Shard> needed = needed_shards(model, stored_shards(model, placements_, rank));
+        const std::vector<Shard> needed = needed_shards(model, stored_shards(tables, placements_, rank));
         if (!needed.empty())
           read_shards(open(tensor_file(of_state, placements_.empty() ? std::nullopt : std::optional(rank))),
                       needed, model, of_state);
       }
     }
-    if (!model.dense_optimizer) return;
+    if (!has_state || !model.dense_optimizer) return;
     model.tables.set_step(manifest_.at("optimizer").at("step"));
     model.dense_optimizer->steps = manifest_.at("optimizer").at("dense_step");
   }
@@ -186,6 +198,10 @@ class StoredModel {
   bool is_sharded() const { return !placements_.empty(); }
 
  private:
+  OutputScale output() const {
+    return {manifest_.at("output").at("offset"), manifest_.at("output").at("scale")};
+  }
+
   void check(std::string_view name, const std::string& actual) const {
     if (manifest_.at("files").at(std::string(name)) != actual)
       fail("{} is damaged, was edited, or belongs to another model: it fails its checksum",
@@ -273,6 +289,21 @@ TrainReport fill_model(ModelState& model, const fs::path& folder) {
     report = stored.report();
   });
   return report;
+}
+
+BaseModel read_base_model(const fs::path& folder) {
+  BaseModel base;
+  naming_damage(folder / kManifest, [&] { base = StoredModel(folder).take_as_base(); });
+  return base;
+}
+
+void fill_from_base(ModelState& model, const BaseModel& base) {
+  naming_damage(base.folder / kManifest, [&] {
+    const StoredModel stored(base.folder, &model.encoder);
+    if (stored.identity() != base.identity)
+      fail("{} was replaced while the data was read", display(base.folder));
+    stored.fill(model, base.rows);
+  });
 }
 
 std::shared_ptr<ModelState> read_model(const fs::path& folder, LoadOptions options, Weights weights) {

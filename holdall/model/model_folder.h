@@ -25,6 +25,24 @@ TrainReport fill_model(ModelState& model, const std::filesystem::path& folder);
 /// For one process whose tables lie on parameter servers, which have saved them in `shards`.
 void write_model_from_shards(ModelState& model, const std::filesystem::path& folder,
                              const std::filesystem::path& shards, int servers);
+/// What a run that starts from an earlier model needs before it makes its own.
+struct BaseModel {
+  std::filesystem::path folder;
+  std::string identity;
+  Settings settings;
+  Encoder encoder{{}};
+  OutputScale output;
+  /// By table.
+  std::vector<std::int64_t> rows;
+  bool has_optimizer_state = false;
+  /// That of its best epoch.
+  std::optional<float> prior;
+};
+
+/// These two are no collectives.
+BaseModel read_base_model(const std::filesystem::path& folder);
+void fill_from_base(ModelState& model, const BaseModel& base);
+
 /// Changes with any part of a model. Throws for what is no model.
 std::string model_identity(const std::filesystem::path& folder);
 std::shared_ptr<ModelState> read_model(const std::filesystem::path& folder, LoadOptions options,

@@ -41,6 +41,8 @@ void check_job(const ServerJob& job) {
     fail("servers.staleness needs servers.mode=async");
   if (settings.security != rpc::Security() && settings.servers.backend != ServerBackend::grpc)
     fail("the security settings need servers.backend=grpc; a process group trusts its network");
+  if (job.files.init_from)
+    fail("--init-from does not work with parameter servers; train on ranks without them");
   if (settings.train.checkpoint_every)
     fail("parameter servers save after each epoch, so train.checkpoint_every does not apply");
   if (!job.files.out) {

@@ -69,7 +69,7 @@ std::vector<Tensor> dense_tensors(ModelState& model, bool of_state) {
 std::vector<Tensor> shard_tensors(ModelState& model, bool of_state) {
   const std::map<std::size_t, HeldShard> held = held_by_table(model);
   std::vector<Tensor> tensors;
-  for (const Shard& shard : stored_shards(model, model.placements, model.group.rank())) {
+  for (const Shard& shard : stored_shards(model.tables.tables(), model.placements, model.group.rank())) {
     const std::vector<ShardArray> arrays = arrays_of(model, shard, of_state);
     for (std::size_t array = 0; array < arrays.size(); ++array)
       tensors.push_back({arrays[array].info, array_bytes(held.at(shard.table), of_state, array)});
@@ -77,8 +77,8 @@ std::vector<Tensor> shard_tensors(ModelState& model, bool of_state) {
   return tensors;
 }
 
-std::vector<Shard> stored_shards(const ModelState& model, std::span<const Placement> placements, int rank) {
-  const std::vector<Table>& tables = model.tables.tables();
+std::vector<Shard> stored_shards(std::span<const Table> tables, std::span<const Placement> placements,
+                                 int rank) {
   std::vector<Shard> shards;
   for (std::size_t table = 0; table < tables.size(); ++table) {
     const bool is_whole = placements.empty() || placements[table].kind == ShardingKind::replicated;

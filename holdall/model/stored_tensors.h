@@ -14,7 +14,8 @@ std::vector<Tensor> dense_tensors(ModelState& model, bool of_state);
 std::vector<Tensor> shard_tensors(ModelState& model, bool of_state);
 
 /// The shards in the file of a rank, or without any placements the whole tables. Rank 0 stores the replicas.
-std::vector<Shard> stored_shards(const ModelState& model, std::span<const Placement> placements, int rank);
+std::vector<Shard> stored_shards(std::span<const Table> tables, std::span<const Placement> placements,
+                                 int rank);
 /// Leaves out those that have nothing in common with this rank's.
 std::vector<Shard> needed_shards(ModelState& model, std::vector<Shard> stored);
 /// Copies what this rank holds of those, however they were cut. It needs little memory of its own.

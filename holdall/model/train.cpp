@@ -20,6 +20,7 @@
 #include "holdall/model/model_tables.h"
 #include "holdall/model/monitors.h"
 #include "holdall/model/stopwatch.h"
+#include "holdall/model/warm_start.h"
 
 namespace holdall {
 namespace {
@@ -98,6 +99,26 @@ void log_placements(const ModelState& model) {
                                   detail::format_bytes(model.tables.memory_bytes())));
 }
 
+std::optional<detail::BaseModel> open_base(const distributed::ProcessGroup& group, const TrainFiles& files,
+                                           const Settings& settings) {
+  std::optional<detail::BaseModel> base;
+  detail::on_all_or_none(group, "open_base_model()", [&] {
+    if (files.init_from) check_fits_base(settings, base.emplace(detail::read_base_model(*files.init_from)));
+  });
+  detail::agree(group,
+                base ? "start_from(the model with the checksum " + base->identity + ')' : "start_anew()");
+  return base;
+}
+
+void log_growth(const ModelState& model, const detail::BaseModel& base) {
+  std::int64_t added = 0;
+  for (std::size_t table = 0; table < base.rows.size(); ++table)
+    added += model.tables.tables()[table].rows - base.rows[table];
+  log(LogLevel::info,
+      fmt::format("starting from {}{}, with {} new values", detail::display(base.folder),
+                  base.has_optimizer_state ? "" : ", which has no optimizer state", format_count(added)));
+}
+
 Model train_in_group(const distributed::ProcessGroup& group, const TrainFiles& files,
                      const Settings& settings, const TrainHandlers& handlers) {
   detail::check_settings(settings);
@@ -126,13 +147,15 @@ std::shared_ptr<ModelState> detail::run_training(Crew& crew, const TrainFiles& f
   for (const auto& some : {configured.stats, configured.capturing})
     monitors.insert(monitors.end(), some.begin(), some.end());
   Stopwatch watch;
+  std::optional<BaseModel> base = open_base(group, files, settings);
   const PrepareOptions options{settings.read,
                                settings.data,
                                settings.columns,
                                static_cast<std::uint64_t>(settings.train.seed),
                                files.valid.empty(),
                                handlers.progress,
-                               group};
+                               group,
+                               base ? &base->encoder : nullptr};
   TrainingData data = prepare_training(files.train, options);
   const ExampleStore valid = prepare_evaluation(files.valid, data.encoder, options);
   const ExampleStore test = prepare_evaluation(files.test, data.encoder, options);
@@ -143,13 +166,18 @@ std::shared_ptr<ModelState> detail::run_training(Crew& crew, const TrainFiles& f
   setup.rows = data.train.size();
   setup.optimizer = optimizer_for(settings, batch_size_for(settings.train, data.train.size()),
                                   data.encoder.features.size());
-  const OutputScale output = output_scale(data);
+  const OutputScale output = base ? base->output : output_scale(data);
   auto model = std::make_shared<ModelState>(settings, std::move(data.encoder), output, setup);
+  if (base) {
+    on_all_or_none(group, "read_base_model()", [&] { fill_from_base(*model, *base); });
+    if (crew.leads()) log_growth(*model, *base);
+  }
   if (group.size() > 1 && group.rank() == 0) log_placements(*model);
   TrainProfile& profile = model->report.profile;
   profile = {.time = {.reading = reading}, .threads = get_num_threads(), .ranks = group.size()};
   for (const auto& monitor : monitors) model->tables.add_observer(monitor);
-  run_epochs(*model, crew, data, files.valid.empty() ? data.held_back : valid, handlers);
+  run_epochs(*model, crew, data, files.valid.empty() ? data.held_back : valid, handlers,
+             base ? base->prior : std::nullopt);
   for (const auto& monitor : monitors) model->tables.remove_observer(*monitor);
   warn_of_idle_monitors(own_monitors, profile.time.steps);
   if (test.size() != 0) {

@@ -20,6 +20,9 @@ struct TrainFiles {
   std::optional<std::filesystem::path> out;
   /// Goes on from the checkpoint in `out`, if there is one.
   bool resumes = false;
+  /// A model to train further. It keeps its schema, bins and optimizer state, and admits new values. The
+  /// settings must fit it, so start from its own.
+  std::optional<std::filesystem::path> init_from;
 };
 
 struct TrainHandlers {

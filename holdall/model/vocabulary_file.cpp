@@ -4,6 +4,9 @@
 
 #include <algorithm>
 
+#include "holdall/base/fail.h"
+#include "holdall/base/text.h"
+
 namespace holdall::detail {
 
 void write_vocabularies(const Encoder& encoder, File& file) {
@@ -34,6 +37,9 @@ void read_vocabularies(const SafetensorsReader& reader, Encoder& encoder) {
       table.vocabulary = Vocabulary(reader.read_vector<std::uint64_t>(table_tensor(table, "keys"), "U64"));
     }
     table.row_counts = reader.read_vector<std::int64_t>(table_tensor(table, "counts"), "I64");
+    if (std::ssize(table.row_counts) != table.rows())
+      fail("the table {} has {} rows, and counts for {}", quote(table.name), table.rows(),
+           table.row_counts.size());
     if (encoder.schema.format == FileFormat::delimited) continue;
     table.value_divisors.resize(table.rows());
     reader.read({{table_tensor(table, "divisors"), "F32", {table.rows()}},

@@ -10,6 +10,7 @@
 #include "holdall/model/program_settings.h"
 #include "holdall/model/schema_json.h"
 #include "holdall/model/train.h"
+#include "holdall/model/warm_start.h"
 #include "holdall/report/report.h"
 #include "python/bindings/shared_operator.h"
 
@@ -114,7 +115,10 @@ void bind_model(nb::module_& module) {
       .def_rw("valid", &TrainFiles::valid)
       .def_rw("test", &TrainFiles::test)
       .def_rw("out", &TrainFiles::out)
-      .def_rw("resumes", &TrainFiles::resumes);
+      .def_rw("resumes", &TrainFiles::resumes)
+      .def_rw("init_from", &TrainFiles::init_from);
+  module.def("inherited_settings",
+             [](const std::filesystem::path& folder) { return to_dict(detail::inherited_settings(folder)); });
   module.def("train", train_model, "files"_a, "settings"_a, "on_epoch"_a, "monitors"_a, "group"_a);
   module.def("write_report", &write_report, "folder"_a, Wait());
 }

@@ -116,6 +116,7 @@ def train(
     seed: int | None = None,
     out: Path | None = None,
     resume: bool = False,
+    init_from: Path | None = None,
     threads: int | None = None,
     device: str | None = None,
     config: Overrides = None,
@@ -143,6 +144,7 @@ def train(
         out: Saves the model in this folder, which is checked before the work starts. Checkpoints go there
             meanwhile, also on Ctrl-C.
         resume: Goes on from the checkpoint in `out`, if there is one.
+        init_from: A model's folder, to train that model further. Its settings become the defaults.
         threads: How many threads to use.
         device: Where to compute: "cpu".
         config: Settings by dotted key, such as `{"model.dim": 32}`, or a config object or TOML file.
@@ -157,6 +159,12 @@ def train(
     settings = copy.copy(_config)
     settings.update(overrides)
     _add_column_settings(settings, [ignore] if isinstance(ignore, str) else list(ignore), kind or {})
+    if init_from is not None:
+        init_from = checked_path(init_from, "init_from")
+        for key, value in _core.inherited_settings(init_from).items():
+            is_given = key in overrides or store.find(settings, key).value != store.default_of(settings, key)
+            if not is_given and _config.get_origin(key) == "default":
+                settings.update({key: value})
     ranks = group_for_training(group, settings.distributed.get_config_copy())
     out = None if out is None else checked_path(out, "out")
     if on_epoch is not None and not callable(on_epoch):
@@ -177,7 +185,7 @@ def train(
         files.train = paths_of(data, "data", frames)
         files.valid = [] if valid is None else paths_of(valid, "valid", frames)
         files.test = [] if test is None else paths_of(test, "test", frames)
-        files.out, files.resumes = out, bool(resume)
+        files.out, files.resumes, files.init_from = out, bool(resume), init_from
         return Model(_core.train(files, settings.get_config_copy(), report_epoch, observers, ranks))
 
 
