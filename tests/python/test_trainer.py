@@ -78,10 +78,11 @@ def test_errors_are_pythons_own(model, ratings, tmp_path):
     with pytest.raises(ValueError, match="not a usable path"):
         holdall.train(f"{ratings}\0.gz")
     with pytest.raises(ZeroDivisionError):
-        holdall.train(ratings, "rating", on_epoch=lambda _: 1 / 0, out=tmp_path / "never")
+        holdall.train(ratings, "rating", on_epoch=lambda _: 1 / 0, out=tmp_path / "stopped")
     with pytest.raises(TypeError, match=r"holdall\.load"):
         pickle.dumps(holdall.load(model))
-    assert not list(tmp_path.iterdir())
+    assert list(tmp_path.iterdir()) == [tmp_path / "stopped"]
+    assert [path.name for path in (tmp_path / "stopped").iterdir()] == ["checkpoints"]
 
 
 def test_messages_go_to_the_logger(ratings, caplog):
