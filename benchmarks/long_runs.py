@@ -8,12 +8,19 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks.ranks.__main__ import run
 
 
-def measure(*words: object) -> tuple[float, float]:
-    """The seconds, and the peak memory in MiB."""
+class Cost(NamedTuple):
+    seconds: float
+    user_seconds: float
+    system_seconds: float
+    peak_mib: float
+
+
+def measure(*words: object) -> Cost:
     start = time.perf_counter()
     with tempfile.TemporaryFile("w+") as log:
         process = subprocess.Popen(list(map(str, words)), stdout=subprocess.DEVNULL, stderr=log)
@@ -22,21 +29,23 @@ def measure(*words: object) -> tuple[float, float]:
         if status != 0:
             log.seek(0)
             sys.exit(log.read())
-    return time.perf_counter() - start, usage.ru_maxrss / 1024
+    return Cost(time.perf_counter() - start, usage.ru_utime, usage.ru_stime, usage.ru_maxrss / 1024)
 
 
-def describe(model: Path, peak: float) -> str:
+def describe(model: Path, cost: Cost) -> str:
     stored = sum(path.stat().st_size for path in model.glob("*.safetensors"))
-    return f"model {stored / 2**20:,.0f} MiB  peak {peak:,.0f} MiB"
+    times = f"{cost.seconds:.1f} s (user {cost.user_seconds:.1f}, system {cost.system_seconds:.1f})"
+    return f"model {stored / 2**20:,.0f} MiB  peak {cost.peak_mib:,.0f} MiB  {times}"
 
 
 def size(holdall: Path, scratch: Path) -> None:
     log, out = scratch / "clicks.tsv", scratch / "run"
     for rows in (2_000_000, 20_000_000):
         run(holdall, "generate", "--rows", rows, "--out", log)
-        seconds, peak = measure(holdall, "train", log, "--model", "fm", "--epochs", 1, "--out", out)
-        sizes = f"file {log.stat().st_size / 2**20:,.0f} MiB  {describe(out, peak)}"
-        print(f"{rows:>10,} rows  {sizes}  {seconds:.1f} s", flush=True)
+        os.sync()  # Writing the log back is no part of the run.
+        cost = measure(holdall, "train", log, "--model", "fm", "--epochs", 1, "--out", out)
+        sizes = f"file {log.stat().st_size / 2**20:,.0f} MiB  {describe(out, cost)}"
+        print(f"{rows:>10,} rows  {sizes}", flush=True)
 
 
 def memory(holdall: Path, scratch: Path) -> None:
@@ -45,15 +54,15 @@ def memory(holdall: Path, scratch: Path) -> None:
     settings = ["--set", "data.min_count=1", "--set", "model.dim=64", "--out", out]
     for every in (0, 300):
         train = [holdall, "train", log, "--model", "fm", "--epochs", 2, *settings]
-        seconds, peak = measure(*train, "--set", f"train.checkpoint_every={every}")
-        print(f"every {every:3} steps  {describe(out, peak)}  {seconds:.1f} s", flush=True)
+        cost = measure(*train, "--set", f"train.checkpoint_every={every}")
+        print(f"every {every:3} steps  {describe(out, cost)}", flush=True)
 
 
 def kills(holdall: Path, scratch: Path) -> None:
     log, whole, broken = scratch / "clicks.tsv", scratch / "whole", scratch / "broken"
     run(holdall, "generate", "--rows", 30_000, "--out", log)
     train = [str(holdall), "train", str(log), "--set", "train.checkpoint_every=20", "--resume", "--out"]
-    seconds, _ = measure(*train, whole)
+    seconds = measure(*train, whole).seconds
     rng, count, in_saves, runs = random.Random(0), 0, 0, 0
     while count < 50:
         runs += 1
