@@ -94,7 +94,7 @@ def test_frappe_keeps_its_auc(command, real_data):
         "--test",
         frappe / "test.libfm",
     ]
-    common += ["--model", "fm", "--epochs", 8]
+    # Trained until it stops improving: before that, the AUC moves with the order of asynchronous updates.
     alone = command.json("train", *common)["test"]["auc"]
     for mode, tolerance in (([], 0.002), (ASYNC, 0.005)):
         shared = jobs.train(command.program, 4, *common, *TWO_SERVERS, *mode)
