@@ -8,7 +8,7 @@ namespace holdall::cli {
 namespace {
 
 std::atomic<int> first_signal = 0;
-std::atomic<std::chrono::steady_clock::time_point> first_signal_time;
+constinit std::atomic<std::chrono::steady_clock::time_point> first_signal_time;
 
 void end_by(int number) {
   std::signal(number, SIG_DFL);

@@ -113,6 +113,7 @@ Patch& Patch::operator=(Patch&& other) noexcept {
   return *this;
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): each layer's value has passed its field's check
 void Patch::end() noexcept {
   const std::shared_ptr<ConfigState> state = std::exchange(state_, nullptr);
   if (!state) return;

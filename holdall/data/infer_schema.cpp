@@ -197,10 +197,8 @@ class SchemaBuilder {
     }
     if (schema_.format != FileFormat::delimited && column != 0)
       fail("{}: a libFM file's label is its first field", file_);
-    if (chosen_[column].value_or(ColumnKind::label) != ColumnKind::label) {
-      fail("column {} is the label, so it cannot also be {}", quote(names_[column]),
-           name_of(*chosen_[column]));
-    }
+    if (const ColumnKind kind = chosen_[column].value_or(ColumnKind::label); kind != ColumnKind::label)
+      fail("column {} is the label, so it cannot also be {}", quote(names_[column]), name_of(kind));
     chosen_[column] = ColumnKind::label;
     if (std::ranges::count(chosen_, ColumnKind::label) > 1) fail("more than one column is set as the label");
   }

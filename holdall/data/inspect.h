@@ -35,7 +35,7 @@ struct DataSummary {
 };
 
 /// Reads the files as training would, and tells what they hold.
-DataSummary inspect(const Paths& files, const ReadOptions& read = {}, const DataOptions& data = {},
+DataSummary inspect(const Paths& paths, const ReadOptions& read = {}, const DataOptions& data = {},
                     std::span<const ColumnOptions> columns = {}, const ProgressHandler& progress = {});
 
 }  // namespace holdall

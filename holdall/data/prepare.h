@@ -44,9 +44,9 @@ struct TrainingData {
 };
 
 /// Parses the files once. Vocabularies and bins come from the rows that are not held back.
-TrainingData prepare_training(const Paths& files, const PrepareOptions& options);
+TrainingData prepare_training(const Paths& paths, const PrepareOptions& options);
 
 /// Labelled files as examples for an encoder that is already fitted.
-ExampleStore prepare_evaluation(const Paths& files, const Encoder& encoder, const PrepareOptions& options);
+ExampleStore prepare_evaluation(const Paths& paths, const Encoder& encoder, const PrepareOptions& options);
 
 }  // namespace holdall::detail

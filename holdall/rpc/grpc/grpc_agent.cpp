@@ -307,6 +307,7 @@ class GrpcLinks : public std::enable_shared_from_this<GrpcLinks> {
 
 struct GrpcAgent final : rpc::Agent {
   explicit GrpcAgent(const GrpcAgentRequest& request) : links(std::make_shared<GrpcLinks>(request)) {}
+  // NOLINTNEXTLINE(bugprone-exception-escape): `links` is shared, so shared_from_this succeeds
   ~GrpcAgent() override { links->close(); }
 
   void start(std::shared_ptr<rpc::Inbox> inbox) override { links->start(std::move(inbox)); }
