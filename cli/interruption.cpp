@@ -8,6 +8,7 @@ namespace holdall::cli {
 namespace {
 
 std::atomic<int> first_signal = 0;
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): it is a constant, so nothing runs
 constinit std::atomic<std::chrono::steady_clock::time_point> first_signal_time;
 
 void end_by(int number) {

@@ -5,9 +5,11 @@
 namespace holdall::test {
 namespace {
 
+// NOLINTBEGIN(bugprone-throwing-static-initialization): a few small vectors
 const OwnedBatch kWeighted{.indices = {2, 0, 2, 1}, .offsets = {0, 3, 4}, .weights = {1, 2, 3, 4}};
 const OwnedBatch kPlain{.indices = {2, 1}, .offsets = {0, 1, 2}};
 const std::vector<float> kGradient = {1, 10, 100};
+// NOLINTEND(bugprone-throwing-static-initialization)
 
 EmbeddingTables two_tables(const Optimizer& optimizer = {.learning_rate = 1}) {
   return EmbeddingTables({{.rows = 300, .dim = 2, .init_bound = 0}, {.rows = 2, .dim = 1, .init_bound = 0}},

@@ -80,7 +80,7 @@ TEST(Encoding, ADamagedMessageIsRefusedOrStaysInBounds) {
   const rpc::Message whole = pack(every_kind());
   for (std::size_t size = 0; size < whole.bytes.size(); ++size)
     EXPECT_THROW(unpack({whole.bytes.first(size), whole.owner}), ValueError);
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): the test must repeat
   int refused = 0;
   for (int trial = 0; trial < 5000; ++trial) {
     const rpc::Message message = pack(every_kind());
