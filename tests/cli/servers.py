@@ -61,10 +61,10 @@ class Server:
     def version(self):
         return self.ask(path="/health")[1]["model_version"]
 
-    def metrics(self):
-        with self.connect() as connection:
-            connection.request("GET", "/metrics")
-            families = text_string_to_metric_families(connection.getresponse().read().decode())
+    def metrics(self, connection=None):
+        with contextlib.nullcontext(connection) if connection else self.connect() as its:
+            its.request("GET", "/metrics")
+            families = text_string_to_metric_families(its.getresponse().read().decode())
         return {
             " ".join([s.name, *s.labels.values()]): s.value for family in families for s in family.samples
         }

@@ -239,12 +239,10 @@ def test_overload_and_slow_clients_are_refused(command, shop_model):
             server.send(b"POST /predict HTTP/1.1\r\nContent-Length: 2000\r\n\r\n" + b" " * 1990)
         )
         connection = stack.enter_context(server.connect())
-        eventually(
-            lambda: (
-                "max_buffered_bytes"
-                in server.ask({"rows": [GOOD]}, connection=connection)[1].get("error", "")
-            )
-        )
+        # A request sent any sooner could take the room first, and have the slow one refused.
+        eventually(lambda: server.metrics(connection)["holdall_serve_buffered_bytes"] >= 1990)
+        status, reply = server.ask({"rows": [GOOD]}, connection=connection)
+        assert (status, "serve.max_buffered_bytes" in reply["error"]) == (503, True)
         for _ in range(2):
             stack.enter_context(server.send(b""))
         status, reply = server.ask(path="/health")
