@@ -89,10 +89,11 @@ benchmark-long-runs: export BENCHMARK_ARGS := $(value ARGS)
 benchmark-long-runs: build python ## Measure large files, checkpoints, and resuming after kills
 	@printf '%s\n' "$$BENCHMARK_ARGS" | xargs $(VENV)/bin/python -m benchmarks.long_runs $(HOLDALL)
 
+# -Og compiles in two thirds of the time of -O1. It cannot inline what xxHash insists on.
 sanitize-build:
 	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES)
 	@$(CONFIGURE) -B $(BUILD)/sanitize -DHOLDALL_BUILD_TESTS=ON -DHOLDALL_BUILD_CLI=OFF -DHOLDALL_SANITIZE=ON \
-		-DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="-O1 -g1"
+		-DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="-Og -g1 -DXXH_NO_INLINE_HINTS=1"
 	@cmake --build $(BUILD)/sanitize --parallel $(JOBS)
 
 sanitize: sanitize-build ## Run the C++ tests under the address and undefined-behaviour sanitizers

@@ -7,7 +7,7 @@ function(holdall_test folder)
   target_link_libraries(${folder}_test PRIVATE ${ARGN} GTest::gmock GTest::gtest_main fmt::fmt)
   holdall_compile_options(${folder}_test)
   # The tests' own code is not worth optimising hard, and compiles twice as fast this way.
-  target_compile_options(${folder}_test PRIVATE -O1)
+  target_compile_options(${folder}_test PRIVATE $<IF:$<BOOL:${HOLDALL_SANITIZE}>,-Og,-O1>)
   gtest_discover_tests(${folder}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 300)
 endfunction()
 
