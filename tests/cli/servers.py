@@ -42,12 +42,14 @@ class Server:
         self.started = json.loads(line)
         self.port = int(self.started["http"].rpartition(":")[2])
 
-    def connect(self):
+    def connect(self, existing=None):
+        if existing:
+            return contextlib.nullcontext(existing)
         return contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=30))
 
     def ask(self, body=None, path="/predict", headers=None, connection=None):
         """The status and the JSON of the reply."""
-        with contextlib.nullcontext(connection) if connection else self.connect() as its:
+        with self.connect(connection) as its:
             text = json.dumps(body) if isinstance(body, dict) else body
             its.request("GET" if body is None else "POST", path, text, headers or {})
             reply = its.getresponse()
@@ -62,7 +64,7 @@ class Server:
         return self.ask(path="/health")[1]["model_version"]
 
     def metrics(self, connection=None):
-        with contextlib.nullcontext(connection) if connection else self.connect() as its:
+        with self.connect(connection) as its:
             its.request("GET", "/metrics")
             families = text_string_to_metric_families(its.getresponse().read().decode())
         return {
