@@ -7,6 +7,7 @@
 #include "holdall/base/error.h"
 #include "holdall/base/sleep.h"
 #include "holdall/base/text.h"
+#include "holdall/io/file.h"
 
 namespace holdall::detail {
 namespace {
