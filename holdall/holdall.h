@@ -14,6 +14,7 @@
 #include "holdall/distributed/backends.h"
 #include "holdall/distributed/p2p.h"
 #include "holdall/embedding/embedding_tables.h"
+#include "holdall/embedding/quantized_tables.h"
 #include "holdall/model/model.h"
 #include "holdall/model/train.h"
 #include "holdall/monitoring/benchmark_params_reporter.h"

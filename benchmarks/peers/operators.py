@@ -27,6 +27,8 @@ class Case:
     batch: int | None = None
     #: Through TorchRec: its sharded tables alone, or its whole DLRM.
     torchrec: Literal["tables", "dlrm"] | None = None
+    #: Set for the inference operator.
+    output: Literal["FP32", "FP16"] | None = None
 
 
 CASES = {
@@ -36,6 +38,10 @@ CASES = {
     "fp16": Case("Row-wise Adagrad, fp16", precision="FP16"),
     "adam": Case("Adam, fp32", "ADAM", peer="PyTorch"),
     "forward": Case("Forward alone, fp32", backward=False),
+    "int8": Case("Inference, int8 to fp32", precision="INT8", backward=False, output="FP32"),
+    "int4": Case("Inference, int4 to fp32", precision="INT4", backward=False, output="FP32"),
+    "int8-half": Case("Inference, int8 to fp16", precision="INT8", backward=False, output="FP16"),
+    "int4-half": Case("Inference, int4 to fp16", precision="INT4", backward=False, output="FP16"),
     "small": Case("Batch of 16, row-wise Adagrad", batch=16),
     "torchrec": Case("TorchRec's sharded tables", torchrec="tables"),
     "dlrm": Case("TorchRec's whole DLRM", torchrec="dlrm"),
@@ -47,15 +53,16 @@ def contenders(case: Case, workload: Workload, *, tuned_peer: bool) -> dict[str,
     batches = workload.batches()
     narrow = [(indices.int(), offsets.int()) for indices, offsets in batches]
     gradient = torch.randn(workload.batch, sum(workload.dims)) * 0.01
-    ours = _split_operator(HOLDALL, case, workload)
+    make = _split_operator if case.output is None else _inference_operator
+    ours = make(HOLDALL, case, workload)
     steps = {"Holdall": _operator_step(ours, batches, gradient if case.backward else None)}
     if case.peer == "PyTorch":
         # Two copies of the largest tables would not fit in 24 GiB beside two of Adam's state.
         peer: Any = _SparseAdamBags(ours.split_embedding_weights(), huge_pages=tuned_peer)
         return steps | {"int64": peer.step(batches, gradient), "int32": peer.step(narrow, gradient)}
-    peer = _split_operator(FBGEMM, case, workload)
+    peer = make(FBGEMM, case, workload)
     if tuned_peer:
-        for tensor in peer.parameters():
+        for tensor in [*peer.parameters(), peer.weights_host]:
             prefer_huge_pages(tensor)
     steps["int64"] = _operator_step(peer, batches, gradient if case.backward else None)
     steps["int32"] = _operator_step(peer, narrow, gradient if case.backward else None)
@@ -75,6 +82,20 @@ def _split_operator(package: str, case: Case, workload: Workload) -> Any:
     pattern = torch.empty(1 << 20, dtype=operator.weights_host.dtype).uniform_(-0.01, 0.01)
     for part in operator.weights_host.detach().split(len(pattern)):
         part.copy_(pattern[: len(part)])
+    return operator
+
+
+def _inference_operator(package: str, case: Case, workload: Workload) -> Any:
+    ops = importlib.import_module(f"{package}.split_table_batched_embeddings_ops_inference")
+    kind = ops.SparseType[case.precision], ops.EmbeddingLocation.HOST
+    operator = ops.IntNBitTableBatchedEmbeddingBagsCodegen(
+        [("", rows, dim, *kind) for rows, dim in zip(workload.rows, workload.dims, strict=True)],
+        device="cpu",
+        output_dtype=ops.SparseType[case.output],
+    )
+    operator.fill_random_weights()
+    for _, headers in operator.split_embedding_weights():
+        headers.copy_(torch.tensor([1e-3, -0.1], dtype=torch.float16).view(torch.uint8))
     return operator
 
 

@@ -90,15 +90,7 @@ std::vector<float> EmbeddingOperator::forward(const Batch& batch) {
 
 void EmbeddingOperator::forward(const Batch& batch, std::span<float> output, Lookup& lookup) const {
   detail::LookupState& state = state_of(lookup);
-  state.open_step = 0;
-  state.is_open.reset();
-  state.owner = 0;
-  const auto timing = lookup.observed_ ? core_->observers.begin() : nullptr;
-  core_->forward(batch, output, state);
-  core_->count_violations(batch, state);
-  state.optimizer = core_->optimizer;
-  state.owner = core_->id;
-  if (lookup.observed_) core_->observers.end_forward(timing, batch, state);
+  core_->run_forward(batch, state, lookup.observed_, [&] { core_->forward(batch, output, state); });
 }
 
 void EmbeddingOperator::prefetch(const Batch& batch, Lookup& lookup) const {

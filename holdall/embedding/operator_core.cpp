@@ -79,7 +79,13 @@ void OperatorCore::lay_out_batch(const Batch& batch, std::optional<std::size_t> 
 
 void OperatorCore::take_batch(Batch batch, std::span<const TableView> views, std::span<float> output,
                               LookupState& lookup) const {
-  const ForwardResult result = cpu_forward(views, options.pooling, batch, output, lookup);
+  const FloatPooler pooler(views, options.pooling, output.data());
+  take_batch_with(batch, views, output.data() != nullptr ? &pooler : nullptr, lookup);
+}
+
+void OperatorCore::take_batch_with(Batch batch, std::span<const TableView> views, const Pooler* pooler,
+                                   LookupState& lookup) const {
+  const ForwardResult result = cpu_forward(views, options.pooling, batch, pooler, lookup);
   const bool has_good_offsets = !result.bad_offsets && batch.offsets[0] == 0;
   lookup.violations = result.bad_ids;
   if (has_good_offsets && result.bad_ids == 0) return;
@@ -89,7 +95,7 @@ void OperatorCore::take_batch(Batch batch, std::span<const TableView> views, std
   std::vector<std::int64_t> offsets;
   const std::int64_t changed = repair_offsets(batch, options.pooling, offsets);
   batch.offsets = offsets;
-  lookup.violations = changed + cpu_forward(views, options.pooling, batch, output, lookup).bad_ids;
+  lookup.violations = changed + cpu_forward(views, options.pooling, batch, pooler, lookup).bad_ids;
 }
 
 void OperatorCore::count_violations(const Batch& batch, const LookupState& lookup) const {

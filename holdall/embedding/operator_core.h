@@ -13,6 +13,8 @@
 
 namespace holdall::detail {
 
+class Pooler;
+
 /// EmbeddingOperator checks the arguments of the backward passes, counts the steps and tells the observers.
 class OperatorCore {
  public:
@@ -52,7 +54,23 @@ class OperatorCore {
   /// also sums the rows.
   void take_batch(Batch batch, std::span<const TableView> views, std::span<float> output,
                   LookupState& lookup) const;
+  void take_batch_with(Batch batch, std::span<const TableView> views, const Pooler* pooler,
+                       LookupState& lookup) const;
   void count_violations(const Batch& batch, const LookupState& lookup) const;
+
+  /// Runs `pass`, which fills `lookup`, as one forward pass.
+  template <class Pass>
+  void run_forward(const Batch& batch, LookupState& lookup, bool is_observed, const Pass& pass) const {
+    lookup.open_step = 0;
+    lookup.is_open.reset();
+    lookup.owner = 0;
+    const auto timing = is_observed ? observers.begin() : nullptr;
+    pass();
+    count_violations(batch, lookup);
+    lookup.optimizer = optimizer;
+    lookup.owner = id;
+    if (is_observed) observers.end_forward(timing, batch, lookup);
+  }
 
   const std::uint64_t id;
   std::vector<Table> tables;

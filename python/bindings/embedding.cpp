@@ -6,7 +6,6 @@
 
 #include <array>
 
-#include "holdall/base/fail.h"
 #include "holdall/config/fields.h"
 #include "holdall/embedding/observer.h"
 #include "holdall/embedding/table_storage.h"
@@ -18,19 +17,9 @@ namespace holdall::python {
 namespace {
 
 using namespace nb::literals;
-using detail::fail;
 using Floats = Dense<const float>;
 using TableFields = std::tuple<std::string, std::int64_t, std::int64_t, std::string, float>;
 using Flags = std::vector<std::uint8_t>;
-
-template <class Enum>
-Enum choice(const char* argument, const std::string& name) {
-  try {
-    return config::Codec<Enum>::decode(name);
-  } catch (const ValueError& error) {
-    fail("{}: {}", argument, error.what());
-  }
-}
 
 Optimizer to_optimizer(const nb::dict& fields) { return config::Codec<Optimizer>::decode(to_values(fields)); }
 

@@ -5,7 +5,9 @@
 #include <mutex>
 #include <shared_mutex>
 
+#include "holdall/base/fail.h"
 #include "holdall/base/parallel.h"
+#include "holdall/config/codec.h"
 #include "holdall/embedding/embedding_tables.h"
 #include "python/bindings/gil.h"
 #include "python/bindings/output_pool.h"
@@ -16,6 +18,15 @@ namespace holdall::python {
 struct SharedObserver {
   std::shared_ptr<Observer> observer;
 };
+
+template <class Enum>
+Enum choice(const char* argument, const std::string& name) {
+  try {
+    return config::Codec<Enum>::decode(name);
+  } catch (const ValueError& error) {
+    detail::fail("{}: {}", argument, error.what());
+  }
+}
 
 /// Empty for None.
 IndexSpan to_indices(const Readable& array);

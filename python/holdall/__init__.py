@@ -18,6 +18,7 @@ from holdall._device.stream import Stream, current_stream
 from holdall._embedding import EmbeddingTables, Lookup
 from holdall._model import Model, load, report, train
 from holdall._remote import ParameterServer, RemoteEmbeddingTables
+from holdall._row_formats import dequantize_rows, quantize_rows
 from holdall._sharding import Placement, Shard, ShardedEmbeddingTables
 from holdall._table import Table
 
@@ -40,6 +41,7 @@ __all__ = [
     "Table",
     "config",
     "current_stream",
+    "dequantize_rows",
     "device_kinds",
     "distributed",
     "get_default_event",
@@ -50,6 +52,7 @@ __all__ = [
     "make_config_dataclass",
     "monitoring",
     "optim",
+    "quantize_rows",
     "register_device_kind",
     "report",
     "rpc",

@@ -73,24 +73,7 @@ bool cut_into_pieces(const IndexSpan& offsets, const BagRange& range, std::size_
   return true;
 }
 
-void pool_piece(const TableView& table, Pooling pooling, const LookupState& lookup, const Piece& piece,
-                float* output) {
-  sum_bags({.source = table.weights,
-            .precision = table.precision,
-            .stride = table.dim,
-            .dim = table.dim,
-            .ids = lookup.ids.data(),
-            .weights = lookup.weights.size() == 0 ? nullptr : lookup.weights.data(),
-            .offsets = piece.one_id_per_bag ? nullptr : &lookup.offsets[piece.first_bag],
-            .first_item = piece.first_id,
-            .bags = piece.bags(),
-            .end_item = piece.end_id,
-            .mean = pooling == Pooling::mean,
-            .output = output + piece.output_start,
-            .output_stride = piece.output_stride});
-}
-
-bool run_piece(const TableView& table, Pooling pooling, const Batch& batch, float* output,
+bool run_piece(const TableView& table, Pooling pooling, const Batch& batch, const Pooler* pooler,
                LookupState& lookup, Piece& piece) {
   const BagShape shape = narrow_offsets(batch.offsets, piece.first_bag, piece.end_bag, lookup.offsets.data());
   if (shape == BagShape::malformed) return false;
@@ -106,14 +89,35 @@ bool run_piece(const TableView& table, Pooling pooling, const Batch& batch, floa
     std::ranges::copy(batch.weights.subspan(piece.first_id, piece.ids()),
                       lookup.weights.data() + piece.first_id);
   }
-  if (output != nullptr) pool_piece(table, pooling, lookup, piece, output);
+  if (pooler != nullptr) pooler->pool(lookup, piece);
   return true;
 }
 
 }  // namespace
 
+SumJob sum_job_for(const LookupState& lookup, const Piece& piece, Pooling pooling) {
+  return {.ids = lookup.ids.data(),
+          .weights = lookup.weights.size() == 0 ? nullptr : lookup.weights.data(),
+          .offsets = piece.one_id_per_bag ? nullptr : &lookup.offsets[piece.first_bag],
+          .first_item = piece.first_id,
+          .bags = piece.bags(),
+          .end_item = piece.end_id,
+          .mean = pooling == Pooling::mean,
+          .output_stride = piece.output_stride};
+}
+
+void FloatPooler::pool(const LookupState& lookup, Piece& piece) const {
+  const TableView& table = tables_[piece.table];
+  SumJob job = sum_job_for(lookup, piece, pooling_);
+  job.source = table.weights;
+  job.precision = table.precision;
+  job.stride = job.dim = table.dim;
+  job.output = output_ + piece.output_start;
+  sum_bags(job);
+}
+
 ForwardResult cpu_forward(std::span<const TableView> tables, Pooling pooling, const Batch& batch,
-                          std::span<float> output, LookupState& lookup) {
+                          const Pooler* pooler, LookupState& lookup) {
   const std::int64_t cost = total_cost(tables, batch, lookup.ranges);
   if (cost < 0) return {.bad_offsets = true};
   const int threads = threads_for(cost);
@@ -132,7 +136,7 @@ ForwardResult cpu_forward(std::span<const TableView> tables, Pooling pooling, co
   std::atomic<bool> bad_offsets = false;
   parallel_for(std::ssize(lookup.pieces), threads, [&](std::int64_t index, int) {
     Piece& piece = lookup.pieces[index];
-    if (!run_piece(tables[piece.table], pooling, batch, output.data(), lookup, piece)) bad_offsets = true;
+    if (!run_piece(tables[piece.table], pooling, batch, pooler, lookup, piece)) bad_offsets = true;
   });
   ForwardResult result{.bad_offsets = bad_offsets};
   for (const Piece& piece : lookup.pieces) result.bad_ids += piece.bad_ids;
@@ -144,9 +148,10 @@ void pool_lookup(std::span<const TableView> tables, Pooling pooling, const Looku
   std::size_t cost = 0;
   for (const Piece& piece : lookup.pieces)
     cost += (piece.ids() + piece.bags()) * cost_of_row(tables[piece.table].dim);
+  const FloatPooler pooler(tables, pooling, output.data());
   parallel_for(std::ssize(lookup.pieces), threads_for(cost), [&](std::int64_t index, int) {
-    const Piece& piece = lookup.pieces[index];
-    pool_piece(tables[piece.table], pooling, lookup, piece, output.data());
+    Piece piece = lookup.pieces[index];
+    pooler.pool(lookup, piece);
   });
 }
 

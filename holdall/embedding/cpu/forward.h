@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <span>
 
+#include "holdall/embedding/cpu/kernels.h"
 #include "holdall/embedding/lookup_state.h"
 #include "holdall/embedding/table_storage.h"
 
@@ -16,10 +17,37 @@ struct ForwardResult {
   std::int64_t bad_ids = 0;
 };
 
+/// Sums the rows of a piece whose ids are checked. Several threads call it at once.
+class Pooler {
+ public:
+  /// It may lower the piece's count of bad ids.
+  virtual void pool(const LookupState& lookup, Piece& piece) const = 0;
+
+ protected:
+  ~Pooler() = default;
+};
+
+/// For tables that can be trained.
+class FloatPooler final : public Pooler {
+ public:
+  FloatPooler(std::span<const TableView> tables, Pooling pooling, float* output)
+      : tables_(tables), pooling_(pooling), output_(output) {}
+
+  void pool(const LookupState& lookup, Piece& piece) const override;
+
+ private:
+  std::span<const TableView> tables_;
+  Pooling pooling_;
+  float* output_;
+};
+
+/// The piece's bags, as yet without a table and an output.
+SumJob sum_job_for(const LookupState& lookup, const Piece& piece, Pooling pooling);
+
 /// Checks the batch, copies it to `lookup` and pools it, piece by piece, while each piece is in the cache.
-/// `lookup.ranges` must describe the batch. With a default-constructed `output` it does not pool.
+/// `lookup.ranges` must describe the batch. `pooler` may be null.
 ForwardResult cpu_forward(std::span<const TableView> tables, Pooling pooling, const Batch& batch,
-                          std::span<float> output, LookupState& lookup);
+                          const Pooler* pooler, LookupState& lookup);
 
 /// Pools a batch that is already in `lookup`.
 void pool_lookup(std::span<const TableView> tables, Pooling pooling, const LookupState& lookup,

@@ -18,7 +18,13 @@ __all__ = ["install", "operators", "uninstall"]
 _PACKAGE = "fbgemm_gpu"
 _OURS = f"{__name__}.{_PACKAGE}"
 _TRAINING = "split_table_batched_embeddings_ops_training"
-_OPERATORS = ("SplitTableBatchedEmbeddingBagsCodegen", "DenseTableBatchedEmbeddingBagsCodegen")
+_INFERENCE = "split_table_batched_embeddings_ops_inference"
+#: Each class's module.
+_OPERATORS = {
+    "SplitTableBatchedEmbeddingBagsCodegen": _TRAINING,
+    "DenseTableBatchedEmbeddingBagsCodegen": _TRAINING,
+    "IntNBitTableBatchedEmbeddingBagsCodegen": _INFERENCE,
+}
 
 #: A module's name, and the name of one of its globals.
 Place = tuple[str, str]
@@ -30,33 +36,37 @@ _own_users: dict[str, set[Place]] = {}
 _aliases: list[str] = []
 
 
-def install() -> None:
+def install(*, inference: bool = False) -> None:
     """Makes code that imports `fbgemm_gpu` use Holdall's operators. Call it before building the model.
 
     Where FBGEMM is installed, this replaces its two training operators and nothing else, also in modules that
     have already imported them. Where it is not, `fbgemm_gpu` becomes a name for `holdall.compat.fbgemm_gpu`.
+
+    Args:
+        inference: Also replaces the quantised inference operator. Holdall's cannot be scripted or traced.
     """
-    if _replaced or _aliases:
+    if _aliases:
         return
-    ours = importlib.import_module(f"{_OURS}.{_TRAINING}")
+    importlib.import_module(_OURS)
     if sys.modules.get(_PACKAGE) is None and importlib.util.find_spec(_PACKAGE) is None:
         _alias_package()
         return
-    real = importlib.import_module(f"{_PACKAGE}.{_TRAINING}")
-    for name in _OPERATORS:
-        _replaced[name] = getattr(real, name)
-        _own_users[name] = _places_of(getattr(ours, name))
-        _rebind(_replaced[name], getattr(ours, name))
+    for name, module in _OPERATORS.items():
+        if name in _replaced or (module == _INFERENCE and not inference):
+            continue
+        ours = _operator_in(_OURS, name)
+        _replaced[name] = _operator_in(_PACKAGE, name)
+        _own_users[name] = _places_of(ours)
+        _rebind(_replaced[name], ours)
 
 
 def uninstall() -> None:
     """Undoes `install`. Operators that were built meanwhile stay Holdall's."""
     while _aliases:
         del sys.modules[_aliases.pop()]
-    ours = sys.modules.get(f"{_OURS}.{_TRAINING}")
     while _replaced:
         name, real = _replaced.popitem()
-        _rebind(getattr(ours, name), real, keep=_own_users.pop(name))
+        _rebind(_operator_in(_OURS, name), real, keep=_own_users.pop(name))
 
 
 def operators() -> list[Any]:
@@ -67,6 +77,10 @@ def operators() -> list[Any]:
     module = sys.modules.get(f"{__name__}._operator")
     built = [] if module is None else module.live_operators.values()
     return [operator for operator in built if hasattr(operator, "_engine")]
+
+
+def _operator_in(package: str, name: str) -> type:
+    return getattr(importlib.import_module(f"{package}.{_OPERATORS[name]}"), name)  # type: ignore[no-any-return]
 
 
 def _rebind(old: type, new: type, keep: Collection[Place] = ()) -> None:

@@ -46,6 +46,10 @@ def device_for(specs: Sequence[Sequence[Any]], device: torch.device | str | int 
             raise ArgumentError(
                 f"embedding_specs[{number}] is on the CPU, so it needs HOST, not {location.name}"
             )
+    return cpu_or_meta(device)
+
+
+def cpu_or_meta(device: torch.device | str | int | None) -> torch.device:
     if isinstance(device, int) or torch.device(device or "cpu").type not in ("cpu", "meta"):
         raise UnsupportedError(f"device={device!r}; it has cpu and meta")
     return torch.device(device or "cpu")

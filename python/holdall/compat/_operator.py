@@ -20,7 +20,7 @@ from holdall.torch._autograd import is_compiling, look_up
 from holdall.torch._engine import Engine, MonitoredModule
 from holdall.torch._tensors import PRECISIONS
 
-_POOLINGS: dict[PoolingMode, Pooling] = {
+POOLINGS: dict[PoolingMode, Pooling] = {
     PoolingMode.SUM: "sum",
     PoolingMode.MEAN: "mean",
     PoolingMode.NONE: "none",
@@ -72,7 +72,7 @@ class FlatOperator(nn.Module, MonitoredModule):
             layout = Layout.of(
                 [Table(rows, dim, precision=PRECISIONS[self._dtype]) for rows, dim in shapes],
                 feature_table_map,
-                pooling=_POOLINGS[member_of(PoolingMode, pooling_mode, "pooling_mode")],
+                pooling=POOLINGS[member_of(PoolingMode, pooling_mode, "pooling_mode")],
                 bounds_check=bounds_check,
                 stochastic_rounding=bool(stochastic_rounding),
             ).named(names)
@@ -105,7 +105,7 @@ class FlatOperator(nn.Module, MonitoredModule):
 
     @pooling_mode.setter
     def pooling_mode(self, mode: PoolingMode) -> None:
-        self._engine.change_layout(pooling=_POOLINGS[member_of(PoolingMode, mode, "pooling_mode")])
+        self._engine.change_layout(pooling=POOLINGS[member_of(PoolingMode, mode, "pooling_mode")])
         self._pooling_mode = mode
 
     def _apply(self, *args: Any, **kwargs: Any) -> Any:

@@ -31,6 +31,13 @@ else:  # PyTorch before 2.4
 _is_tracing = getattr(getattr(torch, "jit", None), "is_tracing", lambda: False)
 
 
+def refuse_tracing() -> None:
+    if _is_tracing():
+        raise NotImplementedError(
+            "torch.jit.trace would record this lookup's output as a constant; use torch.compile"
+        )
+
+
 def checked_batch(
     engine: Engine,
     indices: Tensor,
@@ -105,10 +112,7 @@ def _output_shape(
 def _eager_lookup(
     engine: Engine, tensors: list[Tensor], batch: Batch, training: bool, anchor: Tensor | None
 ) -> Tensor:
-    if _is_tracing():
-        raise NotImplementedError(
-            "torch.jit.trace would record this lookup's output as a constant; use torch.compile"
-        )
+    refuse_tracing()
     if not torch.is_grad_enabled():
         output, open_pass = engine.forward(tensors, batch)
         engine.close(open_pass)

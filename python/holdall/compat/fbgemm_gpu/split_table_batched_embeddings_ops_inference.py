@@ -1,7 +1,13 @@
-"""FBGEMM's quantised inference operator, which Holdall does not have."""
+"""FBGEMM's quantised inference operator."""
 
-from holdall.compat._errors import unsupported_class
+from holdall.compat._inference import IntNBitTableBatchedEmbeddingBagsCodegen
+from holdall.compat._packed_rows import (
+    align_to_cacheline,
+    rounded_row_size_in_bytes,
+    unpadded_row_size_in_bytes,
+)  # noqa: F401
 from holdall.compat.fbgemm_gpu.split_embedding_configs import *
+from holdall.compat.fbgemm_gpu.tbe.cache.cache_config import *
 from holdall.compat.fbgemm_gpu.tbe.config.embedding_config import *
 
-IntNBitTableBatchedEmbeddingBagsCodegen = unsupported_class("IntNBitTableBatchedEmbeddingBagsCodegen")
+IntNBitTableBatchedEmbeddingBagsCodegen.__module__ = __name__

@@ -1,0 +1,27 @@
+// Internal: pooling from tables of any row format into an output of any precision.
+#pragma once
+
+#include <span>
+
+#include "holdall/embedding/cpu/code_kernels.h"
+#include "holdall/embedding/cpu/forward.h"
+#include "holdall/embedding/quantized_tables.h"
+
+namespace holdall::detail {
+
+class QuantizedPooler final : public Pooler {
+ public:
+  QuantizedPooler(std::span<const QuantizedTable> tables, Pooling pooling, IndexSpan indices,
+                  PooledOutput output)
+      : tables_(tables), pooling_(pooling), indices_(indices), output_(output) {}
+
+  void pool(const LookupState& lookup, Piece& piece) const override;
+
+ private:
+  std::span<const QuantizedTable> tables_;
+  Pooling pooling_;
+  IndexSpan indices_;
+  PooledOutput output_;
+};
+
+}  // namespace holdall::detail

@@ -1,0 +1,144 @@
+"""The quantised inference operator, with the same bytes in Holdall and the real FBGEMM."""
+
+import copy
+import inspect
+import pickle
+
+import fbgemm_gpu.split_table_batched_embeddings_ops_inference as theirs
+import numpy as np
+import pytest
+import torch
+
+import holdall
+import holdall.compat.fbgemm_gpu.split_table_batched_embeddings_ops_inference as ours
+
+BITS = {"INT8": 8, "INT4": 4, "INT2": 2}
+
+
+def make(ops, specs, pooling="SUM", output="FP32", check="WARNING", **options):
+    return ops.IntNBitTableBatchedEmbeddingBagsCodegen(
+        [("", rows, dim, ops.SparseType[kind], ops.EmbeddingLocation.HOST) for rows, dim, kind in specs],
+        pooling_mode=ops.PoolingMode[pooling],
+        output_dtype=ops.SparseType[output],
+        bounds_check_mode=ops.BoundsCheckMode[check],
+        device="cpu",
+        **options,
+    )
+
+
+def fbgemm_rows(values, kind):
+    if kind not in BITS:
+        return values.to(torch.float32 if kind == "FP32" else torch.float16).view(torch.uint8), None
+    rows = torch.ops.fbgemm.FloatOrHalfToFusedNBitRowwiseQuantizedSBHalf(values, BITS[kind])
+    return rows[:, :-4], rows[:, -4:]
+
+
+def make_both(specs, **options):
+    torch.manual_seed(0)
+    weights = [fbgemm_rows(torch.randn(rows, dim), kind) for rows, dim, kind in specs]
+    return [make(ops, specs, weight_lists=weights, **options) for ops in (ours, theirs)]
+
+
+def ints(*values):
+    return torch.tensor(values, dtype=torch.int32)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_random_batches(seed):
+    rng = np.random.default_rng(seed)
+    pooling, output = ("SUM", "MEAN", "NONE")[seed % 3], rng.choice(["FP32", "FP16", "BF16"])
+    dims = rng.choice([8, 16, 24, 64, 136], 3)
+    kinds = rng.choice(["FP32", "FP16", *BITS], 3)
+    specs = [(40, int(dims[0 if pooling == "NONE" else table]), kinds[table]) for table in range(3)]
+    options = {"pooling": pooling, "output": output, "row_alignment": (None, 16)[seed % 2]}
+    if seed % 5 == 0:
+        options["index_remapping"] = [ints(*rng.integers(-1, 40, 60)) for _ in specs]
+        options["use_array_for_index_remapping"] = seed % 2 == 0
+    else:
+        options["feature_table_map"] = [2, 0, 1, 0]
+    operators = make_both(specs, **options)
+    assert torch.equal(operators[0].weights_host, operators[1].weights_host)
+    offsets = ints(0, *rng.integers(0, 7, 60).cumsum())
+    indices = ints(*rng.integers(0, 60 if seed % 5 == 0 else 40, int(offsets[-1])))
+    weights = torch.randn(len(indices)) if pooling != "NONE" and seed % 4 == 0 else None
+    actual, expected = (operator(indices, offsets, weights) for operator in operators)
+    torch.testing.assert_close(
+        actual, expected, atol=2e-5, rtol={"FP32": 0, "FP16": 1e-3, "BF16": 8e-3}[output]
+    )
+
+
+@pytest.mark.parametrize("kind", ["FP16", *BITS])
+def test_quantize_rows_gives_fbgemms_bytes(kind):
+    values = torch.randn(300, 24, generator=torch.manual_seed(0)) * torch.logspace(-7, 3, 300)[:, None]
+    values[0] = 0
+    codes, header = fbgemm_rows(values, kind)
+    rows = holdall.quantize_rows(values, kind.lower())
+    np.testing.assert_array_equal(rows, codes if header is None else torch.cat([header, codes], 1))
+    operator = make(theirs, [(300, 24, kind)], "NONE", weight_lists=[(codes, header)])
+    expected = operator(ints(*range(300)), ints(0, 300))
+    np.testing.assert_allclose(holdall.dequantize_rows(rows, kind.lower(), 24), expected, rtol=1e-6)
+
+
+def test_signature_views_and_state_are_fbgemms():
+    def defaults(ops):
+        parameters = inspect.signature(ops.IntNBitTableBatchedEmbeddingBagsCodegen).parameters
+        return [(name, getattr(its.default, "name", its.default)) for name, its in parameters.items()]
+
+    assert defaults(ours) == defaults(theirs)
+    specs = [(3, 8, "INT8"), (5, 4, "FP32"), (2, 12, "INT4")]
+    operators = make_both(specs, row_alignment=16, index_remapping=[ints(0, -1, 2, 1), None, None])
+    for operator in operators:
+        operator.embedding_inplace_update([1], [[4, 0]], [torch.arange(32, dtype=torch.uint8).view(2, 16)])
+    for mode in range(3):
+        torch.testing.assert_close(*(its.split_embedding_weights_with_scale_bias(mode) for its in operators))
+    torch.testing.assert_close(*(its.state_dict() for its in operators))
+    batch = ints(3, 1, 4, 1), ints(0, 2, 3, 4)
+    for clone in (copy.deepcopy(operators[0]), pickle.loads(pickle.dumps(operators[0]))):
+        torch.testing.assert_close(clone(*batch), operators[1](*batch))
+
+
+@pytest.mark.parametrize("check", ["WARNING", "IGNORE", "FATAL"])
+def test_bad_ids_and_pruned_marks(check):
+    operators = make_both([(5, 8, "INT8")], check=check, pooling="MEAN")
+    for ids in [(1, -1, 2), *([] if check == "FATAL" else [(1, 9, -4), (7, 1, 1), (1, 1, 1)])]:
+        torch.testing.assert_close(*(its(ints(*ids), ints(0, 2, 3)) for its in operators))
+        assert operators[0].bounds_check_warning == operators[1].bounds_check_warning
+    if check == "FATAL":
+        with pytest.raises(IndexError, match="id 5 in bag 0"):
+            operators[0](ints(5), ints(0, 1))
+
+
+def test_mistakes_are_refused():
+    operator = make(ours, [(5, 8, "INT8")])
+    with pytest.raises(AssertionError, match="initialize_weights"):
+        operator(ints(0), ints(0, 1))
+    operator.initialize_weights()
+    codes, header = fbgemm_rows(torch.ones(5, 8), "INT8")
+    for pair in [(codes, None), (codes[:1], header), (codes.float(), header)]:
+        with pytest.raises(ValueError, match="of table 0 must be"):
+            operator.assign_embedding_weights([pair])
+    assert not operator.weights_host.any()
+    with pytest.raises(ValueError, match="rows from -1 to 4"):
+        operator.set_index_remappings([ints(5)])
+    with pytest.raises(ValueError, match="whole bytes"):
+        make(ours, [(5, 7, "INT4")])
+    for options in ({"output": "INT8"}, {"reverse_qparam": True}, {"scale_bias_size_in_bytes": 8}):
+        with pytest.raises(NotImplementedError):
+            make(ours, [(5, 8, "INT8")], **options)
+
+
+def test_torchrecs_quantised_tables_run_on_it():
+    import torchrec
+    from torchrec.inference.modules import quantize_embeddings
+
+    config = torchrec.EmbeddingBagConfig(num_embeddings=50, embedding_dim=16, name="t", feature_names=["f"])
+    model = torch.nn.Sequential(torchrec.EmbeddingBagCollection([config]))
+    batch = torchrec.KeyedJaggedTensor.from_lengths_sync(["f"], ints(3, 7, 49), ints(2, 0, 1))
+    expected = quantize_embeddings(model, torch.quint4x2, inplace=False)(batch).values()
+    holdall.compat.install(inference=True)
+    try:
+        quantised = quantize_embeddings(model, torch.quint4x2, inplace=False)
+    finally:
+        holdall.compat.uninstall()
+    assert isinstance(quantised[0]._emb_modules[0], ours.IntNBitTableBatchedEmbeddingBagsCodegen)
+    torch.testing.assert_close(quantised(batch).values(), expected)
