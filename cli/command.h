@@ -59,6 +59,8 @@ std::vector<Argument> column_arguments();
 Command train_command();
 Command eval_command();
 Command predict_command();
+Command export_command();
+Command vectors_command();
 Command serve_command();
 Command inspect_command();
 Command generate_command();

@@ -67,13 +67,13 @@ void show_model(const Model& model, bool json) {
   Json columns = Json::array();
   Json tables = Json::array();
   std::vector<std::vector<std::string>> rows = {{"column", "kind", "table", "rows", "dim"}};
-  std::int64_t table_parameters = 0;
+  const std::vector<RowFormat> formats = model.row_formats();
+  std::map<RowFormat, std::int64_t> table_parameters;
   for (const Table& table : model.tables()) {
-    tables.push_back({{"name", table.name},
-                      {"rows", table.rows},
-                      {"dim", table.dim},
-                      {"precision", name_of(table.precision)}});
-    table_parameters += table.rows * table.dim;
+    const RowFormat format = formats[tables.size()];
+    tables.push_back(
+        {{"name", table.name}, {"rows", table.rows}, {"dim", table.dim}, {"precision", name_of(format)}});
+    table_parameters[format] += table.rows * table.dim;
   }
   for (const Column& column : schema.columns) {
     columns.push_back({{"name", column.name}, {"kind", name_of(column.kind)}});
@@ -97,8 +97,12 @@ void show_model(const Model& model, bool json) {
   }
   print(fmt::format("{} for {} of {}, trained on {} rows for {} epochs\n", kind, task,
                     detail::quote(schema.label_text()), format_count(report.rows), report.best_epoch));
-  print(fmt::format("{} {} values in tables, {} in dense layers\n", format_count(table_parameters),
-                    name_of(model.settings().model.precision), format_count(model.dense_parameters())));
+  std::vector<std::string> sizes;
+  sizes.reserve(table_parameters.size());
+  for (const auto& [format, count] : table_parameters)
+    sizes.push_back(fmt::format("{} {}", format_count(count), name_of(format)));
+  print(fmt::format("{} values in tables, {} in dense layers\n", detail::join(sizes, " and "),
+                    format_count(model.dense_parameters())));
   if (report.valid) print("valid " + format_metrics(*report.valid) + '\n');
   if (report.test) print("test  " + format_metrics(*report.test) + '\n');
   print("\n");

@@ -10,8 +10,18 @@
 
 #include "holdall/base/error.h"
 #include "holdall/base/text.h"
+#include "holdall/data/cells.h"
 
 namespace holdall::cli {
+
+std::string csv_cell(std::string text) {
+  // A spreadsheet would run such a cell as a formula.
+  if (text.find_first_of("=+-@\t\r") == 0 && !detail::to_number(text)) text.insert(0, "'");
+  if (text.find_first_of(",\"\r\n") == std::string::npos) return text;
+  std::string quoted = "\"";
+  for (const char letter : text) quoted.append(letter == '"' ? 2 : 1, letter);
+  return quoted + '"';
+}
 
 void print(std::string_view text) {
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {

@@ -16,6 +16,8 @@ using detail::Json;
 void print(std::string_view text);
 void print_json(const Json& json);
 
+std::string csv_cell(std::string text);
+
 /// Prints rows in aligned columns.
 void print_table(const std::vector<std::vector<std::string>>& rows);
 

@@ -95,8 +95,10 @@ Subject read_subject(Invocation& invocation) {
   if (is_model) return subject_of_model(paths.front(), invocation.config);
   if (is_json) return subject_of_json(paths.front(), settings);
   const ProgressHandler progress = invocation.progress.handler();
+  DataOptions without_ids = settings.data;
+  without_ids.keep_ids = false;
   const detail::TrainingData data =
-      detail::prepare_training(paths, {settings.read, settings.data, settings.columns,
+      detail::prepare_training(paths, {settings.read, without_ids, settings.columns,
                                        static_cast<std::uint64_t>(settings.train.seed), true, progress});
   invocation.progress.clear();
   return subject_of(settings, data.encoder, data.train.size());

@@ -8,21 +8,11 @@
 #include "cli/job.h"
 #include "cli/output.h"
 #include "holdall/base/fail.h"
-#include "holdall/data/cells.h"
 #include "holdall/io/file.h"
 #include "holdall/model/model.h"
 
 namespace holdall::cli {
 namespace {
-
-std::string csv_cell(std::string text) {
-  // A spreadsheet would run such a cell as a formula.
-  if (text.find_first_of("=+-@\t\r") == 0 && !detail::to_number(text)) text.insert(0, "'");
-  if (text.find_first_of(",\"\r\n") == std::string::npos) return text;
-  std::string quoted = "\"";
-  for (const char letter : text) quoted.append(letter == '"' ? 2 : 1, letter);
-  return quoted + '"';
-}
 
 std::string json_string(const std::string& text) {
   return Json(text).dump(-1, ' ', false, Json::error_handler_t::replace);

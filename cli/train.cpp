@@ -86,7 +86,8 @@ void run_train(Invocation& invocation) {
   join_job(invocation);
   const distributed::ProcessGroup& group = invocation.group;
   if (invocation.has("--init-from")) inherit_settings(invocation);
-  const Settings settings = invocation.config.values();
+  Settings settings = invocation.config.values();
+  if (!invocation.has("--out")) settings.data.keep_ids = false;
   TrainHandlers handlers{invocation.progress.handler()};
   if (invocation.has("--out")) handlers.progress = stopping_on_signal(handlers.progress);
   if (group.rank() == 0) handlers.epoch = log_epoch;

@@ -24,6 +24,7 @@
 #include "holdall/report/report.h"
 #include "holdall/rpc/rpc.h"
 #include "holdall/serving/model_server.h"
+#include "holdall/sharding/open_vocabularies.h"
 #include "holdall/sharding/parameter_server.h"
 #include "holdall/sharding/remote_tables.h"
 #include "holdall/sharding/sharded_tables.h"

@@ -78,14 +78,22 @@ std::uint64_t key_of(std::string_view value) {
   return XXH3_64bits(value.empty() ? "" : value.data(), value.size());
 }
 
-void push_list(std::string_view cell, std::vector<std::uint64_t>& words, std::string_view separators) {
+std::uint64_t key_of(std::string_view value, IdLog& log) {
+  value = without_zero_fraction(value);
+  const std::uint64_t key = key_of(value);
+  log.note(key, value);
+  return key;
+}
+
+void push_list(std::string_view cell, std::vector<std::uint64_t>& words, std::string_view separators,
+               IdLog& log) {
   const std::size_t start = words.size();
   words.push_back(0);
   while (!cell.empty()) {
     const std::size_t bar = std::min(
         separators.size() == 1 ? cell.find(separators.front()) : cell.find_first_of(separators), cell.size());
     if (const std::string_view item = trim(cell.substr(0, bar)); !item.empty()) {
-      words.insert(words.end(), {key_of(item), 0});
+      words.insert(words.end(), {key_of(item, log), 0});
       ++words[start];
     }
     cell.remove_prefix(std::min(bar + 1, cell.size()));

@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "holdall/data/id_log.h"
+
 namespace holdall::detail {
 
 /// Labels and weights are later held as floats, and squared.
@@ -34,8 +36,12 @@ std::string_view without_zero_fraction(std::string_view value);
 /// because pandas writes the ids of a column that way as soon as one is missing.
 std::uint64_t key_of(std::string_view value);
 
+/// The same, and the log hears of the value.
+std::uint64_t key_of(std::string_view value, IdLog& log);
+
 /// Appends the cell of a list column to a raw row.
-void push_list(std::string_view cell, std::vector<std::uint64_t>& words, std::string_view separators);
+void push_list(std::string_view cell, std::vector<std::uint64_t>& words, std::string_view separators,
+               IdLog& log);
 
 struct LibfmCell {
   std::string_view id;

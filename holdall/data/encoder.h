@@ -35,6 +35,8 @@ struct TableCoding {
   std::vector<std::int64_t> row_counts;
   /// For libFM, what each row's values are divided by: the largest in training, or 1. Otherwise empty.
   std::vector<float> value_divisors;
+  /// Those of an earlier model's rows that this run has given to other values.
+  std::vector<std::uint32_t> reused_rows;
 
   std::int64_t rows() const { return holds_numbers ? bins.rows() : vocabulary.rows(); }
 };

@@ -39,17 +39,17 @@ bool push_moment(TimeFormat format, std::string_view cell, const CellStyle& styl
 }  // namespace
 
 bool push_feature(const Column& column, std::string_view cell, const CellStyle& style,
-                  std::vector<std::uint64_t>& words) {
+                  std::vector<std::uint64_t>& words, IdLog& log) {
   if (column.kind == ColumnKind::category) {
     if (style.has_comma_zeros) cell = without_comma_zero(cell);
     // PostgreSQL writes t and f.
     if (column.is_flag && !to_number(cell)) {
       if (const auto flag = to_label(cell)) cell = *flag == 1 ? "1" : "0";
     }
-    words.push_back(key_of(cell));
+    words.push_back(key_of(cell, log));
   } else if (column.kind == ColumnKind::list) {
     // RecBole's lists are separated by spaces.
-    push_list(cell, words, column.name.ends_with(":token_seq") ? "| " : "|");
+    push_list(cell, words, column.name.ends_with(":token_seq") ? "| " : "|", log);
   } else if (column.time_format != TimeFormat::none) {
     return push_moment(column.time_format, cell, style, words);
   } else {

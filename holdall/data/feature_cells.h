@@ -4,6 +4,7 @@
 #include <span>
 #include <string>
 
+#include "holdall/data/id_log.h"
 #include "holdall/data/options.h"
 
 namespace holdall::detail {
@@ -18,7 +19,7 @@ struct CellStyle {
 
 /// Not for libFM's columns. False, with `words` as they were, if the cell does not suit the column.
 bool push_feature(const Column& column, std::string_view cell, const CellStyle& style,
-                  std::vector<std::uint64_t>& words);
+                  std::vector<std::uint64_t>& words, IdLog& log);
 
 /// Why a cell is no number, or no date, as the end of a sentence about it.
 std::string number_fault(std::string_view cell, const CellStyle& style);

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <cmath>
 
+#include "holdall/data/open_tables.h"
+
 namespace holdall::detail {
 namespace {
 
 // Many columns of numbers get a smaller sample.
 constexpr double kSampleValues = 8'000'000;
-
-using WordsByTable = std::vector<std::vector<std::uint64_t>>;
 
 // Gives each key to one rank, which then counts all of its uses. Returns what each rank sent to this one.
 std::vector<WordsByTable> deal_keys(const distributed::ProcessGroup& group, const Encoder& encoder,
@@ -71,7 +71,7 @@ void count_in_bins(TableCoding& table, std::span<const double> sample, double sh
 }
 
 std::vector<Recurrence> fit_rows(const RawStore& raw, const Holdout& holdout, const PrepareOptions& options,
-                                 Encoder& encoder) {
+                                 Encoder& encoder, OpenTables* open) {
   const std::size_t tables = encoder.tables.size();
   const std::size_t numbers = encoder.count_of(FeatureType::number);
   const double sample_rows = std::min(kQuantileRows, kSampleValues / static_cast<double>(numbers + 1));
@@ -96,6 +96,7 @@ std::vector<Recurrence> fit_rows(const RawStore& raw, const Holdout& holdout, co
   };
   raw.scan("counting values", options.progress, WordsByTable(tables), sort_by_table,
            [&](std::vector<WordsByTable>& results) {
+             if (open != nullptr) open->add(results);
              if (options.group.size() > 1) results = deal_keys(options.group, encoder, results);
              parallel_for(static_cast<std::int64_t>(tables), [&](std::size_t table) {
                for (const WordsByTable& words : results) {
@@ -113,6 +114,10 @@ std::vector<Recurrence> fit_rows(const RawStore& raw, const Holdout& holdout, co
   std::vector<Recurrence> recurrence(tables);
   const auto fit_table = [&](std::size_t index) {
     TableCoding& table = encoder.tables[index];
+    if (open != nullptr && !table.holds_numbers) {
+      recurrence[index] = open->refit(index, table, counters[index]);
+      return;
+    }
     if (options.base != nullptr) {
       if (!table.holds_numbers) return grow_vocabulary(table, counters[index], options);
       return count_in_bins(table, gather_joined(options.group, "share_numbers()", std::move(samples[index])),
@@ -141,10 +146,14 @@ std::vector<Recurrence> fit_rows(const RawStore& raw, const Holdout& holdout, co
 void fit_value_divisors(const RawStore& raw, const Holdout& holdout, const ProgressHandler& progress,
                         Encoder& encoder) {
   // Rows that have been trained keep theirs.
-  std::vector<std::size_t> first_new_rows;
+  std::vector<std::vector<bool>> are_new;
   for (TableCoding& table : encoder.tables) {
-    first_new_rows.push_back(table.value_divisors.size());
+    are_new.emplace_back(table.value_divisors.size()).resize(table.rows(), true);
     table.value_divisors.resize(table.rows(), 1);
+    for (const std::uint32_t row : table.reused_rows) {
+      are_new.back()[row] = true;
+      table.value_divisors[row] = 1;
+    }
   }
   using LargeValues = std::vector<std::pair<float*, float>>;
   const auto find_large = [&](LargeValues& large, RawRow row, std::int64_t number) {
@@ -156,7 +165,7 @@ void fit_value_divisors(const RawStore& raw, const Holdout& holdout, const Progr
         const auto size = static_cast<float>(std::abs(std::bit_cast<double>(next[1])));
         if (size <= 1) continue;
         const std::uint32_t id = table.vocabulary.row(next[0]);
-        if (id >= first_new_rows[feature.table]) large.emplace_back(&table.value_divisors[id], size);
+        if (are_new[feature.table][id]) large.emplace_back(&table.value_divisors[id], size);
       }
     }
   };
@@ -171,8 +180,10 @@ void fit_value_divisors(const RawStore& raw, const Holdout& holdout, const Progr
 }  // namespace
 
 std::vector<Recurrence> fit_tables(const RawStore& raw, const Holdout& holdout, const PrepareOptions& options,
-                                   Encoder& encoder) {
-  const std::vector<Recurrence> by_table = fit_rows(raw, holdout, options, encoder);
+                                   Encoder& encoder, SideFiles& side_files) {
+  const auto open = options.data.eviction ? std::make_unique<OpenTables>(encoder, options) : nullptr;
+  const std::vector<Recurrence> by_table = fit_rows(raw, holdout, options, encoder, open.get());
+  if (auto file = open ? open->save() : std::nullopt) side_files.emplace(kAdmissionFile, std::move(*file));
   std::vector<Recurrence> by_column(encoder.schema.columns.size());
   for (const Feature& feature : encoder.features) by_column[feature.column] = by_table[feature.table];
   if (encoder.schema.format == FileFormat::delimited) return by_column;

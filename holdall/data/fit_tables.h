@@ -8,6 +8,6 @@ namespace holdall::detail {
 
 /// Returns how the values of each column recur, or zeros if the encoder is an earlier model's.
 std::vector<Recurrence> fit_tables(const RawStore& raw, const Holdout& holdout, const PrepareOptions& options,
-                                   Encoder& encoder);
+                                   Encoder& encoder, SideFiles& side_files);
 
 }  // namespace holdall::detail

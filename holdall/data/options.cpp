@@ -44,6 +44,9 @@ void describe(config::Fields& fields, DataOptions& options) {
       .add("max_vocabulary", options.max_vocabulary, "A table keeps at most this many values, the commonest")
       .at_least(1)
       .at_most(2e9);
+  fields.add("eviction", options.eviction,
+             "Which value leaves a full table for a new one; if unset, none that has a row ever does");
+  fields.add("keep_ids", options.keep_ids, "Save the text of the ids with the model, for `holdall vectors`");
   fields.add("bins", options.bins, "The most bins that a column of numbers is cut into")
       .at_least(1)
       .at_most(65536);

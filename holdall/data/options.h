@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "holdall/data/schema.h"
+#include "holdall/embedding/admission.h"
 
 namespace holdall {
 
@@ -54,6 +55,9 @@ struct DataOptions {
   std::int64_t counting_bytes = 1 << 28;
   std::int64_t shuffle_rows = 1 << 18;
   std::string temp_dir;
+  /// If set, a full vocabulary makes room for new values.
+  std::optional<Eviction> eviction;
+  bool keep_ids = true;
 };
 
 /// Overrides for one column.

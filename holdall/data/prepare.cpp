@@ -8,6 +8,7 @@
 #include "holdall/base/text.h"
 #include "holdall/data/block_share.h"
 #include "holdall/data/fit_tables.h"
+#include "holdall/data/id_file.h"
 #include "holdall/data/infer_schema.h"
 #include "holdall/data/label_census.h"
 #include "holdall/data/paths.h"
@@ -82,15 +83,18 @@ TrainingData prepare_training(const Paths& paths, const PrepareOptions& options)
           : schema_of(first.emplace(Source::first_with_rows(later, options.read)), options, notes);
   RawStore raw(options.data.temp_dir, options.group);
   LabelCensus census;
+  IdCollector ids(schema, options);
   const ReadJob job{schema,
                     Purpose::training,
                     {},
                     options.progress,
                     [&](std::span<RawBlock> blocks) {
                       raw.append(blocks);
+                      ids.add(blocks);
                       for (const RawBlock& block : blocks) census.add(block);
                     },
-                    &share};
+                    &share,
+                    options.data.keep_ids};
   if (first) read_rows(*first, job);
   read_rows(later, options.read, job);
   share.verify();
@@ -106,12 +110,15 @@ TrainingData prepare_training(const Paths& paths, const PrepareOptions& options)
                     ExampleStore(options.data.temp_dir)};
   data.notes = std::move(notes);
   Schema final_schema = schema;
-  const std::string one_offs =
-      ignore_one_offs(final_schema, fit_tables(raw, holdout, options, data.encoder), options.columns);
+  const std::string one_offs = ignore_one_offs(
+      final_schema, fit_tables(raw, holdout, options, data.encoder, data.side_files), options.columns);
   if (!one_offs.empty()) {
     data.notes.push_back(one_offs);
     data.encoder = with_schema(std::move(data.encoder), std::move(final_schema));
   }
+
+  if (auto file = options.data.keep_ids ? ids.finish(data.encoder) : std::nullopt)
+    data.side_files.emplace(kIdFile, std::move(*file));
 
   using Parts = std::array<std::vector<std::uint32_t>, 2>;
   RunningMoments moments;

@@ -8,6 +8,7 @@
 #include "holdall/data/examples.h"
 #include "holdall/data/options.h"
 #include "holdall/data/progress.h"
+#include "holdall/data/side_files.h"
 
 namespace holdall::detail {
 
@@ -25,6 +26,12 @@ struct PrepareOptions {
   /// An earlier model's encoder, which training takes away. Its schema and bins stay, and its vocabularies
   /// grow.
   Encoder* base = nullptr;
+  const SideFiles* base_files = nullptr;
+
+  /// Null if there is none.
+  const File* base_file(std::string_view name) const {
+    return base_files != nullptr && base_files->contains(name) ? &base_files->at(name) : nullptr;
+  }
 };
 
 /// Of the rows that are trained on, with labels as the encoder gives them.
@@ -41,6 +48,7 @@ struct TrainingData {
   ExampleStore held_back;
   /// What the user should know of how the columns are read.
   std::vector<std::string> notes;
+  SideFiles side_files;
 };
 
 /// Parses the files once. Vocabularies and bins come from the rows that are not held back.

@@ -35,6 +35,8 @@ struct RawBlock {
   std::int64_t rows = 0;
   /// The kept cells, row by row.
   std::vector<std::string> kept;
+  /// By column, the records of an `IdLog`, if one was asked for.
+  std::vector<std::string> id_records;
   /// The place and text of the first label that is not 0, 1 or -1.
   std::string first_unusual_label;
   std::int64_t bad_lines = 0;

@@ -24,7 +24,8 @@ class RowParser {
         style_(context.binding.style),
         records_(text.text, text.first_line, context.dialect, context.file),
         operand_(to_number(schema_.label.operand)),
-        reads_label_(context.purpose != Purpose::prediction && schema_.label.column != kNoLabel) {
+        reads_label_(context.purpose != Purpose::prediction && schema_.label.column != kNoLabel),
+        log_(context.logs_ids ? schema_.columns.size() : 0) {
     block_.words.reserve(text.text.size() / 4);
   }
 
@@ -33,7 +34,7 @@ class RowParser {
     while (true) {
       const std::size_t start = block_.words.size();
       try {
-        if (!records_.next()) return std::move(block_);
+        if (!records_.next()) break;
         parse_record();
       } catch (const ValueError& error) {
         if (!context_.skips_bad_lines) throw;
@@ -46,6 +47,8 @@ class RowParser {
       block_.words[start] = block_.words.size() - start;
       ++block_.rows;
     }
+    block_.id_records = std::move(log_.records);
+    return std::move(block_);
   }
 
  private:
@@ -62,7 +65,7 @@ class RowParser {
     for (const Column& column : schema_.columns) {
       if (!column.is_feature()) continue;
       schema_.is_bag(column) ? block_.words.push_back(0)
-                             : static_cast<void>(push_feature(column, "", {}, block_.words));
+                             : static_cast<void>(push_feature(column, "", {}, block_.words, log_));
     }
     const auto& cells = records_.cells();
     for (const std::size_t cell : context_.binding.kept_cells)
@@ -187,7 +190,8 @@ class RowParser {
     push_real(time != kAbsent ? parse_time(time, cell_of(time)) : 0);
     for (std::size_t column = 0; column < schema_.columns.size(); ++column) {
       const Column& its = schema_.columns[column];
-      if (its.is_feature() && !push_feature(its, cell_of(column), style_, block_.words))
+      log_.column = column;
+      if (its.is_feature() && !push_feature(its, cell_of(column), style_, block_.words, log_))
         refuse_feature(column, cell_of(column));
     }
     for (const std::size_t cell : binding.kept_cells) block_.kept.emplace_back(cells[cell]);
@@ -223,9 +227,10 @@ class RowParser {
           std::find_if(next, ids_.end(), [&](const LibfmCell& its) { return its.field != field; });
       const std::span<const LibfmCell> own(std::exchange(next, end), end);
       if (!schema_.columns[field + 1].is_feature()) continue;
+      log_.column = field + 1;
       block_.words.push_back(own.size());
       for (const LibfmCell& its : own) {
-        block_.words.push_back(key_of(its.id));
+        block_.words.push_back(key_of(its.id, log_));
         push_real(its.value);
       }
     }
@@ -237,6 +242,7 @@ class RowParser {
   RecordSplitter records_;
   std::optional<double> operand_;
   bool reads_label_;
+  IdLog log_;
   std::vector<LibfmCell> ids_;
   RawBlock block_;
 };

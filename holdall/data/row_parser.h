@@ -15,6 +15,7 @@ struct ParseContext {
   Purpose purpose;
   std::string file;
   bool skips_bad_lines = false;
+  bool logs_ids = false;
 };
 
 /// Throws ValueError with file, line, column and cause at the first malformed record, unless it skips those.

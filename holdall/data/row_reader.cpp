@@ -20,7 +20,8 @@ std::size_t blocks_per_round() {
 std::int64_t read_rows(Source& source, const ReadJob& job) {
   const ParseContext context{job.schema,       bind_columns(source, job.schema, job.purpose, job.keep),
                              source.dialect(), job.purpose,
-                             source.name(),    source.options().skip_bad_lines};
+                             source.name(),    source.options().skip_bad_lines,
+                             job.logs_ids};
   const std::size_t per_round = blocks_per_round();
   const std::string stage = "reading " + source.name();
 

@@ -22,6 +22,7 @@ struct ReadJob {
   std::function<void(std::span<RawBlock>)> consume;
   /// If set, it gets only the blocks that this takes.
   BlockShare* share = nullptr;
+  bool logs_ids = false;
 };
 
 /// How many blocks are in memory at once: enough to keep the threads busy.

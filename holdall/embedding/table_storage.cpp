@@ -9,6 +9,7 @@
 #include "holdall/base/random.h"
 #include "holdall/base/round_up.h"
 #include "holdall/base/text.h"
+#include "holdall/embedding/fresh_rows.h"
 
 namespace holdall::detail {
 namespace {
@@ -73,10 +74,8 @@ void initialise(const TableView& view, std::int64_t whole_dim, float bound, std:
       const std::int64_t row = place.first_row + first / place.columns * place.row_step;
       const std::int64_t position = row * whole_dim + place.first_column + column;
       count = std::min({std::ssize(values), end - first, is_one_run ? end : place.columns - column});
-      for (std::int64_t i = 0; i < count; ++i) {
-        const auto bits = static_cast<std::int32_t>(mix64(key + (position + i) * kGoldenGamma) >> 32);
-        values[i] = (static_cast<float>(bits >> 8) + 0.5F) * 0x1p-23F * bound;
-      }
+      for (std::int64_t i = 0; i < count; ++i)
+        values[i] = first_weight(mix64(key + (position + i) * kGoldenGamma), bound);
       view.write(first, std::span(values).first(count));
     }
   });

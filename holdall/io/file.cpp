@@ -4,10 +4,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstdlib>
 #include <utility>
+#include <vector>
 
 #include "holdall/base/fail.h"
 #include "holdall/base/text.h"
@@ -162,6 +164,15 @@ void File::truncate(std::uint64_t size) const {
 void File::sync() const {
   // Pipes and some file systems have nothing to flush, and say so with EINVAL.
   if (::fsync(descriptor_) != 0 && errno != EINVAL) throw_errno("write", name_);
+}
+
+void copy_file(const File& source, File& target) {
+  std::vector<std::byte> buffer(std::size_t{1} << 20);
+  for (std::uint64_t at = 0, size = source.size(); at < size; at += buffer.size()) {
+    const auto piece = std::span(buffer).first(std::min<std::size_t>(buffer.size(), size - at));
+    source.read_at(at, piece);
+    target.write(piece);
+  }
 }
 
 std::string read_text(const std::filesystem::path& path, std::size_t max_bytes) {

@@ -62,6 +62,9 @@ class File {
 /// The whole of a file that must not be longer than `max_bytes`.
 std::string read_text(const std::filesystem::path& path, std::size_t max_bytes);
 
+/// Appends all of a regular file to another.
+void copy_file(const File& source, File& target);
+
 /// A path for a message.
 std::string display(const std::filesystem::path& path);
 

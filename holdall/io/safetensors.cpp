@@ -28,25 +28,40 @@ void write_safetensors(const std::filesystem::path& path, std::span<const Tensor
 }
 
 void write_safetensors(File& file, std::span<const Tensor> tensors) {
+  stream_safetensors(file, std::vector<StreamedTensor>(tensors.begin(), tensors.end()));
+}
+
+void stream_safetensors(File& file, std::vector<StreamedTensor> tensors) {
   // Wide types first keeps every tensor aligned for readers that map the file.
-  std::vector<Tensor> ordered(tensors.begin(), tensors.end());
-  std::ranges::stable_sort(ordered, std::greater{}, [](const Tensor& tensor) {
-    return tensor.info.dtype.substr(tensor.info.dtype.size() - 2);
+  std::ranges::stable_sort(tensors, std::greater{}, [](const StreamedTensor& tensor) {
+    return std::stoi(tensor.info.dtype.substr(tensor.info.dtype.find_first_of("123456789")));
   });
   nlohmann::json header = {{kMetadata, {{"format", "pt"}}}};
   std::uint64_t offset = 0;
-  for (const auto& [info, bytes] : ordered) {
+  for (const auto& [info, bytes, next] : tensors) {
     header[info.name] = {
-        {"dtype", info.dtype}, {"shape", info.shape}, {"data_offsets", {offset, offset + bytes.size()}}};
-    header[kMetadata][checksum_key(info.name)] = checksum(bytes);
-    offset += bytes.size();
+        {"dtype", info.dtype}, {"shape", info.shape}, {"data_offsets", {offset, offset + bytes}}};
+    // All checksums are equally long, so this one keeps the place of the true one.
+    header[kMetadata][checksum_key(info.name)] = checksum({});
+    offset += bytes;
+  }
+  const std::uint64_t length = round_up(header.dump().size(), 8);
+  offset = sizeof length + length;
+  std::vector<std::byte> buffer;
+  for (const StreamedTensor& tensor : tensors) {
+    std::size_t done = 0;
+    header[kMetadata][checksum_key(tensor.info.name)] = checksum_of_pieces([&] {
+      const auto piece = done == tensor.bytes ? std::span<const std::byte>() : tensor.next(done, buffer);
+      file.write_at(offset + done, piece);
+      done += piece.size();
+      return piece;
+    });
+    offset += tensor.bytes;
   }
   std::string text = header.dump();
-  text.resize(round_up(text.size(), 8), ' ');
-  const std::uint64_t length = text.size();
+  text.resize(length, ' ');
   file.write(std::as_bytes(std::span(&length, 1)));
   file.write(text);
-  for (const Tensor& tensor : ordered) file.write(tensor.bytes);
 }
 
 SafetensorsReader::SafetensorsReader(File file) : file_(std::move(file)) {
@@ -109,6 +124,12 @@ void SafetensorsReader::read_rows(
 
 void SafetensorsReader::verify_all() const {
   for (const auto& [name, entry] : entries_) read_pieces(entry, 1, [](std::int64_t, auto) {});
+}
+
+std::uint64_t SafetensorsReader::verified_offset(const TensorInfo& info, std::size_t bytes) const {
+  const Entry& entry = find(info, bytes);
+  read_pieces(entry, 1, [](std::int64_t, auto) {});
+  return entry.offset;
 }
 
 void SafetensorsReader::read_pieces(

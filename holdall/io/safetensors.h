@@ -16,7 +16,7 @@ namespace holdall::detail {
 
 struct TensorInfo {
   std::string name;
-  /// The format's own name: "F32", "F16", "BF16", "F64", "I64" or "U64".
+  /// The format's own name: "F32", "F16", "BF16", "F64", "U8", "U32", "I64" or "U64".
   std::string dtype;
   std::vector<std::int64_t> shape;
 };
@@ -26,6 +26,28 @@ struct Tensor {
   std::span<std::byte> bytes;
 };
 
+/// A tensor that need not be in memory as a whole.
+struct StreamedTensor {
+  /// Gives some of the bytes from `done` on, and may keep them in the buffer.
+  using Next = std::function<std::span<const std::byte>(std::size_t done, std::vector<std::byte>& buffer)>;
+
+  StreamedTensor(TensorInfo its_info, std::size_t its_bytes, Next its_next)
+      : info(std::move(its_info)), bytes(its_bytes), next(std::move(its_next)) {}
+  explicit StreamedTensor(const Tensor& whole)
+      : StreamedTensor(whole.info, whole.bytes.size(),
+                       [all = whole.bytes](std::size_t, auto&) { return all; }) {}
+
+  TensorInfo info;
+  std::size_t bytes;
+  Next next;
+};
+
+inline std::string table_tensor(const std::string& table, const char* part) {
+  return "table." + table + '.' + part;
+}
+
+/// These need an empty regular file.
+void stream_safetensors(File& file, std::vector<StreamedTensor> tensors);
 void write_safetensors(const std::filesystem::path& path, std::span<const Tensor> tensors);
 void write_safetensors(File& file, std::span<const Tensor> tensors);
 
@@ -43,6 +65,10 @@ class SafetensorsReader {
                  const std::function<void(std::int64_t, std::span<const std::byte>)>& consume) const;
 
   void verify_all() const;
+  /// Where a tensor starts in the file, after checking its type, shape and checksum.
+  std::uint64_t verified_offset(const TensorInfo& info, std::size_t bytes) const;
+  bool has(const std::string& name) const { return entries_.contains(name); }
+  const File& file() const { return file_; }
 
   template <class T>
   std::vector<T> read_vector(const std::string& name, const std::string& dtype) const {

@@ -8,6 +8,7 @@
 #include "holdall/distributed/exchange.h"
 #include "holdall/io/atomic.h"
 #include "holdall/model/model_folder.h"
+#include "holdall/model/model_saving.h"
 #include "holdall/model/run_folder.h"
 #include "holdall/model/sealed_json.h"
 

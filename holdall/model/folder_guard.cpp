@@ -18,7 +18,9 @@ namespace {
 namespace fs = std::filesystem;
 
 bool is_part_of_model(std::string_view name) {
-  if (std::ranges::count(std::array{kManifest, kConfigFile, kMetricsFile, kVocabularies}, name) != 0)
+  if (std::ranges::count(
+          std::array{kManifest, kConfigFile, kMetricsFile, kVocabularies, kIdFile, kAdmissionFile}, name) !=
+      0)
     return true;
   const std::size_t dash = name.find('-');
   std::optional<int> rank;

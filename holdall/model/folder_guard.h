@@ -6,11 +6,13 @@
 #include <string_view>
 
 #include "holdall/data/options.h"
+#include "holdall/data/side_files.h"
 #include "holdall/sharding/shard_arrays.h"
 
 namespace holdall::detail {
 
 inline constexpr std::string_view kModelFormat = "holdall-model";
+inline constexpr int kModelVersion = 4;
 inline constexpr std::string_view kManifest = "model.json";
 inline constexpr std::string_view kConfigFile = "config.toml";
 inline constexpr std::string_view kMetricsFile = "metrics.json";

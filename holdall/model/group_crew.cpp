@@ -9,7 +9,7 @@
 #include "holdall/base/parallel.h"
 #include "holdall/distributed/exchange.h"
 #include "holdall/embedding/table_storage.h"
-#include "holdall/model/model_folder.h"
+#include "holdall/model/model_saving.h"
 #include "holdall/model/monitors.h"
 
 namespace holdall::detail {

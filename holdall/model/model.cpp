@@ -11,7 +11,9 @@
 #include "holdall/distributed/exchange.h"
 #include "holdall/distributed/group_state.h"
 #include "holdall/io/checksum.h"
+#include "holdall/model/model_export.h"
 #include "holdall/model/model_folder.h"
+#include "holdall/model/model_saving.h"
 #include "holdall/model/model_state.h"
 #include "holdall/model/scorer.h"
 #include "holdall/model/unseen_values.h"
@@ -84,7 +86,15 @@ Model Model::load_with(const std::filesystem::path& folder, const LoadOptions& o
   return Model(detail::read_model(folder, options));
 }
 
-void Model::save(const std::filesystem::path& folder) const { detail::write_model(*state_, folder); }
+void Model::save(const std::filesystem::path& folder) const {
+  state_->is_export() ? export_to(folder) : detail::write_model(*state_, folder);
+}
+
+void Model::export_to(const std::filesystem::path& folder, const ExportOptions& options) const {
+  detail::export_model(*state_, folder, options);
+}
+
+TableVectors Model::vectors(std::string_view table) const { return detail::table_vectors(*state_, table); }
 
 void Model::check_can_save(const std::filesystem::path& folder) { check_can_save_on({}, folder); }
 
@@ -136,6 +146,11 @@ const Settings& Model::settings() const { return state_->settings; }
 const TrainReport& Model::report() const { return state_->report; }
 
 const std::vector<Table>& Model::tables() const { return state_->tables.tables(); }
+
+std::vector<RowFormat> Model::row_formats() const {
+  if (state_->is_export()) return state_->row_formats;
+  return std::vector(tables().size(), row_format_of(settings().model.precision));
+}
 
 std::int64_t Model::dense_parameters() const {
   std::size_t count = 0;

@@ -11,6 +11,7 @@
 
 #include "holdall/data/progress.h"
 #include "holdall/distributed/process_group.h"
+#include "holdall/embedding/row_format.h"
 #include "holdall/embedding/table.h"
 #include "holdall/model/report.h"
 #include "holdall/model/settings.h"
@@ -40,6 +41,24 @@ struct LoadOptions {
   std::filesystem::path temp_dir;
 };
 
+struct ExportOptions {
+  /// Unset keeps the model's. Rows that would be no smaller as integers than as fp16 become fp16.
+  std::optional<RowFormat> precision;
+  /// Whether to keep the text of the ids, which only `Model::vectors` needs.
+  bool ids = true;
+};
+
+/// The values of one table, without the row that rare and unseen ones share.
+struct TableVectors {
+  /// A bin of numbers goes by its lowest value. An id is unset if no run recorded its text.
+  std::vector<std::optional<std::string>> ids;
+  std::int64_t dim = 0;
+  /// `[ids, dim]`.
+  std::vector<float> vectors;
+  /// Empty for a model without a linear part.
+  std::vector<float> linear_weights;
+};
+
 /// A trained model with its schema and vocabularies. It never changes, so threads may share it.
 /// If it lies on several ranks, loading, saving, evaluating and predicting are collectives, for one thread at
 /// a time: all ranks give the same arguments, and all get the whole result.
@@ -53,6 +72,11 @@ class Model {
   /// The folder appears whole or not at all. It replaces an earlier model, keeps monitors' files, and refuses
   /// anything else.
   void save(const std::filesystem::path& folder) const;
+  /// Saves only what predicting needs. Such a model's tables are mapped when it is loaded, and it cannot be
+  /// trained. It replaces only an earlier export. This and `vectors` need a model in one process.
+  void export_to(const std::filesystem::path& folder, const ExportOptions& options = {}) const;
+  /// `table` may also be the name of a column.
+  TableVectors vectors(std::string_view table) const;
   /// Throws what `save` would, if the folder is taken or cannot be written.
   static void check_can_save(const std::filesystem::path& folder);
   static void check_can_save_on(const distributed::ProcessGroup& group, const std::filesystem::path& folder);
@@ -75,6 +99,8 @@ class Model {
   const Settings& settings() const;
   const TrainReport& report() const;
   const std::vector<Table>& tables() const;
+  /// How each table's rows are stored.
+  std::vector<RowFormat> row_formats() const;
   std::int64_t dense_parameters() const;
 
  private:

@@ -4,10 +4,10 @@
 
 #include "holdall/base/fail.h"
 #include "holdall/base/text.h"
-#include "holdall/base/version.h"
 #include "holdall/config/config.h"
 #include "holdall/distributed/exchange.h"
-#include "holdall/io/atomic.h"
+#include "holdall/embedding/embedding_tables.h"
+#include "holdall/embedding/fresh_rows.h"
 #include "holdall/io/checksum.h"
 #include "holdall/model/folder_guard.h"
 #include "holdall/model/run_folder.h"
@@ -19,9 +19,6 @@ namespace holdall::detail {
 namespace {
 
 namespace fs = std::filesystem;
-using distributed::ProcessGroup;
-
-constexpr SealedFormat kManifestFormat{kModelFormat, 3};
 
 Json read_manifest(const fs::path& folder) {
   std::error_code ignored;
@@ -31,90 +28,7 @@ Json read_manifest(const fs::path& folder) {
     fail("{} holds no finished model: its run is under way, or was interrupted and needs --resume",
          display(folder));
   if (!fs::exists(path, ignored)) fail("{} is not a model folder: it has no {}", display(folder), kManifest);
-  return read_sealed(path, kManifestFormat);
-}
-
-// A folder beside the target that all ranks write to. Rank 0 owns it.
-class SharedStaging {
- public:
-  SharedStaging(const ProcessGroup& group, const fs::path& folder, Writer writer) {
-    // It also lets the other ranks' monitors finish their files there.
-    agree(group, fmt::format("save({})", display(folder)));
-    on_all_or_none(group, "begin_saving()", [&] {
-      if (group.rank() != 0) return;
-      kept = files_to_keep(folder, writer);
-      path = owned.emplace(folder).path();
-    });
-    path = gather_texts(group, "share_folder()", path.native()).front();
-    on_all_or_none(group, "find_folder()", [&] {
-      std::error_code ignored;
-      if (!fs::is_directory(path, ignored))
-        fail(
-            "this rank does not see what rank 0 writes beside {}; a sharded model needs a folder that all "
-            "ranks share",
-            display(folder));
-    });
-  }
-
-  fs::path path;
-  Paths kept;
-  std::optional<AtomicDirectory> owned;
-};
-
-std::vector<bool> tensor_kinds(bool has_state) {
-  return has_state ? std::vector{false, true} : std::vector{false};
-}
-
-// Their checksums tie the files to one manifest, so that those of two runs cannot be mixed.
-void write_tensor_file(const fs::path& path, std::span<const Tensor> tensors, Json& checksums) {
-  write_safetensors(path, tensors);
-  File::open(path).sync();
-  checksums[path.filename().string()] = SafetensorsReader(path).header_checksum();
-}
-
-Json write_tensors(ModelState& model, const fs::path& folder) {
-  Json checksums = Json::object();
-  const auto write = [&](const std::string& name, const std::vector<Tensor>& tensors) {
-    write_tensor_file(folder / name, tensors, checksums);
-  };
-  for (const bool of_state : tensor_kinds(model.dense_optimizer.has_value())) {
-    std::vector<Tensor> tensors = shard_tensors(model, of_state);
-    if (!model.placements.empty())
-      write(tensor_file(of_state, model.group.rank()), std::exchange(tensors, {}));
-    std::ranges::move(dense_tensors(model, of_state), std::back_inserter(tensors));
-    if (model.group.rank() == 0) write(tensor_file(of_state), tensors);
-  }
-  return checksums;
-}
-
-void write_description(const ModelState& model, int holders, const fs::path& folder,
-                       const Json& tensor_checksums) {
-  Json manifest = {{"written_by", version()},
-                   {"schema", to_json(model.encoder.schema)},
-                   {"output", {{"offset", model.output.offset}, {"scale", model.output.scale}}}};
-  if (model.dense_optimizer) {
-    manifest["optimizer"] = {{"kind", name_of(model.tables.optimizer().kind)},
-                             {"step", model.tables.step()},
-                             {"dense_step", model.dense_optimizer->steps}};
-  }
-  if (!model.placements.empty()) manifest["ranks"] = holders;
-  for (std::size_t table = 0; table < model.placements.size(); ++table) {
-    const auto& [kind, ranks] = model.placements[table];
-    manifest["placements"][model.encoder.tables[table].name] = {{"kind", name_of(kind)}, {"ranks", ranks}};
-  }
-  manifest["files"] = tensor_checksums;
-  const auto write_checked = [&](std::string_view name, const std::string& text) {
-    File::create(folder / name).write(text);
-    manifest["files"][std::string(name)] = text_checksum(text);
-  };
-  write_checked(kConfigFile, config::Config<Settings>(model.settings).save());
-  Json metrics = to_json(model.report);
-  metrics["profile"] = to_json(model.report.profile);
-  write_checked(kMetricsFile, metrics.dump(2) + '\n');
-  File vocabularies = File::create(folder / kVocabularies);
-  model.parked ? model.parked->copy_to(vocabularies) : write_vocabularies(model.encoder, vocabularies);
-  manifest["files"][std::string(kVocabularies)] = SafetensorsReader(folder / kVocabularies).header_checksum();
-  File::create(folder / kManifest).write(sealed_text(manifest, kManifestFormat));
+  return read_sealed(path, {kModelFormat, kModelVersion});
 }
 
 // Whatever it reads is checked against the manifest.
@@ -134,7 +48,12 @@ class StoredModel {
       open(kVocabularies).verify_all();
     }
     ranks_ = manifest_.value("ranks", 1);
-    if (!manifest_.contains("placements")) return;
+    if (is_export()) {
+      for (const TableCoding& table : encoder_.tables)
+        formats_.push_back(
+            config::Codec<RowFormat>::decode(manifest_["row_formats"].at(table.name).get<std::string>()));
+    }
+    if (is_export() || !manifest_.contains("placements")) return;
     for (const TableCoding& table : (known == nullptr ? encoder_ : *known).tables) {
       const Json& its = manifest_["placements"].at(table.name);
       placements_.push_back({config::Codec<ShardingKind>::decode(its.at("kind").get<std::string>()),
@@ -145,7 +64,8 @@ class StoredModel {
   std::string identity() const { return text_checksum(manifest_.dump()); }
 
   /// A collective.
-  std::shared_ptr<ModelState> make(const LoadOptions& options, bool has_weights) {
+  std::shared_ptr<ModelState> make(const LoadOptions& options, Weights weights) {
+    const bool has_weights = weights == Weights::load;
     ModelSetup setup{
         .group = options.group,
         .has_optimizer_state = options.optimizer_state && has_weights && manifest_.contains("optimizer"),
@@ -157,19 +77,41 @@ class StoredModel {
     // Each rank then reads its own files alone.
     if (ranks_ == options.group.size() && options.sharding == ShardingOptions{})
       setup.placements = placements_;
+    const auto mapped = weights == Weights::map ? std::make_shared<MappedTables>() : nullptr;
+    if (mapped) {
+      setup.make_tables = [&](const std::vector<Table>& tables, const Optimizer&,
+                              const EmbeddingOptions& its) { return map_tables(tables, its, mapped); };
+    }
     settings_.sharding = options.sharding;
     settings_.data.temp_dir = options.temp_dir;
     auto model = std::make_shared<ModelState>(std::move(settings_), std::move(encoder_), output(), setup);
     model->report = std::move(report_);
+    model->mapped = mapped;
+    model->row_formats = formats_;
     return model;
   }
 
+  SideFiles side_files() const {
+    SideFiles files;
+    for (const std::string_view name : {kIdFile, kAdmissionFile}) {
+      if (!manifest_.at("files").contains(name)) continue;
+      const SafetensorsReader reader = open(name);
+      reader.verify_all();
+      files.emplace(name, reader.file().duplicate());
+    }
+    return files;
+  }
+
   BaseModel take_as_base() {
+    if (is_export())
+      fail("{} is an export, which cannot be trained; start from the model that it came from",
+           display(folder_));
     BaseModel base{folder_, identity(), std::move(settings_), std::move(encoder_), output()};
     for (const TableCoding& table : base.encoder.tables) base.rows.push_back(table.rows());
     base.has_optimizer_state = manifest_.contains("optimizer");
     if (report_.best_epoch >= 1 && report_.best_epoch <= std::ssize(report_.epochs))
       base.prior = static_cast<float>(report_.epochs[report_.best_epoch - 1].prior);
+    base.side_files = side_files();
     return base;
   }
 
@@ -182,11 +124,9 @@ class StoredModel {
     for (const bool of_state : tensor_kinds(has_state)) {
       const SafetensorsReader common = open(tensor_file(of_state));
       for (const Tensor& tensor : dense_tensors(model, of_state)) common.read(tensor);
-      for (int rank = 0; rank < ranks_; ++rank) {
+      for (int rank = 0; rank < ranks_ && !model.mapped; ++rank) {
         const std::vector<Shard> needed = needed_shards(model, stored_shards(tables, placements_, rank));
-        if (!needed.empty())
-          read_shards(open(tensor_file(of_state, placements_.empty() ? std::nullopt : std::optional(rank))),
-                      needed, model, of_state);
+        if (!needed.empty()) read_shards(open_shards(of_state, rank), needed, model, of_state);
       }
     }
     if (!has_state || !model.dense_optimizer) return;
@@ -196,8 +136,27 @@ class StoredModel {
 
   const TrainReport& report() const { return report_; }
   bool is_sharded() const { return !placements_.empty(); }
+  bool is_export() const { return manifest_.contains("row_formats"); }
 
  private:
+  EmbeddingOperator map_tables(const std::vector<Table>& tables, const EmbeddingOptions& options,
+                               const std::shared_ptr<MappedTables>& mapped) const {
+    if (is_sharded()) validate(placements_, tables, {}, ranks_);
+    const auto formats =
+        is_export() ? formats_ : std::vector(tables.size(), row_format_of(tables.at(0).precision));
+    for (int rank = 0; rank < (is_sharded() ? ranks_ : 1); ++rank)
+      mapped->add(open_shards(false, rank), stored_shards(tables, placements_, rank), tables, formats);
+    if (!is_export()) return EmbeddingTables::without_memory(tables, {}, options);
+    std::vector<QuantizedTable> packed;
+    for (const auto& [shard, format, bytes] : mapped->rows())
+      packed.push_back({tables[shard.table].name, shard.rows, shard.columns, format, bytes});
+    return QuantizedEmbeddingTables(packed, options, mapped);
+  }
+
+  SafetensorsReader open_shards(bool of_state, int rank) const {
+    return open(tensor_file(of_state, is_sharded() ? std::optional(rank) : std::nullopt));
+  }
+
   OutputScale output() const {
     return {manifest_.at("output").at("offset"), manifest_.at("output").at("scale")};
   }
@@ -227,12 +186,17 @@ class StoredModel {
   Encoder encoder_{{}};
   int ranks_ = 1;
   std::vector<Placement> placements_;
+  std::vector<RowFormat> formats_;
 };
 
 }  // namespace
 
-void check_can_write_model(const fs::path& folder, const ProcessGroup& group, Writer writer) {
-  const SharedStaging trial(group, folder, writer);
+bool is_trainable_model(const fs::path& folder) {
+  try {
+    return !read_manifest(folder).contains("row_formats");
+  } catch (const std::exception&) {
+    return false;
+  }
 }
 
 bool is_saved_in_shards(const fs::path& folder) {
@@ -241,38 +205,6 @@ bool is_saved_in_shards(const fs::path& folder) {
   } catch (const std::exception&) {
     return false;
   }
-}
-
-void write_model(ModelState& model, const fs::path& folder, Writer writer) {
-  const ProcessGroup& group = model.group;
-  SharedStaging staging(group, folder, writer);
-  Json checksums;
-  on_all_or_none(group, "write_shards()", [&] { checksums = write_tensors(model, staging.path); });
-  for (const std::string& text : gather_texts(group, "share_checksums()", checksums.dump()))
-    checksums.update(Json::parse(text));
-  on_all_or_none(group, "finish_saving()", [&] {
-    if (!staging.owned) return;
-    for (const fs::path& path : staging.kept) carry_over(path, staging.path);
-    write_description(model, group.size(), staging.path, checksums);
-    staging.owned->commit();
-  });
-}
-
-void write_model_from_shards(ModelState& model, const fs::path& folder, const fs::path& shards, int servers) {
-  const Paths kept = files_to_keep(folder, Writer::run_under_way);
-  AtomicDirectory staging(folder);
-  Json checksums = Json::object();
-  for (const bool of_state : {false, true}) {
-    write_tensor_file(staging.path() / tensor_file(of_state), dense_tensors(model, of_state), checksums);
-    for (int server = 0; server < servers; ++server) {
-      const std::string name = tensor_file(of_state, server);
-      carry_over(shards / name, staging.path());
-      checksums[name] = SafetensorsReader(staging.path() / name).header_checksum();
-    }
-  }
-  for (const fs::path& path : kept) carry_over(path, staging.path());
-  write_description(model, servers, staging.path(), checksums);
-  staging.commit();
 }
 
 std::string model_identity(const fs::path& folder) {
@@ -304,6 +236,11 @@ void fill_from_base(ModelState& model, const BaseModel& base) {
       fail("{} was replaced while the data was read", display(base.folder));
     stored.fill(model, base.rows);
   });
+  for (const HeldShard& shard : model.tables.shards()) {
+    const Table& table = model.tables.tables()[shard.table];
+    for (const std::uint32_t row : model.encoder.tables[shard.table].reused_rows)
+      start_row(shard, table.precision, row, model.tables.options().seed, row, table.init_bound);
+  }
 }
 
 std::shared_ptr<ModelState> read_model(const fs::path& folder, LoadOptions options, Weights weights) {
@@ -314,12 +251,20 @@ std::shared_ptr<ModelState> read_model(const fs::path& folder, LoadOptions optio
   std::unique_ptr<StoredModel> stored;
   together("open_model()", [&] { stored = std::make_unique<StoredModel>(folder); });
   agree(options.group, fmt::format("load(the model with the checksum {})", stored->identity()));
-  const bool has_weights =
-      weights == Weights::load || (weights == Weights::verify_if_whole && !stored->is_sharded());
+  if (weights == Weights::verify_if_whole) weights = stored->is_sharded() ? Weights::skip : Weights::map;
+  if (weights == Weights::load && stored->is_export()) weights = Weights::map;
+  if (weights == Weights::map && options.group.size() > 1)
+    fail(
+        "{} is an export, which is not spread over ranks; the processes of a machine share its memory anyway",
+        display(folder));
   std::shared_ptr<ModelState> model;
-  naming_damage(folder / kManifest, [&] { model = stored->make(options, has_weights); });
+  naming_damage(folder / kManifest, [&] { model = stored->make(options, weights); });
   model->identity = stored->identity();
-  if (has_weights) together("read_shards()", [&] { stored->fill(*model); });
+  if (weights == Weights::skip) return model;
+  together("read_shards()", [&] {
+    stored->fill(*model);
+    if (options.group.rank() == 0) model->side_files = stored->side_files();
+  });
   return model;
 }
 

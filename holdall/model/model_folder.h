@@ -1,4 +1,4 @@
-// Internal: a model on disk. docs/model-format.md describes the files. With several ranks these are
+// Internal: reading a model's folder. docs/model-format.md describes the files. With several ranks these are
 // collectives.
 #pragma once
 
@@ -11,20 +11,17 @@
 
 namespace holdall::detail {
 
-/// Describing a model needs no weights, and those of a sharded one may not fit in one process.
-enum class Weights : std::uint8_t { load, verify_if_whole, skip };
+/// Describing a model needs no weights, and those of a sharded one may not fit in one process. Tables that
+/// are mapped can be exported, and only those of an exported model can be looked up.
+enum class Weights : std::uint8_t { load, verify_if_whole, map, skip };
 
-void check_can_write_model(const std::filesystem::path& folder, const distributed::ProcessGroup& group,
-                           Writer writer = Writer::anyone);
 /// False also for what is no model.
+bool is_trainable_model(const std::filesystem::path& folder);
 bool is_saved_in_shards(const std::filesystem::path& folder);
-void write_model(ModelState& model, const std::filesystem::path& folder, Writer writer = Writer::anyone);
 /// Not a collective. Gives a model the weights and the state of one with the same shapes, and returns its
 /// report.
 TrainReport fill_model(ModelState& model, const std::filesystem::path& folder);
-/// For one process whose tables lie on parameter servers, which have saved them in `shards`.
-void write_model_from_shards(ModelState& model, const std::filesystem::path& folder,
-                             const std::filesystem::path& shards, int servers);
+
 /// What a run that starts from an earlier model needs before it makes its own.
 struct BaseModel {
   std::filesystem::path folder;
@@ -37,6 +34,7 @@ struct BaseModel {
   bool has_optimizer_state = false;
   /// That of its best epoch.
   std::optional<float> prior;
+  SideFiles side_files;
 };
 
 /// These two are no collectives.

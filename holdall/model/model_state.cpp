@@ -141,7 +141,10 @@ std::span<const float> ForwardPass::predict(std::span<const std::uint32_t* const
   }
   padded_.resize(round_up(count, kRowMultiple), blank_.data());
   batch.assemble(padded_, model_.encoder.features);
+  // Before, as a file that was cut short cannot be read; after, as one that changed gave wrong rows.
+  if (model_.mapped) model_.mapped->check_unchanged();
   look_up();
+  if (model_.mapped) model_.mapped->check_unchanged();
   tile_rows = kPredictionTile;
   parallel_for(static_cast<std::int64_t>((batch.size() + tile_rows - 1) / tile_rows), threads,
                [&](std::size_t index, int worker) {

@@ -8,12 +8,14 @@
 #include <vector>
 
 #include "holdall/data/examples.h"
+#include "holdall/data/side_files.h"
 #include "holdall/embedding/embedding_operator.h"
 #include "holdall/model/dense_adam.h"
 #include "holdall/model/metrics.h"
 #include "holdall/model/network.h"
 #include "holdall/model/rarity.h"
 #include "holdall/model/report.h"
+#include "holdall/model/stored_rows.h"
 #include "holdall/model/vocabulary_file.h"
 
 namespace holdall::detail {
@@ -50,6 +52,7 @@ struct ModelState {
   ModelState(Settings its_settings, Encoder its_encoder, OutputScale its_output, const ModelSetup& setup);
 
   Task task() const { return encoder.schema.label.task.value_or(Task::classification); }
+  bool is_export() const { return !row_formats.empty(); }
   float prediction(float score) const;
   /// Makes the encoder ready to encode.
   void unpark();
@@ -72,6 +75,11 @@ struct ModelState {
   TrainReport report;
   /// `model_identity` of the folder that it was loaded from.
   std::string identity;
+  SideFiles side_files;
+  /// If set, the tables' rows lie in these files.
+  std::shared_ptr<const MappedTables> mapped;
+  /// By table, for an exported model.
+  std::vector<RowFormat> row_formats;
 
  private:
   EmbeddingOperator make_tables(const ModelSetup& setup);

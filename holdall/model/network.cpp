@@ -5,9 +5,6 @@
 namespace holdall::detail {
 namespace {
 
-// The published DLRM has none. Without them, a small file whose products teach it nothing leaves it constant.
-bool has_first_order(ModelKind kind) { return kind != ModelKind::dcnv2; }
-
 // For the short rows of one field, a loop beats a call of memmove.
 void copy_few(const float* __restrict from, std::size_t count, float* __restrict to) {
   constexpr std::size_t kStep = 8;

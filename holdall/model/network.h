@@ -10,6 +10,9 @@
 
 namespace holdall::detail {
 
+// The published DLRM has none. Without them, a small file whose products teach it nothing leaves it constant.
+inline bool has_first_order(ModelKind kind) { return kind != ModelKind::dcnv2; }
+
 /// A feature's table row is its embedding, then, in the models that have them, its first-order weight.
 /// Sharing the row saves a second lookup.
 std::size_t embedding_width(const ModelOptions& options, int column_width);

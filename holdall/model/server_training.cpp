@@ -7,7 +7,7 @@
 #include "holdall/io/temporary_folder.h"
 #include "holdall/model/defaults.h"
 #include "holdall/model/epochs.h"
-#include "holdall/model/model_folder.h"
+#include "holdall/model/model_saving.h"
 #include "holdall/model/monitors.h"
 #include "holdall/model/run_folder.h"
 #include "holdall/model/server_crew.h"

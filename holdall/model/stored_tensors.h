@@ -9,6 +9,11 @@
 
 namespace holdall::detail {
 
+/// For the functions below: the weights' file, and perhaps the state's.
+inline std::vector<bool> tensor_kinds(bool has_state) {
+  return has_state ? std::vector{false, true} : std::vector{false};
+}
+
 /// The weights, or else the optimizer's state: of the dense layers, and of the shards that this rank stores.
 std::vector<Tensor> dense_tensors(ModelState& model, bool of_state);
 std::vector<Tensor> shard_tensors(ModelState& model, bool of_state);

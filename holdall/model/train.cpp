@@ -17,6 +17,7 @@
 #include "holdall/model/evaluation.h"
 #include "holdall/model/group_crew.h"
 #include "holdall/model/model_folder.h"
+#include "holdall/model/model_saving.h"
 #include "holdall/model/model_tables.h"
 #include "holdall/model/monitors.h"
 #include "holdall/model/stopwatch.h"
@@ -112,11 +113,16 @@ std::optional<detail::BaseModel> open_base(const distributed::ProcessGroup& grou
 
 void log_growth(const ModelState& model, const detail::BaseModel& base) {
   std::int64_t added = 0;
-  for (std::size_t table = 0; table < base.rows.size(); ++table)
+  std::int64_t evicted = 0;
+  for (std::size_t table = 0; table < base.rows.size(); ++table) {
     added += model.tables.tables()[table].rows - base.rows[table];
+    evicted += std::ssize(model.encoder.tables[table].reused_rows);
+  }
   log(LogLevel::info,
-      fmt::format("starting from {}{}, with {} new values", detail::display(base.folder),
-                  base.has_optimizer_state ? "" : ", which has no optimizer state", format_count(added)));
+      fmt::format(
+          "starting from {}{}, with {} new values{}", detail::display(base.folder),
+          base.has_optimizer_state ? "" : ", which has no optimizer state", format_count(added + evicted),
+          evicted == 0 ? "" : fmt::format(", for which {} old ones are evicted", format_count(evicted))));
 }
 
 Model train_in_group(const distributed::ProcessGroup& group, const TrainFiles& files,
@@ -155,7 +161,8 @@ std::shared_ptr<ModelState> detail::run_training(Crew& crew, const TrainFiles& f
                                files.valid.empty(),
                                handlers.progress,
                                group,
-                               base ? &base->encoder : nullptr};
+                               base ? &base->encoder : nullptr,
+                               base ? &base->side_files : nullptr};
   TrainingData data = prepare_training(files.train, options);
   const ExampleStore valid = prepare_evaluation(files.valid, data.encoder, options);
   const ExampleStore test = prepare_evaluation(files.test, data.encoder, options);
@@ -168,6 +175,7 @@ std::shared_ptr<ModelState> detail::run_training(Crew& crew, const TrainFiles& f
                                   data.encoder.features.size());
   const OutputScale output = base ? base->output : output_scale(data);
   auto model = std::make_shared<ModelState>(settings, std::move(data.encoder), output, setup);
+  model->side_files = std::move(data.side_files);
   if (base) {
     on_all_or_none(group, "read_base_model()", [&] { fill_from_base(*model, *base); });
     if (crew.leads()) log_growth(*model, *base);

@@ -9,11 +9,8 @@
 
 namespace holdall::detail {
 
-inline std::string table_tensor(const TableCoding& table, const char* part) {
-  return "table." + table.name + '.' + part;
-}
-
-void write_vocabularies(const Encoder& encoder, File& file);
+/// Rows come commonest first, so their counts take next to no room `as_runs` of equal ones.
+void write_vocabularies(const Encoder& encoder, File& file, bool as_runs = false);
 void read_vocabularies(const SafetensorsReader& reader, Encoder& encoder);
 
 /// Every rank has whole vocabularies, which may outweigh its shards. Only reading data needs them, so at

@@ -56,7 +56,8 @@ bool ModelWatcher::try_swap(bool is_asked_for) {
   if (std::exchange(last_stamp_, before) == before && !is_asked_for) return true;
   const std::string version = current()->state->identity;
   try {
-    if (model_identity(folder_) == version) {
+    const auto mapped = current()->state->mapped;
+    if (model_identity(folder_) == version && !(mapped && mapped->were_written_to())) {
       if (is_asked_for)
         log(LogLevel::info, fmt::format("{} still holds the model {}", display(folder_), version));
       return true;

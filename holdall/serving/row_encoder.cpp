@@ -73,7 +73,7 @@ void RowEncoder::add(std::span<const std::string_view> cells) {
     const std::string_view cell = trim(cells[feature]);
     if (encoder.schema.format != FileFormat::delimited) {
       push_libfm(column, cell);
-    } else if (!push_feature(column, cell, style, raw_)) {
+    } else if (IdLog none; !push_feature(column, cell, style, raw_, none)) {
       fail("{}: {} {}", place_of(column.name), quote(cell),
            column.time_format == TimeFormat::none ? "is not a number" : date_fault(cell, style));
     }

@@ -19,6 +19,7 @@ void bind_monitoring(nb::module_& module);
 void bind_distributed(nb::module_& module);
 void bind_rpc(nb::module_& module);
 void bind_sharding(nb::module_& module);
+void bind_vocabularies(nb::module_& module);
 void bind_data(nb::module_& module);
 void bind_model(nb::module_& module);
 

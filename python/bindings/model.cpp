@@ -2,6 +2,7 @@
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <chrono>
@@ -94,6 +95,27 @@ Model load_model(const std::filesystem::path& folder, const distributed::Process
   return Model::load_with(folder, options);
 }
 
+void export_model(const Model& model, const std::filesystem::path& folder,
+                  const std::optional<std::string>& precision, bool ids) {
+  ExportOptions options{.ids = ids};
+  if (precision) options.precision = choice<RowFormat>("precision", *precision);
+  const Waiting waiting;
+  model.export_to(folder, options);
+}
+
+std::tuple<nb::list, std::int64_t, Result<float>, Result<float>> vectors_of(const Model& model,
+                                                                            const std::string& table) {
+  TableVectors result;
+  {
+    const Waiting waiting;
+    result = model.vectors(table);
+  }
+  nb::list ids;
+  for (const std::optional<std::string>& id : result.ids)
+    id ? ids.append(to_text(*id)) : ids.append(nb::none());
+  return {ids, result.dim, adopt(std::move(result.vectors)), adopt(std::move(result.linear_weights))};
+}
+
 nb::dict settings_of(const Model& model) {
   return to_dict(config::Config<Settings>(model.settings()).flat());
 }
@@ -104,6 +126,8 @@ void bind_model(nb::module_& module) {
   nb::class_<Model>(module, "Model")
       .def_static("load", load_model, "folder"_a, "group"_a, "sharding"_a, "optimizer_state"_a, "temp_dir"_a)
       .def("save", &Model::save, "folder"_a, Wait())
+      .def("export", export_model, "folder"_a, "precision"_a.none(), "ids"_a)
+      .def("vectors", vectors_of, "table"_a)
       .def("predict", predict, "files"_a, "settings"_a)
       .def("evaluate", evaluate, "files"_a, "settings"_a)
       .def("settings", settings_of)

@@ -13,6 +13,7 @@ NB_MODULE(_core, module) {
   holdall::python::bind_distributed(module);
   holdall::python::bind_rpc(module);
   holdall::python::bind_sharding(module);
+  holdall::python::bind_vocabularies(module);
   holdall::python::bind_data(module);
   holdall::python::bind_model(module);
 }

@@ -6,7 +6,7 @@ import json
 import logging
 import pathlib
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +15,10 @@ import holdall.config
 from holdall import _core
 from holdall._config import store
 from holdall._config.mixin import ConfigMixin
+from holdall._config.typecheck import conform
 from holdall._frames import Data, paths_of
 from holdall._paths import Path, checked_path
+from holdall._row_formats import RowFormat
 from holdall._settings import PROCESS_KEYS
 from holdall.distributed._group import group_for_tables, group_for_training
 from holdall.distributed._log import rank_prefix
@@ -26,6 +28,17 @@ Overrides = Mapping[str, Any] | ConfigMixin | Path | None
 
 _logger = logging.getLogger("holdall")
 _config: Any = holdall.config
+
+
+class Vectors(NamedTuple):
+    """The values of one table of a model, without the row that rare and unseen ones share."""
+
+    #: As text. A bin of numbers goes by its lowest value. An id is None if no run recorded its text.
+    ids: list[str | None]
+    #: `[ids, dim]`.
+    vectors: NDArray[np.float32]
+    #: None for a model without a linear part.
+    linear_weights: NDArray[np.float32] | None
 
 
 class Model:
@@ -57,6 +70,23 @@ class Model:
         """
         self._core.save(checked_path(folder, "folder"))
 
+    def export(self, folder: Path, precision: RowFormat | None = None, *, ids: bool = True) -> None:
+        """Saves only what predicting needs, as `holdall export` does. It replaces only an earlier export.
+
+        Args:
+            folder: `load` maps the result's tables. It cannot be trained further.
+            precision: How rows are stored. The default is the model's.
+            ids: Whether to keep the text of the ids, which only `vectors` needs.
+        """
+        chosen = None if precision is None else conform(precision, RowFormat, "precision")
+        self._core.export(checked_path(folder, "folder"), chosen, conform(ids, bool, "ids"))
+
+    def vectors(self, table: str) -> Vectors:
+        """The ids and embeddings of a table, or of a column's table, as for a nearest-neighbour index."""
+        ids, dim, vectors, linear = self._core.vectors(conform(table, str, "table"))
+        weights = np.asarray(linear)
+        return Vectors(ids, np.asarray(vectors).reshape(len(ids), dim), weights if len(weights) else None)
+
     @property
     def report(self) -> dict[str, Any]:
         """How training went: `train`, `valid`, `test` and the `history` of the epochs."""
@@ -83,7 +113,7 @@ class Model:
 
 
 def load(folder: Path, *, group: Any = None, optimizer_state: bool = True) -> Model:
-    """Opens a model that `Model.save` or `holdall train --out` wrote, on any number of ranks.
+    """Opens a model that was saved, on any number of ranks, or exported.
 
     Args:
         folder: The model.

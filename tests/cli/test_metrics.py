@@ -51,3 +51,6 @@ def test_default_quality(holdall, real_data, tmp_path, names, least_auc, logisti
     predictions = holdall.predict(tmp_path / "run", test)
     assert scores["auc"] == pytest.approx(roc_auc_score(labels, predictions), abs=1e-6)
     assert scores["logloss"] == pytest.approx(log_loss(labels, predictions), abs=1e-6)
+
+    holdall.run("export", tmp_path / "run", "--out", tmp_path / "int8", "--precision", "int8")
+    assert roc_auc_score(labels, holdall.predict(tmp_path / "int8", test)) > scores["auc"] - 0.001

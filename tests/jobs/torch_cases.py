@@ -206,3 +206,34 @@ def float_ids_on_one_rank_fail_on_all(world):
     with pytest.raises((TypeError, ValueError), match="indices"):
         tables(ids.float() if world.rank() == 1 else ids, offsets)
     assert torch.equal(tables(ids, offsets), tables.full_weight(0)[ids])
+
+
+@case
+def open_tables_learn_what_one_process_does(world):
+    def make(**options):
+        shapes = [Table(200, 6, init_bound=1)] * 4
+        optimizer = optim.Adagrad(0.1, eps=0.1)
+        return holdall.torch.OpenEmbeddingTables(shapes, optimizer, id_type=str, min_count=2, seed=3, **options)
+
+    def step(tables, number, ranks):
+        ids = [f"{(number + rank) * (table + 3) % 17}" for table in range(4) for rank in ranks]
+        output = tables(ids, torch.arange(len(ids) + 1))
+        (output - 1).square().sum().backward()
+        return output.detach()
+
+    alone, tables, loaded = make(), *(make(sharding=KINDS, average_gradients=False) for _ in range(2))
+    for number in range(30):
+        if number == 20:
+            loaded.load_state_dict(tables.state_dict())
+            tables = loaded
+        torch.testing.assert_close(step(tables, number, [world.rank()])[0], step(alone, number, range(3))[world.rank()])
+    with pytest.raises((TypeError, ValueError), match="valid str"):
+        tables([None if world.rank() == 1 else "a"], torch.tensor([0, 1, 1, 1, 1]))
+    with pytest.raises(ValueError, match="vectors and load_vectors"):
+        alone.load_state_dict(tables.state_dict())
+    moved = make(sharding="row")
+    for table in range(4):
+        moved.load_vectors(table, *tables.vectors(table))
+    torch.testing.assert_close(*(its(["1", "5", "5", "16"], torch.arange(5)) for its in (moved, alone)))
+    with pytest.raises(RuntimeError, match="cannot replicate"):
+        DistributedDataParallel(alone)

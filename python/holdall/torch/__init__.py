@@ -8,6 +8,7 @@ except ModuleNotFoundError as _error:
     raise ModuleNotFoundError("this part of Holdall needs PyTorch: pip install torch", name="torch") from None
 
 from holdall.torch._bags import Embedding, EmbeddingBag
+from holdall.torch._open import OpenEmbeddingTables
 from holdall.torch._optimizer import FusedOptimizer
 from holdall.torch._remote import RemoteEmbeddingTables
 from holdall.torch._sharded import ShardedEmbeddingTables
@@ -18,6 +19,7 @@ __all__ = [
     "EmbeddingBag",
     "EmbeddingTables",
     "FusedOptimizer",
+    "OpenEmbeddingTables",
     "RemoteEmbeddingTables",
     "ShardedEmbeddingTables",
 ]

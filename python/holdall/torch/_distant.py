@@ -1,12 +1,12 @@
-"""What the modules whose tables lie in other processes share."""
+"""What the modules share whose tables are no tensors: sharded, remote and open ones."""
 
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from holdall import optim
-from holdall._sharding import DistantTables
+from holdall import distributed, optim
+from holdall._embedding import EmbeddingTables
 from holdall._table import Table
 from holdall.torch._autograd import look_up
 from holdall.torch._engine import MonitoredModule
@@ -15,9 +15,26 @@ from holdall.torch._sharded_engine import ShardedEngine
 from holdall.torch._tensors import DTYPES, BatchSizes
 
 
+def shared_seed(seed: int | None, group: distributed.ProcessGroup | None) -> int:
+    """The given seed, or one that rank 0 draws from PyTorch's generator."""
+    if seed is not None:
+        return seed
+    drawn = torch.randint(2**62, (), device="cpu")
+    if group is not None:
+        distributed.broadcast(drawn, group=group, group_src=0)
+    return int(drawn)
+
+
+def tensor_of(array: Any) -> Tensor:
+    """A live view of an operator's array. NumPy holds bf16 as uint16."""
+    if array.dtype == "uint16":
+        return torch.from_numpy(array.view("int16")).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
 class DistantModule(nn.Module, MonitoredModule):
     _engine: ShardedEngine
-    _tables: DistantTables
+    _tables: EmbeddingTables
 
     def __init__(self, optimizer: optim.Optimizer | None, output_dtype: torch.dtype) -> None:
         super().__init__()
@@ -81,6 +98,11 @@ class DistantModule(nn.Module, MonitoredModule):
         """Also forgets what the fused optimizer has accumulated."""
         self._tables.discard_accumulated()
         super().zero_grad(set_to_none)
+
+    def _restart_at(self, step: int) -> None:
+        self._step.fill_(step)
+        self._tables.step = step
+        self._tables.discard_accumulated()
 
     def _check(self, *batch: Any) -> None:
         """Sees a batch before its lookup does."""

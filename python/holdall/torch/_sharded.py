@@ -6,14 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from holdall import _core, _sharding, distributed, optim
+from holdall import _core, _sharding, optim
 from holdall._paths import Path
 from holdall._sharding import Placement, Shard, Sharding
 from holdall._table import BoundsCheck, Pooling, Table, position_of
 from holdall.distributed._group import group_for_tables
 from holdall.torch._autograd import checked_batch
-from holdall.torch._distant import DistantModule
-from holdall.torch._tensors import DTYPES, uncompiled
+from holdall.torch._distant import DistantModule, shared_seed, tensor_of
+from holdall.torch._tensors import uncompiled
 
 _STATE_VERSION = 1
 
@@ -68,10 +68,6 @@ class ShardedEmbeddingTables(DistantModule):
     ) -> None:
         super().__init__(optimizer, output_dtype)
         ranks = group_for_tables(group)
-        if seed is None:
-            drawn = torch.randint(2**62, (), device="cpu")
-            distributed.broadcast(drawn, group=ranks, group_src=0)
-            seed = int(drawn)
         self._tables = _sharding.ShardedEmbeddingTables(
             tables,
             optimizer,
@@ -84,7 +80,7 @@ class ShardedEmbeddingTables(DistantModule):
             feature_tables=feature_tables,
             bounds_check=bounds_check,
             stochastic_rounding=stochastic_rounding,
-            seed=seed,
+            seed=shared_seed(seed, ranks),
         )
         self._start(ranks.size() if average_gradients else 1, accumulate)
 
@@ -99,13 +95,8 @@ class ShardedEmbeddingTables(DistantModule):
 
     def shard_tensors(self, table: int | str) -> dict[str, Tensor]:
         """Live views of this rank's part of a table: "weight", and the optimizer's state by name."""
-        position = position_of(table, self.tables)
-        weight, *state = map(torch.from_numpy, [_signed(array) for array in self._tables._memory(position)])
-        names = self._engine.optimizer.state_names
-        return {
-            "weight": weight.view(DTYPES[self.tables[position].precision]),
-            **dict(zip(names, state, strict=True)),
-        }
+        arrays = self._tables._memory(position_of(table, self.tables))
+        return dict(zip(("weight", *self._engine.optimizer.state_names), map(tensor_of, arrays), strict=True))
 
     def get_extra_state(self) -> dict[str, Any]:
         """This rank's part of `state_dict`."""
@@ -138,9 +129,7 @@ class ShardedEmbeddingTables(DistantModule):
         for place, tensors in own["shards"].items():
             for name, tensor in tensors.items():
                 tensor.copy_(state["shards"][place][name])
-        self._step.fill_(state["step"])
-        self._tables.step = state["step"]
-        self._tables.discard_accumulated()
+        self._restart_at(state["step"])
 
     @uncompiled
     def _check(self, *batch: Any) -> None:
@@ -155,8 +144,3 @@ class ShardedEmbeddingTables(DistantModule):
         kinds = [placement.kind for placement in self.placements]
         optimizer = type(self._engine.optimizer).__name__
         return f"sharding={kinds}, ranks={self._tables.group.size()}, optimizer={optimizer}"
-
-
-def _signed(array: Any) -> Any:
-    """NumPy holds bf16 as uint16, which older PyTorch lacks."""
-    return array.view("int16") if array.dtype == "uint16" else array

@@ -1,4 +1,4 @@
-"""The engine of tables that lie on several ranks, in the operator's own memory."""
+"""The engine of tables that lie in the operator's own memory."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from holdall import _core
-from holdall._sharding import DistantTables
+from holdall._embedding import EmbeddingTables
 from holdall.torch._engine import Open, Request
 from holdall.torch._fused import FusedEngine
 from holdall.torch._tensors import Batch
@@ -18,7 +18,7 @@ class ShardedEngine(FusedEngine):
 
     compilable = False
 
-    def __init__(self, tables: DistantTables, *, divisor: int, accumulate: bool) -> None:
+    def __init__(self, tables: EmbeddingTables, *, divisor: int, accumulate: bool) -> None:
         self.tables = tables
         self.divisor = divisor
         super().__init__(tables._layout, tables.optimizer, accumulate=accumulate)
@@ -29,7 +29,7 @@ class ShardedEngine(FusedEngine):
         return self.core
 
     def reopen(self, tensors: Sequence[Tensor], batch: Batch) -> Open:
-        raise RuntimeError("each forward pass of sharded or remote tables allows one backward pass")
+        raise RuntimeError("each forward pass of sharded, remote or open tables allows one backward pass")
 
     def backward(
         self, tensors: Sequence[Tensor], open_pass: Open, grad: Tensor, request: Request
@@ -42,7 +42,7 @@ class ShardedEngine(FusedEngine):
         return weights_gradient, [torch.zeros_like(tensors[0])] if any(request.trainable) else []
 
     def __getstate__(self) -> dict[str, Any]:
-        raise TypeError("sharded or remote tables cannot be copied or pickled; see their own ways to save")
+        raise TypeError("sharded, remote or open tables cannot be copied or pickled; see their ways to save")
 
     def _make_core(self) -> _core.Operator:
         return self.tables._core
