@@ -28,10 +28,6 @@ OpenVocabulary::OpenVocabulary(std::int64_t capacity, const Admission& admission
   rebuild(0);
 }
 
-std::size_t OpenVocabulary::home_of(std::int64_t key) const {
-  return static_cast<std::size_t>(static_cast<__uint128_t>(mix64(key ^ salt_)) * slots_.size() >> 64);
-}
-
 inline std::size_t OpenVocabulary::probe(std::size_t home, const IdRun& run, std::size_t index) const {
   const std::int64_t key = run.keys[index];
   std::size_t at = home;
@@ -143,7 +139,7 @@ void OpenVocabulary::forget_waiting() {
   rebuild(size_ + most_waiting() * 3 / 4, *oldest_kept);
 }
 
-OpenVocabulary::Rank OpenVocabulary::rank_of(const Slot& slot) const {
+inline OpenVocabulary::Rank OpenVocabulary::rank_of(const Slot& slot) const {
   if (admission_.eviction == Eviction::age) return {slot.last_use, slot.count, slot.key, slot.row};
   return {slot.count, slot.last_use, slot.key, slot.row};
 }
@@ -154,6 +150,7 @@ void OpenVocabulary::enqueue(const Slot& slot) {
 
 bool OpenVocabulary::refill_queue() {
   std::vector<Rank> ranks;
+  ranks.reserve(size_);
   for (const Slot& slot : slots_.span()) {
     if (slot.row != 0 && (!threshold_ || rank_of(slot) > *threshold_)) ranks.push_back(rank_of(slot));
   }

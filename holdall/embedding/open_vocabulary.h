@@ -7,7 +7,9 @@
 #include <span>
 
 #include "holdall/base/memory.h"
+#include "holdall/base/random.h"
 #include "holdall/embedding/admission.h"
+#include "holdall/embedding/fresh_rows.h"
 
 namespace holdall::detail {
 
@@ -17,11 +19,6 @@ struct IdRun {
   const std::string_view* texts = nullptr;
   std::int32_t* rows = nullptr;
   std::size_t count = 0;
-};
-
-struct FreshRow {
-  std::int64_t key = 0;
-  std::int32_t row = 0;
 };
 
 struct AdmissionPass {
@@ -65,7 +62,9 @@ class OpenVocabulary {
     std::size_t index;
   };
 
-  std::size_t home_of(std::int64_t key) const;
+  std::size_t home_of(std::int64_t key) const {
+    return static_cast<std::size_t>(static_cast<__uint128_t>(mix64(key ^ salt_)) * slots_.size() >> 64);
+  }
   /// The id's slot, or the free one where it belongs.
   std::size_t probe(std::size_t home, const IdRun& run, std::size_t index) const;
   template <class Visit>

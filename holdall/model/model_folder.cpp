@@ -238,8 +238,10 @@ void fill_from_base(ModelState& model, const BaseModel& base) {
   });
   for (const HeldShard& shard : model.tables.shards()) {
     const Table& table = model.tables.tables()[shard.table];
+    std::vector<FreshRow> rows;
     for (const std::uint32_t row : model.encoder.tables[shard.table].reused_rows)
-      start_row(shard, table.precision, row, model.tables.options().seed, row, table.init_bound);
+      rows.push_back({row, static_cast<std::int32_t>(row)});
+    start_rows(shard, table.precision, rows, model.tables.options().seed, table.init_bound);
   }
 }
 

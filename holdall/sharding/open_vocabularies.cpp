@@ -182,11 +182,10 @@ class OpenVocabularies::Impl {
     const std::vector<HeldShard> shards = tables.shards();
     detail::parallel_for(std::ssize(shards), [&](std::int64_t index) {
       const std::size_t table = shards[index].table;
-      for (const auto [key, row] : fresh[table]) {
-        used_rows[table] = std::max(used_rows[table], row / shards[index].row_step + 1);
-        detail::start_row(shards[index], tables.tables()[table].precision, row, tables.options().seed, key,
-                          admissions[table].init_bound);
-      }
+      for (const detail::FreshRow& its : fresh[table])
+        used_rows[table] = std::max(used_rows[table], its.row / shards[index].row_step + 1);
+      detail::start_rows(shards[index], tables.tables()[table].precision, fresh[table], tables.options().seed,
+                         admissions[table].init_bound);
     });
   }
 

@@ -27,7 +27,9 @@ def decoded(rows, precision, dim):
     return scale * codes[:, :dim] + bias
 
 
-@pytest.mark.parametrize(("precision", "share"), [("fp32", 0), ("fp16", 2e-3), ("int8", 3e-3), ("int4", 0.04)])
+@pytest.mark.parametrize(
+    ("precision", "share"), [("fp32", 0), ("fp16", 2e-3), ("int8", 3e-3), ("int4", 0.04)]
+)
 def test_rows_and_predictions_follow_the_model(holdall, model, ratings, tmp_path, precision, share):
     out = tmp_path / "small"
     sizes = holdall.json("export", model, "--out", out, "--precision", precision)
@@ -120,7 +122,9 @@ def test_each_id_comes_with_its_own_vector(holdall, tmp_path):
     with (tmp_path / "new.csv").open("w", newline="") as file:
         csv.writer(file).writerows([["id", "tags", "price", "day"], *([its, "", 1, ""] for its in table.ids)])
     chances = model.predict(tmp_path / "new.csv")
-    assert np.ptp(np.log(chances / (1 - chances)) - table.linear_weights) < 1e-5 < np.ptp(table.linear_weights)
+    assert (
+        np.ptp(np.log(chances / (1 - chances)) - table.linear_weights) < 1e-5 < np.ptp(table.linear_weights)
+    )
     assert sorted(model.vectors("tags").ids) == ["t0", "t1", "t2", "t3", "t4", "u"]
     assert sorted(model.vectors("day[month]").ids) == ["1", "2", "3"]
     assert (np.diff(np.float64(model.vectors("price").ids)) > 0).all()

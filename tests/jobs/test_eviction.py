@@ -52,7 +52,9 @@ def test_the_values_are_those_of_a_plain_map(days, tmp_path, eviction):
 
 
 def test_a_reused_row_starts_afresh_and_the_others_stay(days, tmp_path):
-    first = holdall.train(days[0][0], config=settings("frequency") | {"data.eviction": None}, out=tmp_path / "a")
+    first = holdall.train(
+        days[0][0], config=settings("frequency") | {"data.eviction": None}, out=tmp_path / "a"
+    )
     frozen = {"sparse.learning_rate": 0, "data.eviction": "age"}
     second = holdall.train(days[1][0], init_from=tmp_path / "a", config=frozen, out=tmp_path / "b")
     before, after = first.vectors("user"), second.vectors("user")
@@ -64,7 +66,9 @@ def test_a_reused_row_starts_afresh_and_the_others_stay(days, tmp_path):
     # The same day with the earlier model's state wiped tells what the day itself adds.
     holdall.load(tmp_path / "a", optimizer_state=False).save(tmp_path / "bare")
     holdall.train(days[1][0], init_from=tmp_path / "bare", config=frozen, out=tmp_path / "c")
-    kept, wiped = (stored.whole_tensors(tmp_path / name, "optimizer")["table.user.momentum1"] for name in "bc")
+    kept, wiped = (
+        stored.whole_tensors(tmp_path / name, "optimizer")["table.user.momentum1"] for name in "bc"
+    )
     assert (kept[1:, -1] > 1.01 * wiped[1:, -1]).tolist() == stays.tolist()
     with pytest.raises(ValueError, match="cannot shrink"):
         holdall.train(days[2][0], init_from=tmp_path / "b", config={"data.max_vocabulary": 5})

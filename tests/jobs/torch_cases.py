@@ -213,7 +213,9 @@ def open_tables_learn_what_one_process_does(world):
     def make(**options):
         shapes = [Table(200, 6, init_bound=1)] * 4
         optimizer = optim.Adagrad(0.1, eps=0.1)
-        return holdall.torch.OpenEmbeddingTables(shapes, optimizer, id_type=str, min_count=2, seed=3, **options)
+        return holdall.torch.OpenEmbeddingTables(
+            shapes, optimizer, id_type=str, min_count=2, seed=3, **options
+        )
 
     def step(tables, number, ranks):
         ids = [f"{(number + rank) * (table + 3) % 17}" for table in range(4) for rank in ranks]
@@ -226,7 +228,9 @@ def open_tables_learn_what_one_process_does(world):
         if number == 20:
             loaded.load_state_dict(tables.state_dict())
             tables = loaded
-        torch.testing.assert_close(step(tables, number, [world.rank()])[0], step(alone, number, range(3))[world.rank()])
+        torch.testing.assert_close(
+            step(tables, number, [world.rank()])[0], step(alone, number, range(3))[world.rank()]
+        )
     with pytest.raises((TypeError, ValueError), match="valid str"):
         tables([None if world.rank() == 1 else "a"], torch.tensor([0, 1, 1, 1, 1]))
     with pytest.raises(ValueError, match="vectors and load_vectors"):
