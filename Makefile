@@ -31,12 +31,12 @@ CTEST = ctest --output-on-failure --no-tests=error --parallel $(JOBS) --test-dir
 CXX_FILES = git ls-files --cached --others --exclude-standard '*.h' '*.cpp'
 
 .PHONY: help packages build demo python test test-build benchmark benchmark-ranks benchmark-services \
-	benchmark-long-runs sanitize sanitize-build fuzz lint format clean
+	benchmark-long-runs benchmark-open-tables sanitize sanitize-build fuzz lint format clean
 .NOTPARALLEL:
 .DEFAULT_GOAL := build
 
 help: ## List the targets
-	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 22
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 24
 
 packages: ## Install the Debian packages that `pip install .` needs
 	@scripts/install-packages $(BUILD_PACKAGES) $(PYTHON_PACKAGES)
@@ -88,6 +88,11 @@ benchmark-services: build python ## Measure RPC, parameter servers and serving
 benchmark-long-runs: export BENCHMARK_ARGS := $(value ARGS)
 benchmark-long-runs: build python ## Measure large files, checkpoints, and resuming after kills
 	@printf '%s\n' "$$BENCHMARK_ARGS" | xargs $(VENV)/bin/python -m benchmarks.long_runs $(HOLDALL)
+
+benchmark-open-tables: export BENCHMARK_ARGS := $(value ARGS)
+benchmark-open-tables: python ## Time open vocabularies beside fixed tables
+	@scripts/install-peers $(VENV) $(FBGEMM)
+	@printf '%s\n' "$$BENCHMARK_ARGS" | xargs $(VENV)/bin/python -m benchmarks.open_tables
 
 # -Og compiles in two thirds of the time of -O1. It cannot inline what xxHash insists on.
 sanitize-build:

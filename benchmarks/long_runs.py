@@ -33,7 +33,7 @@ def measure(*words: object) -> Cost:
 
 
 def describe(model: Path, cost: Cost) -> str:
-    stored = sum(path.stat().st_size for path in model.glob("*.safetensors"))
+    stored = sum(path.stat().st_size for path in model.glob("*.safetensors") if path.stem != "ids")
     times = f"{cost.seconds:.1f} s (user {cost.user_seconds:.1f}, system {cost.system_seconds:.1f})"
     return f"model {stored / 2**20:,.0f} MiB  peak {cost.peak_mib:,.0f} MiB  {times}"
 

@@ -24,3 +24,20 @@ def test_version_2_with_a_table_of_each_kind(holdall, tmp_path):
     rows.write_text("user,price,tags,size\nu0,0.1,a,S\nu2,0.9,c|b,L\nu77,,new|a,M\n")
     predictions = holdall.predict(Path(__file__).parent / "saved/version-2", rows)
     assert predictions == pytest.approx([0.04551488, 0.9547701, 0.23716184], abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [("version-4", [0.4385654, 0.54727757, 0.53491145]), ("version-4-export", [0.43794435, 0.54701424, 0.5348529])],
+)
+def test_version_4_with_ids_and_as_an_int4_export(holdall, tmp_path, name, expected):
+    rows, folder = tmp_path / "rows.csv", Path(__file__).parent / "saved" / name
+    rows.write_text("user,price,tags\nu0,0.1,a\nu3,0.9,c|b\nu77,,new|a\n")
+    assert holdall.predict(folder, rows) == pytest.approx(expected, abs=1e-6)
+    assert holdall.json("vectors", folder, "user")["ids"] == ["u0", "u6", "u1", "u2", "u7"]
+
+
+def test_version_4_remembers_the_counts_of_evicted_values(holdall, tmp_path):
+    rows, start = "bought,user,price,tags\n1,u3,0.5,a\n0,new,0.5,a\n", Path(__file__).parent / "saved/version-4"
+    holdall.run("train", "-", "--init-from", start, "--set", "data.holdout=0", "--out", tmp_path / "run", input=rows)
+    assert {"u3", "new"} & set(holdall.json("vectors", tmp_path / "run", "user")["ids"]) == {"u3"}

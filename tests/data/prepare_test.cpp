@@ -4,6 +4,8 @@
 
 #include <numeric>
 
+#include "holdall/data/id_file.h"
+#include "holdall/data/id_log.h"
 #include "tests/data/reading.h"
 
 namespace holdall::test {
@@ -99,6 +101,27 @@ TEST(Prepare, BatchesAreFeatureMajor) {
   EXPECT_THAT(batch.indices, ElementsAre(1, 1, 1, 2, 1, 0, 1, 1));
   EXPECT_THAT(batch.offsets, ElementsAre(0, 4, 4, 5, 6, 7, 8));
   EXPECT_THAT(batch.id_weights, ElementsAre(0.5, 0.5, 0.5, 0.5, 1, 1, 1, 1));
+}
+
+TEST(IdTexts, AreKeptByRowAndASharedHashDrawsAWarning) {
+  const ReadOptions read;
+  const DataOptions data;
+  const ProgressHandler progress;
+  const detail::PrepareOptions options{read, data, {}, 0, false, progress};
+  detail::Encoder encoder({.columns = {{"user", ColumnKind::category, "users"}}});
+  encoder.tables.front().vocabulary = detail::Vocabulary({7, 8, 9});
+  std::array<detail::RawBlock, 1> blocks;
+  std::string& records = blocks.front().id_records.emplace_back();
+  for (const auto& [key, text] : {std::pair(9, "c"), {5, "rare"}, {7, "a"}, {9, "c"}, {7, "twin"}})
+    detail::add_id_record(records, key, text);
+  detail::IdCollector collector(encoder.schema, options);
+  collector.add(blocks);
+  const CapturedLog log;
+  std::vector<std::string> texts;
+  if (const auto file = collector.finish(encoder))
+    detail::read_id_texts(*file, "users", [&](std::string_view text) { texts.emplace_back(text); });
+  EXPECT_THAT(texts, ElementsAre("a", "", "c"));
+  EXPECT_THAT(log.lines, ElementsAre(HasSubstr(R"("a" and "twin" have the same 64-bit hash)")));
 }
 
 }  // namespace

@@ -36,6 +36,24 @@ def operator_after_one_step():
     return tables
 
 
+def open_tables_after_one_step():
+    tables = holdall.torch.OpenEmbeddingTables([Table(3, 2)], optim.Adam(0.5), id_type=str, min_count=2, seed=0)
+    tables(["a", "b", "a"], torch.tensor([0, 3])).square().sum().backward()
+    return tables
+
+
+def test_open_tables_and_an_inference_operator_of_version_1():
+    state, inference = torch.load(SAVED / "open-and-inference-1.pt", weights_only=False)
+    loaded, expected = (open_tables_after_one_step() for _ in range(2))
+    loaded(["c", "c"], OFFSETS).sum().backward()
+    loaded.load_state_dict(state)
+    for tables in (loaded, expected):
+        tables(["b", "a"], OFFSETS).square().sum().backward()
+    assert loaded.vectors(0)[0] == ["a", "b"]
+    torch.testing.assert_close(loaded.vectors(0)[1], expected.vectors(0)[1])
+    assert inference(IDS, OFFSETS).tolist() == [[15, 0], [1, 16]]
+
+
 def test_whole_modules_of_version_1():
     loaded = torch.load(SAVED / "modules-1.pt", weights_only=False)
     for pair in zip(loaded, modules_after_one_step(), strict=True):
