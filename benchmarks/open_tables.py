@@ -46,7 +46,8 @@ def measure(workload: Workload, arguments: argparse.Namespace) -> list[tuple[flo
             is_new = torch.rand(len(ids)) < share
             news = torch.arange(next_id, next_id := next_id + int(is_new.sum()))
             open_batch = spread(ids.masked_scatter(is_new, news)), offsets
-            turns = zip((tables, fixed), (open_batch, (ids.clone(), offsets)), times, strict=True)
+            modules: list[torch.nn.Module] = [tables, fixed]
+            turns = zip(modules, (open_batch, (ids.clone(), offsets)), times, strict=True)
             for module, batch, its_times in turns:
                 start = time.perf_counter()
                 module(*batch).backward(gradient)

@@ -1,7 +1,7 @@
 """Tables that are keyed by arbitrary numbers or texts."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -16,7 +16,6 @@ from holdall._table import checked_size, position_of
 Eviction = Literal["age", "frequency"]
 Ids = ArrayLike | Sequence[str]
 Rows = NDArray[np.int32]
-Setting = TypeVar("Setting")
 
 _STATE_VERSION = 1
 _NO_IDS = np.empty(0, np.int64)
@@ -171,7 +170,7 @@ class OpenVocabularies:
         return np.asarray(self._core.rows(mode, numbers, texts, starts, sizes, threads))
 
 
-def _by_table(value: Setting | Sequence[Setting], tables: int, name: str) -> Sequence[Any]:
+def _by_table(value: object, tables: int, name: str) -> Sequence[Any]:
     if isinstance(value, str) or not isinstance(value, Iterable):
         return [value] * tables
     values = list(value)

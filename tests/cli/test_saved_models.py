@@ -28,7 +28,10 @@ def test_version_2_with_a_table_of_each_kind(holdall, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "expected"),
-    [("version-4", [0.4385654, 0.54727757, 0.53491145]), ("version-4-export", [0.43794435, 0.54701424, 0.5348529])],
+    [
+        ("version-4", [0.4385654, 0.54727757, 0.53491145]),
+        ("version-4-export", [0.43794435, 0.54701424, 0.5348529]),
+    ],
 )
 def test_version_4_with_ids_and_as_an_int4_export(holdall, tmp_path, name, expected):
     rows, folder = tmp_path / "rows.csv", Path(__file__).parent / "saved" / name
@@ -38,6 +41,11 @@ def test_version_4_with_ids_and_as_an_int4_export(holdall, tmp_path, name, expec
 
 
 def test_version_4_remembers_the_counts_of_evicted_values(holdall, tmp_path):
-    rows, start = "bought,user,price,tags\n1,u3,0.5,a\n0,new,0.5,a\n", Path(__file__).parent / "saved/version-4"
-    holdall.run("train", "-", "--init-from", start, "--set", "data.holdout=0", "--out", tmp_path / "run", input=rows)
+    rows, start = (
+        "bought,user,price,tags\n1,u3,0.5,a\n0,new,0.5,a\n",
+        Path(__file__).parent / "saved/version-4",
+    )
+    holdall.run(
+        "train", "-", "--init-from", start, "--set", "data.holdout=0", "--out", tmp_path / "run", input=rows
+    )
     assert {"u3", "new"} & set(holdall.json("vectors", tmp_path / "run", "user")["ids"]) == {"u3"}

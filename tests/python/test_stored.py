@@ -37,7 +37,9 @@ def operator_after_one_step():
 
 
 def open_tables_after_one_step():
-    tables = holdall.torch.OpenEmbeddingTables([Table(3, 2)], optim.Adam(0.5), id_type=str, min_count=2, seed=0)
+    tables = holdall.torch.OpenEmbeddingTables(
+        [Table(3, 2)], optim.Adam(0.5), id_type=str, min_count=2, seed=0
+    )
     tables(["a", "b", "a"], torch.tensor([0, 3])).square().sum().backward()
     return tables
 

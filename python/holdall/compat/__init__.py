@@ -80,7 +80,8 @@ def operators() -> list[Any]:
 
 
 def _operator_in(package: str, name: str) -> type:
-    return getattr(importlib.import_module(f"{package}.{_OPERATORS[name]}"), name)  # type: ignore[no-any-return]
+    operator: type = getattr(importlib.import_module(f"{package}.{_OPERATORS[name]}"), name)
+    return operator
 
 
 def _rebind(old: type, new: type, keep: Collection[Place] = ()) -> None:

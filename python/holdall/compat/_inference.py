@@ -46,7 +46,7 @@ _this_thread = threading.local()
 class IntNBitTableBatchedEmbeddingBagsCodegen(PackedRows):
     """Looks up tables of FP32, FP16, INT8, INT4 and INT2 rows, with FBGEMM's arguments and bytes.
 
-    The arguments for GPU caches have no effect, as on FBGEMM's CPU path. docs/fbgemm.md lists the differences.
+    The arguments for GPU caches have no effect, as on FBGEMM's CPU path.
     """
 
     bounds_check_warning: Tensor

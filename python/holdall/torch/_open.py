@@ -34,9 +34,9 @@ class OpenEmbeddingTables(DistantModule):
         tables: Their shapes.
         optimizer: One of `holdall.optim`.
         id_type: `int` or `str`.
-        min_count: An id gets a row in the batch in which it has occurred this often. It may be a list by table.
-        eviction: Which id leaves a full table: "age" for the one that was used longest ago, or "frequency" for
-            the rarest. The newcomer's row gets fresh weights and state. It may be a list by table.
+        min_count: An id gets a row in the batch in which it has occurred this often.
+        eviction: Which id leaves a full table: "age" for the one that was used longest ago, or "frequency"
+            for the rarest. Its row gets fresh weights and state. This and `min_count` may be lists by table.
         sharding: None keeps the tables in this process. Anything else is as for `ShardedEmbeddingTables`, as
             are `group` and `average_gradients`, and makes all methods but `state_dict` collectives.
         seed: Decides an id's first weights, and the rounding. By default it comes from PyTorch's generator.
