@@ -30,8 +30,8 @@ CONFIGURE = cmake -S . -G Ninja --log-level=WARNING -DCMAKE_EXPORT_COMPILE_COMMA
 CTEST = ctest --output-on-failure --no-tests=error --parallel $(JOBS) --test-dir
 CXX_FILES = git ls-files --cached --others --exclude-standard '*.h' '*.cpp'
 
-.PHONY: help packages build demo python test test-build benchmark benchmark-ranks benchmark-services \
-	benchmark-long-runs benchmark-open-tables sanitize sanitize-build fuzz lint format clean
+.PHONY: help packages build demo python test test-packages test-build benchmark benchmark-ranks \
+	benchmark-services benchmark-long-runs benchmark-open-tables sanitize sanitize-build fuzz lint format clean
 .NOTPARALLEL:
 .DEFAULT_GOAL := build
 
@@ -57,8 +57,10 @@ python: packages $(VENV)/installed ## Install the Python package in .venv
 	CXX=$${CXX:-c++} CMAKE_ARGS="$(CMAKE_OPTIONS)" $(VENV)/bin/pip install --quiet --disable-pip-version-check \
 		--no-deps --no-build-isolation --force-reinstall --config-settings=build-dir=$(WHEEL_BUILD) .
 
-test-build: packages $(VENV)/installed
+test-packages: packages
 	@scripts/install-packages $(TEST_PACKAGES)
+
+test-build: test-packages $(VENV)/installed
 	@$(CONFIGURE) -B $(BUILD) -DHOLDALL_BUILD_TESTS=ON -DHOLDALL_BUILD_PYTHON=ON \
 		-DPython_EXECUTABLE=$(abspath $(VENV))/bin/python
 
@@ -120,8 +122,7 @@ lint: test-build ## Check formatting, and run clang-tidy, ruff and mypy
 	@scripts/install-peers $(VENV) $(FBGEMM)
 	@cmake --build $(BUILD) --parallel $(JOBS) --target _core_stub
 	@cp $(BUILD)/python/_core.pyi python/holdall/
-	$(VENV)/bin/mypy
-	$(VENV)/bin/python scripts/tidy.py $(BUILD) --jobs $(JOBS)
+	$(VENV)/bin/mypy & $(VENV)/bin/python scripts/tidy.py $(BUILD) --jobs $(JOBS); tidy=$$?; wait $$! && exit $$tidy
 
 format: $(VENV)/installed ## Format all code
 	@scripts/install-packages $(LINT_PACKAGES)

@@ -57,8 +57,7 @@ void OpenTables::admit(Stream& stream, std::span<const std::uint64_t> keys) {
     const auto key = static_cast<std::int64_t>(keys[i]);
     std::int32_t row = 0;
     ++stream.values;
-    stream.vocabulary->admit(std::array{IdRun{&key, nullptr, &row, 1}}, {stream.values, stream.values},
-                             fresh);
+    stream.vocabulary->admit(std::array{IdRun{&key, nullptr, &row, 1}}, {stream.values}, fresh);
   }
 }
 

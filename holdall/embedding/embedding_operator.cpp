@@ -206,6 +206,11 @@ void EmbeddingOperator::set_step(std::int64_t step) {
   core_->step = step;
 }
 
+void EmbeddingOperator::set_seed(std::uint64_t seed) {
+  if (!core_->follows_seed()) fail("the seed of these tables cannot change");
+  core_->options.seed = seed;
+}
+
 std::vector<HeldShard> EmbeddingOperator::shards() { return core_->shards(); }
 
 std::int64_t EmbeddingOperator::bounds_violations() const { return core_->violations; }

@@ -113,6 +113,8 @@ class EmbeddingOperator {
   /// The number of updates so far, which Adam, LAMB and stochastic rounding depend on.
   std::int64_t step() const;
   void set_step(std::int64_t step);
+  /// For going on from a saved run: the seed of what is random from now on. Remote tables refuse it.
+  void set_seed(std::uint64_t seed);
 
   /// The parts of the tables that this process holds, with their own memory.
   std::vector<HeldShard> shards();

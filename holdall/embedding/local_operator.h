@@ -29,6 +29,7 @@ class LocalOperator final : public OperatorCore {
   std::span<const std::int64_t> distinct_rows() const override { return backward_.distinct_rows(); }
   std::vector<HeldShard> shards() override;
   std::size_t memory_bytes() const override { return storage.bytes(); }
+  bool follows_seed() const override { return true; }
 
   const TableView& view(std::size_t table) const { return storage.views()[checked(table)]; }
 

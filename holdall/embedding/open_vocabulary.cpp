@@ -78,12 +78,17 @@ void OpenVocabulary::admit(std::span<const IdRun> runs, const AdmissionPass& pas
   for (const auto [run, index] : misses_) {
     Slot& slot = find_or_add(*run, index);
     const bool is_due = slot.row == 0 && (pass.ignores_min_count || slot.count >= admission_.min_count);
-    if (is_due && give_row(slot, pass.oldest_open)) fresh.push_back({slot.key, slot.row});
+    if (is_due && give_row(slot, pass.number)) fresh.push_back({slot.key, slot.row});
     run->rows[index] = slot.row;
   }
   for (const Rank& rank : spared_) latecomers_.push(rank);
   spared_.clear();
   if (static_cast<std::int64_t>(known_) - size_ > most_waiting()) forget_waiting();
+}
+
+void OpenVocabulary::pin(std::span<const std::int32_t> rows, int change) {
+  pins_.resize(size_ + 1);
+  for (const std::int32_t row : rows) pins_[row] += change;
 }
 
 OpenVocabulary::Slot& OpenVocabulary::find_or_add(const IdRun& run, std::size_t index) {
@@ -98,12 +103,12 @@ OpenVocabulary::Slot& OpenVocabulary::find_or_add(const IdRun& run, std::size_t 
   return slots_[at];
 }
 
-bool OpenVocabulary::give_row(Slot& slot, std::int64_t oldest_open) {
+bool OpenVocabulary::give_row(Slot& slot, std::int64_t now) {
   if (size_ < capacity_) {
     slot.row = static_cast<std::int32_t>(++size_);
     return true;
   }
-  Slot* const victim = lowest_evictable(oldest_open);
+  Slot* const victim = lowest_evictable(now);
   if (victim == nullptr || (admission_.eviction == Eviction::frequency && victim->count > slot.count))
     return false;
   pop_lowest();
@@ -174,7 +179,7 @@ void OpenVocabulary::pop_lowest() {
   if (scanned_.size() >= kRanksAhead) prefetch(scanned_[scanned_.size() - kRanksAhead][2]);
 }
 
-OpenVocabulary::Slot* OpenVocabulary::lowest_evictable(std::int64_t oldest_open) {
+OpenVocabulary::Slot* OpenVocabulary::lowest_evictable(std::int64_t now) {
   // Once all are spared, a further scan would find none.
   while (!scanned_.empty() || !latecomers_.empty() || (std::ssize(spared_) < size_ && refill_queue())) {
     const Rank rank = is_lowest_scanned() ? scanned_.back() : latecomers_.top();
@@ -182,8 +187,9 @@ OpenVocabulary::Slot* OpenVocabulary::lowest_evictable(std::int64_t oldest_open)
     while (slots_[at].row != rank[3]) at = at + 1 == slots_.size() ? 0 : at + 1;
     Slot& slot = slots_[at];
     const bool is_current = rank_of(slot) == rank;
-    if (is_current && slot.last_use < oldest_open) return &slot;
-    if (is_current && admission_.eviction == Eviction::age) break;
+    const bool is_pinned = slot.row < std::ssize(pins_) && pins_[slot.row] != 0;
+    if (is_current && slot.last_use < now && !is_pinned) return &slot;
+    if (is_current && slot.last_use == now && admission_.eviction == Eviction::age) break;
     pop_lowest();
     is_current ? spared_.push_back(rank) : enqueue(slot);
   }

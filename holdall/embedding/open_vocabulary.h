@@ -24,8 +24,6 @@ struct IdRun {
 struct AdmissionPass {
   /// From 1, and higher than that of any earlier pass.
   std::int64_t number = 1;
-  /// The ids of this and later passes keep their rows, as those may await a gradient. At most `number`.
-  std::int64_t oldest_open = 1;
   bool ignores_min_count = false;
 };
 
@@ -38,6 +36,8 @@ class OpenVocabulary {
   void find(const IdRun& run) const;
   /// Counts all ids, and then gives rows to those that are due, in order. It adds those rows to `fresh`.
   void admit(std::span<const IdRun> runs, const AdmissionPass& pass, std::vector<FreshRow>& fresh);
+  /// A pass evicts none of its own ids, nor those of rows whose changes here add up to more than 0.
+  void pin(std::span<const std::int32_t> rows, int change);
   void prefetch(std::int64_t key) const { prefetch_line(&slots_[home_of(key)]); }
 
   std::int64_t size() const { return size_; }
@@ -70,7 +70,7 @@ class OpenVocabulary {
   template <class Visit>
   void for_each_slot(const IdRun& run, const Visit& visit) const;
   Slot& find_or_add(const IdRun& run, std::size_t index);
-  bool give_row(Slot& slot, std::int64_t oldest_open);
+  bool give_row(Slot& slot, std::int64_t now);
   /// Into slots for this many ids. It leaves out those without a row that came last before `oldest_kept`.
   void rebuild(std::size_t ids, std::pair<std::int64_t, std::int64_t> oldest_kept = {});
   void forget_waiting();
@@ -80,7 +80,7 @@ class OpenVocabulary {
   bool refill_queue();
   bool is_lowest_scanned() const;
   void pop_lowest();
-  Slot* lowest_evictable(std::int64_t oldest_open);
+  Slot* lowest_evictable(std::int64_t now);
 
   std::int64_t capacity_;
   Admission admission_;
@@ -92,6 +92,8 @@ class OpenVocabulary {
   std::int64_t size_ = 0;
   std::size_t known_ = 0;
   std::vector<Miss> misses_;
+  /// By row, as far as any was ever pinned.
+  std::vector<std::int64_t> pins_;
 
   // Every id of a rank up to `threshold_` is in one of these three, with a rank that it has or had. So a use
   // costs no more than a count, and a scan of all slots serves many evictions.

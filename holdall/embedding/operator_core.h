@@ -42,6 +42,8 @@ class OperatorCore {
   virtual std::size_t held_bytes(std::size_t table) const {
     return table_bytes(tables[table], optimizer.kind);
   }
+  /// Whether a change of `options.seed` takes effect.
+  virtual bool follows_seed() const { return false; }
   /// Throws for valid settings that this operator cannot honour.
   virtual void check_supported(const Optimizer&) const {}
 

@@ -218,6 +218,8 @@ TrainReport fill_model(ModelState& model, const fs::path& folder) {
   naming_damage(folder / kManifest, [&] {
     const StoredModel stored(folder, &model.encoder);
     stored.fill(model);
+    // The run has made its own, but damage must not go unnoticed.
+    if (model.group.rank() == 0) stored.side_files();
     report = stored.report();
   });
   return report;

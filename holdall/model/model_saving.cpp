@@ -31,6 +31,8 @@ class SharedStaging {
       kept = files_to_keep(folder, writer);
       path = owned.emplace(folder).path();
     });
+    // Alone, a trial must not look: a parameter server that takes the folder's lock clears such leftovers.
+    if (group.size() == 1) return;
     path = gather_texts(group, "share_folder()", path.native()).front();
     on_all_or_none(group, "find_folder()", [&] {
       std::error_code ignored;

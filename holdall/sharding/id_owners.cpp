@@ -36,11 +36,12 @@ std::span<const std::int32_t> IdRequest::take_answer(std::span<const std::int32_
 }
 
 ReceivedIds::ReceivedIds(std::span<const std::int64_t> words, std::span<std::vector<IdRun>> runs)
-    : note(words.front()) {
+    : notes(words.subspan(1 + runs.size(), words.front())) {
   const auto counts = words.subspan(1, runs.size());
   answer.resize(std::accumulate(counts.begin(), counts.end(), std::int64_t{0}));
-  const auto keys = words.subspan(1 + runs.size(), answer.size());
-  if (const auto rest = words.subspan(1 + runs.size() + keys.size()); !rest.empty()) {
+  const auto ids = words.subspan(1 + runs.size() + notes.size());
+  const auto keys = ids.first(answer.size());
+  if (const auto rest = ids.subspan(keys.size()); !rest.empty()) {
     const char* next = reinterpret_cast<const char*>(rest.data() + keys.size());
     for (const std::int64_t length : rest.first(keys.size())) {
       texts.emplace_back(next, length);

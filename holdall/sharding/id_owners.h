@@ -33,10 +33,14 @@ class IdOwners {
   bool are_rows_shared_;
 };
 
-/// The ids for one rank. As words they are a note, each table's count, the keys, and any texts.
+/// The ids for one rank. As words they are the numbers of notes and of each table's ids, the notes, the keys,
+/// and any texts.
 class IdRequest {
  public:
-  IdRequest(std::size_t tables, std::int64_t note) : words_(1 + tables) { words_.front() = note; }
+  IdRequest(std::size_t tables, std::span<const std::int64_t> notes) : words_(1 + tables) {
+    words_.front() = std::ssize(notes);
+    words_.insert(words_.end(), notes.begin(), notes.end());
+  }
 
   /// Table by table.
   void add(std::size_t table, const IdRun& run, std::size_t index) {
@@ -60,7 +64,7 @@ struct ReceivedIds {
   /// Adds one run to each table's.
   ReceivedIds(std::span<const std::int64_t> words, std::span<std::vector<IdRun>> runs);
 
-  std::int64_t note;
+  std::span<const std::int64_t> notes;
   std::vector<std::string_view> texts;
   std::vector<std::int32_t> answer;
 };

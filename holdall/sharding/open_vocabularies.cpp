@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <map>
 #include <numeric>
 
 #include "holdall/base/fail.h"
@@ -15,6 +14,7 @@
 #include "holdall/embedding/table_storage.h"
 #include "holdall/io/checksum.h"
 #include "holdall/sharding/id_owners.h"
+#include "holdall/sharding/open_passes.h"
 #include "holdall/sharding/sharded_tables.h"
 
 namespace holdall {
@@ -131,13 +131,13 @@ class OpenVocabularies::Impl {
     return detail::GroupState::of(channel).checked([&] { return detail::SortedIds(batch, tables, kind); });
   }
 
-  // Has `serve(runs, lowest note of all ranks)` find the rows on the ranks that know the ids. Returns the
+  // Has `serve(runs, all ranks' notes)` find the rows on the ranks that know the ids. Returns the
   // fresh rows that it found here, and those that other ranks tell of.
   template <class Serve>
-  detail::FreshByTable ask_owners(const char* what, const detail::RunsByTable& runs, std::int64_t note,
-                                  const Serve& serve) const {
-    if (channel.size() == 1) return serve(runs, note);
-    std::vector<detail::IdRequest> requests(channel.size(), {runs.size(), note});
+  detail::FreshByTable ask_owners(const char* what, const detail::RunsByTable& runs,
+                                  std::vector<std::int64_t> notes, const Serve& serve) const {
+    if (channel.size() == 1) return serve(runs, notes);
+    std::vector<detail::IdRequest> requests(channel.size(), {runs.size(), notes});
     for (std::size_t table = 0; table < runs.size(); ++table) {
       for (const detail::IdRun& run : runs[table]) {
         for (std::size_t i = 0; i < run.count; ++i)
@@ -152,8 +152,9 @@ class OpenVocabularies::Impl {
     detail::RunsByTable own_runs(runs.size());
     std::vector<detail::ReceivedIds> received;
     received.reserve(messages.size());
-    for (const auto& words : messages) note = std::min(note, received.emplace_back(words, own_runs).note);
-    detail::FreshByTable fresh = detail::or_abort(channel, [&] { return serve(own_runs, note); });
+    for (const auto& words : messages)
+      std::ranges::copy(received.emplace_back(words, own_runs).notes, std::back_inserter(notes));
+    detail::FreshByTable fresh = detail::or_abort(channel, [&] { return serve(own_runs, notes); });
     const std::vector<std::int32_t> news = to_table_rows(own_runs, fresh);
     std::vector<std::span<const std::int32_t>> answers;
     for (detail::ReceivedIds& its : received) {
@@ -167,14 +168,6 @@ class OpenVocabularies::Impl {
         fresh[rest[0]].push_back({std::bit_cast<std::int64_t>(std::array{rest[2], rest[3]}), rest[1]});
     }
     return fresh;
-  }
-
-  // An earlier pass is open while its rows live, or its gradient may be among the accumulated ones.
-  detail::AdmissionPass begin_pass(const std::shared_ptr<const void>& rows, bool ignores_min_count) {
-    open_passes[passes + 1] = rows;
-    std::erase_if(open_passes, [](const auto& pass) { return pass.second.expired(); });
-    if (tables.accumulated() == 0) oldest_open = open_passes.begin()->first;
-    return {passes + 1, oldest_open, ignores_min_count};
   }
 
   void start_rows(const detail::FreshByTable& fresh) {
@@ -202,8 +195,7 @@ class OpenVocabularies::Impl {
   std::vector<detail::OpenVocabulary> vocabularies;
   std::vector<std::int64_t> used_rows = std::vector<std::int64_t>(admissions.size(), 1);
   std::int64_t passes = 0;
-  std::int64_t oldest_open = 0;
-  std::map<std::int64_t, std::weak_ptr<const void>> open_passes;
+  detail::OpenPasses open_passes;
 
  private:
   // Returns what the other holders must hear: the table, row and key of each fresh row that they share.
@@ -234,24 +226,25 @@ OpenVocabularies& OpenVocabularies::operator=(OpenVocabularies&&) noexcept = def
 
 RowBatch OpenVocabularies::admit(const IdBatch& batch, bool ignores_min_count) {
   const detail::SortedIds ids = impl_->sorted(batch);
-  detail::AdmissionPass pass = impl_->begin_pass(ids.rows, ignores_min_count);
-  // The ranks' counts of passes differ after `restore`, so they compare how far back they are open.
-  const auto serve = [&](const detail::RunsByTable& runs, std::int64_t reach) {
-    impl_->passes = pass.number;
-    pass.oldest_open = pass.number + reach;
+  const auto serve = [&](const detail::RunsByTable& runs, const std::vector<std::int64_t>& open) {
+    const detail::AdmissionPass pass{++impl_->passes, ignores_min_count};
+    auto& given = impl_->open_passes.begin(ids.rows, open, impl_->vocabularies);
     detail::FreshByTable fresh(runs.size());
-    detail::for_each_table(
-        runs, [&](std::size_t table) { impl_->vocabularies[table].admit(runs[table], pass, fresh[table]); });
+    detail::for_each_table(runs, [&](std::size_t table) {
+      impl_->vocabularies[table].admit(runs[table], pass, fresh[table]);
+      for (const detail::IdRun& run : runs[table])
+        given[table].insert(given[table].end(), run.rows, run.rows + run.count);
+    });
     return fresh;
   };
   impl_->start_rows(impl_->ask_owners(ignores_min_count ? "add_ids()" : "admit_ids()", ids.runs,
-                                      pass.oldest_open - pass.number, serve));
+                                      impl_->open_passes.needed(impl_->tables.accumulated() != 0), serve));
   return ids.in_place_of(batch);
 }
 
 RowBatch OpenVocabularies::find(const IdBatch& batch) const {
   const detail::SortedIds ids = impl_->sorted(batch);
-  impl_->ask_owners("find_ids()", ids.runs, 0, [&](const detail::RunsByTable& runs, std::int64_t) {
+  impl_->ask_owners("find_ids()", ids.runs, {}, [&](const detail::RunsByTable& runs, const auto&) {
     detail::for_each_table(runs, [&](std::size_t table) {
       for (const detail::IdRun& run : runs[table]) impl_->vocabularies[table].find(run);
     });

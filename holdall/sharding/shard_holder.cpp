@@ -115,6 +115,7 @@ std::vector<std::vector<float>> ShardHolder::weight_gradients(JoinedRequests& jo
 
 LocalOperator& ShardHolder::follow(const OperatorCore& whole) {
   local_->step = whole.step;
+  local_->options.seed = whole.options.seed;
   for (std::size_t table = 0; table < local_->frozen.size(); ++table)
     local_->frozen[table] = whole.frozen[local_->view(table).place.table];
   return *local_;

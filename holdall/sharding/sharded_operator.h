@@ -28,6 +28,7 @@ class ShardedOperator final : public OperatorCore {
   std::vector<HeldShard> shards() override;
   std::size_t memory_bytes() const override { return owned_.memory_bytes() + replicas_.memory_bytes(); }
   std::size_t held_bytes(std::size_t table) const override;
+  bool follows_seed() const override { return true; }
   void check_supported(const Optimizer& settings) const override {
     validate(placements, tables, settings, group.size());
   }

@@ -258,6 +258,7 @@ void bind_contents(nb::class_<SharedOperator>& type) {
       .def("set_frozen", locked(&EmbeddingOperator::set_frozen), "table"_a, "frozen"_a)
       .def("step", locked(&EmbeddingOperator::step))
       .def("set_step", locked(&EmbeddingOperator::set_step), "step"_a)
+      .def("set_seed", locked(&EmbeddingOperator::set_seed), "seed"_a)
       .def("bounds_violations", locked(&EmbeddingOperator::bounds_violations))
       .def("memory_bytes", locked(&EmbeddingOperator::memory_bytes));
 }

@@ -187,6 +187,8 @@ def _as_texts(ids: Any) -> tuple[Any, ...]:
 
 def _as_numbers(ids: Any) -> NDArray[Any]:
     """An unsigned id is the signed one with the same bits."""
+    if str(getattr(ids, "dtype", "")) == "object":
+        ids = ids.tolist()
     if isinstance(ids, list | tuple) and ids and all(type(its) is int for its in ids):
         # NumPy would turn a list with both small and very large numbers into floats.
         if min(ids) < -(2**63) or max(ids) >= 2**64:

@@ -136,7 +136,7 @@ def test_a_full_disk_keeps_the_last_checkpoint(command, options, unbroken, inter
 def test_each_damaged_file_is_named(command, options, interrupted, tmp_path):
     folder = shutil.copytree(interrupted, tmp_path / "run")
     files = [path for path in folder.rglob("*") if path.is_file() and path.name != "lock"]
-    assert len(files) == 13
+    assert len(files) == 15
     for path in files:
         whole = path.read_bytes()
         path.write_bytes(whole[:-6] + bytes([whole[-6] ^ 1]) + whole[-5:])

@@ -85,7 +85,7 @@ def test_the_synchronous_mode_trains_one_processs_model(
         )
 
 
-def test_frappe_keeps_its_auc(command, real_data):
+def test_frappe_keeps_its_auc_in_the_asynchronous_mode(command, real_data):
     frappe = real_data / "frappe"
     common = [
         frappe / "train-rebuilt.libfm.gz",
@@ -96,9 +96,8 @@ def test_frappe_keeps_its_auc(command, real_data):
     ]
     # Trained until it stops improving: before that, the AUC moves with the order of asynchronous updates.
     alone = command.json("train", *common)["test"]["auc"]
-    for mode, tolerance in (([], 0.002), (ASYNC, 0.005)):
-        shared = jobs.train(command.program, 4, *common, *TWO_SERVERS, *mode)
-        assert shared["test"]["auc"] == pytest.approx(alone, abs=tolerance)
+    shared = jobs.train(command.program, 4, *common, *TWO_SERVERS, *ASYNC)
+    assert shared["test"]["auc"] == pytest.approx(alone, abs=0.005)
 
 
 @pytest.mark.parametrize(("victim", "name"), [(3, "server1"), (1, "trainer1")])

@@ -210,11 +210,11 @@ def float_ids_on_one_rank_fail_on_all(world):
 
 @case
 def open_tables_learn_what_one_process_does(world):
-    def make(**options):
+    def make(seed=3, **options):
         shapes = [Table(200, 6, init_bound=1)] * 4
         optimizer = optim.Adagrad(0.1, eps=0.1)
         return holdall.torch.OpenEmbeddingTables(
-            shapes, optimizer, id_type=str, min_count=2, seed=3, **options
+            shapes, optimizer, id_type=str, min_count=2, seed=seed, **options
         )
 
     def step(tables, number, ranks):
@@ -223,7 +223,7 @@ def open_tables_learn_what_one_process_does(world):
         (output - 1).square().sum().backward()
         return output.detach()
 
-    alone, tables, loaded = make(), *(make(sharding=KINDS, average_gradients=False) for _ in range(2))
+    alone, tables, loaded = make(), *(make(seed, sharding=KINDS, average_gradients=False) for seed in (3, 4))
     for number in range(30):
         if number == 20:
             loaded.load_state_dict(tables.state_dict())

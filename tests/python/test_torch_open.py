@@ -7,6 +7,7 @@ import random
 import numpy as np
 import pytest
 import torch
+from torch.utils.checkpoint import checkpoint
 
 import holdall.torch
 from holdall import Table, optim
@@ -16,7 +17,7 @@ ONE = torch.tensor([0, 1])
 
 def make(rows=9, precision="fp32", **options):
     table = Table(rows, 3, init_bound=1, precision=precision)
-    return holdall.torch.OpenEmbeddingTables([table], optim.Adagrad(0.5, eps=0.1), seed=1, **options)
+    return holdall.torch.OpenEmbeddingTables([table], optim.Adagrad(0.5, eps=0.1), **{"seed": 1} | options)
 
 
 def step(tables, ids):
@@ -77,14 +78,33 @@ def test_prediction_and_bad_batches_admit_nothing():
 
 
 def test_a_row_is_not_evicted_while_its_gradient_may_come():
-    tables = make(2)
+    tables = make(3)
     pending = tables(torch.tensor([1]), ONE)
-    for _ in range(3):
-        step(tables, torch.tensor([2]))
-    assert tables.vectors(0)[0].tolist() == [1]
+    for value in (2, 3, 4):
+        step(tables, torch.tensor([value]))
+    assert tables.vectors(0)[0].tolist() == [1, 4]
     pending.sum().backward()
+    step(tables, torch.tensor([5]))
+    assert tables.vectors(0)[0].tolist() == [5, 4]
+
+
+def test_no_gradient_or_saved_row_goes_to_another_id():
+    tables = make(2)
+    step(tables, torch.tensor([1]))
+    saved, vectors = tables.state_dict(), tables.vectors(0)
     step(tables, torch.tensor([2]))
-    assert tables.vectors(0)[0].tolist() == [2]
+    pending = tables(torch.tensor([2]), ONE)
+    tables.load_state_dict(saved)
+    with pytest.raises(RuntimeError, match="loaded after this forward pass"):
+        pending.sum().backward()
+    torch.testing.assert_close(tables.vectors(0), vectors)
+    for reentrant in (False, True):
+        scale = torch.ones(1, requires_grad=True)
+        output = checkpoint(
+            lambda x: (tables(torch.tensor([7]), ONE) * x).sin(), scale, use_reentrant=reentrant
+        )
+        with pytest.raises(RuntimeError, match="outside the checkpointed function"):
+            output.sum().backward()
 
 
 @pytest.mark.parametrize(("id_type", "precision"), [(int, "fp32"), (str, "bf16")])
@@ -94,7 +114,7 @@ def test_a_loaded_state_goes_on_bit_for_bit(id_type, precision):
         return torch.from_numpy(ids) if id_type is int else ids.astype(str)
 
     options = {"id_type": id_type, "precision": precision, "min_count": 2, "eviction": "frequency"}
-    tables, loaded, file = make(**options), make(**options), io.BytesIO()
+    tables, loaded, file = make(**options), make(seed=2, **options), io.BytesIO()
     for number in range(20):
         step(tables, batch(number))
         step(loaded, batch(100 + number))

@@ -55,5 +55,5 @@ def test_the_benchmark_runs_every_case(tmp_path):
     table = run(
         "-m", "benchmarks.peers", "--file", workloads, "--seconds", 0, "--chart", tmp_path / "chart.svg"
     )
-    assert len(re.findall(r"\*\*[0-9.]+×\*\*", table)) == 9
+    assert len(re.findall(r"\*\*[0-9.]+×\*\*", table)) == 13
     assert "SGD, fp32" in (tmp_path / "chart.svg").read_text()

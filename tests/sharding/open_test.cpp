@@ -20,14 +20,16 @@ class PlainMap {
  public:
   PlainMap(std::size_t capacity, const Admission& admission) : capacity_(capacity), admission_(admission) {}
 
-  std::vector<std::int32_t> admit(const Ids& ids, std::int64_t open_passes) {
+  std::vector<std::int32_t> admit(const Ids& ids, const std::deque<RowBatch>& held = {}) {
+    std::set<std::int32_t> in_use;
+    for (const RowBatch& batch : held) in_use.insert(batch.rows->begin(), batch.rows->end());
     ++now_;
     for (const std::int64_t id : ids) {
       ++known_[id].count;
       known_[id].last_use = now_;
     }
     for (const std::int64_t id : ids) {
-      if (known_[id].row == 0 && known_[id].count >= admission_.min_count) give_row(id, now_ - open_passes);
+      if (known_[id].row == 0 && known_[id].count >= admission_.min_count) give_row(id, in_use);
     }
     const std::vector<std::int32_t> rows = find(ids);
     if (known_.size() - owners_.size() > 65536) forget();
@@ -49,7 +51,7 @@ class PlainMap {
     std::int32_t row = 0;
   };
 
-  void give_row(std::int64_t id, std::int64_t oldest_open) {
+  void give_row(std::int64_t id, const std::set<std::int32_t>& in_use) {
     if (owners_.size() < capacity_) {
       owners_.push_back(id);
       known_[id].row = static_cast<std::int32_t>(owners_.size());
@@ -59,7 +61,7 @@ class PlainMap {
     std::array<std::int64_t, 3> lowest = {INT64_MAX};
     for (const std::int64_t owner : owners_) {
       const auto [count, last_use, row] = known_[owner];
-      if (last_use < oldest_open)
+      if (last_use < now_ && !in_use.contains(row))
         lowest = std::min(lowest, {by_age ? last_use : count, by_age ? count : last_use, owner});
     }
     if (lowest[0] == INT64_MAX || (!by_age && lowest[0] > known_[id].count)) return;
@@ -104,8 +106,9 @@ TEST(OpenVocabularies, GiveTheRowsOfAPlainMap) {
       const Ids ids = draw_ids(random, random.below(25), 3 * capacity + 5, step / 4);
       const Ids offsets = {0, std::ssize(ids)};
       ASSERT_EQ(*open.find({{ids, offsets}}).rows, plain.find(ids));
-      while (held.size() > random.below(3)) held.pop_front();
-      const std::vector<std::int32_t> expected = plain.admit(ids, std::ssize(held));
+      for (const auto most = random.below(4); held.size() > most;)
+        held.erase(held.begin() + static_cast<int>(random.below(held.size())));
+      const std::vector<std::int32_t> expected = plain.admit(ids, held);
       ASSERT_EQ(*held.emplace_back(open.admit({{ids, offsets}})).rows, expected) << "in step " << step;
       if (step % 50 != 49) continue;
       held.clear();
@@ -121,7 +124,7 @@ TEST(OpenVocabularies, ForgetTheOlderHalfOfTooManyWaitingIds) {
   PlainMap plain(4999, {.min_count = 4});
   for (int step = 0; step < 12; ++step) {
     const Ids ids = draw_ids(random, 10000, 400000, 0);
-    ASSERT_EQ(*open.admit({{ids, Ids{0, 10000}}}).rows, plain.admit(ids, 0));
+    ASSERT_EQ(*open.admit({{ids, Ids{0, 10000}}}).rows, plain.admit(ids));
   }
   EXPECT_EQ(open.state().front().keys.size(), plain.known());
   EXPECT_LT(plain.known(), 65536);
@@ -134,10 +137,10 @@ TEST(OpenVocabularies, KeepTextsWithOneHashApart) {
   std::vector<detail::FreshRow> fresh;
   std::array<std::string_view, 3> texts = {"a", "b", "a"};
   const std::array run = {detail::IdRun{keys.data(), texts.data(), rows.data(), 3}};
-  vocabulary.admit(run, {1, 1}, fresh);
+  vocabulary.admit(run, {1}, fresh);
   EXPECT_THAT(rows, ElementsAre(1, 2, 1));
   texts = {"c", "c", "a"};
-  vocabulary.admit(run, {2, 2}, fresh);
+  vocabulary.admit(run, {2}, fresh);
   texts = {"a", "b", "c"};
   vocabulary.find(run.front());
   EXPECT_THAT(rows, ElementsAre(1, 0, 2));
@@ -219,6 +222,21 @@ TEST(OpenVocabularies, OnRanksLearnWhatOneProcessDoes) {
         ASSERT_NEAR(actual[i], expected[(i / 24 * 3 + group.rank()) * 24 + i % 24], 1e-4) << i;
     });
   }
+}
+
+TEST(OpenVocabularies, SpareARowThatAnotherRankStillNeeds) {
+  on_ranks(2, [&](const distributed::ProcessGroup& group) {
+    ShardedEmbeddingTables tables(group, {{.rows = 3, .dim = 1}}, {}, {}, {{ShardingKind::table, {0}}});
+    OpenVocabularies open(tables, {{}});
+    const Ids offsets = {0, 1};
+    RowBatch kept = open.admit({{Ids{1}, offsets}});
+    if (group.rank() == 0) kept = {};
+    for (const std::int64_t id : {2, 3, 4}) open.admit({{Ids{id}, offsets}});
+    EXPECT_THAT(open.ids(0).keys, ElementsAre(1, 4));
+    kept = {};
+    open.admit({{Ids{5}, offsets}});
+    EXPECT_THAT(open.ids(0).keys, ElementsAre(5, 4));
+  });
 }
 
 TEST(OpenVocabularies, ABadBatchOnOneRankIsAnErrorOnAll) {

@@ -1,6 +1,7 @@
 """Tables that are keyed by arbitrary numbers or texts, as a module."""
 
 import dataclasses
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -40,6 +41,7 @@ class OpenEmbeddingTables(DistantModule):
         sharding: None keeps the tables in this process. Anything else is as for `ShardedEmbeddingTables`, as
             are `group` and `average_gradients`, and makes all methods but `state_dict` collectives.
         seed: Decides an id's first weights, and the rounding. By default it comes from PyTorch's generator.
+            `load_state_dict` replaces it.
 
     The other arguments are those of `EmbeddingTables`.
 
@@ -74,8 +76,9 @@ class OpenEmbeddingTables(DistantModule):
         self._shapes = checked_tables(tables)
         untouched = [dataclasses.replace(table, init_bound=0) for table in self._shapes]
         ranks = None if sharding is None else group_for_tables(group)
+        self._seed, self._loads = shared_seed(seed, ranks), 0
         options: dict[str, Any] = {"pooling": pooling, "feature_tables": feature_tables}
-        options |= {"stochastic_rounding": stochastic_rounding, "seed": shared_seed(seed, ranks)}
+        options |= {"stochastic_rounding": stochastic_rounding, "seed": self._seed}
         if sharding is None:
             self._tables = _embedding.EmbeddingTables(untouched, optimizer, **options)
         else:
@@ -110,12 +113,20 @@ class OpenEmbeddingTables(DistantModule):
             self._vocabularies._core.refuse_batch(ascii(error))
             raise
         learns = self.training and torch.is_grad_enabled() and self.anchor.requires_grad
+        if learns and torch._C._current_graph_task_id() != -1:
+            raise RuntimeError(
+                "open tables cannot be looked up again within a backward pass, where their ids may have "
+                "other rows; look them up outside the checkpointed function, and pass that the result"
+            )
         mode = "admit" if learns else "find"
         # Autograd keeps these rows until the backward pass, and so keeps their ids from being evicted.
         rows = torch.from_numpy(
             self._vocabularies._rows(mode, indices, offsets, sizes, torch.get_num_threads())
         )
-        return super().forward(rows, offsets, per_sample_weights, batch_sizes=batch_sizes)
+        output = super().forward(rows, offsets, per_sample_weights, batch_sizes=batch_sizes)
+        if learns:
+            output.register_hook(functools.partial(self._refuse_stale_gradient, self._loads))
+        return output
 
     @property
     def tables(self) -> tuple[Table, ...]:
@@ -136,15 +147,19 @@ class OpenEmbeddingTables(DistantModule):
         self._vocabularies.load_vectors(table, ids, torch.as_tensor(vectors).detach().float())
 
     def get_extra_state(self) -> dict[str, Any]:
-        """The module's part of `state_dict`."""
+        """The module's part of `state_dict`. It is a copy, as live rows would pass to other ids."""
         ids = self._vocabularies.state()
         for its in ids["tables"]:
             its |= {name: torch.from_numpy(its[name]) for name in ("keys", "counts", "last_uses")}
         rows = {
-            table: [tensor_of(array[: ids["tables"][table]["used_rows"]]) for array in arrays]
+            table: [tensor_of(array[: ids["tables"][table]["used_rows"]]).clone() for array in arrays]
             for table, arrays in self._held_arrays().items()
         }
-        kinds = {"version": _STATE_VERSION, "optimizer": type(self._engine.optimizer).__name__}
+        kinds = {
+            "version": _STATE_VERSION,
+            "optimizer": type(self._engine.optimizer).__name__,
+            "seed": self._seed,
+        }
         return kinds | {"step": int(self._step), "ids": ids, "rows": rows, "precisions": self._precisions()}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
@@ -165,11 +180,20 @@ class OpenEmbeddingTables(DistantModule):
         self._vocabularies.restore(state["ids"])
         for own, saved in copies:
             own.copy_(saved)
+        self._seed = state["seed"]
+        self._engine.core.set_seed(self._seed)
         self._restart_at(state["step"])
+        self._loads += 1
 
     def extra_repr(self) -> str:
         shapes = [(table.rows, table.dim) for table in self._shapes]
         return f"shapes={shapes}, optimizer={type(self._engine.optimizer).__name__}"
+
+    def _refuse_stale_gradient(self, loads: int, _: Tensor) -> None:
+        if loads != self._loads:
+            raise RuntimeError(
+                "the tables were loaded after this forward pass, so its rows have other ids now"
+            )
 
     def _checked_sizes(
         self, ids: int, offsets: Tensor, weights: Tensor | None, batch_sizes: BatchSizes | None

@@ -9,8 +9,9 @@ from torch.nn.parallel import DistributedDataParallel
 _ADVICE = (
     "Each rank would update its own copy from its own batch, and the copies would drift apart. Build the "
     "module without a fused optimizer, so that its gradients are averaged. Or use "
-    "holdall.torch.ShardedEmbeddingTables, which all ranks train together. If each rank is meant to hold "
-    "different tables, keep the module outside the wrapper, or have that ignore its parameters and buffers"
+    "holdall.torch.ShardedEmbeddingTables, or OpenEmbeddingTables with sharding='auto', which all ranks "
+    "train together. If each rank is meant to hold different tables, keep the module outside the wrapper, "
+    "or have that ignore its parameters and buffers"
 )
 
 _fused_modules: "weakref.WeakSet[Any]" = weakref.WeakSet()
