@@ -61,7 +61,7 @@ def measure(workload: Workload, arguments: argparse.Namespace) -> list[tuple[flo
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.open_tables", description=__doc__)
-    parser.add_argument("--steps", type=int, default=400, help="for each cell")
+    parser.add_argument("--steps", type=int, default=300, help="for each cell")
     parser.add_argument("--eviction", choices=["age", "frequency"], default="age")
     arguments = parser.parse_args()
     workloads = read_workloads(Path(__file__).parent / "workloads.json")
