@@ -29,7 +29,7 @@ void for_each_id_record(std::string_view records, const Visit& visit) {
   while (!records.empty()) {
     std::uint64_t key = 0;
     std::memcpy(&key, records.data(), sizeof key);
-    const std::string_view text = id_record_text(records.data());
+    const std::string_view text = id_record_text(&records.front());
     visit(key, text);
     records.remove_prefix(text.data() + text.size() - records.data());
   }

@@ -119,7 +119,7 @@ class OpenVocabularies::Impl {
       const std::string label = detail::table_label(shapes, table);
       if (shapes[table].rows < 2 || shapes[table].rows > INT32_MAX)
         fail("{} has {} rows; an open one needs from 2 to {}", label, shapes[table].rows, INT32_MAX);
-      if (const float bound = admissions[table].init_bound; !(bound >= 0 && bound <= 65504))
+      if (const float bound = admissions[table].init_bound; std::isnan(bound) || bound < 0 || bound > 65504)
         fail("{} has init_bound {}; it needs one from 0 to 65504", label, bound);
       owners.emplace_back(placements[table], table, shapes[table].rows, channel.size(), channel.rank());
       vocabularies.emplace_back(owners.back().capacity(), admissions[table], kind == IdKind::text);
