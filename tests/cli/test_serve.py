@@ -243,10 +243,15 @@ def test_overload_and_slow_clients_are_refused(command, shop_model):
         eventually(lambda: server.metrics(connection)["holdall_serve_buffered_bytes"] >= 1990)
         status, reply = server.ask({"rows": [GOOD]}, connection=connection)
         assert (status, "serve.max_buffered_bytes" in reply["error"]) == (503, True)
-        for _ in range(2):
-            stack.enter_context(server.send(b""))
-        status, reply = server.ask(path="/health")
-        assert (status, "serve.max_connections" in reply["error"]) == (503, True)
+
+        # After a pause of a second, an idle connection gives up its place, so each try fills them anew.
+        def is_full():
+            for _ in range(2):
+                stack.enter_context(server.send(b""))
+            status, reply = server.ask(path="/health")
+            return status == 503 and "serve.max_connections" in reply["error"]
+
+        eventually(is_full)
         assert slow.recv(12) == b"HTTP/1.1 408"
         stack.close()
         eventually(lambda: server.ask({"rows": [GOOD]})[0] == 200)
