@@ -29,7 +29,7 @@ bool has_foreign_header(std::span<const Cells> rows, const Schema& schema, const
 // The names that a file's cells have when they are in the training files' order.
 Cells names_by_position(const Schema& schema, std::size_t cells, Purpose purpose, const std::string& file) {
   Cells names = names_of(schema);
-  if (purpose == Purpose::prediction && cells + 1 == names.size()) {
+  if (purpose == Purpose::prediction && schema.label.column != kNoLabel && cells + 1 == names.size()) {
     names.erase(names.begin() + static_cast<std::ptrdiff_t>(schema.label.column));
   }
   if (cells != names.size()) {
