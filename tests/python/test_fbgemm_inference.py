@@ -79,6 +79,16 @@ def test_quantize_rows_gives_fbgemms_bytes(kind):
     np.testing.assert_allclose(holdall.dequantize_rows(rows, kind.lower(), 24), expected, rtol=1e-6)
 
 
+@pytest.mark.parametrize("kind", ["FP32", "FP16", *BITS])
+def test_the_modules_size_functions_are_fbgemms(kind):
+    def sizes(ops):
+        its = ops.SparseType[kind]
+        rounded = ops.rounded_row_size_in_bytes(24, its, 16)
+        return ops.unpadded_row_size_in_bytes(24, its), rounded, ops.align_to_cacheline(5 * rounded)
+
+    assert sizes(ours) == sizes(theirs)
+
+
 def test_signature_views_and_state_are_fbgemms():
     def defaults(ops):
         parameters = inspect.signature(ops.IntNBitTableBatchedEmbeddingBagsCodegen).parameters
