@@ -74,13 +74,13 @@ std::string_view without_zero_fraction(std::string_view value) {
 }
 
 std::uint64_t key_of(std::string_view value) {
-  value = without_zero_fraction(value);
-  return XXH3_64bits(value.empty() ? "" : value.data(), value.size());
+  IdLog none;
+  return key_of(value, none);
 }
 
 std::uint64_t key_of(std::string_view value, IdLog& log) {
   value = without_zero_fraction(value);
-  const std::uint64_t key = key_of(value);
+  const std::uint64_t key = XXH3_64bits(value.empty() ? "" : value.data(), value.size());
   log.note(key, value);
   return key;
 }

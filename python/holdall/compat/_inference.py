@@ -1,6 +1,5 @@
 """FBGEMM's quantised inference operator."""
 
-import itertools
 import threading
 import uuid
 import warnings
@@ -21,7 +20,7 @@ from holdall.compat._arguments import (
 )
 from holdall.compat._enums import member_of
 from holdall.compat._errors import ArgumentError, BatchError, BoundsError, UnsupportedError
-from holdall.compat._operator import POOLINGS, float_dtype
+from holdall.compat._operator import POOLINGS, float_dtype, starts_of
 from holdall.compat._packed_rows import HEADER_BYTES, PackedRows, PackedTable, lay_out
 from holdall.compat.fbgemm_gpu.split_embedding_configs import SparseType
 from holdall.compat.fbgemm_gpu.tbe.cache import CacheAlgorithm
@@ -182,7 +181,7 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(PackedRows):
         self.index_remappings_array = torch.cat(
             [its.to(self.current_device, self.indices_dtype) for its in maps]
         )
-        self.index_remappings_array_offsets = self._tensor([0, *itertools.accumulate(map(len, maps))])
+        self.index_remappings_array_offsets = self._tensor(starts_of([its.shape for its in maps]))
         sizes = [len(its) or table.rows for its, table in zip(maps, self._tables, strict=True)]
         self.original_rows_per_table = self._tensor([sizes[table] for table in self.feature_table_map])
         self._bound = None
@@ -199,9 +198,7 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(PackedRows):
         self.weights_offsets = self._tensor([table.start for table in features])
         self.weights_placements = self._tensor([EmbeddingLocation.HOST.value] * len(features), torch.int32)
         buffers = {
-            "D_offsets": self._tensor(
-                [0, *itertools.accumulate(table.dim for table in features)], torch.int32
-            ),
+            "D_offsets": self._tensor(starts_of([(table.dim,) for table in features]), torch.int32),
             "rows_per_table": self._tensor([table.rows for table in features]),
             "bounds_check_warning": self._tensor([0]),
             "weights_tys": self._tensor([table.kind.as_int() for table in features], torch.uint8),
