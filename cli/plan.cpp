@@ -9,7 +9,7 @@
 #include "cli/output.h"
 #include "holdall/base/fail.h"
 #include "holdall/base/text.h"
-#include "holdall/data/prepare.h"
+#include "holdall/data/training/prepare.h"
 #include "holdall/model/defaults.h"
 #include "holdall/model/model_folder.h"
 #include "holdall/model/model_tables.h"

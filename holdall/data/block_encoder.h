@@ -1,8 +1,8 @@
 // Internal: coded blocks to examples.
 #pragma once
 
-#include "holdall/data/coded_block.h"
-#include "holdall/data/encoder.h"
+#include "holdall/data/examples/encoder.h"
+#include "holdall/data/source/column_block.h"
 
 namespace holdall::detail {
 

@@ -6,13 +6,13 @@
 #include "holdall/base/log.h"
 #include "holdall/base/parallel.h"
 #include "holdall/config/fields.h"
-#include "holdall/data/cells.h"
-#include "holdall/data/dates.h"
-#include "holdall/data/infer_schema.h"
-#include "holdall/data/key_counter.h"
+#include "holdall/data/infer/infer_schema.h"
 #include "holdall/data/one_offs.h"
-#include "holdall/data/paths.h"
-#include "holdall/data/row_reader.h"
+#include "holdall/data/reading/reader.h"
+#include "holdall/data/source/inputs.h"
+#include "holdall/data/values/dates.h"
+#include "holdall/data/values/words.h"
+#include "holdall/data/vocabulary/key_counter.h"
 
 namespace holdall {
 namespace {

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "holdall/base/text.h"
-#include "holdall/data/column_names.h"
+#include "holdall/data/source/column_names.h"
 
 namespace holdall::detail {
 

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <limits>
 
-#include "holdall/data/cells.h"
+#include "holdall/data/values/words.h"
 
 namespace holdall::detail {
 

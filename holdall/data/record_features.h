@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "holdall/data/binding.h"
+#include "holdall/data/reading/binding.h"
 
 namespace holdall::detail {
 

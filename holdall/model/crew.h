@@ -1,8 +1,8 @@
 // Internal: the processes that train one model, as a run sees them.
 #pragma once
 
-#include "holdall/data/batch_prefetcher.h"
-#include "holdall/data/prepare.h"
+#include "holdall/data/examples/batch_prefetcher.h"
+#include "holdall/data/training/prepare.h"
 #include "holdall/model/trainer.h"
 
 namespace holdall::detail {

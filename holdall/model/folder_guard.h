@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "holdall/data/options.h"
-#include "holdall/data/side_files.h"
+#include "holdall/data/vocabulary/side_files.h"
 #include "holdall/sharding/shard_arrays.h"
 
 namespace holdall::detail {

@@ -5,9 +5,9 @@
 
 #include "holdall/base/fail.h"
 #include "holdall/config/fields.h"
-#include "holdall/data/block_share.h"
-#include "holdall/data/paths.h"
-#include "holdall/data/row_reader.h"
+#include "holdall/data/reading/reader.h"
+#include "holdall/data/source/inputs.h"
+#include "holdall/data/source/ranks.h"
 #include "holdall/distributed/exchange.h"
 #include "holdall/distributed/group_state.h"
 #include "holdall/io/checksum.h"

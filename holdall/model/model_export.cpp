@@ -5,8 +5,8 @@
 #include "holdall/base/fail.h"
 #include "holdall/base/log.h"
 #include "holdall/base/text.h"
-#include "holdall/data/cells.h"
-#include "holdall/data/id_file.h"
+#include "holdall/data/values/words.h"
+#include "holdall/data/vocabulary/id_file.h"
 #include "holdall/model/model_folder.h"
 #include "holdall/model/model_saving.h"
 

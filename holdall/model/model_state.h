@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "holdall/data/examples.h"
-#include "holdall/data/side_files.h"
+#include "holdall/data/examples/example_store.h"
+#include "holdall/data/vocabulary/side_files.h"
 #include "holdall/embedding/embedding_operator.h"
 #include "holdall/model/dense_adam.h"
 #include "holdall/model/metrics.h"

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "holdall/data/encoder.h"
+#include "holdall/data/examples/encoder.h"
 #include "holdall/model/settings.h"
 #include "holdall/sharding/planner.h"
 

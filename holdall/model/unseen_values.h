@@ -7,7 +7,7 @@
 
 #include "holdall/base/log.h"
 #include "holdall/base/text.h"
-#include "holdall/data/examples.h"
+#include "holdall/data/examples/example_store.h"
 
 namespace holdall::detail {
 

@@ -3,7 +3,7 @@
 
 #include <filesystem>
 
-#include "holdall/data/encoder.h"
+#include "holdall/data/examples/encoder.h"
 #include "holdall/io/file.h"
 #include "holdall/io/safetensors.h"
 

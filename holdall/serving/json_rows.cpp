@@ -6,7 +6,7 @@
 
 #include "holdall/base/fail.h"
 #include "holdall/base/text.h"
-#include "holdall/data/cells.h"
+#include "holdall/data/values/words.h"
 
 namespace holdall::detail {
 namespace {

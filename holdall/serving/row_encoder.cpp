@@ -5,8 +5,8 @@
 
 #include "holdall/base/fail.h"
 #include "holdall/base/text.h"
-#include "holdall/data/cells.h"
-#include "holdall/data/feature_cells.h"
+#include "holdall/data/examples/feature_reader.h"
+#include "holdall/data/values/words.h"
 
 namespace holdall::detail {
 

@@ -4,8 +4,8 @@
 
 #include <cstdio>
 
-#include "holdall/data/table_streams.h"
-#include "holdall/data/table_text.h"
+#include "holdall/data/arrow/arrow_source.h"
+#include "holdall/data/arrow/table_files.h"
 #include "python/bindings/gil.h"
 
 namespace holdall::python {

@@ -1,9 +1,9 @@
-#include "holdall/data/cells.h"
+#include "holdall/data/values/words.h"
 
 #include <fmt/core.h>
 
-#include "holdall/data/dates.h"
-#include "holdall/data/local_numbers.h"
+#include "holdall/data/values/dates.h"
+#include "holdall/data/values/numbers.h"
 #include "tests/data/reading.h"
 
 namespace holdall::test {

@@ -1,13 +1,13 @@
 // The ways that work on many cells at once must agree with those that take one at a time.
-#include "holdall/data/coded_block.h"
+#include "holdall/data/source/column_block.h"
 
 #include <fmt/core.h>
 
 #include "holdall/base/random.h"
 #include "holdall/data/block_encoder.h"
-#include "holdall/data/letter_places.h"
-#include "holdall/data/prepare.h"
 #include "holdall/data/record_features.h"
+#include "holdall/data/text/byte_search.h"
+#include "holdall/data/training/prepare.h"
 #include "tests/data/reading.h"
 
 namespace holdall::test {

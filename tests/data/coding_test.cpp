@@ -2,8 +2,8 @@
 #include <map>
 
 #include "holdall/base/zipf.h"
-#include "holdall/data/number_bins.h"
-#include "holdall/data/vocabulary.h"
+#include "holdall/data/vocabulary/number_bins.h"
+#include "holdall/data/vocabulary/vocabulary.h"
 #include "tests/support/support.h"
 
 namespace holdall::test {

@@ -1,11 +1,11 @@
-#include "holdall/data/prepare.h"
+#include "holdall/data/training/prepare.h"
 
 #include <fmt/core.h>
 
 #include <numeric>
 
-#include "holdall/data/id_file.h"
 #include "holdall/data/id_log.h"
+#include "holdall/data/vocabulary/id_file.h"
 #include "tests/data/reading.h"
 
 namespace holdall::test {

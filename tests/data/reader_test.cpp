@@ -3,8 +3,8 @@
 #include <cmath>
 
 #include "holdall/base/random.h"
-#include "holdall/data/cells.h"
-#include "holdall/data/records.h"
+#include "holdall/data/text/records.h"
+#include "holdall/data/values/words.h"
 #include "tests/data/reading.h"
 
 namespace holdall::test {

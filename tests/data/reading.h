@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "holdall/data/infer_schema.h"
-#include "holdall/data/row_reader.h"
+#include "holdall/data/infer/infer_schema.h"
+#include "holdall/data/reading/reader.h"
 #include "tests/support/support.h"
 
 namespace holdall::test {

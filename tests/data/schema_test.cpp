@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "holdall/base/random.h"
-#include "holdall/data/infer_kind.h"
+#include "holdall/data/infer/kinds.h"
 #include "holdall/data/synthetic.h"
 #include "tests/data/reading.h"
 

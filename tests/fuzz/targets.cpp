@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "holdall/base/log.h"
-#include "holdall/data/encoder.h"
+#include "holdall/data/examples/encoder.h"
 #include "holdall/io/checksum.h"
 #include "holdall/model/model.h"
 #include "holdall/model/sealed_json.h"

@@ -1,0 +1,50 @@
+// Internal: preparing the next batches during this one.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "holdall/data/examples/example_store.h"
+#include "holdall/device/event.h"
+
+namespace holdall::detail {
+
+/// One of several trainers' part of the examples: it takes every `trainers`-th, from `index` on.
+struct BatchShare {
+  std::size_t index = 0;
+  std::size_t trainers = 1;
+  /// Each trainer gets a batch of the full size, where otherwise they split one.
+  bool is_whole_batch = false;
+};
+
+/// Reads and shuffles examples on a stream, and gives them as batches in the order that `examples` has.
+class BatchPrefetcher {
+ public:
+  BatchPrefetcher(ExampleStream examples, std::span<const Feature> features, std::size_t batch_size,
+                  BatchShare share = {});
+
+  /// Null at the end. The caller may swap the batch with another, until the next call.
+  ExampleBatch* next();
+
+ private:
+  void request();
+  void assemble();
+
+  ExampleStream examples_;
+  std::span<const Feature> features_;
+  std::size_t batch_size_;
+  BatchShare share_;
+  /// The stream would take a core from a team of threads, whose others then wait. So a team assembles.
+  bool stream_assembles_;
+  /// Of the coming group of batches.
+  std::span<const std::uint32_t* const> fetched_;
+  std::vector<ExampleBatch> coming_;
+  std::vector<ExampleBatch> current_;
+  std::size_t filled_ = 0;
+  std::size_t taken_ = 0;
+  Event ready_{{.blocking = true}, "cpu"};
+  /// Last, so that it finishes before the rest goes.
+  Stream stream_;
+};
+
+}  // namespace holdall::detail

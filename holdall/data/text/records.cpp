@@ -1,0 +1,201 @@
+#include "holdall/data/text/records.h"
+
+#include <algorithm>
+#include <bit>
+#include <span>
+
+#include "holdall/base/fail.h"
+#include "holdall/data/arrow/arrow_source.h"
+#include "holdall/data/text/byte_search.h"
+
+namespace holdall::detail {
+namespace {
+
+constexpr std::size_t kNone = std::string_view::npos;
+
+bool is_padding(char letter, char delimiter) {
+  return (letter == ' ' || letter == '\t' || letter == '\r') && letter != delimiter;
+}
+
+// `from` is just past an opening quote. Two quotes in a row stand for one.
+std::size_t closing_quote(std::string_view text, std::size_t from, const Dialect& dialect) {
+  for (;; from += 2) {
+    from = dialect.has_backslashes ? text.find_first_of("\"\\", from) : text.find('"', from);
+    if (from == kNone || (text[from] == '"' && !text.substr(from + 1).starts_with('"'))) return from;
+  }
+}
+
+bool starts_cell(std::string_view text, std::size_t position, const Dialect& dialect) {
+  while (position > 0 && is_padding(text[position - 1], dialect.delimiter)) --position;
+  return position == 0 || text[position - 1] == '\n' ||
+         text.substr(0, position).ends_with(dialect.delimiter + dialect.delimiter_tail);
+}
+
+}  // namespace
+
+std::size_t whole_records_length(std::string_view text, const Dialect& dialect) {
+  const bool quotes = dialect.quotes && dialect.format == FileFormat::delimited;
+  std::size_t length = 0;
+  std::size_t from = 0;
+  while (true) {
+    const std::size_t quote = quotes ? text.find('"', from) : kNone;
+    const std::size_t line_break = text.substr(from, quote - from).rfind('\n');
+    if (line_break != kNone) length = from + line_break + 1;
+    if (quote == kNone) return length;
+    const std::size_t end =
+        starts_cell(text, quote, dialect) ? closing_quote(text, quote + 1, dialect) : quote;
+    if (end == kNone) return length;
+    from = end + 1;
+  }
+}
+
+std::string RecordSplitter::place() const {
+  return dialect_.is_table ? fmt::format("{}, row {}", file_, line_ - 2) : fmt::format("{}:{}", file_, line_);
+}
+
+bool RecordSplitter::next() {
+  while (!rest_.empty()) {
+    line_ = next_line_++;
+    cells_.clear();
+    unescaped_.clear();
+    const std::string_view record = rest_;
+    try {
+      split_record();
+      if (has_nul_ && record.substr(0, record.size() - rest_.size()).find('\0') != kNone)
+        fail("{}: the line holds a NUL byte, so the file is damaged or is not text", place());
+    } catch (const ValueError&) {
+      rest_ = record.substr(std::min(record.find('\n'), record.size() - 1) + 1);
+      next_line_ = line_ + 1;
+      cells_.clear();
+      throw;
+    }
+    if (!cells_.empty()) return true;
+  }
+  return false;
+}
+
+void RecordSplitter::split_record() {
+  const auto* first =
+      std::ranges::find_if(rest_, [&](char letter) { return !is_padding(letter, dialect_.delimiter); });
+  if (dialect_.is_table) {
+    split_delimited();
+    restore_line_breaks();
+  } else if (first == rest_.end() || *first == '\n') {
+    rest_.remove_prefix(std::min<std::size_t>(first - rest_.begin() + 1, rest_.size()));
+  } else if (dialect_.format == FileFormat::delimited) {
+    if (!split_plain_line()) split_delimited();
+  } else {
+    split_words();
+  }
+}
+
+void RecordSplitter::restore_line_breaks() {
+  for (std::string_view& cell : cells_) {
+    if (cell.find(kTableLineBreak) == kNone) continue;
+    std::string& plain = unescaped_.emplace_back();
+    for (const char letter : cell) {
+      if (letter == kTableLineBreak && plain.ends_with('\r')) plain.pop_back();
+      plain += letter == kTableLineBreak ? '\n' : letter;
+    }
+    cell = plain;
+  }
+}
+
+bool RecordSplitter::is_at_delimiter(std::size_t position) const {
+  return rest_[position] == dialect_.delimiter &&
+         (dialect_.delimiter_tail.empty() || rest_.substr(position + 1).starts_with(dialect_.delimiter_tail));
+}
+
+std::string_view RecordSplitter::take_quoted() {
+  const std::size_t end = closing_quote(rest_, 1, dialect_);
+  if (end == kNone) {
+    fail(
+        "{}: the quote that opens cell {} is never closed; if quotes are plain text here, set "
+        "read.quotes=false",
+        place(), cells_.size() + 1);
+  }
+  const std::string_view cell = rest_.substr(1, end - 1);
+  rest_.remove_prefix(end + 1);
+  while (!rest_.empty() && is_padding(rest_.front(), dialect_.delimiter)) rest_.remove_prefix(1);
+  if (!rest_.empty() && !is_at_delimiter(0) && rest_.front() != '\n') {
+    fail("{}: text follows the closing quote of cell {}; {}", place(), cells_.size() + 1,
+         cell.ends_with('\\') ? "if a backslash escapes a quote here, set read.backslashes=true"
+                              : "if quotes are plain text here, set read.quotes=false");
+  }
+  if (std::ranges::none_of(cell,
+                           [](char letter) { return letter == '"' || letter == '\n' || letter == '\\'; }))
+    return cell;
+  next_line_ += std::ranges::count(cell, '\n');
+  std::string& plain = unescaped_.emplace_back();
+  for (std::size_t i = 0; i < cell.size(); ++i) {
+    const std::string_view pair = cell.substr(i, 2);
+    if (cell[i] == '"' || (dialect_.has_backslashes && (pair == R"(\")" || pair == R"(\\)"))) ++i;
+    if (!cell.substr(i).starts_with("\r\n")) plain += cell[i];
+  }
+  return plain;
+}
+
+// For a line without quotes. Looking at 64 letters at once saves a mispredicted branch for each cell.
+bool RecordSplitter::split_plain_line() {
+  const std::string_view line = rest_.substr(0, rest_.find('\n'));
+  if (!dialect_.delimiter_tail.empty() || (has_quotes_ && line.find('"') != kNone)) return false;
+  const char* start = line.data();
+  const auto end_cell = [&](const char* end) { cells_.emplace_back(std::exchange(start, end + 1), end); };
+  for (std::size_t first = 0; first < line.size(); first += 64) {
+    std::uint64_t places = places_of(dialect_.delimiter, rest_.substr(first, 64));
+    if (line.size() - first < 64) places &= (std::uint64_t{1} << (line.size() - first)) - 1;
+    for (; places != 0; places &= places - 1) end_cell(line.data() + first + std::countr_zero(places));
+  }
+  end_cell(line.data() + line.size());
+  const bool may_all_be_padded = has_blanks_ || (has_returns_ && line.find('\r') < line.size() - 1);
+  for (std::string_view& cell : std::span(cells_).last(may_all_be_padded ? cells_.size() : 1)) {
+    while (!cell.empty() && is_padding(cell.front(), '\0')) cell.remove_prefix(1);
+    while (!cell.empty() && is_padding(cell.back(), '\0')) cell.remove_suffix(1);
+  }
+  rest_.remove_prefix(std::min(line.size() + 1, rest_.size()));
+  return true;
+}
+
+void RecordSplitter::split_delimited() {
+  const char delimiter = dialect_.delimiter;
+  const bool has_tail = !dialect_.delimiter_tail.empty();
+  while (true) {
+    while (!rest_.empty() && is_padding(rest_.front(), delimiter)) rest_.remove_prefix(1);
+    std::string_view cell;
+    if (dialect_.quotes && rest_.starts_with('"')) {
+      cell = take_quoted();
+      while (!cell.empty() && is_padding(cell.front(), '\0')) cell.remove_prefix(1);
+    } else {
+      std::size_t length = 0;
+      for (;; ++length) {
+        while (length < rest_.size() && rest_[length] != delimiter && rest_[length] != '\n') ++length;
+        if (!has_tail || length == rest_.size() || rest_[length] == '\n' || is_at_delimiter(length)) break;
+      }
+      cell = rest_.substr(0, length);
+      rest_.remove_prefix(length);
+    }
+    while (!cell.empty() && is_padding(cell.back(), '\0')) cell.remove_suffix(1);
+    cells_.push_back(cell);
+    if (rest_.empty()) return;
+    const char ending = rest_.front();
+    rest_.remove_prefix(1);
+    if (ending == '\n') return;
+    if (has_tail) rest_.remove_prefix(dialect_.delimiter_tail.size());
+  }
+}
+
+void RecordSplitter::split_words() {
+  std::string_view line = rest_.substr(0, rest_.find('\n'));
+  rest_.remove_prefix(std::min(line.size() + 1, rest_.size()));
+  line = line.substr(0, line.find('#'));
+  while (!line.empty()) {
+    std::size_t length = 0;
+    while (length < line.size() && !is_padding(line[length], '\0')) ++length;
+    // libSVM's files for ranking number their queries there.
+    if (length != 0 && (cells_.size() != 1 || !line.starts_with("qid:")))
+      cells_.push_back(line.substr(0, length));
+    line.remove_prefix(std::min(length + 1, line.size()));
+  }
+}
+
+}  // namespace holdall::detail

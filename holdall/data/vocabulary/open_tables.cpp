@@ -1,0 +1,148 @@
+#include "holdall/data/vocabulary/open_tables.h"
+
+#include <algorithm>
+
+#include "holdall/base/fail.h"
+#include "holdall/base/parallel.h"
+#include "holdall/base/text.h"
+#include "holdall/distributed/exchange.h"
+#include "holdall/io/safetensors.h"
+
+namespace holdall::detail {
+namespace {
+
+// A model that was trained without eviction has counts alone, and all of its values are equally old.
+VocabularyState first_state(const TableCoding& table, const File* saved) {
+  VocabularyState state{table.rows() - 1};
+  if (saved != nullptr) {
+    const SafetensorsReader reader(saved->duplicate());
+    state.keys = reader.read_vector<std::int64_t>(table_tensor(table.name, "keys"), "U64");
+    state.counts = reader.read_vector<std::int64_t>(table_tensor(table.name, "counts"), "I64");
+    state.last_uses = reader.read_vector<std::int64_t>(table_tensor(table.name, "last_uses"), "I64");
+    return state;
+  }
+  state.keys.assign(table.vocabulary.keys().begin(), table.vocabulary.keys().end());
+  state.counts.assign(table.row_counts.begin() + 1, table.row_counts.end());
+  state.last_uses.assign(state.keys.size(), 1);
+  return state;
+}
+
+}  // namespace
+
+OpenTables::OpenTables(const Encoder& encoder, const PrepareOptions& options)
+    : options_(options), streams_(encoder.tables.size()) {
+  const DataOptions& data = options.data;
+  const OpenVocabulary empty(data.max_vocabulary, {data.min_count, data.eviction.value_or(Eviction{})},
+                             false);
+  for (std::size_t index = 0; index < streams_.size(); ++index) {
+    const TableCoding& table = encoder.tables[index];
+    if (table.holds_numbers) continue;
+    if (table.rows() - 1 > data.max_vocabulary)
+      fail("the table {} has {} values, and cannot shrink to data.max_vocabulary = {}", quote(table.name),
+           table.rows() - 1, data.max_vocabulary);
+    streams_[index].name = table.name;
+    if (options.group.rank() != 0) continue;
+    const VocabularyState state = first_state(table, options.base_file(kAdmissionFile));
+    streams_[index].vocabulary = empty.restored(state);
+    if (!state.last_uses.empty()) streams_[index].values = std::ranges::max(state.last_uses);
+  }
+}
+
+void OpenTables::admit(Stream& stream, std::span<const std::uint64_t> keys) {
+  constexpr std::size_t kKeysAhead = 16;
+  std::vector<FreshRow> fresh;
+  for (std::size_t i = 0; stream.vocabulary && i < keys.size(); ++i) {
+    if (i + kKeysAhead < keys.size())
+      stream.vocabulary->prefetch(static_cast<std::int64_t>(keys[i + kKeysAhead]));
+    const auto key = static_cast<std::int64_t>(keys[i]);
+    std::int32_t row = 0;
+    ++stream.values;
+    stream.vocabulary->admit(std::array{IdRun{&key, nullptr, &row, 1}}, {stream.values}, fresh);
+  }
+}
+
+void OpenTables::add(const std::vector<WordsByTable>& blocks) {
+  const distributed::ProcessGroup& group = options_.group;
+  if (group.size() == 1) {
+    return parallel_for(std::ssize(streams_), [&](std::size_t table) {
+      for (const WordsByTable& block : blocks) admit(streams_[table], block[table]);
+    });
+  }
+  // The ranks take the blocks in turns. A message is where each table's keys end, and then the keys.
+  for (const WordsByTable& block : blocks) {
+    std::vector<std::vector<std::uint64_t>> messages(group.size());
+    std::vector<std::uint64_t>& message = messages.front();
+    message.resize(block.size());
+    for (std::size_t table = 0; table < block.size(); ++table) {
+      if (!streams_[table].name.empty())
+        message.insert(message.end(), block[table].begin(), block[table].end());
+      message[table] = message.size();
+    }
+    messages = trade(group, "send_keys()", messages);
+    parallel_for(group.rank() == 0 ? std::ssize(streams_) : 0, [&](std::size_t table) {
+      for (const std::span<const std::uint64_t> its : messages)
+        admit(streams_[table], its.first(its[table]).subspan(table == 0 ? block.size() : its[table - 1]));
+    });
+  }
+}
+
+Recurrence OpenTables::refit(std::size_t index, TableCoding& table, KeyCounter& counter) {
+  const distributed::ProcessGroup& group = options_.group;
+  Stream& stream = streams_[index];
+  if (stream.vocabulary) stream.state = stream.vocabulary->state();
+  stream.vocabulary.reset();
+  const std::vector<std::int64_t>& known = stream.state.keys;
+  const Vocabulary chosen(
+      gather_joined(group, "share_keys()",
+                    std::vector<std::uint64_t>(known.begin(), known.begin() + stream.state.admitted)));
+
+  Recurrence recurrence;
+  std::vector<std::int64_t> uses(chosen.rows());
+  counter.drain([&](KeyCount item) {
+    uses[chosen.row(item.key)] += item.count;
+    if (options_.base == nullptr) recurrence.add(item.count);
+  });
+  group.all_reduce(uses).wait();
+
+  CommonKeys newcomers;
+  for (const std::uint64_t key : chosen.keys()) {
+    if (table.vocabulary.row(key) == 0) newcomers.keys.push_back({key, uses[chosen.row(key)]});
+  }
+  std::vector<std::int64_t> ignored;
+  const Vocabulary in_order = Vocabulary::from_counts(std::move(newcomers), chosen.rows(), ignored);
+  auto next = in_order.keys().begin();
+  std::vector<std::uint64_t> keys = table.vocabulary.keys();
+  for (std::uint32_t row = 1; row <= keys.size(); ++row) {
+    if (chosen.row(keys[row - 1]) != 0) continue;
+    if (next == in_order.keys().end()) fail("{} does not belong to the vocabularies", kAdmissionFile);
+    keys[row - 1] = *next++;
+    table.row_counts[row] = 0;
+    table.reused_rows.push_back(row);
+  }
+  keys.insert(keys.end(), next, in_order.keys().end());
+  table.row_counts.resize(keys.size() + 1);
+  table.row_counts.front() += uses.front();
+  for (std::size_t i = 0; i < keys.size(); ++i) table.row_counts[i + 1] += uses[chosen.row(keys[i])];
+  table.vocabulary = Vocabulary(std::move(keys));
+  return {combined(group, recurrence.uses), combined(group, recurrence.recurring_uses)};
+}
+
+std::optional<File> OpenTables::save() {
+  if (options_.group.rank() != 0) return {};
+  std::vector<Tensor> tensors;
+  for (Stream& stream : streams_) {
+    const auto add = [&](const char* part, const char* dtype, std::vector<std::int64_t>& values) {
+      tensors.push_back({{table_tensor(stream.name, part), dtype, {std::ssize(values)}},
+                         std::as_writable_bytes(std::span(values))});
+    };
+    if (stream.name.empty()) continue;
+    add("keys", "U64", stream.state.keys);
+    add("counts", "I64", stream.state.counts);
+    add("last_uses", "I64", stream.state.last_uses);
+  }
+  File file = File::temporary(options_.data.temp_dir);
+  write_safetensors(file, tensors);
+  return file;
+}
+
+}  // namespace holdall::detail
