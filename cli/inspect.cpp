@@ -27,12 +27,27 @@ bool is_model_folder(const std::filesystem::path& path) {
          std::filesystem::exists(path / detail::kVocabularies, ignored);
 }
 
+// For a column or its summary. It adds the details to `json`.
+template <class Described>
+std::string describe_kind(const Described& column, Json& json) {
+  std::string text(name_of(column.kind));
+  if (column.has_both_readings) {
+    json["both_readings"] = true;
+    text += column.kind == ColumnKind::number ? " and category" : " and number";
+  }
+  if (column.kind == ColumnKind::vector) {
+    json["length"] = column.length;
+    text += fmt::format(" of {}", column.length);
+  }
+  return text;
+}
+
 void show_data(const DataSummary& summary, bool json) {
   Json columns = Json::array();
   std::vector<std::vector<std::string>> table = {{"column", "kind", "missing", "values"}};
   for (const ColumnSummary& column : summary.columns) {
     columns.push_back({{"name", column.name}, {"kind", name_of(column.kind)}});
-    table.push_back({column.name, std::string(name_of(column.kind))});
+    table.push_back({column.name, describe_kind(column, columns.back())});
     if (column.kind == ColumnKind::ignored) continue;
     columns.back()["missing"] = column.missing;
     table.back().push_back(format_count(column.missing));
@@ -77,7 +92,7 @@ void show_model(const Model& model, bool json) {
   }
   for (const Column& column : schema.columns) {
     columns.push_back({{"name", column.name}, {"kind", name_of(column.kind)}});
-    rows.push_back({column.name, std::string(name_of(column.kind))});
+    rows.push_back({column.name, describe_kind(column, columns.back())});
     if (!column.is_feature()) continue;
     const Table& table = *std::ranges::find(model.tables(), column.table, &Table::name);
     columns.back()["table"] = table.name;

@@ -10,7 +10,7 @@
 
 #include "holdall/base/error.h"
 #include "holdall/base/text.h"
-#include "holdall/data/values/words.h"
+#include "holdall/data/values/numbers.h"
 
 namespace holdall::cli {
 

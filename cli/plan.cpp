@@ -97,9 +97,9 @@ Subject read_subject(Invocation& invocation) {
   const ProgressHandler progress = invocation.progress.handler();
   DataOptions without_ids = settings.data;
   without_ids.keep_ids = false;
-  const detail::TrainingData data =
-      detail::prepare_training(paths, {settings.read, without_ids, settings.columns,
-                                       static_cast<std::uint64_t>(settings.train.seed), true, progress});
+  const detail::TrainingData data = detail::prepare_training(
+      {detail::inputs_of(paths)}, {settings.read, without_ids, settings.columns,
+                                   static_cast<std::uint64_t>(settings.train.seed), progress});
   invocation.progress.clear();
   return subject_of(settings, data.encoder, data.train.size());
 }

@@ -1,8 +1,8 @@
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 #include <iterator>
-#include <nlohmann/json.hpp>
 
 #include "cli/command.h"
 #include "cli/job.h"
@@ -10,14 +10,13 @@
 #include "holdall/base/fail.h"
 #include "holdall/base/text.h"
 #include "holdall/io/file.h"
+#include "holdall/io/quoting.h"
 #include "holdall/model/model.h"
 
 namespace holdall::cli {
 namespace {
 
-std::string json_string(const std::string& text) {
-  return Json(text).dump(-1, ' ', false, Json::error_handler_t::replace);
-}
+using detail::json_string;
 
 // Text that waits on disk until the whole input has been read, so that a bad line leaves no half of a result.
 class HeldText {

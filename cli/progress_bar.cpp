@@ -9,6 +9,7 @@
 #include <cstdlib>
 
 #include "holdall/base/text.h"
+#include "holdall/base/unicode.h"
 
 namespace holdall::cli {
 namespace {
@@ -27,7 +28,7 @@ std::size_t terminal_columns() {
 std::string last_bytes(std::string_view text, std::size_t count) {
   if (text.size() <= count) return std::string(text);
   text.remove_prefix(text.size() - count);
-  while (!text.empty() && detail::utf8_length(text) == 0) text.remove_prefix(1);
+  while (!text.empty() && !detail::first_code_point(text)) text.remove_prefix(1);
   return std::string(text);
 }
 

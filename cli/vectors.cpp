@@ -6,6 +6,7 @@
 #include "cli/output.h"
 #include "holdall/base/log.h"
 #include "holdall/base/text.h"
+#include "holdall/io/quoting.h"
 #include "holdall/model/model_folder.h"
 
 namespace holdall::cli {

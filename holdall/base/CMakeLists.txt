@@ -1,7 +1,8 @@
 holdall_library(base
   SOURCES error.cpp fork.cpp log.cpp memory.cpp parallel.cpp plugin.cpp rank.cpp simd.cpp sleep.cpp
-          text.cpp version.cpp
-  PRIVATE OpenMP::OpenMP_CXX Threads::Threads hwy::hwy spdlog::spdlog ${CMAKE_DL_LIBS})
+          text.cpp unicode.cpp version.cpp
+  PRIVATE OpenMP::OpenMP_CXX Threads::Threads hwy::hwy spdlog::spdlog simdjson::simdjson holdall_utf8proc
+          ${CMAKE_DL_LIBS})
 set_source_files_properties(version.cpp PROPERTIES COMPILE_DEFINITIONS HOLDALL_VERSION="${PROJECT_VERSION}")
 
 # SSSE3 and the AVX-512 variants would lengthen the build and gain nothing. With Highway's portable

@@ -7,6 +7,8 @@
 #include <numeric>
 #include <utility>
 
+#include "holdall/base/unicode.h"
+
 namespace holdall::detail {
 namespace {
 
@@ -42,61 +44,20 @@ std::string join(std::span<const std::string> items, std::string_view separator)
   return fmt::format("{}", fmt::join(items, separator));
 }
 
-std::size_t utf8_length(std::string_view text) {
-  if (text.empty()) return 0;
-  const auto lead = static_cast<unsigned char>(text[0]);
-  if (lead < 0x80) return 1;
-  const std::size_t length = lead >= 0xF0 ? 4 : lead >= 0xE0 ? 3 : 2;
-  if (lead < 0xC2 || lead > 0xF4 || text.size() < length) return 0;
-  std::uint32_t code = lead & (0x7FU >> length);
-  for (std::size_t i = 1; i < length; ++i) {
-    const auto next = static_cast<unsigned char>(text[i]);
-    if ((next & 0xC0U) != 0x80U) return 0;
-    code = (code << 6) | (next & 0x3FU);
-  }
-  constexpr std::array<std::uint32_t, 5> kSmallest = {0, 0, 0x80, 0x800, 0x10000};
-  const bool surrogate = code >= 0xD800 && code <= 0xDFFF;
-  return code < kSmallest[length] || code > 0x10FFFF || surrogate ? 0 : length;
-}
-
-bool is_utf8(std::string_view text) {
-  while (const std::size_t length = utf8_length(text)) text.remove_prefix(length);
-  return text.empty();
-}
-
 std::string printable(std::string_view text) {
   std::string safe;
   while (!text.empty()) {
-    const auto lead = static_cast<unsigned char>(text[0]);
-    std::size_t length = utf8_length(text);
-    const bool wide_control = length == 2 && lead == 0xC2 && static_cast<unsigned char>(text[1]) < 0xA0;
-    if (length == 0 || lead < 0x20 || lead == 0x7F || wide_control) {
-      safe += lead == '\t' ? "\\t" : lead == '\n' ? "\\n" : fmt::format("\\x{:02x}", lead);
-      length = 1;
-    } else {
-      safe += text.substr(0, length);
+    const std::optional<CodePoint> next = first_code_point(text);
+    if (next && next->code >= 0x20 && (next->code < 0x7F || next->code >= 0xA0)) {
+      safe += text.substr(0, next->bytes);
+      text.remove_prefix(next->bytes);
+      continue;
     }
-    text.remove_prefix(length);
+    const auto byte = static_cast<unsigned char>(text.front());
+    safe += byte == '\t' ? "\\t" : byte == '\n' ? "\\n" : fmt::format("\\x{:02x}", byte);
+    text.remove_prefix(1);
   }
   return safe;
-}
-
-std::string json_string(std::string_view text) {
-  std::string json = "\"";
-  while (!text.empty()) {
-    const auto lead = static_cast<unsigned char>(text[0]);
-    const std::size_t length = utf8_length(text);
-    if (length == 0) {
-      json += fmt::format("\\\\x{:02x}", lead);
-    } else if (lead < 0x20) {
-      json += fmt::format("\\u{:04x}", lead);
-    } else {
-      if (lead == '"' || lead == '\\') json += '\\';
-      json += text.substr(0, length);
-    }
-    text.remove_prefix(std::max<std::size_t>(length, 1));
-  }
-  return json + '"';
 }
 
 std::string quote(std::string_view text) {

@@ -30,19 +30,11 @@ constexpr bool equal_in_any_case(std::string_view first, std::string_view second
 
 std::string join(std::span<const std::string> items, std::string_view separator = ", ");
 
-/// The length of the valid UTF-8 character that starts `text`, or 0 if there is none.
-std::size_t utf8_length(std::string_view text);
-
-bool is_utf8(std::string_view text);
-
 /// A user's text made safe for a terminal: control characters and invalid bytes become escapes.
 std::string printable(std::string_view text);
 
 /// A user's text for a message: printable, cut short if long, in double quotes.
 std::string quote(std::string_view text);
-
-/// `text` as a JSON string, quotes included. An invalid byte becomes the text `\xNN`.
-std::string json_string(std::string_view text);
 
 /// The first `shown` names, quoted, and how many more there are.
 std::string quote_some(std::span<const std::string> names, std::size_t shown = 12);

@@ -6,6 +6,7 @@
 #include "holdall/base/fail.h"
 #include "holdall/base/number_in.h"
 #include "holdall/base/text.h"
+#include "holdall/base/unicode.h"
 #include "holdall/config/toml.h"
 
 namespace holdall::detail {

@@ -10,7 +10,6 @@
 #include "holdall/config/toml.h"
 #include "holdall/io/atomic.h"
 #include "holdall/io/file.h"
-#include "holdall/io/text_decoding.h"
 
 namespace holdall::detail {
 
@@ -239,8 +238,7 @@ void ConfigBase::load(std::string_view toml, const std::string& source) {
 }
 
 void ConfigBase::load_file(const std::filesystem::path& path) {
-  const std::string name = detail::display(path);
-  load(detail::decode_document(detail::read_text(path, kMaxFileBytes), name), name);
+  load(detail::read_text(path, kMaxFileBytes), detail::display(path));
 }
 
 std::string ConfigBase::codegen(std::string_view name) const {

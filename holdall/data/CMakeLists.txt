@@ -1,10 +1,25 @@
 holdall_library(data
-  SOURCES arrow/arrow_values.cpp examples/batch_prefetcher.cpp reading/binding.cpp block_encoder.cpp source/ranks.cpp text/byte_stream.cpp
-          values/style.cpp values/words.cpp source/column_block.cpp source/column_names.cpp values/dates.cpp examples/encoder.cpp examples/example_store.cpp
-          examples/feature_reader.cpp training/fit_tables.cpp vocabulary/id_file.cpp infer/kinds.cpp infer/infer_schema.cpp inspect.cpp
-          vocabulary/key_counter.cpp training/leaks.cpp values/numbers.cpp vocabulary/number_bins.cpp one_offs.cpp vocabulary/open_tables.cpp options.cpp
-          source/inputs.cpp training/prepare.cpp record_features.cpp text/records.cpp text/text_source.cpp reading/reader.cpp schema.cpp
-          text/sniff.cpp text/text_file.cpp source/spill.cpp synthetic.cpp text/table_start.cpp arrow/table_files.cpp arrow/arrow_source.cpp
+  SOURCES inspect.cpp options.cpp schema.cpp synthetic.cpp
+          values/dates.cpp values/ids.cpp values/labels.cpp values/lists.cpp values/numbers.cpp
+          values/sparse_cells.cpp values/style.cpp values/words.cpp
+          source/column_block.cpp source/column_names.cpp source/inputs.cpp source/ranks.cpp
+          source/row_collector.cpp source/source.cpp source/spill.cpp
+          text/byte_stream.cpp text/data_file.cpp text/decompression.cpp text/records.cpp text/sniff.cpp
+          text/table_start.cpp text/text_source.cpp
+          arrow/arrow_source.cpp arrow/arrow_values.cpp arrow/table_files.cpp
+          reading/binding.cpp reading/reader.cpp reading/row_faults.cpp reading/stored_input.cpp
+          reading/totals.cpp
+          vocabulary/feature.cpp vocabulary/field_map.cpp vocabulary/id_file.cpp vocabulary/key_counter.cpp
+          vocabulary/number_bins.cpp vocabulary/open_tables.cpp vocabulary/table_coding.cpp
           vocabulary/vocabulary.cpp
+          infer/column_survey.cpp infer/infer_schema.cpp infer/kinds.cpp infer/normalisation.cpp
+          infer/roles.cpp infer/sparse_columns.cpp infer/statistics.cpp infer/tables.cpp
+          infer/value_survey.cpp
+          examples/batch_prefetcher.cpp examples/encoder.cpp examples/example_reader.cpp
+          examples/example_store.cpp examples/feature_block.cpp examples/feature_reader.cpp
+          examples/id_reader.cpp examples/layout.cpp examples/sparse_reader.cpp examples/unknown_values.cpp
+          training/fit_tables.cpp training/holdout.cpp training/label_census.cpp training/leaks.cpp
+          training/prepare.cpp training/training_rows.cpp training/value_scales.cpp training/weights.cpp
   PUBLIC holdall::base holdall::config holdall::device holdall::distributed holdall::embedding
-  PRIVATE holdall::io holdall_xxhash holdall_zstd FastFloat::fast_float ZLIB::ZLIB)
+  PRIVATE holdall::io holdall_xxhash holdall_zstd FastFloat::fast_float LibArchive::LibArchive
+          nlohmann_json::nlohmann_json ZLIB::ZLIB)

@@ -3,59 +3,63 @@
 #include <cmath>
 
 #include "holdall/base/fail.h"
-#include "holdall/base/log.h"
-#include "holdall/base/parallel.h"
 #include "holdall/config/fields.h"
 #include "holdall/data/infer/infer_schema.h"
-#include "holdall/data/one_offs.h"
-#include "holdall/data/reading/reader.h"
-#include "holdall/data/source/inputs.h"
-#include "holdall/data/values/dates.h"
-#include "holdall/data/values/words.h"
-#include "holdall/data/vocabulary/key_counter.h"
+#include "holdall/data/training/training_rows.h"
+#include "holdall/data/values/ids.h"
+#include "holdall/data/vocabulary/shared_counts.h"
 
 namespace holdall {
 namespace {
 
-struct Tally {
-  void add_number(double value) {
+struct NumberTally {
+  void add(double value, std::int64_t uses) {
+    if (uses == 0) return;
     if (std::isnan(value)) {
-      ++summary.missing;
+      missing += uses;
       return;
     }
-    summary.lowest = std::fmin(summary.lowest, value);
-    summary.highest = std::fmax(summary.highest, value);
-    sum += value;
-    ++numbers;
+    *this += {0, uses, static_cast<long double>(value) * uses, value, value};
   }
 
-  ColumnSummary summary;
-  detail::KeyCounter counter;
-  std::vector<std::uint64_t> keys;
-  long double sum = 0;
+  void operator+=(const NumberTally& other) {
+    *this = {missing + other.missing, numbers + other.numbers, sum + other.sum,
+             std::fmin(lowest, other.lowest), std::fmax(highest, other.highest)};
+  }
+
+  std::int64_t missing = 0;
   std::int64_t numbers = 0;
+  long double sum = 0;
+  double lowest = NAN;
+  double highest = NAN;
 };
 
-void tally_row(const Schema& schema, detail::RawRow row, std::vector<Tally>& tallies) {
+// By column.
+struct BlockTally {
+  std::vector<NumberTally> numbers;
+  detail::Lists<detail::KeyCount> keys;
+  std::vector<detail::ColumnWarning> warnings;
+};
+
+void tally_feature(const detail::FeatureValues& values, const Column& column, NumberTally& tally,
+                   std::vector<detail::KeyCount>& keys) {
   static const std::uint64_t empty_key = detail::key_of("");
-  const std::uint64_t* next = row.features();
-  for (std::size_t index = 0; index < tallies.size(); ++index) {
-    const Column& column = schema.columns[index];
-    Tally& tally = tallies[index];
-    if (column.kind == ColumnKind::label) tally.add_number(row.label());
-    if (!column.is_feature()) continue;
-    const std::uint64_t word = *next++;
-    if (column.kind == ColumnKind::number) {
-      tally.add_number(std::bit_cast<double>(word));
-      next += detail::calendar_parts(column.time_format).size();
-    } else if (word == (schema.is_bag(column) ? 0 : empty_key)) {
-      ++tally.summary.missing;
-    } else if (schema.is_bag(column)) {
-      for (std::uint64_t item = 0; item < word; ++item, next += 2) tally.keys.push_back(*next);
-    } else {
-      tally.keys.push_back(word);
+  const std::vector<std::int64_t> uses = values.uses();
+  for (std::size_t code = 0; code < values.numbers.size(); ++code)
+    tally.add(values.numbers[code], uses[code]);
+  for (std::size_t item = 0; item < values.keys.size(); ++item) {
+    if (column.kind == ColumnKind::vector) {
+      if (values.keys[item] == 0 || !std::isnan(values.weights[item]))
+        tally.add(values.keys[item] == 0 ? NAN : values.weights[item], uses[item]);
+    } else if (values.keys[item] == empty_key) {
+      tally.missing += uses[item];
+    } else if (uses[item] != 0) {
+      keys.push_back({values.keys[item], uses[item]});
     }
   }
+  if (values.starts.empty()) return;
+  for (const std::uint32_t code : values.codes)
+    tally.missing += values.starts[code] == values.starts[code + 1] ? 1 : 0;
 }
 
 }  // namespace
@@ -64,56 +68,57 @@ DataSummary inspect(const Paths& paths, const ReadOptions& read, const DataOptio
                     std::span<const ColumnOptions> columns, const ProgressHandler& progress) {
   config::validate(read);
   config::validate(data);
-  const Paths files = detail::expand_paths(paths);
-  if (files.empty()) detail::fail("there are no files to inspect");
-  std::span<const std::filesystem::path> later = files;
-  detail::Source first = detail::Source::first_with_rows(later, read);
-  std::vector<std::string> notes;
-  Schema schema = detail::infer_schema(first, data, columns, detail::LabelNeed::optional, &notes);
-  detail::Spill runs(data.temp_dir);
-  std::vector<Tally> tallies;
-  tallies.reserve(schema.columns.size());
-  for (const Column& column : schema.columns) {
-    const ColumnSummary empty{.name = column.name,
-                              .kind = column.kind,
-                              .lowest = NAN,
-                              .highest = NAN,
-                              .time_format = column.time_format};
-    tallies.push_back({empty, detail::KeyCounter(data.counting_bytes / schema.columns.size(), runs)});
-  }
+  const detail::Inputs inputs = detail::expand(detail::inputs_of(paths));
+  if (inputs.empty()) detail::fail("there are no files to inspect");
+  detail::InferredInput inferred = detail::infer_schema(
+      inputs, {read, data.temp_dir, progress, detail::Ranks()}, {data, columns, detail::LabelNeed::optional});
+  detail::StoredInput& input = inferred.input;
+  const detail::Encoder encoder(std::move(inferred.schema), std::move(inferred.fields));
+  const Schema& schema = encoder.schema;
+  const std::int64_t lines = input.blocks.rows() + input.bad_lines.count;
+  detail::drop_bad_rows(input, encoder, read);
 
-  DataSummary summary{.label = schema.label.column == detail::kNoLabel ? "" : schema.label_text()};
-  const auto consume = [&](std::span<detail::RawBlock> blocks) {
-    for (const detail::RawBlock& block : blocks) {
-      summary.rows += block.rows;
-      detail::for_each_row(block.words, [&](detail::RawRow row) { tally_row(schema, row, tallies); });
+  const std::size_t count = schema.columns.size();
+  std::vector<NumberTally> numbers(count);
+  detail::SharedCounts counts(count, count, data, detail::Ranks());
+  detail::WarningsOnce warnings;
+  const auto visit = [&](BlockTally& tally, const detail::ColumnBlock& block,
+                         const detail::StoredBlock& stored) {
+    const detail::FeatureBlock features =
+        encoder.read_strictly(input.sources[stored.source], block, detail::Depth::features);
+    tally = {std::vector<NumberTally>(count), detail::Lists<detail::KeyCount>(count), features.warnings};
+    for (std::size_t row = 0; schema.label.column != detail::kNoLabel && row < features.rows(); ++row)
+      tally.numbers[schema.label.column].add(features.labels[row], 1);
+    for (std::size_t index = 0; index < features.features.size(); ++index) {
+      const std::size_t column = encoder.features[index].column;
+      if (encoder.features[index].is_main)
+        tally_feature(features.features[index], schema.columns[column], tally.numbers[column],
+                      tally.keys[column]);
     }
-    detail::parallel_for(std::ssize(tallies), [&](std::int64_t index) {
-      tallies[index].counter.add(tallies[index].keys);
-      tallies[index].keys.clear();
-    });
   };
-  const detail::ReadJob job{schema, detail::Purpose::training, {}, progress, consume};
-  summary.bad_lines = detail::read_rows(first, job);
-  summary.bad_lines += detail::read_rows(later, read, job);
+  input.blocks.scan("counting values", BlockTally(), visit, [&](std::vector<BlockTally>& round) {
+    std::vector<detail::Lists<detail::KeyCount>> keys;
+    for (BlockTally& tally : round) {
+      for (std::size_t column = 0; column < count; ++column) numbers[column] += tally.numbers[column];
+      for (const detail::ColumnWarning& warning : tally.warnings) warnings.give(warning);
+      keys.push_back(std::move(tally.keys));
+    }
+    counts.add(std::move(keys));
+  });
 
-  std::vector<detail::Recurrence> recurrence;
-  for (Tally& tally : tallies) {
-    detail::Recurrence& its = recurrence.emplace_back();
-    its.add(tally.summary.missing);
-    tally.counter.drain([&](detail::KeyCount value) {
-      ++tally.summary.distinct;
-      its.add(value.count);
-    });
-    tally.summary.mean = tally.numbers == 0 ? NAN : static_cast<double>(tally.sum / tally.numbers);
-    summary.columns.push_back(std::move(tally.summary));
+  DataSummary summary{.rows = input.blocks.rows(),
+                      .label = schema.label.column == detail::kNoLabel ? "" : schema.label_text(),
+                      .bad_lines = lines - input.blocks.rows()};
+  for (std::size_t index = 0; index < count; ++index) {
+    const Column& column = schema.columns[index];
+    const NumberTally& its = numbers[index];
+    ColumnSummary& described = summary.columns.emplace_back(
+        ColumnSummary{column.name, column.kind, its.missing, 0, its.lowest, its.highest,
+                      its.numbers == 0 ? NAN : static_cast<double>(its.sum / its.numbers), column.time_format,
+                      column.has_both_readings, column.length});
+    counts[index].drain([&](detail::KeyCount) { ++described.distinct; });
   }
-  notes.push_back(detail::ignore_one_offs(schema, recurrence, columns));
-  for (std::size_t index = 0; index < tallies.size(); ++index)
-    summary.columns[index].kind = schema.columns[index].kind;
-  for (const std::string& note : notes) {
-    if (!note.empty()) log(LogLevel::info, note);
-  }
+  for (const auto& [level, note] : inferred.notes) log(level, note);
   return summary;
 }
 

@@ -17,12 +17,15 @@ struct ColumnSummary {
   std::int64_t missing = 0;
   /// For categories and lists.
   std::int64_t distinct = 0;
-  /// For numbers and the label. NaN if there are none.
+  /// For numbers, vectors and the label. NaN if there are none.
   double lowest = 0;
   double highest = 0;
   double mean = 0;
   /// For a time, those three are seconds since 1970.
   TimeFormat time_format = TimeFormat::none;
+  /// As in `Column`.
+  bool has_both_readings = false;
+  int length = 0;
 };
 
 struct DataSummary {

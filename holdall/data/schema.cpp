@@ -7,7 +7,8 @@ std::string Schema::label_text() const {
 }
 
 bool Schema::is_bag(const Column& column) const {
-  return column.kind == ColumnKind::list || format != FileFormat::delimited;
+  return column.kind == ColumnKind::list ||
+         (format != FileFormat::delimited && column.kind == ColumnKind::category);
 }
 
 }  // namespace holdall

@@ -18,10 +18,10 @@ constexpr auto enum_names(FileFormat) {
   return std::to_array<std::string_view>({"delimited", "libfm", "libffm"});
 }
 
-enum class ColumnKind : std::uint8_t { label, number, category, list, ignored };
+enum class ColumnKind : std::uint8_t { label, number, category, list, ignored, vector };
 
 constexpr auto enum_names(ColumnKind) {
-  return std::to_array<std::string_view>({"label", "number", "category", "list", "ignored"});
+  return std::to_array<std::string_view>({"label", "number", "category", "list", "ignored", "vector"});
 }
 
 enum class Task : std::uint8_t { classification, regression };
@@ -37,11 +37,52 @@ enum class DateOrder : std::uint8_t { day_first, month_first };
 constexpr auto enum_names(DateOrder) { return std::to_array<std::string_view>({"day_first", "month_first"}); }
 
 /// What a column of times held in training. Dates as text are understood in all of them.
-enum class TimeFormat : std::uint8_t { none, date, date_time, unix_time, yyyymmdd, yymmddhh };
+enum class TimeFormat : std::uint8_t { none, date, date_time, unix_time, yyyymmdd, yymmddhh, yyyymmddhh };
 
 constexpr auto enum_names(TimeFormat) {
-  return std::to_array<std::string_view>({"none", "date", "date_time", "unix_time", "yyyymmdd", "yymmddhh"});
+  return std::to_array<std::string_view>(
+      {"none", "date", "date_time", "unix_time", "yyyymmdd", "yymmddhh", "yyyymmddhh"});
 }
+
+/// What most ids of a column are. The spellings of one such id are one value.
+enum class IdForm : std::uint8_t { text, whole_number, uuid };
+constexpr auto enum_names(IdForm) {
+  return std::to_array<std::string_view>({"text", "whole_number", "uuid"});
+}
+
+/// Which spellings of a column's values mean the same. Training works it out from all rows. The defaults are
+/// what holds for the models that were saved without it.
+struct Normalisation {
+  bool composes_accents = false;
+  IdForm id_form = IdForm::text;
+  /// The lengths of the ids that had leading zeros.
+  std::vector<int> padded_widths;
+  /// All ids have that one length, so a shorter one has lost its zeros.
+  bool is_always_padded = false;
+
+  /// Each of these characters ends an item of a list.
+  std::string separators = "|";
+  /// A list may also be in brackets, or be joined by another mark, and a declared list's items stay whole.
+  bool reads_any_list = false;
+
+  /// A bin ends halfway to the next one's lowest value, so that rounding moves no number to another bin.
+  bool cuts_between_values = false;
+  /// Whether 12% is 12, and not 0.12.
+  bool percent_is_unit = false;
+  /// Set if every number had a percent sign: the largest in size, as a fraction.
+  std::optional<double> largest_percent;
+
+  /// Set if all dates with a time of day had a zone, or none had.
+  std::optional<bool> has_zone;
+  /// In seconds since 1970. If set, a number may be a time in any unit or compact form.
+  std::optional<double> latest_time;
+};
+
+/// The shares of a column's cells, and of its distinct values, that have no row of their own.
+struct UnknownShares {
+  double uses = 0;
+  double distinct = 0;
+};
 
 struct Column {
   std::string name;
@@ -54,6 +95,17 @@ struct Column {
   TimeFormat time_format = TimeFormat::none;
   /// A category in which true and yes, in any case, are 1, and false and no are 0.
   bool is_flag = false;
+  /// Whole numbers that may be ids or amounts. The model gets them as a category and as a number.
+  bool has_both_readings = false;
+  /// Its values come from folders named NAME=VALUE, so it has no place in a file without a header.
+  bool is_partition = false;
+  /// Some training files lack it, so any other input may too.
+  bool is_optional = false;
+  /// How many numbers a vector has.
+  int length = 0;
+  Normalisation normalisation;
+  /// As measured on the validation rows.
+  std::optional<UnknownShares> unknown;
 
   bool is_feature() const { return kind != ColumnKind::label && kind != ColumnKind::ignored; }
 };
@@ -70,6 +122,19 @@ struct Label {
   double positive = 1;
 };
 
+/// What the weights of the training rows stand for.
+enum class WeightUse : std::uint8_t {
+  /// A factor on the loss and nothing more, as in the models that were saved without this.
+  factor,
+  /// The same, but a row of weight 0 is left out.
+  importance,
+  /// Each row stands for that many equal ones.
+  count
+};
+constexpr auto enum_names(WeightUse) {
+  return std::to_array<std::string_view>({"factor", "importance", "count"});
+}
+
 /// The columns of the training files, and the part that each plays.
 struct Schema {
   FileFormat format = FileFormat::delimited;
@@ -79,9 +144,15 @@ struct Schema {
   Label label;
   std::optional<std::size_t> weight_column;
   std::optional<std::size_t> time_column;
-  /// How the first training file wrote numbers and dates. They hold for a file whose own cells do not tell.
+  /// How most training files wrote numbers and dates. They hold for a file whose own cells do not tell.
   std::optional<DecimalMark> decimal;
   std::optional<DateOrder> date_order;
+  WeightUse weight_use = WeightUse::factor;
+  /// Of the time column. With `none`, its numbers only give an order.
+  TimeFormat time_column_format = TimeFormat::none;
+  /// For libFM and libFFM: the cells' order and their zeros mean nothing, and outliers are damped. Otherwise
+  /// libFM's n-th cell is column `fn`.
+  bool normalises_sparse_rows = false;
 
   /// The label's name, with its rule if it has one.
   std::string label_text() const;

@@ -1,6 +1,5 @@
 #include "holdall/io/child_process.h"
 
-#include <fcntl.h>
 #include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -12,14 +11,14 @@
 
 namespace holdall::detail {
 
-ChildProcess::ChildProcess(std::vector<std::string> words, std::pair<File, File> pipe)
+ChildProcess::ChildProcess(std::vector<std::string> words, const File& input, std::pair<File, File> pipe)
     : output_(std::move(pipe.first)) {
   std::vector<char*> arguments(words.size() + 1);
   std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
   const File write_end = std::move(pipe.second);
   posix_spawn_file_actions_t actions{};
   posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  posix_spawn_file_actions_adddup2(&actions, input.descriptor(), STDIN_FILENO);
   posix_spawn_file_actions_adddup2(&actions, write_end.descriptor(), STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&actions, errors_.descriptor(), STDERR_FILENO);
   const int error = posix_spawnp(&id_, arguments.front(), &actions, nullptr, arguments.data(), environ);

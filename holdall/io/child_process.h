@@ -11,9 +11,9 @@ namespace holdall::detail {
 
 class ChildProcess {
  public:
-  /// No shell sees the words. Throws IoError if the program cannot start.
-  explicit ChildProcess(const std::vector<std::string>& words)
-      : ChildProcess(words, File::pipe("the output of " + words.front())) {}
+  /// No shell sees the words. `input` is its standard input. Throws IoError if the program cannot start.
+  ChildProcess(const std::vector<std::string>& words, const File& input)
+      : ChildProcess(words, input, File::pipe("the output of " + words.front())) {}
   /// Kills it if it still runs.
   ~ChildProcess();
   ChildProcess(const ChildProcess&) = delete;
@@ -26,7 +26,7 @@ class ChildProcess {
   std::string errors() const;
 
  private:
-  ChildProcess(std::vector<std::string> words, std::pair<File, File> pipe);
+  ChildProcess(std::vector<std::string> words, const File& input, std::pair<File, File> pipe);
 
   File output_;
   File errors_ = File::temporary({});

@@ -17,11 +17,38 @@ namespace {
 
 constexpr SealedFormat kRunFormat{"holdall-run", 1};
 
+bool has_run_file(const std::filesystem::path& checkpoints, const distributed::ProcessGroup& group) {
+  std::error_code ignored;
+  return combined<bool>(group, std::filesystem::exists(checkpoints / kRunFile, ignored),
+                        distributed::ReduceOp::max);
+}
+
+std::filesystem::path checked_folder(const std::filesystem::path& checkpoints, const std::string& name,
+                                     const std::string& checksum) {
+  if (!is_stored_model(name) || model_identity(checkpoints / name) != checksum)
+    fail("{} belongs to another run than {}", display(checkpoints / name), display(checkpoints / kRunFile));
+  return checkpoints / name;
+}
+
 }  // namespace
 
 Checkpoints::Checkpoints(const std::filesystem::path& model_folder, ModelState& model, Snapshot& best,
                          const ExampleStore& train, const ExampleStore& valid)
     : folder_(model_folder / kCheckpoints), model_(model), best_(best), train_(train), valid_(valid) {}
+
+std::optional<Schema> Checkpoints::schema_in(const std::filesystem::path& model_folder,
+                                             const distributed::ProcessGroup& group) {
+  const std::filesystem::path folder = model_folder / kCheckpoints;
+  if (!has_run_file(folder, group)) return {};
+  Schema schema;
+  on_all_or_none(group, "read_checkpoint_schema()", [&] {
+    naming_damage(folder / kRunFile, [&] {
+      const Json current = read_sealed(folder / kRunFile, kRunFormat).at("current");
+      schema = stored_schema(checked_folder(folder, current.at("folder"), current.at("checksum")));
+    });
+  });
+  return schema;
+}
 
 const RunIdentity& Checkpoints::identity() {
   return identity_ ? *identity_ : identity_.emplace(model_, train_, valid_);
@@ -41,19 +68,13 @@ Checkpoints::Stored Checkpoints::store(std::string_view kind, std::int64_t numbe
 TrainReport Checkpoints::restore(const Stored& stored) {
   TrainReport report;
   on_all_or_none(model_.group, "read_checkpoint()", [&] {
-    if (!is_stored_model(stored.folder) || model_identity(folder_ / stored.folder) != stored.checksum)
-      fail("{} belongs to another run than {}", display(folder_ / stored.folder),
-           display(folder_ / kRunFile));
-    report = fill_model(model_, folder_ / stored.folder);
+    report = fill_model(model_, checked_folder(folder_, stored.folder, stored.checksum));
   });
   return report;
 }
 
 bool Checkpoints::resume(RunProgress& progress) {
-  std::error_code ignored;
-  if (!combined<bool>(model_.group, std::filesystem::exists(folder_ / kRunFile, ignored),
-                      distributed::ReduceOp::max))
-    return false;
+  if (!has_run_file(folder_, model_.group)) return false;
   const RunIdentity& own = identity();
   Stored current;
   on_all_or_none(model_.group, "open_checkpoint()", [&] {

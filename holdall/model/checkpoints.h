@@ -16,6 +16,10 @@ class Checkpoints {
   Checkpoints(const std::filesystem::path& model_folder, ModelState& model, Snapshot& best,
               const ExampleStore& train, const ExampleStore& valid);
 
+  /// That of the run which can be resumed, if there is one.
+  static std::optional<Schema> schema_in(const std::filesystem::path& model_folder,
+                                         const distributed::ProcessGroup& group);
+
   /// Puts the model, its report and its best epoch as they were. False if there is no checkpoint.
   bool resume(RunProgress& progress);
   /// The last checkpoint stays until this one is whole.

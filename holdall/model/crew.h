@@ -24,11 +24,12 @@ class Crew {
   virtual int rank() const = 0;
   /// Whether this process speaks for all.
   virtual bool leads() const = 0;
+  /// Set if it takes up an earlier run.
+  virtual std::optional<ResumedReading> resumed_reading() = 0;
   /// Where the model is to lie.
   virtual ModelSetup setup() = 0;
   /// It may take up an earlier run, with its report and progress.
-  virtual void begin(ModelState& model, const TrainingData& data, const ExampleStore& valid,
-                     RunProgress& progress) = 0;
+  virtual void begin(ModelState& model, const TrainingData& data, RunProgress& progress) = 0;
 
   /// For the next epoch.
   virtual BatchShare share() const { return {}; }

@@ -47,13 +47,12 @@ bool overfits(const EpochReport& worse, const EpochReport& best) {
 
 class Run {
  public:
-  Run(ModelState& model, Crew& crew, const TrainingData& data, const ExampleStore& valid,
-      const TrainHandlers& handlers)
+  Run(ModelState& model, Crew& crew, const TrainingData& data, const TrainHandlers& handlers)
       : model_(model),
         crew_(crew),
         settings_(model.settings),
         data_(data),
-        valid_(valid),
+        valid_(data.valid),
         handlers_(handlers),
         trainer_(model) {}
 
@@ -62,7 +61,7 @@ class Run {
     report.rows = data_.train.size();
     const bool stops_early = valid_.size() != 0 && settings_.train.patience != 0;
     progress_.prior = settings_.sparse.prior.value_or(first_prior);
-    crew_.begin(model_, data_, valid_, progress_);
+    crew_.begin(model_, data_, progress_);
     if (std::ssize(report.epochs) + (progress_.of_epoch.rows == 0 ? 0 : 1) > settings_.train.epochs)
       fail("the run that is resumed is already past {} epoch(s); raise --epochs", settings_.train.epochs);
     trainer_.share_dense_layers(crew_.dense_layers());
@@ -224,9 +223,9 @@ class Run {
 
 }  // namespace
 
-void run_epochs(ModelState& model, Crew& crew, const TrainingData& data, const ExampleStore& valid,
-                const TrainHandlers& handlers, std::optional<float> first_prior) {
-  Run(model, crew, data, valid, handlers).run(first_prior.value_or(kFirstPrior));
+void run_epochs(ModelState& model, Crew& crew, const TrainingData& data, const TrainHandlers& handlers,
+                std::optional<float> first_prior) {
+  Run(model, crew, data, handlers).run(first_prior.value_or(kFirstPrior));
 }
 
 }  // namespace holdall::detail

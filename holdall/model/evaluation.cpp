@@ -51,8 +51,7 @@ Metrics evaluate_constant(const ModelState& model, const ExampleStore& examples)
   const float mean = model.prediction(0);
   ExampleStream stream(examples);
   for (auto some = stream.next(kPredictionBatch); !some.empty(); some = stream.next(kPredictionBatch)) {
-    for (const std::uint32_t* example : some)
-      scorer.add(mean, example_label(example), example_weight(example));
+    for (const Example example : some) scorer.add(mean, example.label(), example.weight());
   }
   scorer.join(model.group);
   return scorer.finish();

@@ -12,7 +12,7 @@
 namespace holdall::detail {
 
 inline constexpr std::string_view kModelFormat = "holdall-model";
-inline constexpr int kModelVersion = 4;
+inline constexpr int kModelVersion = 5;
 inline constexpr std::string_view kManifest = "model.json";
 inline constexpr std::string_view kConfigFile = "config.toml";
 inline constexpr std::string_view kMetricsFile = "metrics.json";

@@ -42,21 +42,18 @@ void ForwardPass::score_tile(std::size_t index, Tile& tile) {
   tile.rows = score.rows;
   tile.parameters = model_.parameters.data();
   model_.network.forward(tile, rows_of(index, pooled.data(), pooled.size() / batch.size()),
-                         rows_of(index, batch.ranks.data(), batch.ranks.size() / batch.size()), score);
+                         rows_of(index, batch.quantiles.data(), batch.quantiles.size() / batch.size()),
+                         score);
 }
 
-std::span<const float> ForwardPass::predict(std::span<const std::uint32_t* const> examples) {
+std::span<const float> ForwardPass::predict(Examples examples) {
   const int threads = get_num_threads();
   tiles_.resize(threads);
   padded_.clear();
-  std::ranges::remove_copy(examples, std::back_inserter(padded_), nullptr);
+  std::ranges::copy_if(examples, std::back_inserter(padded_),
+                       [](Example example) { return static_cast<bool>(example); });
   const std::size_t count = padded_.size();
-  if (blank_.empty()) {
-    blank_.resize(kExampleHeadWords + model_.encoder.features.size() +
-                  model_.encoder.count_of(FeatureType::number));
-    blank_.front() = static_cast<std::uint32_t>(blank_.size());
-  }
-  padded_.resize(round_up(count, kRowMultiple), blank_.data());
+  padded_.resize(round_up(count, kRowMultiple), Example(blank_.data()));
   batch.assemble(padded_, model_.encoder.features);
   // Before, as a file that was cut short cannot be read; after, as one that changed gave wrong rows.
   if (model_.mapped) model_.mapped->check_unchanged();

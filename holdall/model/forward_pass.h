@@ -24,7 +24,7 @@ class ForwardPass {
 
   /// Assembles the examples into `batch`, which it pads so that no prediction depends on the other rows.
   /// The predictions last until the next call.
-  std::span<const float> predict(std::span<const std::uint32_t* const> examples);
+  std::span<const float> predict(Examples examples);
 
   /// A tile's rows of an array that has `columns` values for each example.
   Matrix rows_of(std::size_t tile, float* values, std::size_t columns) const;
@@ -38,9 +38,8 @@ class ForwardPass {
  private:
   const ModelState& model_;
   std::vector<Tile> tiles_;
-  std::vector<const std::uint32_t*> padded_;
-  /// The example that pads: row 0 of each table, and empty bags.
-  std::vector<std::uint32_t> blank_;
+  std::vector<Example> padded_;
+  ExampleWords blank_ = blank_example(model_.encoder.features);
 };
 
 }  // namespace holdall::detail

@@ -46,13 +46,18 @@ GroupCrew::GroupCrew(distributed::ProcessGroup group, const TrainFiles& files, c
   check_can_write_model(*files.out, group_, Writer::run_under_way);
 }
 
-void GroupCrew::begin(ModelState& model, const TrainingData& data, const ExampleStore& valid,
-                      RunProgress& progress) {
+std::optional<ResumedReading> GroupCrew::resumed_reading() {
+  if (!files_.out || !files_.resumes) return {};
+  std::optional<Schema> schema = Checkpoints::schema_in(*files_.out, group_);
+  return schema ? std::optional(ResumedReading{std::move(schema)}) : std::nullopt;
+}
+
+void GroupCrew::begin(ModelState& model, const TrainingData& data, RunProgress& progress) {
   model_ = &model;
   best_ = std::make_unique<Snapshot>(model);
   last_checkpoint_ = std::chrono::steady_clock::now();
   if (!files_.out) return;
-  checkpoints_ = std::make_unique<Checkpoints>(*files_.out, model, *best_, data.train, valid);
+  checkpoints_ = std::make_unique<Checkpoints>(*files_.out, model, *best_, data.train, data.valid);
   if (files_.resumes && checkpoints_->resume(progress) && leads()) {
     log(LogLevel::info, fmt::format("resuming after step {}, in epoch {}", model.report.profile.time.steps,
                                     model.report.epochs.size() + 1));

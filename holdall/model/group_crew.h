@@ -18,8 +18,8 @@ class GroupCrew final : public Crew {
   int rank() const override { return group_.rank(); }
   bool leads() const override { return rank() == 0; }
   ModelSetup setup() override { return {.group = group_}; }
-  void begin(ModelState& model, const TrainingData& data, const ExampleStore& valid,
-             RunProgress& progress) override;
+  std::optional<ResumedReading> resumed_reading() override;
+  void begin(ModelState& model, const TrainingData& data, RunProgress& progress) override;
   bool makes_checkpoints() const override { return files_.out && every_ != 0; }
   bool is_checkpoint_overdue() const override;
   void end_step(const RunProgress& progress, Pause pause) override;

@@ -13,7 +13,7 @@ struct InteractionShape {
   std::size_t dim = 0;
   std::size_t numbers = 0;
 
-  /// The input is the fields, then the ranks of the numbers.
+  /// The input is the fields, then the quantiles of the numbers.
   std::size_t inputs() const { return fields * dim + numbers; }
 };
 

@@ -52,7 +52,8 @@ struct ExportOptions {
 
 /// The values of one table, without the row that rare and unseen ones share.
 struct TableVectors {
-  /// A bin of numbers goes by its lowest value. An id is unset if no run recorded its text.
+  /// A bin of numbers goes by its lowest value, and a vector's number by its position from 1. An id is unset
+  /// if no run recorded its text.
   std::vector<std::optional<std::string>> ids;
   std::int64_t dim = 0;
   /// `[ids, dim]`.
@@ -104,6 +105,9 @@ class Model {
   /// How each table's rows are stored.
   std::vector<RowFormat> row_formats() const;
   std::int64_t dense_parameters() const;
+
+  /// Internal.
+  detail::ModelState& state() const { return *state_; }
 
  private:
   std::shared_ptr<detail::ModelState> state_;

@@ -5,7 +5,7 @@
 #include "holdall/base/fail.h"
 #include "holdall/base/log.h"
 #include "holdall/base/text.h"
-#include "holdall/data/values/words.h"
+#include "holdall/data/values/ids.h"
 #include "holdall/data/vocabulary/id_file.h"
 #include "holdall/model/model_folder.h"
 #include "holdall/model/model_saving.h"
@@ -50,16 +50,17 @@ std::size_t table_named(const Encoder& encoder, std::string_view name) {
 
 std::vector<std::optional<std::string>> ids_of(const ModelState& model, const TableCoding& table) {
   std::vector<std::optional<std::string>> ids;
-  for (std::int64_t row = 1; table.holds_numbers && row < table.rows(); ++row)
-    ids.emplace_back(fmt::format("{}", table.bins.edges()[row - 1]));
-  if (table.holds_numbers) return ids;
-  const auto file = model.side_files.find(kIdFile);
-  if (file == model.side_files.end())
+  for (std::int64_t row = 1; table.kind != TableKind::ids && row < table.rows(); ++row)
+    ids.emplace_back(table.kind == TableKind::bins ? fmt::format("{}", table.bins.edges()[row - 1])
+                                                   : std::to_string(row));
+  if (table.kind != TableKind::ids) return ids;
+  const File* const file = model.id_file();
+  if (file == nullptr)
     fail(
         "the model was saved without the text of its ids; a run with --init-from and data.keep_ids records "
         "them");
   const std::vector<std::uint64_t>& keys = table.vocabulary.keys();
-  read_id_texts(file->second, table.name, [&](std::string_view text) {
+  read_id_texts(*file, table.name, [&](std::string_view text) {
     const bool is_known = ids.size() < keys.size() && key_of(text) == keys[ids.size()];
     ids.push_back(is_known ? std::optional<std::string>(text) : std::nullopt);
   });

@@ -42,6 +42,9 @@ class StoredModel {
     config::Config<Settings> config;
     config.load(read_checked(kConfigFile), display(folder_ / kConfigFile));
     settings_ = config.values();
+    // Up to format version 4, these two of Python's names for encodings were taken too.
+    if (lowercase(settings_.read.encoding) == "latin-1") settings_.read.encoding = "latin1";
+    if (lowercase(settings_.read.encoding) == "utf-8-sig") settings_.read.encoding = "UTF-8";
     report_ = report_from_json(parse_json(read_checked(kMetricsFile)));
     if (known == nullptr) {
       encoder_ = Encoder(schema_from_json(manifest_.at("schema")));
@@ -216,6 +219,12 @@ std::string model_identity(const fs::path& folder) {
   std::string identity;
   naming_damage(folder / kManifest, [&] { identity = text_checksum(read_manifest(folder).dump()); });
   return identity;
+}
+
+Schema stored_schema(const fs::path& folder) {
+  Schema schema;
+  naming_damage(folder / kManifest, [&] { schema = schema_from_json(read_manifest(folder).at("schema")); });
+  return schema;
 }
 
 TrainReport fill_model(ModelState& model, const fs::path& folder) {

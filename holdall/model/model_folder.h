@@ -41,6 +41,7 @@ struct BaseModel {
 BaseModel read_base_model(const std::filesystem::path& folder);
 void fill_from_base(ModelState& model, const BaseModel& base);
 
+Schema stored_schema(const std::filesystem::path& folder);
 /// Changes with any part of a model. Throws for what is no model.
 std::string model_identity(const std::filesystem::path& folder);
 std::shared_ptr<ModelState> read_model(const std::filesystem::path& folder, LoadOptions options,

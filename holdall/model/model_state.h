@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "holdall/data/examples/example_reader.h"
 #include "holdall/data/examples/example_store.h"
 #include "holdall/data/vocabulary/side_files.h"
 #include "holdall/embedding/embedding_operator.h"
@@ -59,9 +60,13 @@ struct ModelState {
   float prediction(float score) const;
   /// Makes the encoder ready to encode.
   void unpark();
+  /// Null if this rank does not have the texts of the ids.
+  const File* id_file() const { return side_files.contains(kIdFile) ? &side_files.at(kIdFile) : nullptr; }
 
   Settings settings;
   Encoder encoder;
+  /// Over all rows that have come one by one, as requests do.
+  std::unique_ptr<InputWatch> watch = std::make_unique<InputWatch>(encoder);
   /// If set, the encoder cannot encode.
   std::optional<ParkedVocabularies> parked;
   /// By table; only for a model that is to be trained.

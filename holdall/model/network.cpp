@@ -44,7 +44,7 @@ void Network::initialise(std::span<float> parameters, std::uint64_t seed) const 
   }
 }
 
-void Network::forward(Tile& tile, const Matrix& pooled, const Matrix& ranks, const Matrix& score) const {
+void Network::forward(Tile& tile, const Matrix& pooled, const Matrix& quantiles, const Matrix& score) const {
   tile.buffers.resize(layout_.buffers);
   const std::size_t dim = shape_.dim;
   const Matrix input = tile.buffer(input_, shape_.inputs());
@@ -65,19 +65,19 @@ void Network::forward(Tile& tile, const Matrix& pooled, const Matrix& ranks, con
     if (field.projection)
       field.projection->forward(tile, pooled.slice(field.start, field.width), input.slice(index * dim, dim));
   }
-  copy(ranks, input.slice(fields_.size() * dim, shape_.numbers));
-  if (numbers_) numbers_->forward(tile, ranks, score, Write::add);
+  copy(quantiles, input.slice(fields_.size() * dim, shape_.numbers));
+  if (numbers_) numbers_->forward(tile, quantiles, score, Write::add);
   for (const auto& term : terms_) term->forward(tile, input, score);
 }
 
-void Network::backward(Tile& tile, const Matrix& pooled, const Matrix& ranks, const Matrix& d_score,
+void Network::backward(Tile& tile, const Matrix& pooled, const Matrix& quantiles, const Matrix& d_score,
                        const Matrix& d_pooled) const {
   const std::size_t dim = shape_.dim;
   const Matrix d_input = tile.buffer(d_input_, shape_.inputs());
   fill(d_input, 0);
   for (const auto& term : terms_)
     term->backward(tile, tile.buffer(input_, shape_.inputs()), d_score, d_input);
-  if (numbers_) numbers_->backward(tile, ranks, d_score, {});
+  if (numbers_) numbers_->backward(tile, quantiles, d_score, {});
   float d_bias = 0;
   for (std::size_t row = 0; row < tile.rows; ++row) d_bias += *d_score[row];
   const std::size_t linear = first_order_ ? 1 : 0;

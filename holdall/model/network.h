@@ -26,9 +26,9 @@ class Network {
   Network(const ModelOptions& options, std::span<const int> widths, std::size_t numbers);
 
   /// Writes one score for each row.
-  void forward(Tile& tile, const Matrix& pooled, const Matrix& ranks, const Matrix& score) const;
+  void forward(Tile& tile, const Matrix& pooled, const Matrix& quantiles, const Matrix& score) const;
   /// Writes `d_pooled` and `tile.gradients`, after `forward` on the same tile.
-  void backward(Tile& tile, const Matrix& pooled, const Matrix& ranks, const Matrix& d_score,
+  void backward(Tile& tile, const Matrix& pooled, const Matrix& quantiles, const Matrix& d_score,
                 const Matrix& d_pooled) const;
 
   void initialise(std::span<float> parameters, std::uint64_t seed) const;

@@ -17,9 +17,9 @@ std::string checksum_of(const distributed::ProcessGroup& group, const ExampleSto
   std::uint64_t sum = 0;
   std::uint64_t place = 0;
   for (auto some = stream.next(kPredictionBatch); !some.empty(); some = stream.next(kPredictionBatch)) {
-    for (const std::uint32_t* example : some) {
+    for (const Example example : some) {
       place += with_places ? 1 : 0;
-      if (example != nullptr) sum += hash_of(std::as_bytes(std::span(example, *example)), place);
+      if (example) sum += hash_of(std::as_bytes(example.words()), place);
     }
   }
   return fmt::format("{:016x}", combined(group, sum));
@@ -47,7 +47,8 @@ void RunIdentity::check(const Json& saved, const std::filesystem::path& checkpoi
   settings.load(saved.at("settings").get<std::string>(), display(checkpoints));
   for (const config::Entry& entry : config::Config<Settings>(settings_).entries()) {
     const config::Value before = settings.get(entry.key);
-    if (entry.saved && entry.key != "train.epochs" && before != entry.value)
+    // The rows' checksums tell whether the text is the same.
+    if (entry.saved && entry.key != "train.epochs" && entry.key != "read.encoding" && before != entry.value)
       refuse(fmt::format("{} = {}, and this one has {}", entry.key, printable(before.to_toml()),
                          printable(entry.value.to_toml())));
   }

@@ -16,7 +16,7 @@ class RunIdentity {
 
   /// Adds "settings", "rows" and "valid_rows".
   void write(Json& json) const;
-  /// Throws ValueError that names what differs. Only `train.epochs` may.
+  /// Throws ValueError that names what differs. Only `train.epochs` and `read.encoding` may.
   void check(const Json& saved, const std::filesystem::path& checkpoints) const;
 
  private:

@@ -14,6 +14,7 @@
 #include "holdall/model/model_saving.h"
 #include "holdall/model/report_json.h"
 #include "holdall/model/run_folder.h"
+#include "holdall/model/schema_json.h"
 #include "holdall/model/sealed_json.h"
 #include "holdall/rpc/worker_state.h"
 #include "holdall/sharding/servers/table_saves.h"
@@ -24,7 +25,7 @@ namespace {
 constexpr std::size_t kDenseRowWidth = 512;
 constexpr const char* kSparseTables = "sparse";
 constexpr const char* kDenseTables = "dense";
-constexpr SealedFormat kProgressFormat{"holdall-progress", 1};
+constexpr SealedFormat kProgressFormat{"holdall-progress", 2};
 
 std::string save_name(int epoch) { return fmt::format("epoch-{}", epoch); }
 
@@ -143,12 +144,22 @@ bool ServerCrew::prepare_servers() {
   return false;
 }
 
-void ServerCrew::begin(ModelState& model, const TrainingData& data, const ExampleStore& valid,
-                       RunProgress& progress) {
+std::optional<ResumedReading> ServerCrew::resumed_reading() {
+  std::error_code ignored;
+  if (saves_.empty() || !std::filesystem::exists(saves_ / kProgressFile, ignored)) return {};
+  ResumedReading reading;
+  naming_damage(saves_ / kProgressFile, [&] {
+    const Json json = read_sealed(saves_ / kProgressFile, kProgressFormat);
+    if (json.contains("schema")) reading.schema = schema_from_json(json["schema"]);
+  });
+  return reading;
+}
+
+void ServerCrew::begin(ModelState& model, const TrainingData& data, RunProgress& progress) {
   model_ = &model;
   open_dense_layers();
   Json identity;
-  identity_.emplace(model, data.train, valid).write(identity);
+  identity_.emplace(model, data.train, data.valid).write(identity);
   const std::string own = text_checksum(identity.dump());
   const std::vector<rpc::Value> all = meet(own);
   for (std::size_t index = 0; index < all.size(); ++index) {
@@ -218,6 +229,7 @@ void ServerCrew::end_epoch(const RunProgress& progress) {
     Json json = {
         {"prior", progress.prior}, {"last_real_gain", progress.last_real_gain}, {"report", to_json(report)}};
     json["report"]["profile"] = to_json(report.profile);
+    json["schema"] = to_json(model_->encoder.schema);
     identity_->write(json);
     if (!saves_.empty()) write_atomically(saves_ / kProgressFile, sealed_text(json, kProgressFormat));
     for (const int old : before) {

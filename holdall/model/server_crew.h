@@ -19,8 +19,8 @@ class ServerCrew final : public Crew, private SharedDenseLayers {
   int rank() const override { return worker_.get_worker_info().id; }
   bool leads() const override { return trainers_.front() == rank_; }
   ModelSetup setup() override;
-  void begin(ModelState& model, const TrainingData& data, const ExampleStore& valid,
-             RunProgress& progress) override;
+  std::optional<ResumedReading> resumed_reading() override;
+  void begin(ModelState& model, const TrainingData& data, RunProgress& progress) override;
   BatchShare share() const override;
   SharedDenseLayers* dense_layers() override { return this; }
   void end_steps(StepResult& total) override;

@@ -111,7 +111,8 @@ std::optional<TrainReport> train_job(const rpc::Worker& worker, const ServerJob&
       if (crew.leads()) report(epoch);
     };
   }
-  const std::shared_ptr<ModelState> model = run_training(crew, job.files, job.settings, handlers);
+  const std::shared_ptr<ModelState> model =
+      run_training(crew, job.files, inputs_of(job.files), job.settings, handlers);
   crew.finish();
   return crew.leads() ? std::optional(model->report) : std::nullopt;
 }

@@ -9,7 +9,6 @@
 #include "holdall/base/text.h"
 #include "holdall/base/threads.h"
 #include "holdall/config/config.h"
-#include "holdall/data/training/leaks.h"
 #include "holdall/data/training/prepare.h"
 #include "holdall/distributed/exchange.h"
 #include "holdall/embedding/gpu_embedding_tables.h"
@@ -34,8 +33,8 @@ using detail::Stopwatch;
 void log_data(const detail::TrainingData& data, const Settings& settings, bool has_valid_files) {
   const Schema& schema = data.encoder.schema;
   std::string kinds;
-  for (const ColumnKind kind :
-       {ColumnKind::number, ColumnKind::category, ColumnKind::list, ColumnKind::ignored}) {
+  for (const ColumnKind kind : {ColumnKind::number, ColumnKind::category, ColumnKind::list,
+                                ColumnKind::vector, ColumnKind::ignored}) {
     // Names, so that a wrong guess shows.
     std::vector<std::string> names;
     for (const Column& column : schema.columns) {
@@ -43,23 +42,26 @@ void log_data(const detail::TrainingData& data, const Settings& settings, bool h
     }
     if (!names.empty()) kinds += fmt::format("\n  {}: {}", name_of(kind), detail::quote_some(names, 6));
   }
+  std::vector<std::string> both;
+  for (const Column& column : schema.columns) {
+    if (column.has_both_readings) both.push_back(column.name);
+  }
+  if (!both.empty()) kinds += "\n  read both as ids and as amounts: " + detail::quote_some(both, 6);
   log(LogLevel::info,
       fmt::format("{} of {} on {} rows{}", name_of(schema.label.task.value_or(Task{})),
                   detail::quote(schema.label_text()), format_count(data.train.size()), kinds));
-  for (const std::string& note : data.notes) log(LogLevel::info, note);
-  for (const std::string& warning : detail::leak_warnings(data.encoder, data.train))
-    log(LogLevel::warning, warning);
+  for (const auto& [level, note] : data.notes) log(level, note);
   if (has_valid_files) {
     if (schema.time_column)
       log(LogLevel::warning,
           "with validation files no rows are held back, so the time column is only left out");
     if (settings.data.holdout != DataOptions{}.holdout)
       log(LogLevel::warning, "data.holdout has no effect with validation files");
-  } else if (data.held_back.size() == 0) {
+  } else if (data.valid.size() == 0) {
     log(LogLevel::info, "no rows are held back, so there is no early stopping");
   } else {
     log(LogLevel::info,
-        fmt::format("held back {} rows for validation: {}", format_count(data.held_back.size()),
+        fmt::format("held back {} rows for validation: {}", format_count(data.valid.size()),
                     schema.time_column
                         ? "the latest by " + detail::quote(schema.columns[*schema.time_column].name)
                         : "a random share"));
@@ -127,7 +129,8 @@ void log_growth(const ModelState& model, const detail::BaseModel& base) {
 }
 
 Model train_in_group(const distributed::ProcessGroup& group, const TrainFiles& files,
-                     const Settings& settings, const TrainHandlers& handlers) {
+                     const detail::TrainingInputs& inputs, const Settings& settings,
+                     const TrainHandlers& handlers) {
   detail::check_settings(settings);
   check_same_settings(group, settings);
   if (group.backend() == "nccl" && group.rank() == 0)
@@ -138,7 +141,7 @@ Model train_in_group(const distributed::ProcessGroup& group, const TrainFiles& f
         "Python call holdall.distributed.init_process_group");
   if (group.size() > 1 && !settings.sharding.params.empty()) detail::read_params(settings.sharding.params);
   detail::GroupCrew crew(group, files, settings);
-  const std::shared_ptr<ModelState> model = detail::run_training(crew, files, settings, handlers);
+  const std::shared_ptr<ModelState> model = detail::run_training(crew, files, inputs, settings, handlers);
   if (files.out) detail::write_model(*model, *files.out, detail::Writer::run_under_way);
   return Model(model);
 }
@@ -146,7 +149,8 @@ Model train_in_group(const distributed::ProcessGroup& group, const TrainFiles& f
 }  // namespace
 
 std::shared_ptr<ModelState> detail::run_training(Crew& crew, const TrainFiles& files,
-                                                 const Settings& settings, const TrainHandlers& handlers) {
+                                                 const TrainingInputs& inputs, const Settings& settings,
+                                                 const TrainHandlers& handlers) {
   ModelSetup setup = crew.setup();
   const distributed::ProcessGroup& group = setup.group;
   const MonitorOptions own_monitors = monitors_of_rank(settings.monitor, crew.rank());
@@ -161,16 +165,14 @@ std::shared_ptr<ModelState> detail::run_training(Crew& crew, const TrainFiles& f
                                settings.data,
                                settings.columns,
                                static_cast<std::uint64_t>(settings.train.seed),
-                               files.valid.empty(),
                                handlers.progress,
-                               group,
+                               Ranks(group),
                                base ? &base->encoder : nullptr,
-                               base ? &base->side_files : nullptr};
-  TrainingData data = prepare_training(files.train, options);
-  const ExampleStore valid = prepare_evaluation(files.valid, data.encoder, options);
-  const ExampleStore test = prepare_evaluation(files.test, data.encoder, options);
+                               base ? &base->side_files : nullptr,
+                               crew.resumed_reading()};
+  TrainingData data = prepare_training(inputs, options);
   const double reading = watch.lap();
-  if (crew.leads()) log_data(data, settings, !files.valid.empty());
+  if (crew.leads()) log_data(data, settings, !inputs.valid.empty());
 
   setup.random_start = true;
   setup.rows = data.train.size();
@@ -190,26 +192,35 @@ std::shared_ptr<ModelState> detail::run_training(Crew& crew, const TrainFiles& f
   TrainProfile& profile = model->report.profile;
   profile = {.time = {.reading = reading}, .threads = get_num_threads(), .ranks = group.size()};
   for (const auto& monitor : monitors) model->tables.add_observer(monitor);
-  run_epochs(*model, crew, data, files.valid.empty() ? data.held_back : valid, handlers,
-             base ? base->prior : std::nullopt);
+  run_epochs(*model, crew, data, handlers, base ? base->prior : std::nullopt);
   for (const auto& monitor : monitors) model->tables.remove_observer(*monitor);
   warn_of_idle_monitors(own_monitors, profile.time.steps);
-  if (test.size() != 0) {
-    Evaluation evaluation = evaluate(*model, test);
+  if (data.test.size() != 0) {
+    Evaluation evaluation = evaluate(*model, data.test);
     model->report.test = evaluation.metrics;
     profile.held_out = std::move(evaluation.profile);
   }
   return model;
 }
 
+detail::TrainingInputs detail::inputs_of(const TrainFiles& files) {
+  return {inputs_of(files.train), inputs_of(files.valid), inputs_of(files.test)};
+}
+
+Model detail::train_on_inputs(const distributed::ProcessGroup& group, const TrainFiles& files,
+                              const TrainingInputs& inputs, const Settings& settings,
+                              const TrainHandlers& handlers) {
+  return or_abort(
+      group, [&] { return train_in_group(duplicate(group, "trainer"), files, inputs, settings, handlers); });
+}
+
 Model train(const TrainFiles& files, const Settings& settings, const TrainHandlers& handlers) {
-  return train_in_group({}, files, settings, handlers);
+  return train_in_group({}, files, detail::inputs_of(files), settings, handlers);
 }
 
 Model train_on(const distributed::ProcessGroup& group, const TrainFiles& files, const Settings& settings,
                const TrainHandlers& handlers) {
-  return detail::or_abort(
-      group, [&] { return train_in_group(detail::duplicate(group, "trainer"), files, settings, handlers); });
+  return detail::train_on_inputs(group, files, detail::inputs_of(files), settings, handlers);
 }
 
 }  // namespace holdall

@@ -94,7 +94,7 @@ double Trainer::train_tile(std::size_t index, Tile& tile, const StepOptions& opt
 
   const std::size_t width = pass_.pooled.size() / batch.size();
   model_.network.backward(tile, pass_.rows_of(index, pass_.pooled.data(), width),
-                          pass_.rows_of(index, batch.ranks.data(), batch.ranks.size() / batch.size()),
+                          pass_.rows_of(index, batch.quantiles.data(), batch.quantiles.size() / batch.size()),
                           pass_.rows_of(index, d_scores_.data(), 1),
                           pass_.rows_of(index, d_pooled_.data(), width));
   if (options.prior > 0) add_prior(index, options.prior);

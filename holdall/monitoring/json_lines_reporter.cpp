@@ -2,6 +2,7 @@
 
 #include "holdall/base/rank.h"
 #include "holdall/base/text.h"
+#include "holdall/io/quoting.h"
 #include "holdall/monitoring/report_text.h"
 #include "holdall/monitoring/reporters.h"
 

@@ -6,6 +6,7 @@
 #include "holdall/base/text.h"
 #include "holdall/io/atomic.h"
 #include "holdall/io/quiet_signals.h"
+#include "holdall/io/quoting.h"
 #include "holdall/monitoring/report_text.h"
 #include "holdall/monitoring/reporters.h"
 
@@ -32,16 +33,6 @@ void add_to(std::vector<std::int64_t>& sums, std::span<const std::int64_t> count
   for (std::size_t table = 0; table < counts.size(); ++table) sums[table] += counts[table];
 }
 
-// A label's value must be UTF-8, and has three escapes.
-std::string label_value(std::string_view text) {
-  std::string value = "\"";
-  for (const char letter : detail::is_utf8(text) ? std::string(text) : detail::printable(text)) {
-    if (letter == '"' || letter == '\\' || letter == '\n') value += '\\';
-    value += letter == '\n' ? 'n' : letter;
-  }
-  return value + '"';
-}
-
 }  // namespace
 
 struct PrometheusReporter::Impl {
@@ -51,7 +42,7 @@ struct PrometheusReporter::Impl {
     const auto family = [&](const char* name, const char* type, const char* help, const Lines& lines) {
       text += fmt::format("# HELP {0} {1}\n# TYPE {0} {2}\n", name, help, type);
       for (const auto& [key, its] : totals)
-        lines(fmt::format("rank=\"{}\",operator={}", rank, label_value(key)), its);
+        lines(fmt::format("rank=\"{}\",operator={}", rank, detail::prometheus_label(key)), its);
     };
     const auto seconds = [&](const char* name, const char* help, double Totals::* sum,
                              std::int64_t Totals::* count) {
@@ -64,7 +55,8 @@ struct PrometheusReporter::Impl {
       family(name, type, help, [&](const std::string& labels, const Totals& its) {
         for (std::size_t table = 0; table < its.info->tables.size(); ++table) {
           text += fmt::format("{}{{{},table={}}} {}\n", name, labels,
-                              label_value(its.info->tables[table].name), std::invoke(values_of, its)[table]);
+                              detail::prometheus_label(its.info->tables[table].name),
+                              std::invoke(values_of, its)[table]);
         }
       });
     };

@@ -7,6 +7,7 @@
 #include "holdall/base/memory.h"
 #include "holdall/base/round_up.h"
 #include "holdall/base/text.h"
+#include "holdall/base/unicode.h"
 
 namespace holdall::detail {
 namespace {

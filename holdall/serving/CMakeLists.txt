@@ -1,6 +1,6 @@
 holdall_library(serving
   SOURCES batcher.cpp connection.cpp http_routes.cpp http_server.cpp json_rows.cpp metrics.cpp model_server.cpp
-          model_watcher.cpp predictor.cpp row_encoder.cpp
+          model_watcher.cpp predictor.cpp request_rows.cpp
   PUBLIC holdall::model holdall::rpc
   PRIVATE holdall::io holdall_httplib OpenSSL::SSL simdjson::simdjson Threads::Threads)
 

@@ -1,7 +1,7 @@
 #include "holdall/serving/batcher.h"
 
 #include "holdall/base/parallel.h"
-#include "holdall/serving/row_encoder.h"
+#include "holdall/serving/request_rows.h"
 
 namespace holdall::detail {
 namespace {
@@ -12,8 +12,7 @@ constexpr std::size_t kMostKeptWords = std::size_t{1} << 20;
 }  // namespace
 
 std::vector<float> Batcher::predict(ServedModel& model, std::span<const std::uint32_t> words) {
-  Job job{model};
-  list_examples(words, job.examples);
+  Job job{model, list_examples(words)};
   if (job.examples.empty()) return {};
   job.predictions.reserve(job.examples.size());
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::duration<double>(options_.batch_wait);
@@ -70,7 +69,7 @@ void Batcher::run(std::span<Job* const> jobs) {
     std::unique_ptr<ForwardPass> pass = std::move(model.spare_passes.back());
     model.spare_passes.pop_back();
     lock.unlock();
-    std::vector<const std::uint32_t*> examples;
+    std::vector<Example> examples;
     for (const Job* job : jobs) examples.insert(examples.end(), job->examples.begin(), job->examples.end());
     const HostThreadsScope alone(1);
     auto next = jobs.begin();
@@ -79,7 +78,7 @@ void Batcher::run(std::span<Job* const> jobs) {
       const auto some =
           std::span(examples).subspan(first, std::min(kPredictionBatch, examples.size() - first));
       std::size_t words = 0;
-      for (const std::uint32_t* example : some) words += *example;
+      for (const Example example : some) words += example.words().size();
       has_grown_large = has_grown_large || words > kMostKeptWords;
       for (const float value : pass->predict(some)) {
         (*next)->predictions.push_back(value);

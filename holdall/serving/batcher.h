@@ -26,7 +26,7 @@ class Batcher {
  private:
   struct Job {
     ServedModel& model;
-    std::vector<const std::uint32_t*> examples;
+    std::vector<Example> examples;
     std::vector<float> predictions;
     std::exception_ptr error;
     bool is_done = false;

@@ -7,6 +7,7 @@
 
 #include "holdall/base/sleep.h"
 #include "holdall/base/text.h"
+#include "holdall/io/quoting.h"
 #include "holdall/serving/json_rows.h"
 
 namespace holdall::detail {
@@ -152,7 +153,7 @@ Reply HttpRoutes::predict(const httplib::Request& request, const httplib::Conten
     return {Status::too_slow, "the body did not arrive within serve.request_timeout"};
   if (!is_whole) return {Status::bad_request, "the body ends early, or its encoding is malformed"};
   this_exchange.is_read_whole = true;
-  return predictor_.predict([&](RowEncoder& encoder) { read_json_rows(body, encoder); });
+  return predictor_.predict([&](RequestRows& rows) { read_json_rows(body, rows); });
 }
 
 void HttpRoutes::write_reply(const Reply& reply, httplib::Response& response) const {

@@ -6,7 +6,7 @@
 
 #include "holdall/base/fail.h"
 #include "holdall/base/text.h"
-#include "holdall/data/values/words.h"
+#include "holdall/data/values/numbers.h"
 
 namespace holdall::detail {
 namespace {
@@ -18,15 +18,11 @@ static_assert(kJsonPadding >= simdjson::SIMDJSON_PADDING);
 constexpr std::string_view kRequestShape = R"(a request is {"rows": [{"COLUMN": VALUE, ...}, ...]})";
 // A thread keeps its parser's memory only up to this size of body.
 constexpr std::size_t kLargestKeptBody = std::size_t{128} << 10;
-constexpr std::size_t kNoFeature = SIZE_MAX;
+constexpr std::size_t kNoColumn = SIZE_MAX;
 
 class JsonRowReader {
  public:
-  explicit JsonRowReader(RowEncoder& encoder)
-      : encoder_(encoder),
-        features_(encoder.model.features),
-        cells_(features_.size()),
-        joined_(features_.size()) {}
+  explicit JsonRowReader(RequestRows& request) : request_(request), columns_(request.model.columns) {}
 
   void read(json::parser& parser, std::string_view body, std::size_t capacity) {
     try {
@@ -43,8 +39,8 @@ class JsonRowReader {
       if (!has_rows_) fail(R"(the field "rows" is missing; {})", kRequestShape);
     } catch (const simdjson::simdjson_error& error) {
       const std::string place = !is_in_rows_   ? "the body"
-                                : key_.empty() ? fmt::format("rows[{}]", encoder_.rows)
-                                               : encoder_.place_of(key_);
+                                : key_.empty() ? fmt::format("rows[{}]", request_.rows.row())
+                                               : request_.place_of(key_);
       fail("{} is not valid JSON: {}", place, error.what());
     }
   }
@@ -60,74 +56,74 @@ class JsonRowReader {
 
   void read_row(json::value row) {
     if (row.type().value() != json::json_type::object)
-      fail("rows[{}] is no object; {}", encoder_.rows, kRequestShape);
-    std::ranges::fill(cells_, std::string_view());
+      fail("rows[{}] is no object; {}", request_.rows.row(), kRequestShape);
     strangers_.clear();
     std::size_t position = 0;
+    std::size_t given = 0;
     for (json::field field : row.get_object()) {
       key_ = field.unescaped_key();
-      const std::size_t feature = feature_at(position++);
-      if (feature == kNoFeature) {
+      const std::size_t column = column_at(position++);
+      if (column == kNoColumn) {
         if (strangers_.size() < 64) strangers_.push_back(key_);
         continue;
       }
-      if (cells_[feature].data() != nullptr) fail("{} is given twice", encoder_.place_of(key_));
-      cells_[feature] = cell_of(field.value(), feature);
+      if (request_.rows.has(column)) fail("{} is given twice", request_.place_of(key_));
+      request_.rows.set(column, value_of(field.value(), columns_[column]));
+      ++given;
     }
     key_ = {};
-    for (std::size_t feature = 0; feature < cells_.size(); ++feature) {
-      if (cells_[feature].data() != nullptr) continue;
-      const std::string& name = features_[feature]->name;
+    for (std::size_t column = 0; given != columns_.size() && column < columns_.size(); ++column) {
+      if (request_.rows.has(column) || (!columns_[column].is_required && given != 0)) continue;
+      const std::string& name = columns_[column].name;
       const std::string hint =
           suggestion(name, std::vector<std::string>(strangers_.begin(), strangers_.end()));
-      fail("{} is missing; give null if it has no value{}", encoder_.place_of(name),
+      fail("{} is missing; give null if it has no value{}", request_.place_of(name),
            hint.empty() ? "" : ", or is it the row's " + hint.substr(hint.find('"')));
     }
-    encoder_.add(cells_);
+    request_.end_row();
   }
 
   // Most rows have their fields in the order of the row before.
-  std::size_t feature_at(std::size_t position) {
+  std::size_t column_at(std::size_t position) {
     if (position < order_.size() && order_[position].first == key_) return order_[position].second;
-    const auto found = encoder_.model.feature_of.find(key_);
-    const std::size_t feature = found == encoder_.model.feature_of.end() ? kNoFeature : found->second;
-    if (position == order_.size() && position < 4096) order_.emplace_back(key_, feature);
-    return feature;
+    const auto found = request_.model.column_of.find(key_);
+    const std::size_t column = found == request_.model.column_of.end() ? kNoColumn : found->second;
+    if (position == order_.size() && position < 4096) order_.emplace_back(key_, column);
+    return column;
   }
 
   // A number keeps its own digits, so that a long id loses none.
-  std::string_view text_of(json::value value, std::size_t feature) const {
+  Value single_value(json::value value) {
+    static constexpr std::array kFlags = {false, true};
     const std::string_view token = value.raw_json_token();
-    if (token.starts_with('"')) return value.get_string();
+    if (token.starts_with('"')) return cell_of_string(value.get_string(), scratch_);
     const std::string_view word = token.substr(0, token.find_last_not_of(" \t\r\n") + 1);
-    const bool is_digits = !word.empty() && std::ranges::all_of(word, [](char letter) {
-      return letter >= '0' && letter <= '9';
-    });
-    if (is_digits || to_number(word)) return word;
-    if (word == "null") return "";
-    if (word == "true" || word == "false") return encoder_.spelling_of(feature, word == "true");
-    if (word.starts_with('[') || word.starts_with('{'))
-      fail("{} must be a number, a string, true, false or null, and only for a list column an array of those",
-           encoder_.place_of(key_));
-    fail("{}: {} is not a JSON value; write null for a missing number", encoder_.place_of(key_), quote(word));
+    // Bare digits mean the same as text, which has the shorter way.
+    if (is_digits(word)) return Value::text(word);
+    if (to_number(word)) return {ValueType::numeral, word};
+    if (word == "null") return {};
+    if (word == "true" || word == "false")
+      return Value::of(ValueType::flag, kFlags.at(word == "true" ? 1 : 0));
+    if (word.starts_with('[') || word.starts_with('{')) {
+      fail(
+          "{} must be a number, a string, true, false or null, and only for a list or a vector an array of "
+          "those",
+          request_.place_of(key_));
+    }
+    fail("{}: {} is not a JSON value; write null for a missing number", request_.place_of(key_), quote(word));
   }
 
-  std::string_view cell_of(json::value value, std::size_t feature) {
-    const Schema& schema = encoder_.model.state->encoder.schema;
-    if (!value.raw_json_token().starts_with('[') || !schema.is_bag(*features_[feature]))
-      return text_of(value, feature);
-    std::string& joined = joined_[feature];
-    joined.clear();
-    for (json::value item : value.get_array())
-      joined.append(text_of(item, feature)) += schema.format == FileFormat::delimited ? '|' : ' ';
-    return joined;
+  Value value_of(json::value value, const RequestColumn& column) {
+    if (!column.takes_lists || !value.raw_json_token().starts_with('[')) return single_value(value);
+    list_.clear();
+    for (json::value item : value.get_array()) append_item(list_, single_value(item));
+    return {ValueType::list, list_};
   }
 
-  RowEncoder& encoder_;
-  const std::vector<const Column*>& features_;
-  /// Null for a feature that the row has not given yet.
-  std::vector<std::string_view> cells_;
-  std::vector<std::string> joined_;
+  RequestRows& request_;
+  const std::vector<RequestColumn>& columns_;
+  std::string scratch_;
+  std::string list_;
   std::vector<std::pair<std::string_view, std::size_t>> order_;
   /// The row's fields that are no features, for a hint.
   std::vector<std::string_view> strangers_;
@@ -138,13 +134,13 @@ class JsonRowReader {
 
 }  // namespace
 
-void read_json_rows(std::string& body, RowEncoder& encoder) {
+void read_json_rows(std::string& body, RequestRows& request) {
   body.reserve(body.size() + kJsonPadding);
   const std::size_t mark = body.starts_with("\xEF\xBB\xBF") ? 3 : 0;
   if (body.size() == mark) fail("the body is empty; {}", kRequestShape);
   thread_local json::parser kept;
   json::parser own;
-  JsonRowReader(encoder).read(body.size() <= kLargestKeptBody ? kept : own,
+  JsonRowReader(request).read(body.size() <= kLargestKeptBody ? kept : own,
                               std::string_view(body).substr(mark), body.capacity() - mark);
 }
 

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "holdall/serving/row_encoder.h"
+#include "holdall/serving/request_rows.h"
 
 namespace holdall::detail {
 
@@ -11,6 +11,6 @@ namespace holdall::detail {
 inline constexpr std::size_t kJsonPadding = 64;
 
 /// Reads `{"rows": [{column: value, ...}, ...]}`. Throws ValueError that names the field.
-void read_json_rows(std::string& body, RowEncoder& encoder);
+void read_json_rows(std::string& body, RequestRows& request);
 
 }  // namespace holdall::detail

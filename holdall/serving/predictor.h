@@ -4,7 +4,7 @@
 #include "holdall/serving/batcher.h"
 #include "holdall/serving/metrics.h"
 #include "holdall/serving/model_watcher.h"
-#include "holdall/serving/row_encoder.h"
+#include "holdall/serving/request_rows.h"
 
 namespace holdall::detail {
 
@@ -13,7 +13,7 @@ class Predictor final : public PredictionService {
   Predictor(const std::filesystem::path& folder, const ServeOptions& options);
 
   /// `read` adds the request's rows. Whatever it throws becomes the reply's error.
-  Reply predict(const std::function<void(RowEncoder&)>& read);
+  Reply predict(const std::function<void(RequestRows&)>& read);
   Reply predict_cells(const CellViews& columns, const std::function<bool(CellViews&)>& next_row) override;
   std::string version() const override { return watcher.current()->state->identity; }
   bool hold_bytes(std::int64_t bytes) override;

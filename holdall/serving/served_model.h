@@ -14,16 +14,22 @@ namespace holdall::detail {
 /// Each request keeps the one that it began with, so a swap drops none.
 struct ServedModel {
   explicit ServedModel(std::shared_ptr<const ModelState> its_state) : state(std::move(its_state)) {
-    for (const Column& column : state->encoder.schema.columns) {
-      if (!column.is_feature()) continue;
-      feature_of.emplace(column.name, features.size());
-      features.push_back(&column);
+    const Schema& schema = state->encoder.schema;
+    requests.info = {.name = "rows", .kind = SourceKind::rows};
+    for (const RequestColumn& column : columns) {
+      column_of.emplace(column.name, requests.info.columns.size());
+      requests.info.columns.push_back(column.name);
     }
+    requests.binding = bind_columns(requests.info, schema, Purpose::prediction);
+    requests.style = style_for(requests.info, state->settings.read, {}, schema);
   }
 
   const std::shared_ptr<const ModelState> state;
-  std::vector<const Column*> features;
-  std::unordered_map<std::string_view, std::size_t> feature_of;
+  /// The fields that a request's rows may have.
+  const std::vector<RequestColumn> columns = request_columns(state->encoder.schema);
+  std::unordered_map<std::string_view, std::size_t> column_of;
+  /// All requests are one source, with those columns.
+  BoundSource requests;
 
   std::mutex mutex;
   /// Working memory that no batch uses at the moment.

@@ -8,6 +8,8 @@
 #include <chrono>
 #include <nlohmann/json.hpp>
 
+#include "holdall/model/epochs.h"
+#include "holdall/model/prediction.h"
 #include "holdall/model/program_settings.h"
 #include "holdall/model/report_json.h"
 #include "holdall/model/schema_json.h"
@@ -38,8 +40,9 @@ std::string dump(const detail::Json& json) {
   return json.dump(-1, ' ', false, detail::Json::error_handler_t::replace);
 }
 
-Model train_model(const TrainFiles& files, const nb::dict& values, const nb::callable& on_epoch,
-                  const std::vector<SharedObserver>& monitors, const distributed::ProcessGroup& group) {
+Model train_model(const TrainFiles& files, const detail::TrainingInputs& inputs, const nb::dict& values,
+                  const nb::callable& on_epoch, const std::vector<SharedObserver>& monitors,
+                  const distributed::ProcessGroup& group) {
   const auto settings = config::Codec<detail::ProgramSettings>::decode(to_values(values));
   if (settings.servers != detail::ServerOptions{})
     throw ValueError(
@@ -54,7 +57,7 @@ Model train_model(const TrainFiles& files, const nb::dict& values, const nb::cal
   // Monitors hold their locks when they call Python, so those calls wait for the step's end.
   const Postponement postponement;
   try {
-    Model model = train_on(group, files, settings, handlers);
+    Model model = detail::train_on_inputs(group, files, inputs, settings, handlers);
     Postponement::catch_up();
     return model;
   } catch (const Error&) {
@@ -64,12 +67,14 @@ Model train_model(const TrainFiles& files, const nb::dict& values, const nb::cal
 }
 
 ReadOptions read_options(const Model& model, const nb::dict& values) {
+  // Building all the settings would take longer than predicting a row.
+  if (values.size() == 0) return model.read_options();
   config::Config<detail::ProgramSettings> config;
   config.update(to_values(values));
   return detail::read_options_for(model, config);
 }
 
-Result<float> predict(const Model& model, const Paths& files, const nb::dict& values) {
+Result<float> predict(const Model& model, const detail::Inputs& inputs, const nb::dict& values) {
   const ReadOptions read = read_options(model, values);
   std::vector<float> all;
   {
@@ -77,15 +82,15 @@ Result<float> predict(const Model& model, const Paths& files, const nb::dict& va
     const auto keep = [&](const Predictions& some) {
       all.insert(all.end(), some.values.begin(), some.values.end());
     };
-    model.predict(files, read, {}, keep, interruptible());
+    detail::predict_inputs(model.state(), inputs, read, {}, keep, interruptible());
   }
   return adopt(std::move(all));
 }
 
-std::string evaluate(const Model& model, const Paths& files, const nb::dict& values) {
+std::string evaluate(const Model& model, const detail::Inputs& inputs, const nb::dict& values) {
   const ReadOptions read = read_options(model, values);
   const Waiting waiting;
-  return dump(detail::to_json(model.evaluate(files, read, interruptible())));
+  return dump(detail::to_json(detail::evaluate_inputs(model.state(), inputs, read, interruptible())));
 }
 
 Model load_model(const std::filesystem::path& folder, const distributed::ProcessGroup& group,
@@ -118,6 +123,13 @@ std::tuple<nb::list, std::int64_t, Result<float>, Result<float>> vectors_of(cons
   return {ids, result.dim, adopt(std::move(result.vectors)), adopt(std::move(result.linear_weights))};
 }
 
+nb::dict holds_lists(const Model& model) {
+  nb::dict by_name;
+  for (const detail::RequestColumn& column : detail::request_columns(model.schema()))
+    by_name[to_text(column.name)] = column.takes_lists;
+  return by_name;
+}
+
 nb::dict settings_of(const Model& model) {
   return to_dict(config::Config<Settings>(model.settings()).flat());
 }
@@ -131,22 +143,23 @@ void bind_model(nb::module_& module) {
       .def("save", &Model::save, "folder"_a, Wait())
       .def("export", export_model, "folder"_a, "precision"_a.none(), "ids"_a)
       .def("vectors", vectors_of, "table"_a)
-      .def("predict", predict, "files"_a, "settings"_a)
-      .def("evaluate", evaluate, "files"_a, "settings"_a)
+      .def("predict", predict, "inputs"_a, "settings"_a)
+      .def("evaluate", evaluate, "inputs"_a, "settings"_a)
       .def("settings", settings_of)
+      .def("holds_lists", holds_lists)
       .def("report", [](const Model& model) { return dump(detail::to_json(model.report())); })
       .def("schema", [](const Model& model) { return dump(detail::to_json(model.schema())); });
+  nb::class_<detail::TrainingInputs>(module, "TrainingInputs")
+      .def(nb::init<detail::Inputs, detail::Inputs, detail::Inputs>());
   nb::class_<TrainFiles>(module, "TrainFiles")
       .def(nb::init<>())
-      .def_rw("train", &TrainFiles::train)
-      .def_rw("valid", &TrainFiles::valid)
-      .def_rw("test", &TrainFiles::test)
       .def_rw("out", &TrainFiles::out)
       .def_rw("resumes", &TrainFiles::resumes)
       .def_rw("init_from", &TrainFiles::init_from);
   module.def("inherited_settings",
              [](const std::filesystem::path& folder) { return to_dict(detail::inherited_settings(folder)); });
-  module.def("train", train_model, "files"_a, "settings"_a, "on_epoch"_a, "monitors"_a, "group"_a);
+  module.def("train", train_model, "files"_a, "inputs"_a, "settings"_a, "on_epoch"_a, "monitors"_a,
+             "group"_a);
   module.def("write_report", &write_report, "folder"_a, Wait());
 }
 

@@ -1,13 +1,14 @@
-"""Data frames and Parquet files on their way to the engine's reader."""
+"""What the engine can read: paths, data frames and dicts, and in a child process Parquet files."""
 
-import contextlib
+import itertools
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from typing import Any, Protocol
 
 from holdall import _core
 from holdall._checks import Path, checked_path
+from holdall._values import describe
 
 
 class Frame(Protocol):
@@ -16,44 +17,89 @@ class Frame(Protocol):
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
 
 
-Data = Path | Frame | Iterable[Path | Frame]
+Row = Mapping[str, Any]
+Data = Path | Frame | Row | Iterable[Path | Frame] | Iterable[Row]
 
 
-def paths_of(data: Data, name: str, stack: contextlib.ExitStack) -> list[str]:
-    """A frame's path stands for it until the stack closes."""
-    if sys.executable:
-        _core.set_python_for_tables(sys.executable)
+def _is_sequence(value: Any) -> bool:
+    is_single = isinstance(value, str | bytes | bytearray | Mapping) or getattr(value, "ndim", 1) == 0
+    return isinstance(value, Sized) and isinstance(value, Iterable) and not is_single
 
-    def path_of(item: Any, role: str) -> str:
-        if not hasattr(item, "__arrow_c_stream__"):
-            return checked_path(item, role)
-        mounted = _core.MountedFrame(item, f"the {type(item).__name__} given as {name}")
-        stack.callback(mounted.close)
-        return mounted.path()
 
+def _rows_of(data: Row, name: str, holds_lists: Mapping[str, bool] | None) -> Iterable[dict[str, Any]]:
+    """One row, or else columns. A value that is no column is in every row."""
+
+    def is_column(key: str, value: Any) -> bool:
+        if not _is_sequence(value) or (holds_lists is not None and key not in holds_lists):
+            return False
+        is_list = holds_lists is not None and holds_lists[key]
+        return not is_list or any(map(_is_sequence, value))
+
+    lengths = {key: len(value) for key, value in data.items() if is_column(key, value)}
+    if not lengths:
+        return [dict(data)]
+    rows = max(lengths.values())
+    for key, value in data.items():
+        if key in lengths or not _is_sequence(value) or len(value) != rows:
+            continue
+        # The label is a column too, and so are texts such as "a|b", or Nones, where lists belong.
+        if holds_lists is None or key not in holds_lists or all(item is None for item in value):
+            lengths[key] = rows
+        else:
+            raise ValueError(
+                f"{name}[{key!r}] may be one list for all {rows} rows, or a value for each; give a list of lists"
+            )
+    for key, length in lengths.items():
+        if length != rows:
+            raise ValueError(f"{name}[{key!r}] has {length} values, and another column has {rows}")
+    columns = [value if key in lengths else itertools.repeat(value, rows) for key, value in data.items()]
+    return (dict(zip(data, values, strict=True)) for values in zip(*columns, strict=True))
+
+
+def _dicts(rows: Iterable[Any], name: str) -> Iterator[dict[str, Any]]:
+    for number, row in enumerate(rows):
+        if not isinstance(row, Mapping):
+            raise TypeError(f"{name}[{number}] must be a dict, as the first item is, not {row!r:.80}")
+        yield row if isinstance(row, dict) else dict(row)
+
+
+def inputs_of(data: Data, name: str, holds_lists: Mapping[str, bool] | None = None) -> list[_core.Input]:
+    """`holds_lists` says for each of a model's features whether one row's value may be a list."""
+
+    def input_of(item: Any, role: str) -> _core.Input:
+        if hasattr(item, "__arrow_c_stream__"):
+            return _core.Input.frame(item, f"the {type(item).__name__} given as {name}")
+        if sys.executable:
+            _core.set_python_for_tables(sys.executable)
+        return _core.Input.path(checked_path(item, role))
+
+    if isinstance(data, Mapping):
+        return [_core.Input.rows(_rows_of(data, name, holds_lists), name, describe)]
     # A frame is iterable too, and would pass its column names off as paths.
     is_frame = hasattr(data, "__arrow_c_stream__") or hasattr(type(data), "columns")
     if is_frame or isinstance(data, str | bytes | os.PathLike) or not isinstance(data, Iterable):
-        return [path_of(data, name)]
-    paths = [path_of(item, f"each item of {name}") for item in data]
-    if not paths:
-        raise ValueError(f"{name} holds no file")
-    return paths
+        return [input_of(data, name)]
+    items: list[Any] = list(data)
+    if not items:
+        raise ValueError(f"{name} holds no file and no row")
+    if isinstance(items[0], Mapping):
+        return [_core.Input.rows(_dicts(items, name), name, describe)]
+    return [input_of(item, f"each item of {name}") for item in items]
 
 
 def main() -> None:
-    """Prints a Parquet or Arrow file for the engine, which runs this in a child process."""
-    import pyarrow.ipc
-    import pyarrow.parquet
+    """Sends the Parquet and Arrow files that standard input lists to the engine, whose child this is."""
+    import pyarrow.dataset
 
-    with open(sys.argv[1], "rb") as file:
-        if file.read(4) == b"PAR1":
-            parquet = pyarrow.parquet.ParquetFile(file)
-            schema, batches = parquet.schema_arrow, parquet.iter_batches()
-        else:
-            arrow = pyarrow.ipc.open_file(file)
-            schema, batches = arrow.schema, map(arrow.get_batch, range(arrow.num_record_batches))
-        try:
-            _core.print_frame(pyarrow.RecordBatchReader.from_batches(schema, batches), sys.argv[1])
-        except ValueError as error:
-            sys.exit(str(error))
+    formats = {b"PAR1": pyarrow.dataset.ParquetFileFormat(), b"ARRO": pyarrow.dataset.IpcFileFormat()}
+    for path in sys.stdin.buffer.read().split(b"\0")[:-1]:
+        with open(path, "rb") as file:
+            # Each fragment keeps its own columns and types, which the engine matches as it does for any file.
+            fragment = formats[file.read(4)].make_fragment(file)
+            schema = fragment.physical_schema
+            batches = fragment.to_batches(schema, batch_size=16384, batch_readahead=1, use_threads=False)
+            name = path.decode(errors="backslashreplace")
+            try:
+                _core.send_table(pyarrow.RecordBatchReader.from_batches(schema, batches), name)
+            except ValueError as error:
+                sys.exit(str(error))

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import json
 import logging
 import pathlib
@@ -17,7 +18,7 @@ from holdall._checks import Path, checked_path
 from holdall._config import store
 from holdall._config.mixin import ConfigMixin
 from holdall._config.typecheck import conform
-from holdall._frames import Data, paths_of
+from holdall._frames import Data, inputs_of
 from holdall._row_formats import RowFormat
 from holdall._settings import PROCESS_KEYS
 from holdall.distributed._group import group_for_tables, group_for_training
@@ -51,17 +52,21 @@ class Model:
         if not isinstance(core, _core.Model):
             raise TypeError("a Model comes from holdall.train or holdall.load")
         self._core = core
+        self._holds_lists = core.holds_lists()
 
     def predict(self, data: Data, *, config: Overrides = None) -> NDArray[np.float32]:
         """One number for each row, in order: a probability, or for a regression the label itself.
 
+        `data` is files, frames, a list of dicts, or one dict: of one row's values, or of columns. Among columns,
+        a single value is in every row.
+
         Files are read as in training, except for the `read.*` keys changed in `holdall.config` or `config`.
         """
-        return np.asarray(_with_read_settings(self._core.predict, data, config))
+        return np.asarray(self._run(self._core.predict, data, config))
 
     def evaluate(self, data: Data, *, config: Overrides = None) -> dict[str, Any]:
         """`rows`, with `auc` and `logloss` or for a regression `rmse`. `auc` is None for a single class."""
-        return dict(json.loads(_with_read_settings(self._core.evaluate, data, config)))
+        return dict(json.loads(self._run(self._core.evaluate, data, config)))
 
     def save(self, folder: Path) -> None:
         """Writes the folder whole or not at all.
@@ -94,13 +99,19 @@ class Model:
 
     @property
     def columns(self) -> dict[str, str]:
-        """Each column's kind: "label", "number", "category", "list" or "ignored"."""
+        """Each column's kind: "label", "number", "category", "list", "vector" or "ignored"."""
         return {column["name"]: column["kind"] for column in json.loads(self._core.schema())["columns"]}
 
     @property
     def settings(self) -> dict[str, Any]:
         """The settings that it was trained with, by dotted key."""
         return self._core.settings()
+
+    def _run(self, method: Callable[..., Any], data: Data, config: Overrides) -> Any:
+        overrides = _overrides(config)
+        settings = _read_settings(config, overrides)
+        with _process_patch(overrides):
+            return method(inputs_of(data, "data", self._holds_lists), settings)
 
     def __repr__(self) -> str:
         report = self.report
@@ -164,13 +175,13 @@ def train(
     goes to the logger "holdall" at level INFO. Other threads run meanwhile, and Ctrl-C stops it.
 
     Args:
-        data: Files, folders or patterns, or data frames of pandas, Polars or PyArrow.
+        data: Files, folders or patterns, or data frames of pandas, Polars or PyArrow, or dicts.
         label: The column to predict, or a rule such as "rating>=4". An obvious one is found without it.
         valid: Stops early on these files. The default is a tenth of `data`, which is held back.
         test: Scores the finished model on these files.
         model: The default is "deepfm".
         ignore: Columns to leave out.
-        kind: Overrides columns' kinds with "number", "category", "list" or "ignored".
+        kind: Overrides columns' kinds with "number", "category", "list", "vector" or "ignored".
         weight: The column with each row's weight.
         time: Holds back the latest rows by this column, not random ones.
         epochs: The most passes over the data.
@@ -214,13 +225,15 @@ def train(
 
     kept = [monitors] if isinstance(monitors, Monitor) else list(monitors)
     observers = [observer_of(monitor) for monitor in kept]
-    with _process_patch(overrides), contextlib.ExitStack() as frames:
+    with _process_patch(overrides):
         files = _core.TrainFiles()
-        files.train = paths_of(data, "data", frames)
-        files.valid = [] if valid is None else paths_of(valid, "valid", frames)
-        files.test = [] if test is None else paths_of(test, "test", frames)
         files.out, files.resumes, files.init_from = out, bool(resume), init_from
-        return Model(_core.train(files, settings.get_config_copy(), report_epoch, observers, ranks))
+        inputs = _core.TrainingInputs(
+            inputs_of(data, "data"),
+            [] if valid is None else inputs_of(valid, "valid"),
+            [] if test is None else inputs_of(test, "test"),
+        )
+        return Model(_core.train(files, inputs, settings.get_config_copy(), report_epoch, observers, ranks))
 
 
 def _add_column_settings(settings: Any, ignore: list[str], kinds: Mapping[str, str]) -> None:
@@ -245,17 +258,22 @@ def _overrides(config: Overrides) -> dict[str, Any]:
 
 
 def _process_patch(overrides: Mapping[str, Any]) -> Any:
-    return _config.patch({key: value for key, value in overrides.items() if key in PROCESS_KEYS})
+    changes = {key: value for key, value in overrides.items() if key in PROCESS_KEYS}
+    return _config.patch(changes) if changes else contextlib.nullcontext()
 
 
-def _with_read_settings(method: Callable[..., Any], data: Data, config: Overrides) -> Any:
+@functools.cache
+def _default_setting(key: str) -> Any:
+    """Working one out takes longer than predicting a row."""
+    return store.default_of(_config, key)
+
+
+def _read_settings(config: Overrides, overrides: Mapping[str, Any]) -> dict[str, Any]:
     source: Any = config if isinstance(config, ConfigMixin) else _config
-    overrides = _overrides(config)
     # Loading a saved config sets every key, so only a value that differs shows a wish.
+    default_of = _default_setting if source is _config else functools.partial(store.default_of, source)
     values = {
-        key: slot.value
-        for key, slot in store.leaves(source.read, "read.")
-        if slot.value != store.default_of(source, key)
+        key: slot.value for key, slot in store.leaves(source.read, "read.") if slot.value != default_of(key)
     }
     for slot, value in store.check_all(_config, overrides):
         if slot.owner is _config.read and source is not config:
@@ -263,5 +281,4 @@ def _with_read_settings(method: Callable[..., Any], data: Data, config: Override
         # A file may also hold the settings for training.
         elif isinstance(config, Mapping) and not (slot.owner is _config and slot.name in PROCESS_KEYS):
             raise ValueError(f"{store.name_of(slot.owner)}.{slot.name} has no effect on a trained model")
-    with _process_patch(overrides), contextlib.ExitStack() as frames:
-        return method(paths_of(data, "data", frames), values)
+    return values

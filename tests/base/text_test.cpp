@@ -1,5 +1,6 @@
 #include "holdall/base/text.h"
 
+#include "holdall/base/unicode.h"
 #include "tests/support/support.h"
 
 namespace holdall::test {
@@ -23,8 +24,14 @@ TEST(Text, FormatsSizes) {
   EXPECT_EQ(detail::format_bytes(3 << 19), "1.5 MiB");
 }
 
-TEST(Text, BecomesAJsonString) {
-  EXPECT_EQ(detail::json_string("a\"\\\n\xff\xc3\xa9"), R"("a\"\\\u000a\\xffé")");
+TEST(Text, IsMadeSafeForATerminal) {
+  EXPECT_EQ(detail::printable("é\t\x1b\xc2\x85\xff\xed\xa0\x80"), R"(é\t\x1b\xc2\x85\xff\xed\xa0\x80)");
+}
+
+TEST(Unicode, AccentsAreComposedAndNearMatchesFolded) {
+  EXPECT_EQ(detail::composed("Zoe\u0301"), "Zoé");
+  EXPECT_EQ(detail::composed("\xff"), "\xff");
+  EXPECT_EQ(detail::folded("ZOÉ Ж"), "zoe ж");
 }
 
 }  // namespace

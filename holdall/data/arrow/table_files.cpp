@@ -1,31 +1,51 @@
 #include "holdall/data/arrow/table_files.h"
 
-#include <csignal>
-#include <map>
+#include <cstdio>
 #include <mutex>
+#include <nlohmann/json.hpp>
 
 #include "holdall/base/fail.h"
-#include "holdall/base/log.h"
 #include "holdall/base/text.h"
-#include "holdall/io/child_process.h"
 
 namespace holdall::detail {
 namespace {
 
-struct TableRegistry {
-  std::mutex mutex;
-  std::map<std::filesystem::path, std::unique_ptr<ByteStream>> mounted;
-  std::filesystem::path python;
+// Modules in the current folder must not be imported.
+constexpr const char* kReaderProgram =
+    "import sys; sys.path = [p for p in sys.path if p]; from holdall._frames import main; main()";
+
+// The command and the Python package may be of different releases. The number rises with any change to these
+// messages or to `serialise`.
+constexpr std::uint32_t kMessageMark = 0x484F4C01;
+
+enum class TableMessage : std::uint32_t { columns, block, last_block };
+
+struct MessageHead {
+  std::uint32_t mark = kMessageMark;
+  TableMessage kind = TableMessage::columns;
+  std::uint64_t bytes = 0;
 };
 
-TableRegistry& table_registry() {
-  static TableRegistry registry;
-  return registry;
+void send_message(TableMessage kind, std::string_view bytes) {
+  const MessageHead head{.kind = kind, .bytes = bytes.size()};
+  if (std::fwrite(&head, sizeof head, 1, stdout) != 1 ||
+      std::fwrite(bytes.data(), 1, bytes.size(), stdout) != bytes.size() || std::fflush(stdout) != 0)
+    throw IoError("cannot write the table", errno);
+}
+
+struct ChosenPython {
+  std::mutex mutex;
+  std::filesystem::path path;
+};
+
+ChosenPython& chosen_python() {
+  static ChosenPython python;
+  return python;
 }
 
 std::string python_for_tables() {
-  const std::scoped_lock lock(table_registry().mutex);
-  if (!table_registry().python.empty()) return table_registry().python;
+  const std::scoped_lock lock(chosen_python().mutex);
+  if (!chosen_python().path.empty()) return chosen_python().path;
   // Set by the script that pip installs as the command.
   if (const char* own = std::getenv("_HOLDALL_PYTHON")) return own;
   std::error_code ignored;
@@ -33,83 +53,115 @@ std::string python_for_tables() {
   return std::filesystem::exists(beside, ignored) ? beside.string() : "python3";
 }
 
-class TableFile final : public ByteStream {
+class TableFile final : public Source {
  public:
-  explicit TableFile(const std::filesystem::path& path)
-      : ByteStream(display(path)), child_({python_for_tables(), "-c", kProgram, path.string()}) {}
-
-  std::size_t append_to(std::string& text, std::size_t count) override {
-    const std::size_t start = text.size();
-    text.resize(start + count);
-    text.resize(start + child_.output().read(std::as_writable_bytes(std::span(text).subspan(start))));
-    if (text.size() < start + count) check_end();
-    return text.size() - start;
+  TableFile(ChildProcess& child, const std::filesystem::path& path, const std::string& name, FileStamp stamp)
+      : child_(child),
+        file_(File::open(path)),
+        stamp_(stamp),
+        info_{.name = name, .kind = SourceKind::table} {
+    const auto json = nlohmann::json::parse(receive().second);
+    info_.columns = json.at("columns");
+    info_.has_rows = json.at("has_rows");
+    info_.is_first_column_unnamed = json.at("is_first_column_unnamed");
+    info_.warnings = json.at("warnings");
+    is_at_end_ = !info_.has_rows;
   }
 
-  bool is_table() const override { return true; }
+  const SourceInfo& info() const override { return info_; }
+
+  std::unique_ptr<SourcePiece> next() override {
+    if (is_at_end_) return nullptr;
+    auto [kind, bytes] = receive();
+    std::unique_ptr<SourcePiece> piece = serialised_piece(std::move(bytes));
+    piece->is_last = is_at_end_ = kind == TableMessage::last_block;
+    return piece;
+  }
 
  private:
-  // Modules in the current folder must not be imported.
-  static constexpr const char* kProgram =
-      "import sys; sys.path = [p for p in sys.path if p]; from holdall._frames import main; main()";
+  std::pair<TableMessage, std::string> receive() {
+    MessageHead head;
+    read(std::as_writable_bytes(std::span(&head, 1)));
+    if (head.mark != kMessageMark)
+      fail("{} cannot be read: the Python package holdall is of another release than this program",
+           info_.name);
+    std::string bytes(head.bytes, '\0');
+    read(std::as_writable_bytes(std::span(bytes)));
+    return {head.kind, std::move(bytes)};
+  }
 
-  void check_end() {
-    const bool has_succeeded = child_.wait();
+  void read(std::span<std::byte> bytes) {
+    const bool is_whole = child_.output().read(bytes) == bytes.size();
+    FileStamp(file_.descriptor()).check_is(stamp_, info_.name);
+    if (is_whole) return;
+    child_.wait();
     std::string errors = child_.errors();
     errors.erase(errors.find_last_not_of('\n') + 1);
     const std::string last_line = printable(errors.substr(errors.rfind('\n') + 1));
-    if (has_succeeded && !errors.empty()) log(LogLevel::warning, printable(errors));
-    if (has_succeeded) return;
     if (last_line.starts_with("ModuleNotFoundError"))
-      fail("{} is a Parquet or Arrow file, which needs the Python packages holdall and pyarrow: {}", name(),
-           last_line);
-    fail("{} cannot be read: {}", name(), last_line.empty() ? "its reader was killed" : last_line);
+      fail("{} is a Parquet or Arrow file, which needs the Python packages holdall and pyarrow: {}",
+           info_.name, last_line);
+    fail("{} cannot be read: {}", info_.name, last_line.empty() ? "its reader was killed" : last_line);
   }
 
-  ChildProcess child_;
+  ChildProcess& child_;
+  File file_;
+  FileStamp stamp_;
+  SourceInfo info_;
+  bool is_at_end_ = false;
 };
 
 }  // namespace
 
-MountedTable::MountedTable(std::unique_ptr<ByteStream> stream) {
-  const std::scoped_lock lock(table_registry().mutex);
-  auto& mounted = table_registry().mounted;
-  path_ = stream->name();
-  for (int number = 2; mounted.contains(path_); ++number)
-    path_ = fmt::format("{} ({})", stream->name(), number);
-  mounted[path_] = std::move(stream);
+std::optional<std::filesystem::path> table_file_path(const Input& input) {
+  using namespace std::string_view_literals;
+  std::error_code ignored;
+  const std::filesystem::path path =
+      input.path == kStandardInput ? std::filesystem::canonical("/dev/stdin", ignored) : input.path;
+  if (input.source || !std::filesystem::is_regular_file(path, ignored)) return {};
+  std::string start(8, '\0');
+  start.resize(File::open(path).read(std::as_writable_bytes(std::span(start))));
+  return start.starts_with("PAR1\x15") || start.starts_with("ARROW1\0"sv) ? std::optional(path)
+                                                                          : std::nullopt;
 }
 
-MountedTable::~MountedTable() {
-  std::unique_lock lock(table_registry().mutex);
-  const auto node = table_registry().mounted.extract(path_);
-  // Releasing a stream may take an interpreter's lock.
-  lock.unlock();
-}
-
-bool MountedTable::is_mounted(const std::filesystem::path& path) {
-  const std::scoped_lock lock(table_registry().mutex);
-  return table_registry().mounted.contains(path);
-}
-
-std::unique_ptr<ByteStream> MountedTable::take(const std::filesystem::path& path) {
-  const std::scoped_lock lock(table_registry().mutex);
-  const auto found = table_registry().mounted.find(path);
-  return found == table_registry().mounted.end() ? nullptr : std::move(found->second);
-}
-
-std::unique_ptr<ByteStream> open_table_file(const std::filesystem::path& path) {
+TableFiles::TableFiles(const Paths& paths, const std::string& first_name) {
+  std::string list;
+  for (const std::filesystem::path& path : paths) {
+    list += path.native() + '\0';
+    stamps_.emplace_back(File::open(path).descriptor());
+  }
+  const File input = File::temporary({});
+  input.write_at(0, std::as_bytes(std::span(list)));
   try {
-    return std::make_unique<TableFile>(path);
+    child_ = std::make_unique<ChildProcess>(
+        std::vector<std::string>{python_for_tables(), "-c", kReaderProgram}, input);
   } catch (const IoError& error) {
     fail("{} is a Parquet or Arrow file, which needs Python with the packages holdall and pyarrow: {}",
-         display(path), error.what());
+         first_name, error.what());
   }
 }
 
+std::unique_ptr<Source> TableFiles::open_next(const std::filesystem::path& path, const std::string& name) {
+  return std::make_unique<TableFile>(*child_, path, name, stamps_.at(opened_++));
+}
+
+void send_table(Source& table) {
+  const SourceInfo& info = table.info();
+  const nlohmann::json columns = {{"columns", info.columns},
+                                  {"has_rows", info.has_rows},
+                                  {"is_first_column_unnamed", info.is_first_column_unnamed},
+                                  {"warnings", info.warnings}};
+  send_message(TableMessage::columns, columns.dump());
+  std::string unused;
+  while (const std::unique_ptr<SourcePiece> piece = table.next())
+    send_message(piece->is_last ? TableMessage::last_block : TableMessage::block,
+                 serialise(piece->decode({}, unused)));
+}
+
 void set_python_for_tables(const std::filesystem::path& python) {
-  const std::scoped_lock lock(table_registry().mutex);
-  table_registry().python = python;
+  const std::scoped_lock lock(chosen_python().mutex);
+  chosen_python().path = python;
 }
 
 }  // namespace holdall::detail

@@ -12,6 +12,8 @@ namespace {
 constexpr std::size_t kGroupRows = 4096;
 constexpr std::size_t kGroupRowsPerThread = 2048;
 constexpr std::size_t kMostGroupBatches = 256;
+// Of the usual size. Long lists make it fewer.
+constexpr std::int64_t kMostGroupRows = 1 << 17;
 
 }  // namespace
 
@@ -22,7 +24,9 @@ BatchPrefetcher::BatchPrefetcher(ExampleStream examples, std::span<const Feature
       batch_size_(batch_size * (share.is_whole_batch ? share.trainers : 1)),
       share_(share),
       stream_assembles_(get_num_threads() == 1) {
-  const std::size_t rows = std::max(kGroupRows, kGroupRowsPerThread * get_num_threads());
+  const std::size_t rows =
+      std::min<std::size_t>(std::max(kGroupRows, kGroupRowsPerThread * get_num_threads()),
+                            examples_.bounded_in_bytes(kMostGroupRows));
   coming_.resize(std::clamp<std::size_t>(rows / batch_size, 1, kMostGroupBatches));
   current_.resize(coming_.size());
   request();
@@ -41,8 +45,8 @@ void BatchPrefetcher::request() {
 void BatchPrefetcher::assemble() {
   const auto size = static_cast<std::int64_t>(batch_size_);
   parallel_ranges(std::ssize(fetched_), size, [&](std::size_t begin, std::size_t end) {
-    std::span<const std::uint32_t* const> some = fetched_.subspan(begin, end - begin);
-    std::vector<const std::uint32_t*> own;
+    Examples some = fetched_.subspan(begin, end - begin);
+    std::vector<Example> own;
     if (share_.trainers > 1) {
       own.resize(some.size());
       for (std::size_t i = share_.index; i < some.size(); i += share_.trainers) own[i] = some[i];

@@ -37,7 +37,7 @@ class BatchPrefetcher {
   /// The stream would take a core from a team of threads, whose others then wait. So a team assembles.
   bool stream_assembles_;
   /// Of the coming group of batches.
-  std::span<const std::uint32_t* const> fetched_;
+  Examples fetched_;
   std::vector<ExampleBatch> coming_;
   std::vector<ExampleBatch> current_;
   std::size_t filled_ = 0;

@@ -3,80 +3,77 @@
 #include <algorithm>
 #include <map>
 
-#include "holdall/base/parallel.h"
-#include "holdall/data/values/dates.h"
+#include "holdall/base/fail.h"
+#include "holdall/base/text.h"
+#include "holdall/data/examples/feature_reader.h"
 
 namespace holdall::detail {
 
-Encoder::Encoder(Schema its_schema) : schema(std::move(its_schema)) {
+Encoder::Encoder(Schema its_schema, FieldMap its_fields)
+    : schema(std::move(its_schema)), fields(std::move(its_fields)) {
   std::map<std::string, int> indices;
   for (std::size_t index = 0; index < schema.columns.size(); ++index) {
     const Column& column = schema.columns[index];
-    if (!column.is_feature()) continue;
-    const auto add = [&](const std::string& table_name, FeatureType type) {
-      const auto [entry, is_new] = indices.emplace(table_name, static_cast<int>(tables.size()));
-      if (is_new) {
-        tables.push_back(
-            {table_name, column.width, type == FeatureType::number, Vocabulary(), NumberBins(), {0}});
-      }
-      features.push_back({type, entry->second, index});
-    };
-    const FeatureType other = schema.is_bag(column) ? FeatureType::bag : FeatureType::category;
-    add(column.table, column.kind == ColumnKind::number ? FeatureType::number : other);
-    for (const CalendarPart part : calendar_parts(column.time_format))
-      add(calendar_table(column.table, part), FeatureType::category);
+    const std::size_t first = features.size();
+    for (const Reading& reading : readings_of(column, schema)) {
+      const auto [entry, is_new] = indices.emplace(reading.table, static_cast<int>(tables.size()));
+      const TableKind kind = column.kind == ColumnKind::vector     ? TableKind::vector
+                             : reading.type == FeatureType::number ? TableKind::bins
+                                                                   : TableKind::ids;
+      if (is_new)
+        tables.push_back({reading.table, column.width, kind, column.length, schema.normalises_sparse_rows});
+      if (tables[entry->second].kind != kind || tables[entry->second].length != column.length)
+        fail("the columns of table {} are of different kinds", quote(reading.table));
+      features.push_back({reading.type, entry->second, index, features.size() == first});
+    }
   }
 }
 
-void Encoder::encode(RawRow row, std::vector<std::uint32_t>& words) const {
-  const std::size_t start = words.size();
-  // Returns the number of the features' words.
-  const auto for_each_key = [&](const auto& visit) {
-    const std::uint64_t* word = row.features();
-    for (const Feature& feature : features) {
-      if (feature.type == FeatureType::category) visit(tables[feature.table].vocabulary, *word);
-      word += feature.type == FeatureType::bag ? 1 + 2 * *word : 1;
-    }
-    return word - row.features();
-  };
-  for_each_key([](const Vocabulary& its, std::uint64_t key) { its.prefetch_slot(key); });
-  const auto length = for_each_key([](const Vocabulary& its, std::uint64_t key) { its.prefetch_key(key); });
-  // No raw word makes more than two.
-  words.resize(start + kExampleHeadWords + 2 * length);
-  std::uint32_t* out = &words[start + 1];
-  *out++ = float_word(target(row.label()));
-  *out++ = float_word(row.weight());
-  const std::uint64_t* next = row.features();
-  for (const Feature& feature : features) {
-    const TableCoding& table = tables[feature.table];
-    const std::uint64_t word = *next++;
-    if (feature.type == FeatureType::category) {
-      *out++ = table.vocabulary.row(word);
-    } else if (feature.type == FeatureType::number) {
-      const NumberBins::Coded coded = table.bins.code(std::bit_cast<double>(word));
-      *out++ = coded.row;
-      *out++ = float_word(coded.rank);
-    } else {
-      *out++ = static_cast<std::uint32_t>(word);
-      for (std::uint64_t item = 0; item < word; ++item, next += 2) {
-        const std::uint32_t id = table.vocabulary.row(next[0]);
-        *out++ = id;
-        *out++ = float_word(table.scaled(id, std::bit_cast<double>(next[1])));
-      }
-    }
-  }
-  words.resize(out - words.data());
-  words[start] = static_cast<std::uint32_t>(words.size() - start);
+FeatureBlock Encoder::read(const BoundSource& source, const ColumnBlock& block, Depth depth) const {
+  return read_features(*this, source, block, depth);
 }
 
-std::vector<std::vector<std::uint32_t>> Encoder::encode(std::span<const RawBlock> blocks) const {
-  std::vector<std::vector<std::uint32_t>> encoded(blocks.size());
-  parallel_for(std::ssize(blocks), [&](std::int64_t index) {
-    std::vector<std::uint32_t> words;
-    for_each_row(blocks[index].words, [&](RawRow row) { encode(row, words); });
-    encoded[index] = std::move(words);
-  });
-  return encoded;
+FeatureBlock Encoder::read_strictly(const BoundSource& source, const ColumnBlock& block, Depth depth) const {
+  FeatureBlock result = read(source, block, depth);
+  if (result.bad_rows.count != 0) throw ValueError(result.bad_rows.first_fault);
+  return result;
+}
+
+ExampleWords Encoder::encode(FeatureBlock& block) const {
+  std::vector<double> targets(block.rows());
+  std::ranges::transform(block.labels, targets.begin(), [&](double label) { return target(label); });
+  std::vector<std::uint32_t> bag_items(block.rows());
+  for (const FeatureValues& values : block.features) {
+    for (std::size_t row = 0; !values.starts.empty() && row < bag_items.size(); ++row)
+      bag_items[row] += values.starts[values.codes[row] + 1] - values.starts[values.codes[row]];
+  }
+
+  ExampleWriter writer(features, targets, block.weights, bag_items);
+  std::vector<NumberBins::Coded> numbers;
+  std::vector<float> weights;
+  for (std::size_t index = 0; index < features.size(); ++index) {
+    const TableCoding& table = tables[features[index].table];
+    FeatureValues& values = block.features[index];
+    if (features[index].type == FeatureType::number) {
+      numbers.resize(values.numbers.size());
+      std::ranges::transform(values.numbers, numbers.begin(),
+                             [&](double number) { return table.bins.code(number); });
+      writer.add_number(values.codes, numbers);
+      continue;
+    }
+    values.rows = table.kind == TableKind::vector
+                      ? std::vector<std::uint32_t>(values.keys.begin(), values.keys.end())
+                      : table.vocabulary.rows_of(values.keys);
+    if (features[index].type == FeatureType::category) {
+      writer.add_category(values.codes, values.rows);
+      continue;
+    }
+    weights.resize(values.weights.size());
+    for (std::size_t item = 0; item < weights.size(); ++item)
+      weights[item] = static_cast<float>(table.scaled(values.rows[item], values.weights[item]));
+    writer.add_bag(values.codes, values.starts, values.rows, weights);
+  }
+  return std::move(writer.words);
 }
 
 std::size_t Encoder::count_of(FeatureType type) const {

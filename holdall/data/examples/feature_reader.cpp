@@ -1,81 +1,235 @@
 #include "holdall/data/examples/feature_reader.h"
 
-#include <fmt/core.h>
-
-#include <bit>
+#include <algorithm>
 #include <cmath>
-#include <limits>
 
-#include "holdall/data/values/dates.h"
-#include "holdall/data/values/numbers.h"
+#include "holdall/base/fail.h"
+#include "holdall/base/text.h"
+#include "holdall/data/examples/id_reader.h"
+#include "holdall/data/examples/sparse_reader.h"
+#include "holdall/data/values/ids.h"
+#include "holdall/data/values/labels.h"
+#include "holdall/data/values/lists.h"
 #include "holdall/data/values/words.h"
 
 namespace holdall::detail {
 namespace {
 
-bool push_moment(TimeFormat format, std::string_view cell, const CellStyle& style,
-                 std::vector<std::uint64_t>& words) {
-  std::optional<double> moment = NAN;
-  if (const auto number = to_local_number(cell, style.decimal)) {
-    moment = moment_of(*number, format);
-  } else if (!is_missing_number(cell)) {
-    moment = to_date(cell, style.date_order);
+// The texts and keys of the numbers up to 23, and last of a missing one.
+struct CalendarIds {
+  static constexpr std::size_t kMissing = 24;
+
+  CalendarIds() {
+    for (std::size_t part = 0; part < kMissing; ++part) texts.at(part) = std::to_string(part);
+    std::ranges::transform(texts, keys.begin(), key_of);
   }
-  if (!moment) return false;
-  words.push_back(std::bit_cast<std::uint64_t>(*moment));
-  for (const CalendarPart part : calendar_parts(format))
-    words.push_back(key_of(std::isnan(*moment) ? "" : std::to_string(part_of(*moment, part))));
-  return true;
-}
+
+  std::array<std::string, kMissing + 1> texts;
+  std::array<std::uint64_t, kMissing + 1> keys{};
+};
+
+class FeatureReader {
+ public:
+  FeatureReader(const Encoder& encoder, const BoundSource& source, const ColumnBlock& block, Depth depth)
+      : encoder_(encoder),
+        schema_(encoder.schema),
+        source_(source),
+        block_(block),
+        depth_(depth),
+        faults_(source.info, block) {}
+
+  FeatureBlock read() {
+    result_.labels = read_by_row(schema_.label.column, 0,
+                                 [&](Value value) { return label_of(value, schema_.label, source_.style); });
+    result_.weights =
+        read_by_row(schema_.weight_column, 1, [&](Value value) { return weight_of(value, source_.style); });
+    if (source_.binding.purpose == Purpose::training && schema_.time_column)
+      result_.times = read_by_row(schema_.time_column, 0, [&](Value value) { return order_of(value); });
+    if (depth_ != Depth::labels) {
+      result_.features.resize(encoder_.features.size());
+      schema_.format == FileFormat::delimited ? read_columns()
+                                              : read_sparse(encoder_, source_, block_, faults_, result_);
+    }
+    result_.is_good = std::move(faults_.is_good);
+    result_.bad_rows = std::move(faults_.bad_rows);
+    result_.warnings = std::move(faults_.warnings);
+    return std::move(result_);
+  }
+
+ private:
+  bool is_bound(std::optional<std::size_t> column) const {
+    return column && *column != kNoLabel && source_.binding.columns[*column] != kAbsent &&
+           source_.binding.purpose != Purpose::prediction;
+  }
+
+  template <class Read>
+  std::vector<double> read_by_row(std::optional<std::size_t> column, double otherwise, const Read& read) {
+    std::vector<double> by_row(block_.rows(), otherwise);
+    if (!column || !is_bound(column)) return by_row;
+    const TypedColumn& values = block_.columns[source_.binding.columns[*column]];
+    std::vector<double> by_value(values.values());
+    faults_.for_each_value(values, schema_.columns[*column].name, [&](std::size_t code, Value value) {
+      by_value[code] = read(value);
+      note_number_doubt(value);
+    });
+    for (std::size_t row = 0; row < by_row.size(); ++row) by_row[row] = by_value[values.codes[row]];
+    return by_row;
+  }
+
+  void note_number_doubt(Value value) {
+    if (const auto doubt = number_doubt(value, source_.style)) faults_.doubt(Doubt::decimal_mark, *doubt);
+  }
+
+  double order_of(Value value) {
+    const Normalisation& rules = schema_.columns[schema_.time_column.value_or(0)].normalisation;
+    const std::optional<Date> time =
+        time_of(value, source_.style, schema_.time_column_format, rules.latest_time);
+    if (time && !std::isnan(time->seconds)) return checked_time(value, *time, rules);
+    throw ValueError(value.type == ValueType::text && is_date(value.bytes)
+                         ? time_fault(value, source_.style)
+                         : "is not a time: a number, or a date such as 2024-05-17 or 2024-05-17 08:30:00");
+  }
+
+  double checked_time(Value value, const Date& time, const Normalisation& rules) {
+    if (const auto doubt = time_doubt(value, source_.style)) faults_.doubt(Doubt::date_order, *doubt);
+    if (time.has_zone && rules.has_zone && time.has_zone != rules.has_zone) {
+      faults_.doubt(Doubt::time_zone, *time.has_zone ? "has a time zone, and the training data's times had "
+                                                       "none; it is moved to UTC, so if those were "
+                                                       "local times, leave the zone out"
+                                                     : "has no time zone, and the training data's times had "
+                                                       "one; it is taken to be in UTC, so if it is a "
+                                                       "local time, add its zone");
+    }
+    return time.seconds;
+  }
+
+  void read_columns() {
+    for (std::size_t first = 0; first < encoder_.features.size();) {
+      const std::size_t index = encoder_.features[first].column;
+      const Column& column = schema_.columns[index];
+      const std::size_t own = source_.binding.columns[index];
+      const TypedColumn absent =
+          own == kAbsent ? constant_column({}, block_.rows()) : TypedColumn{.starts = {}};
+      const TypedColumn& values = own == kAbsent ? absent : block_.columns[own];
+      const std::span<const std::uint32_t> codes =
+          own == kAbsent ? result_.own_codes.emplace_back(absent.codes) : values.codes;
+      if (source_.info.kind == SourceKind::rows) refuse_unusable(column, values);
+      for (const std::size_t main = first;
+           first < encoder_.features.size() && encoder_.features[first].column == index; ++first) {
+        result_.features[first].codes = codes;
+        if (first != main && column.time_format != TimeFormat::none) {
+          read_calendar(result_.features[main].numbers, calendar_parts(column.time_format)[first - main - 1],
+                        result_.features[first]);
+        } else {
+          read_feature(encoder_.features[first], values, result_.features[first]);
+        }
+      }
+    }
+  }
+
+  // `RowFaults` has the words for these.
+  void refuse_unusable(const Column& column, const TypedColumn& values) {
+    faults_.for_each_value(values, column.name, [&](std::size_t, Value value) {
+      if (value.type == ValueType::unreadable || (value.type == ValueType::absent && !column.is_optional))
+        throw ValueError("");
+    });
+  }
+
+  void read_feature(const Feature& feature, const TypedColumn& values, FeatureValues& out) {
+    const Column& column = schema_.columns[feature.column];
+    if (feature.type == FeatureType::number) return read_numbers(column, feature.is_main, values, out);
+    if (column.kind == ColumnKind::vector) return read_vectors(column, values, out);
+    IdReader ids(column, encoder_.tables[feature.table].vocabulary, source_, faults_,
+                 depth_ == Depth::id_texts ? &result_.own_texts : nullptr);
+    feature.type == FeatureType::bag ? ids.read_lists(values, out) : ids.read_categories(values, out);
+  }
+
+  [[noreturn]] void refuse_number(const Column& column, std::string cause) const {
+    if (source_.info.kind != SourceKind::rows)
+      cause += "; if the column holds names, train with --kind " + quote(column.name + "=category");
+    throw ValueError(cause);
+  }
+
+  void read_numbers(const Column& column, bool is_main, const TypedColumn& values, FeatureValues& out) {
+    const Normalisation& rules = column.normalisation;
+    const Style& style = source_.style;
+    out.numbers.assign(values.values(), NAN);
+    faults_.for_each_value(values, column.name, [&](std::size_t code, Value value) {
+      if (column.time_format != TimeFormat::none) {
+        const std::optional<Date> time = time_of(value, style, column.time_format, rules.latest_time);
+        if (!time) refuse_number(column, time_fault(value, style));
+        out.numbers[code] = checked_time(value, *time, rules);
+        return;
+      }
+      const std::optional<Number> number = number_of(value, style);
+      // Among ids that are also read as amounts, a word is an id and no amount.
+      if (!number && !is_main) return;
+      if (!number) refuse_number(column, number_fault(value, style));
+      if (rules.largest_percent && !number->is_percent &&
+          std::abs(number->value) > std::max(1.0, 2 * *rules.largest_percent))
+        fail("has no percent sign, as the training data's numbers all had; write 12% or 0.12, and not 12");
+      out.numbers[code] = number->is_percent && !rules.percent_is_unit ? number->value / 100 : number->value;
+      note_number_doubt(value);
+    });
+  }
+
+  void read_calendar(std::span<const double> times, CalendarPart part, FeatureValues& out) const {
+    static const CalendarIds ids;
+    for (const double time : times) {
+      const std::size_t number = std::isnan(time) ? CalendarIds::kMissing : part_of(time, part);
+      out.keys.push_back(ids.keys.at(number));
+      if (depth_ == Depth::id_texts) out.texts.emplace_back(ids.texts.at(number));
+    }
+  }
+
+  void read_vectors(const Column& column, const TypedColumn& values, FeatureValues& out) {
+    const Style style{.decimal = source_.style.decimal, .takes_either_mark = true};
+    ListSplitter splitter;
+    std::vector<double> numbers;
+    const auto read_vector = [&](Value value) {
+      const bool is_text = value.type == ValueType::text;
+      if (is_text && is_missing_number(value.bytes)) return;
+      const std::span<const Value> items = splitter.any(value, is_text ? likeliest_mark(value.bytes) : "");
+      if (!items.empty() && std::ssize(items) != column.length)
+        fail(
+            "has {} numbers, but the column's vectors have {}; to read its items as names, train with --kind "
+            "{}",
+            items.size(), column.length, quote(column.name + "=list"));
+      for (const Value item : items) {
+        // As the model gets a float, a float32's own digits make no difference.
+        const auto number =
+            item.type == ValueType::float32 ? Number{item.as<float>()} : number_of(item, style);
+        if (!number) fail("holds {}, which is not a number", quote(text_of(item)));
+        numbers.push_back(static_cast<float>(std::clamp(number->value, -1e38, 1e38)));
+      }
+    };
+    out.starts.assign(values.values() + 1, 0);
+    faults_.for_each_value(values, column.name, [&](std::size_t code, Value value) {
+      out.starts[code + 1] = out.starts[code];
+      numbers.clear();
+      read_vector(value);
+      for (std::size_t position = numbers.empty() ? 0 : 1; position <= numbers.size(); ++position)
+        out.keys.push_back(position);
+      if (numbers.empty()) numbers.push_back(1);
+      out.weights.insert(out.weights.end(), numbers.begin(), numbers.end());
+      out.starts[code + 1] = static_cast<std::uint32_t>(out.keys.size());
+    });
+  }
+
+  const Encoder& encoder_;
+  const Schema& schema_;
+  const BoundSource& source_;
+  const ColumnBlock& block_;
+  Depth depth_;
+  RowFaults faults_;
+  FeatureBlock result_;
+};
 
 }  // namespace
 
-std::optional<double> feature_number(std::string_view cell, const CellStyle& style) {
-  if (cell.empty()) return NAN;
-  if (const auto number = to_local_number(cell, style.decimal)) return number;
-  if (is_missing_number(cell)) return NAN;
-  if (is_infinity(cell)) return std::numeric_limits<double>::max() * (cell.starts_with('-') ? -1 : 1);
-  return {};
-}
-
-bool push_feature(const Column& column, std::string_view cell, const CellStyle& style,
-                  std::vector<std::uint64_t>& words, IdLog& log) {
-  if (column.kind == ColumnKind::category) {
-    if (style.has_comma_zeros) cell = without_comma_zero(cell);
-    // PostgreSQL writes t and f.
-    if (column.is_flag && !to_number(cell)) {
-      if (const auto flag = to_label(cell)) cell = *flag == 1 ? "1" : "0";
-    }
-    words.push_back(key_of(cell, log));
-  } else if (column.kind == ColumnKind::list) {
-    // RecBole's lists are separated by spaces.
-    push_list(cell, words, column.name.ends_with(":token_seq") ? "| " : "|", log);
-  } else if (column.time_format != TimeFormat::none) {
-    return push_moment(column.time_format, cell, style, words);
-  } else {
-    const std::optional<double> number = feature_number(cell, style);
-    if (!number) return false;
-    words.push_back(std::bit_cast<std::uint64_t>(*number));
-  }
-  return true;
-}
-
-std::string number_fault(std::string_view cell, const CellStyle& style) {
-  if (!is_localised_number(cell) && !to_number(cell)) return "is not a number";
-  if (style.decimal)
-    return fmt::format("is not a number with a decimal {}, as the others are (read.decimal)",
-                       name_of(*style.decimal));
-  return "has a decimal comma or a thousands separator, and the first rows do not tell which; set "
-         "read.decimal to comma or point";
-}
-
-std::string date_fault(std::string_view cell, const CellStyle& style) {
-  if (!is_date(cell)) return "is not a date such as 2024-05-17 or 2024-05-17 08:30:00";
-  if (style.date_order)
-    return fmt::format("is not a date in the order {}, as the others are (read.date_order)",
-                       name_of(*style.date_order));
-  return "may start with the day or the month, and the first rows do not tell which; set read.date_order to "
-         "day_first or month_first";
+FeatureBlock read_features(const Encoder& encoder, const BoundSource& source, const ColumnBlock& block,
+                           Depth depth) {
+  return FeatureReader(encoder, source, block, depth).read();
 }
 
 }  // namespace holdall::detail

@@ -1,298 +1,297 @@
 #include "holdall/data/infer/infer_schema.h"
 
 #include <algorithm>
-#include <cmath>
 #include <map>
-#include <set>
 
 #include "holdall/base/fail.h"
-#include "holdall/base/parallel.h"
 #include "holdall/base/text.h"
-#include "holdall/data/infer/kinds.h"
+#include "holdall/data/infer/column_survey.h"
+#include "holdall/data/infer/normalisation.h"
+#include "holdall/data/infer/sparse_columns.h"
+#include "holdall/data/infer/tables.h"
 #include "holdall/data/source/column_names.h"
-#include "holdall/data/values/dates.h"
-#include "holdall/data/values/words.h"
+#include "holdall/data/values/numbers.h"
 
 namespace holdall::detail {
 namespace {
 
-constexpr std::size_t kCriteoNumbers = 13;
-constexpr std::size_t kCriteoCategories = 26;
-constexpr std::size_t kMaxLibfmFields = 64;
+// Fewer rows tell nothing of whether values recur.
+constexpr std::int64_t kFewestOneOffRows = 100;
 
-Cells numbered(Cells names, const char* prefix, std::size_t count) {
-  for (std::size_t number = 1; number <= count; ++number) names.push_back(prefix + std::to_string(number));
-  return names;
-}
-
-Cells criteo_names() { return numbered(numbered({"label"}, "I", kCriteoNumbers), "C", kCriteoCategories); }
-
-bool is_criteo_row(const Cells& row) {
-  constexpr std::size_t kCells = 1 + kCriteoNumbers + kCriteoCategories;
-  if (row.size() - (row.size() > kCells && row.back().empty() ? 1 : 0) != kCells) return false;
-  if (const double label = to_number(row[0]).value_or(2); label != 0 && label != 1) return false;
-  const auto is_count = [](const std::string& cell) { return cell.empty() || to_number(cell); };
-  const auto is_hash = [](const std::string& cell) { return cell.empty() || cell.size() == 8; };
-  const auto hashes = row.begin() + 1 + kCriteoNumbers;
-  return std::all_of(row.begin() + 1, hashes, is_count) && std::all_of(hashes, row.end(), is_hash);
-}
-
-// f0, f1 and so on, up to the highest field of the sample.
-Cells libffm_names(std::span<const Cells> rows, std::size_t most_fields) {
-  std::size_t last = 0;
-  for (const Cells& row : rows) {
-    for (const std::string& cell : row)
-      last = std::max(last, to_libffm_cell(cell).value_or(LibfmCell()).field);
-  }
-  if (last >= most_fields) fail("libFFM's field {} is past read.max_columns ({})", last, most_fields);
-  return numbered({"label", "f0"}, "f", last);
+bool is_one_off(std::int64_t recurring, std::int64_t rows) {
+  return rows >= kFewestOneOffRows && recurring * 500 <= rows;
 }
 
 class SchemaBuilder {
  public:
-  SchemaBuilder(Source& source, const DataOptions& options) : file_(source.name()), options_(options) {
-    sample_ = source.sample(kSampleRows + 1);
-    schema_.format = source.dialect().format;
-    if (schema_.format == FileFormat::libfm) {
-      const std::size_t longest = std::ranges::max_element(sample_, {}, &Cells::size)->size();
-      names_ = numbered({"label"}, "f", std::clamp<std::size_t>(longest - 1, 1, kMaxLibfmFields));
-    } else if (schema_.format == FileFormat::libffm) {
-      names_ = libffm_names(sample_, source.options().max_columns);
-    } else {
-      schema_.header = source.options().header.value_or(header_signs(sample_) != HeaderSigns::none);
-      if (schema_.header) {
-        names_ = header_names(sample_.front(), file_);
-        // pandas and R write the row numbers there.
-        if (sample_.front().front().empty() || names_.front() == "Unnamed: 0") unnamed_.push_back(0);
-        sample_.erase(sample_.begin());
-        if (sample_.empty()) fail("{} has a header but no rows", file_);
-      } else {
-        names_ = numbered({}, "c", sample_.front().size());
-        const Cells criteo = criteo_names();
-        if (names_.size() >= criteo.size() &&
-            std::ranges::count_if(sample_, is_criteo_row) * 2 > std::ssize(sample_)) {
-          std::ranges::copy(criteo, names_.begin());
-        }
-      }
-      if (names_.size() < 2) {
-        fail(
-            "{} has one column, {}; if its cells are separated in an unusual way, set read.delimiter, or if "
-            "that is a title, read.skip_lines",
-            file_, quote(names_.front()));
-      }
+  SchemaBuilder(InferredInput& result, ColumnSurvey& survey, const StoreOptions& store,
+                const RoleOptions& roles)
+      : input_(result.input),
+        schema_(result.schema),
+        result_(result),
+        survey_(survey),
+        store_(store),
+        roles_(roles),
+        evidence_(survey.finish(input_)) {}
+
+  void build_sparse() {
+    SparseColumns found =
+        schema_.format == FileFormat::libfm && schema_.normalises_sparse_rows
+            ? columns_of_ids(input_)
+            : columns_of_fields(schema_.format,
+                                std::max<std::int64_t>(evidence_[kSparseCells].all.longest_list, 1),
+                                store_.read);
+    schema_.columns.resize(1);
+    schema_.columns.insert(schema_.columns.end(), found.columns.begin(), found.columns.end());
+    result_.fields = std::move(found.fields);
+    const auto chosen = assign_roles(schema_, roles_, {input_.name});
+    for (std::size_t index = 0; index < chosen.size(); ++index) {
+      Column& column = schema_.columns[index];
+      const ColumnKind kind = chosen[index].value_or(column.kind);
+      const bool is_number = column.kind == ColumnKind::number;
+      if (kind == ColumnKind::vector ||
+          (kind == ColumnKind::number ? !is_number : is_number && kind != ColumnKind::ignored))
+        fail("{}: column {} of a libFM file holds {}, so it cannot be a {}", input_.name, quote(column.name),
+             is_number ? "numbers" : "ids", name_of(kind));
+      column.kind = kind;
     }
-    sample_.resize(std::min(sample_.size(), kSampleRows));
-    for (const std::string& name : names_) schema_.columns.push_back({.name = name});
-    chosen_.resize(names_.size());
-    std::erase_if(sample_, [](const Cells& row) { return std::ranges::all_of(row, &std::string::empty); });
-    // A separator at the end of each line makes a column without a name or values.
-    const std::size_t last = names_.size() - 1;
-    const bool trailing = names_[last] == "c" + std::to_string(last + 1) &&
-                          std::ranges::all_of(cells_of(last), &std::string_view::empty);
-    if (trailing) unnamed_.push_back(last);
-    find_criteo_columns();
+    for (BoundSource& source : input_.sources)
+      source.binding = bind_columns(source.info, schema_, Purpose::training);
+    set_styles();
   }
 
-  Schema build(std::span<const ColumnOptions> overrides, LabelNeed need, std::vector<std::string>& notes) {
-    for (const ColumnOptions& column : overrides) apply(column);
-    for (const std::string& name : options_.ignore) chosen_[find(name, "to ignore")] = ColumnKind::ignored;
-    choose_label(need);
-    if (!options_.weight.empty()) schema_.weight_column = set_aside(options_.weight, "for the weight");
-    if (!options_.time.empty()) schema_.time_column = set_aside(options_.time, "for the time");
-    std::vector<std::string> by_column(names_.size());
-    parallel_for(std::ssize(names_), [&](std::int64_t column) { by_column[column] = settle(column); });
-    std::ranges::remove_copy(by_column, std::back_inserter(notes), "");
-    assign_tables();
-    return std::move(schema_);
+  void build_delimited() {
+    const auto chosen = assign_roles(schema_, roles_, survey_.context);
+    for (std::size_t index = 0; index < chosen.size(); ++index) evidence_[index].chosen = chosen[index];
+    is_configured_.resize(chosen.size());
+    const NameIndex names(names_of(schema_));
+    for (const ColumnOptions& its : roles_.columns)
+      is_configured_[names.find_or_count(its.name).value_or(0)] = true;
+    ignore_unmeant_columns();
+    choose_criteo_kinds(names);
+
+    std::vector<SurveyRequest> requests;
+    for (std::size_t index = 0; index < evidence_.size(); ++index) {
+      if (const auto request = settle_by_statistics(index)) requests.push_back(*request);
+    }
+    set_styles(requests);
+    const std::vector<ValueSurvey> surveys = survey_values(input_, schema_, requests, roles_.data);
+    for (std::size_t i = 0; i < requests.size(); ++i) settle_by_survey(requests[i], surveys[i]);
+    ignore_one_offs();
+    for (std::size_t index = 0; index < evidence_.size(); ++index) finish_column(index);
   }
 
  private:
-  std::size_t find(const std::string& name, std::string_view purpose) const {
-    return find_column(names_, name, purpose, file_);
+  template <class... Args>
+  void note(LogLevel level, fmt::format_string<Args...> format, Args&&... args) {
+    result_.notes.emplace_back(level, fmt::format(format, std::forward<Args>(args)...));
+  }
+
+  void ignore_unmeant_columns() {
+    for (std::size_t index = 0; index < evidence_.size(); ++index) {
+      ColumnEvidence& its = evidence_[index];
+      const std::string& name = schema_.columns[index].name;
+      // A separator at the end of each line makes a column without a name or values.
+      const bool is_trailing = index != 0 && name.starts_with('c') &&
+                               is_digits(std::string_view(name).substr(1)) &&
+                               its.all.cells[Shape::empty] == input_.blocks.rows() &&
+                               (index + 1 == evidence_.size() || schema_.columns[index + 1].is_partition);
+      const bool has_row_numbers = survey_.row_numbers.contains(index);
+      if (its.chosen || !(is_trailing || has_row_numbers || survey_.constant_partitions.contains(index)))
+        continue;
+      its.chosen = ColumnKind::ignored;
+      if (has_row_numbers)
+        note(LogLevel::info, "ignoring the first column, which has no name, as row numbers");
+    }
   }
 
   // Wherever they stand, and whatever stands beside them.
-  void find_criteo_columns() {
-    const Cells wanted = criteo_names();
-    const NameIndex index(names_);
-    for (std::size_t column = 1; column < wanted.size(); ++column) {
-      const auto found = index.find(wanted[column]);
-      if (!found) return criteo_kinds_.clear();
-      criteo_kinds_[*found] = column <= kCriteoNumbers ? ColumnKind::number : ColumnKind::category;
+  void choose_criteo_kinds(const NameIndex& names) {
+    const std::vector<std::string> wanted = criteo_names();
+    if (!std::ranges::all_of(std::span(wanted).subspan(1),
+                             [&](const std::string& name) { return names.find(name).has_value(); }))
+      return;
+    for (std::size_t position = 1; position < wanted.size(); ++position) {
+      std::optional<ColumnKind>& chosen = evidence_[names.find(wanted[position]).value_or(0)].chosen;
+      if (!chosen) chosen = position <= kCriteoNumbers ? ColumnKind::number : ColumnKind::category;
     }
   }
 
-  std::vector<std::string_view> cells_of(std::size_t column) const {
-    std::vector<std::string_view> cells;
-    for (const Cells& row : sample_) {
-      if (row.size() == names_.size()) cells.emplace_back(row[column]);
+  std::optional<SurveyRequest> settle_by_statistics(std::size_t index) {
+    Column& column = schema_.columns[index];
+    const ColumnEvidence& its = evidence_[index];
+    const std::optional<ColumnKind> kind = evident_kind(column.name, its);
+    column.kind = kind.value_or(ColumnKind::number);
+    column.normalisation = normalisation_for(its);
+    SurveyRequest request{.column = index, .reads_numbers = !kind};
+    // A table that is shared holds categories.
+    request.reads_times = index == schema_.time_column ||
+                          (may_hold_times(column.name, its) && (its.chosen || column.table.empty()));
+    const bool may_be_one_off = kind == ColumnKind::category && !is_configured_[index] &&
+                                is_one_off(its.all.recurring, input_.blocks.rows());
+    request.counts_values = !kind || may_be_one_off || (request.reads_times && !its.is_named);
+    return request.counts_values || request.reads_times ? std::optional(request) : std::nullopt;
+  }
+
+  // Each source's own numbers and dates tell its style, and where they do not, those of all sources.
+  void set_styles(std::span<const SurveyRequest> requests = {}) {
+    std::vector<bool> has_times(evidence_.size());
+    for (const SurveyRequest& request : requests) has_times[request.column] = request.reads_times;
+    std::vector<StyleEvidence> by_source(input_.sources.size());
+    StyleEvidence all;
+    for (std::size_t source = 0; source < by_source.size(); ++source) {
+      for (std::size_t index = 0; index < evidence_.size(); ++index) {
+        const StyleEvidence& its = evidence_[index].sources[source].style;
+        const bool has_numbers =
+            index == schema_.label.column || index == schema_.weight_column ||
+            (schema_.format == FileFormat::delimited && schema_.columns[index].kind == ColumnKind::number);
+        if (has_numbers || has_times[index]) by_source[source].decimal += its.decimal;
+        if (has_times[index]) by_source[source].date_order += its.date_order;
+      }
+      all += by_source[source];
     }
-    return cells;
+    schema_.decimal = store_.read.decimal ? store_.read.decimal : all.decimal.verdict<DecimalMark>();
+    schema_.date_order =
+        store_.read.date_order ? store_.read.date_order : all.date_order.verdict<DateOrder>();
+    for (std::size_t source = 0; source < by_source.size(); ++source)
+      input_.sources[source].style =
+          style_for(input_.sources[source].info, store_.read, by_source[source], schema_);
   }
 
-  void apply(const ColumnOptions& options) {
-    const std::size_t column = find(options.name, "to configure");
-    if (options.kind) chosen_[column] = options.kind;
-    if (options.width) schema_.columns[column].width = *options.width;
-    if (!options.table.empty()) schema_.columns[column].table = options.table;
-  }
-
-  // The column is no feature, unless the user gave it a kind.
-  std::size_t set_aside(const std::string& name, std::string_view purpose) {
-    if (schema_.format != FileFormat::delimited)
-      fail("{} is a libFM or libFFM file, which has no column {}", file_, purpose);
-    const std::size_t column = find(name, purpose);
-    if (column == schema_.label.column)
-      fail("column {} is the label, so it cannot be used {}", quote(name), purpose);
-    if (!chosen_[column]) chosen_[column] = ColumnKind::ignored;
-    return column;
-  }
-
-  void parse_label(const std::string& text) {
-    Label& label = schema_.label;
-    const std::size_t start = text.find_first_of("<>=!");
-    if (start == std::string::npos || NameIndex(names_).find(text)) {
-      label.column = find(text, "for the label");
+  void settle_by_survey(const SurveyRequest& request, const ValueSurvey& survey) {
+    Column& column = schema_.columns[request.column];
+    const ColumnEvidence& its = evidence_[request.column];
+    if (request.reads_times) {
+      const bool is_feature =
+          its.chosen.value_or(ColumnKind::number) == ColumnKind::number && may_hold_times(column.name, its);
+      if (is_feature) column.time_format = time_format_of(column.name, its, survey);
+      if (request.column == schema_.time_column) {
+        ColumnEvidence as_time = its;
+        as_time.is_named = true;
+        schema_.time_column_format = time_format_of("time", as_time, survey);
+      }
+      const TimeFormat format =
+          request.column == schema_.time_column ? schema_.time_column_format : column.time_format;
+      if (format != TimeFormat::none) add_time_normalisation(column.normalisation, format, survey);
+      if (format != TimeFormat::none && survey.with_zone != 0 && survey.without_zone != 0) {
+        note(LogLevel::warning,
+             "column {} has {} times with a time zone and {} without, which are taken to be in UTC",
+             quote(column.name), format_count(survey.with_zone), format_count(survey.without_zone));
+      }
+    }
+    if (column.time_format != TimeFormat::none) {
+      column.kind = ColumnKind::number;
       return;
     }
-    const std::size_t end = std::min(text.find_first_not_of("<>=!", start), text.size());
-    label.column = find(std::string(trim(std::string_view(text).substr(0, start))), "for the label");
-    label.comparison = text.substr(start, end - start) == "=" ? "==" : text.substr(start, end - start);
-    label.operand = trim(std::string_view(text).substr(end));
-    const bool equality = label.comparison == "==" || label.comparison == "!=";
-    const bool order = std::set<std::string>{"<", "<=", ">", ">="}.contains(label.comparison);
-    const bool valid = equality ? !label.operand.empty() : order && to_number(label.operand);
-    if (!valid) {
-      fail("the label {} is neither a column nor a rule such as rating>=4 or action==buy", quote(text));
-    }
+    if (request.reads_numbers) settle_whole_numbers(column, its, survey);
+    if (request.counts_values && column.kind == ColumnKind::category && !is_configured_[request.column] &&
+        is_one_off(survey.recurring, input_.blocks.rows()))
+      one_offs_.push_back(request.column);
   }
 
-  std::size_t obvious_label() const {
-    for (const int rank : {2, 1}) {
-      Cells found;
-      for (std::size_t column = 0; column < names_.size(); ++column) {
-        if (!chosen_[column] && label_name_rank(names_[column]) == rank) found.push_back(names_[column]);
-      }
-      if (found.size() > 1)
-        fail("{}: any of {} could be the label; choose with --label", file_, quote_some(found));
-      if (found.size() == 1) return find(found.front(), "");
+  // Columns whose values never come again, such as row numbers, can teach nothing.
+  void ignore_one_offs() {
+    std::erase_if(one_offs_, [&](std::size_t index) {
+      return std::ranges::count(schema_.columns, schema_.columns[index].name, &Column::table) != 0;
+    });
+    if (one_offs_.empty() ||
+        std::ranges::count_if(schema_.columns, &Column::is_feature) == std::ssize(one_offs_))
+      return;
+    std::vector<std::string> names;
+    for (const std::size_t index : one_offs_) {
+      names.push_back(schema_.columns[index].name);
+      schema_.columns[index].kind = ColumnKind::ignored;
+      schema_.columns[index].has_both_readings = false;
     }
-    const auto is_flag = [](std::string_view cell) {
-      return std::abs(to_label(cell).value_or(2) - 0.5) == 0.5 || cell == "-1";
-    };
-    return !schema_.header && !chosen_[0] && std::ranges::all_of(cells_of(0), is_flag) ? 0 : kNoLabel;
+    note(LogLevel::info,
+         "ignoring {}, whose values hardly ever occur twice; --kind COLUMN=category keeps one",
+         quote_some(names));
   }
 
-  void choose_label(LabelNeed need) {
-    const auto marked = std::ranges::find(chosen_, ColumnKind::label);
-    if (!options_.label.empty()) {
-      parse_label(options_.label);
-    } else {
-      schema_.label.column = marked != chosen_.end() ? marked - chosen_.begin() : obvious_label();
-    }
-    const std::size_t column = schema_.label.column;
-    if (column == kNoLabel) {
-      if (need == LabelNeed::optional) return;
-      fail("{} has no obvious label; choose one of its columns with --label: {}", file_, quote_some(names_));
-    }
-    if (schema_.format != FileFormat::delimited && column != 0)
-      fail("{}: a libFM file's label is its first field", file_);
-    if (const ColumnKind kind = chosen_[column].value_or(ColumnKind::label); kind != ColumnKind::label)
-      fail("column {} is the label, so it cannot also be {}", quote(names_[column]), name_of(kind));
-    chosen_[column] = ColumnKind::label;
-    if (std::ranges::count(chosen_, ColumnKind::label) > 1) fail("more than one column is set as the label");
-  }
-
-  // Gives the column its kind. Returns a note, or nothing.
-  std::string settle(std::size_t index) {
+  void finish_column(std::size_t index) {
     Column& column = schema_.columns[index];
-    const std::optional<ColumnKind> chosen = chosen_[index];
-    column.kind = chosen.value_or(ColumnKind::category);
-    if (schema_.format != FileFormat::delimited) {
-      if (chosen == ColumnKind::number) fail("{}: a libFM file's cells are ids, not numbers", file_);
-      return "";
+    const ColumnStatistics& all = evidence_[index].all;
+    if (!column.is_feature() && index != schema_.time_column) column.normalisation = {};
+    if (!column.is_feature()) return;
+    column.is_flag = column.kind == ColumnKind::category && column.table.empty() && holds_flags(all);
+    // RecBole's lists are separated by spaces.
+    if (column.name.ends_with(":token_seq")) column.normalisation.separators = "| ";
+    if (column.kind == ColumnKind::vector)
+      column.length = std::max(vector_length(all), all.filled_lists == 0 ? 1 : 0);
+    if (column.kind == ColumnKind::vector && column.length == 0)
+      fail("column {} holds from {} to {} numbers in a row, but a vector has one length", quote(column.name),
+           all.shortest_list, all.longest_list);
+    if (column.is_optional) warn_of_absence(index);
+    column.is_optional = column.is_optional || all.absent != 0;
+    if (column.kind == ColumnKind::number && all.lowest_currency < all.highest_currency)
+      note(LogLevel::warning, "column {} has amounts in several currencies, whose signs are passed over",
+           quote(column.name));
+    if (evidence_[index].chosen) return;
+    if (column.kind == ColumnKind::list && all.items[Shape::amount] * 2 > all.items.all()) {
+      note(LogLevel::warning,
+           "column {} holds lists of {} to {} numbers; as a vector has one length, each number is read as a "
+           "name",
+           quote(column.name), all.shortest_list, all.longest_list);
     }
-    if (!chosen && std::ranges::count(unnamed_, index) != 0) {
-      column.kind = ColumnKind::ignored;
-      return index == 0 ? "ignoring the first column, which has no name, as row numbers" : "";
-    }
-    if (const auto found = criteo_kinds_.find(index); found != criteo_kinds_.end()) {
-      column.kind = chosen.value_or(found->second);
-      return "";
-    }
-    if (!column.is_feature()) return "";
-    const std::vector<std::string_view> cells = cells_of(index);
-    const TimeFormat time = chosen && chosen != ColumnKind::number
-                                ? TimeFormat::none
-                                : infer_time_format(column.name, schema_.header, cells);
-    // A table that is shared holds categories, and to call a number a number leaves it one.
-    if (time == TimeFormat::date || time == TimeFormat::date_time || !chosen)
-      column.time_format = !chosen && !column.table.empty() ? TimeFormat::none : time;
-    if (!chosen)
-      column.kind =
-          column.time_format == TimeFormat::none ? infer_kind(column.name, cells) : ColumnKind::number;
-    if (column.kind != ColumnKind::category) return "";
-    column.is_flag = column.table.empty() && holds_flags(cells);
-    const std::string_view example = chosen ? "" : number_with_unit(cells);
-    if (example.empty()) return "";
-    return fmt::format(
-        "column {} holds numbers with a unit, such as {}, so it is read as a category; remove the unit to "
-        "have it read as a number",
-        quote(column.name), quote(example));
+    if (column.kind == ColumnKind::category && all.cells[Shape::word] != 0) note_unit(index);
   }
 
-  void assign_tables() {
-    std::map<std::string, std::vector<Column*>> tables;
-    for (Column& column : schema_.columns) {
-      if (!column.is_feature()) {
-        if (column.width != 0 || !column.table.empty()) {
-          fail("column {} is {}, so it has no width and no table", quote(column.name), name_of(column.kind));
-        }
-        continue;
-      }
-      // An id in a libFM file means the same wherever it stands in a line.
-      if (column.table.empty())
-        column.table = schema_.format != FileFormat::delimited ? "features" : column.name;
-      tables[column.table].push_back(&column);
-    }
-    if (tables.empty()) fail("{} has no column left to learn from", file_);
-    for (const auto& [table, columns] : tables) {
-      for (const CalendarPart part : calendar_parts(columns.front()->time_format)) {
-        if (const std::string name = calendar_table(table, part); tables.contains(name))
-          fail("the table {} is needed for the times in column {}; give the other column another one",
-               quote(name), quote(columns.front()->name));
-      }
-      const int width = std::ranges::max(columns, {}, &Column::width)->width;
-      for (Column* column : columns) {
-        if (column->kind == ColumnKind::number && columns.size() > 1) {
-          fail("column {} holds numbers, so it cannot share table {}; set its kind to category",
-               quote(column->name), quote(table));
-        }
-        if (column->width != 0 && column->width != width) {
-          fail("the columns of table {} have different widths, {} and {}", quote(table), column->width,
-               width);
-        }
-        column->width = width;
-      }
-    }
+  void warn_of_absence(std::size_t index) {
+    const auto lacks = [&](const BoundSource& source) { return source.binding.columns[index] == kAbsent; };
+    const BoundSource& first = *std::ranges::find_if(input_.sources, lacks);
+    note(LogLevel::warning, "column {} counts as empty in the {} of {} inputs that lack it, such as {}",
+         quote(schema_.columns[index].name), format_count(std::ranges::count_if(input_.sources, lacks)),
+         format_count(std::ssize(input_.sources)), first.info.name);
   }
 
-  std::string file_;
-  const DataOptions& options_;
-  std::vector<Cells> sample_;
-  Cells names_;
-  std::vector<std::size_t> unnamed_;
-  std::map<std::size_t, ColumnKind> criteo_kinds_;
-  std::vector<std::optional<ColumnKind>> chosen_;
-  Schema schema_;
+  // One block is enough for a note.
+  void note_unit(std::size_t index) {
+    if (input_.blocks.blocks().empty()) return;
+    const StoredBlock& stored = input_.blocks.blocks().front();
+    const std::size_t own = input_.sources[stored.source].binding.columns[index];
+    if (!first_block_) first_block_ = input_.blocks.read(stored);
+    const std::string_view example = own == kAbsent ? "" : number_with_unit(first_block_->columns[own]);
+    if (example.empty()) return;
+    note(LogLevel::info,
+         "column {} holds numbers with a unit, such as {}, so it is read as a category; remove the unit to "
+         "have it read as a number",
+         quote(schema_.columns[index].name), quote(example));
+  }
+
+  StoredInput& input_;
+  Schema& schema_;
+  InferredInput& result_;
+  const ColumnSurvey& survey_;
+  const StoreOptions& store_;
+  const RoleOptions& roles_;
+  std::vector<ColumnEvidence> evidence_;
+  std::vector<bool> is_configured_;
+  std::vector<std::size_t> one_offs_;
+  std::optional<ColumnBlock> first_block_;
 };
+
+void forget_normalisations(Schema& schema) {
+  for (Column& column : schema.columns) {
+    column.normalisation = {.separators = column.name.ends_with(":token_seq") ? "| " : "|"};
+    column.has_both_readings = false;
+    if (column.kind == ColumnKind::vector) column.kind = ColumnKind::list;
+    if (column.is_partition || column.is_optional) column.kind = ColumnKind::ignored;
+  }
+}
 
 }  // namespace
 
-Schema infer_schema(Source& source, const DataOptions& options, std::span<const ColumnOptions> overrides,
-                    LabelNeed need, std::vector<std::string>* notes) {
-  std::vector<std::string> unwanted;
-  return SchemaBuilder(source, options).build(overrides, need, notes != nullptr ? *notes : unwanted);
+InferredInput infer_schema(const Inputs& inputs, const StoreOptions& store, const RoleOptions& roles,
+                           bool normalises) {
+  ColumnSurvey survey(inputs, roles, store.read, !normalises);
+  InferredInput result{store_input(inputs, store, survey), survey.schema};
+  result.schema.normalises_sparse_rows = normalises && result.schema.format != FileFormat::delimited;
+  result.schema.weight_use = normalises ? WeightUse::importance : WeightUse::factor;
+  SchemaBuilder builder(result, survey, store, roles);
+  result.schema.format == FileFormat::delimited ? builder.build_delimited() : builder.build_sparse();
+  if (!normalises) forget_normalisations(result.schema);
+  assign_tables(result.schema, result.input.name);
+  return result;
 }
 
 }  // namespace holdall::detail

@@ -1,21 +1,30 @@
-// Internal: a schema from the first rows of a file and the user's overrides.
+// Internal: a schema from all rows of an input and the user's options.
 #pragma once
 
-#include <span>
 #include <string>
+#include <vector>
 
-#include "holdall/data/options.h"
-#include "holdall/data/text/text_file.h"
+#include "holdall/base/log.h"
+#include "holdall/data/infer/roles.h"
+#include "holdall/data/reading/stored_input.h"
+#include "holdall/data/vocabulary/field_map.h"
 
 namespace holdall::detail {
 
-/// `Label::column` of a schema without a label.
-inline constexpr std::size_t kNoLabel = static_cast<std::size_t>(-1);
+/// What the user should know of how the data is read.
+using Notes = std::vector<std::pair<LogLevel, std::string>>;
 
-enum class LabelNeed : std::uint8_t { required, optional };
+struct InferredInput {
+  StoredInput input;
+  /// Its label has no task yet.
+  Schema schema;
+  FieldMap fields;
+  Notes notes;
+};
 
-/// `notes` gets what the user should know of its guesses.
-Schema infer_schema(Source& source, const DataOptions& options, std::span<const ColumnOptions> overrides,
-                    LabelNeed need = LabelNeed::required, std::vector<std::string>* notes = nullptr);
+/// A collective. The inputs are expanded already. Without `normalises`, the schema is as a release without
+/// normalisations would have made it, which resuming a run of such a release needs.
+InferredInput infer_schema(const Inputs& inputs, const StoreOptions& store, const RoleOptions& roles,
+                           bool normalises = true);
 
 }  // namespace holdall::detail

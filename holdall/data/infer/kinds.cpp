@@ -4,13 +4,11 @@
 #include <cctype>
 #include <cmath>
 #include <initializer_list>
-#include <map>
 #include <set>
 #include <string>
 #include <vector>
 
 #include "holdall/base/text.h"
-#include "holdall/data/values/dates.h"
 #include "holdall/data/values/numbers.h"
 #include "holdall/data/values/words.h"
 
@@ -52,6 +50,12 @@ bool names_a_quantity(const std::vector<std::string>& words) {
   });
 }
 
+// "store_num" and "price_plan" have a quantity's word too.
+bool surely_names_a_quantity(const std::vector<std::string>& words) {
+  const bool counts = words.size() > 1 && is_among(words.front(), {"n", "num", "total"});
+  return counts || (!is_among(words.back(), {"n", "num"}) && names_a_quantity({words.back()}));
+}
+
 bool names_a_time(const std::vector<std::string>& words) {
   return !names_an_id(words) && std::ranges::any_of(words, [](const std::string& word) {
     return is_among(word, {"at", "created", "date", "datetime", "day", "dt", "epoch", "hour", "time",
@@ -59,137 +63,137 @@ bool names_a_time(const std::vector<std::string>& words) {
   });
 }
 
-bool are_row_numbers(const std::vector<std::string>& words, std::span<const double> values) {
-  if (words.size() <= 2 && is_among(words.front(), {"index", "idx", "row", "rownum", "rowid", "unnamed"}))
-    return true;
-  return values.size() >= 100 && !names_a_quantity(words) &&
-         std::ranges::adjacent_find(values, [](double first, double next) { return next != first + 1; }) ==
-             values.end();
+bool names_row_numbers(const std::vector<std::string>& words) {
+  return words.size() <= 2 && is_among(words.front(), {"index", "idx", "row", "rownum", "rowid", "unnamed"});
 }
 
-// From 1985 to 2039, which few ids keep to.
-bool is_recent(std::optional<double> moment) { return moment && *moment >= 4.7e8 && *moment < 2.2e9; }
-
-bool is_written_like_an_id(std::string_view cell) {
-  const bool digits = cell.find_first_not_of("0123456789") == std::string_view::npos;
-  return digits && (cell.size() > 16 || (cell.size() > 1 && cell.front() == '0'));
-}
-
-// Whether whole numbers are counts or measurements. Neighbouring values of those are about equally
-// common, and they crowd at the low end; the popularity of an id says nothing about the next one's.
-bool is_quantity(std::vector<double> values) {
-  std::ranges::sort(values);
-  if (values.front() < -1) return true;
-  std::map<double, double> counts;
-  for (const double value : values) ++counts[value];
-  // As a category, a column of values that hardly recur could teach nothing.
-  if (counts.size() * 10 > values.size() * 8) return true;
-  if (counts.size() <= 12 || values.front() > 1) return false;
-  const double median = values[values.size() / 2];
-  const double high = values[values.size() * 99 / 100];
-  if (median > high / 5) return false;
+// Whether whole numbers are counts or measurements. Neighbouring values of those are about equally common,
+// and they crowd at the low end; the popularity of an id says nothing about the next one's.
+bool looks_like_counts(const ValueSurvey& survey) {
+  if (survey.lowest > 1 || survey.quantile(0.5) > survey.quantile(0.99) / 5) return false;
   double roughness = 0;
-  double total = 0;
-  const auto count_of = [&](double value) { return counts.contains(value) ? counts[value] : 0; };
-  for (const auto& [value, count] : counts) {
-    if (value < 4) continue;
-    const double neighbours = (count_of(value - 1) + count_of(value + 1)) / 2;
+  double values = 0;
+  for (std::size_t value = 4; value + 1 < survey.small.size(); ++value) {
+    const auto count = static_cast<double>(survey.small.at(value));
+    const double neighbours =
+        static_cast<double>(survey.small.at(value - 1) + survey.small.at(value + 1)) / 2;
+    if (count == 0) continue;
     roughness += (count - neighbours) * (count - neighbours) / (count + neighbours / 2);
-    ++total;
+    ++values;
   }
-  // Chance alone gives about 1.
-  return roughness < 2 * total;
+  // Chance alone gives about 1. What lies beyond that grows with the rows, so it is taken for a fixed number.
+  constexpr double kRows = 50'000;
+  return values != 0 &&
+         (roughness / values - 1) * std::min(1.0, kRows / static_cast<double>(survey.numbers)) < 1;
+}
+
+bool holds_lists(const ColumnStatistics& all) {
+  const std::int64_t lists = all.cells[Shape::list];
+  const std::int64_t others = all.cells.numbers() + all.cells.words();
+  if (all.is_declared(ColumnKind::list) || all.enclosed_lists > others) return true;
+  // A few bars among numbers are faults, unless all are whole, as ids are.
+  const bool are_stray = all.cells.are_numbers() && lists * 100 <= others &&
+                         all.cells[Shape::amount] + all.items[Shape::amount] + all.items.words() != 0;
+  return lists > all.enclosed_lists && !are_stray;
+}
+
+bool holds_vectors(const ColumnStatistics& all, const std::vector<std::string>& words) {
+  const bool are_ids = all.items[Shape::amount] + all.items[Shape::doubtful] == 0 && names_an_id(words);
+  const bool are_all_lists = (all.cells.numbers() + all.cells.words()) * 100 <= all.cells[Shape::list];
+  return all.float_items * 100 > all.items.numbers() && all.items.are_numbers() && are_all_lists &&
+         !are_ids && vector_length(all) != 0;
 }
 
 }  // namespace
 
-ColumnKind infer_kind(std::string_view name, std::span<const std::string_view> cells) {
-  std::vector<double> values;
-  std::size_t words = 0;
-  std::size_t localised = 0;
-  bool written_like_ids = false;
-  bool fractions = false;
+std::optional<ColumnKind> evident_kind(std::string_view name, const ColumnEvidence& evidence) {
+  const ColumnStatistics& all = evidence.all;
+  if (evidence.chosen) return evidence.chosen;
   if (name.ends_with(":token_seq")) return ColumnKind::list;
-  if (name.ends_with(":float")) return ColumnKind::number;
-  for (const std::string_view cell : cells) {
-    if (cell.find('|') != std::string_view::npos) return ColumnKind::list;
-    if (const auto number = to_number(without_comma_zero(cell))) {
-      values.push_back(*number);
-      fractions = fractions || *number != std::floor(*number);
-      written_like_ids = written_like_ids || is_written_like_an_id(cell);
-    } else if (is_localised_number(cell)) {
-      ++localised;
-    } else if (!is_missing_number(cell) && !is_infinity(cell)) {
-      ++words;
-    }
-  }
-  // A stray word among numbers is a fault to report, not a reason to treat each number as a name.
-  if (name.ends_with(":token") || values.size() + localised == 0 || words * 100 > values.size() + localised)
-    return ColumnKind::category;
-  const std::vector<std::string> name_words = words_of(name);
-  if (localised != 0) return names_an_id(name_words) ? ColumnKind::category : ColumnKind::number;
-  if (fractions && !is_among(name_words.back(), {"id", "code"})) return ColumnKind::number;
-  if (written_like_ids || names_an_id(name_words) || are_row_numbers(name_words, values))
-    return ColumnKind::category;
-  return names_a_quantity(name_words) || is_quantity(std::move(values)) ? ColumnKind::number
-                                                                        : ColumnKind::category;
-}
-
-TimeFormat infer_time_format(std::string_view name, bool is_named, std::span<const std::string_view> cells) {
-  std::vector<double> numbers;
-  std::size_t dates = 0;
-  std::size_t others = 0;
-  bool has_times_of_day = false;
-  for (const std::string_view cell : cells) {
-    if (const auto number = to_number(cell)) {
-      numbers.push_back(*number);
-    } else if (is_date(cell)) {
-      ++dates;
-      const double moment =
-          to_date(cell, DateOrder::day_first).value_or(to_date(cell, DateOrder::month_first).value_or(0));
-      has_times_of_day = has_times_of_day || std::fmod(moment, 86400) != 0;
-    } else if (const auto local = with_either_mark(cell)) {
-      // A number that the two marks read differently is too small for a time.
-      numbers.push_back(*local);
-    } else if (!is_missing_number(cell) && ++others * 100 > cells.size()) {
-      return TimeFormat::none;
-    }
-  }
-  if (dates != 0 && (others + numbers.size()) * 100 <= dates)
-    return has_times_of_day ? TimeFormat::date_time : TimeFormat::date;
-  if (numbers.empty() || dates + others != 0) return TimeFormat::none;
-  const auto recent_as = [&](TimeFormat format) -> std::size_t {
-    return std::ranges::count_if(numbers,
-                                 [&](double number) { return is_recent(moment_of(number, format)); });
-  };
+  if (name.ends_with(":float") || all.is_declared(ColumnKind::number)) return ColumnKind::number;
+  if (all.is_declared(ColumnKind::category)) return ColumnKind::category;
   const std::vector<std::string> words = words_of(name);
-  if (is_named && !names_a_time(words)) return TimeFormat::none;
-  if (is_named && words.back() != "hour" && recent_as(TimeFormat::yyyymmdd) == numbers.size())
-    return TimeFormat::yyyymmdd;
-  if (is_named && std::ranges::min(numbers) >= 1e7 && recent_as(TimeFormat::yymmddhh) == numbers.size())
-    return TimeFormat::yymmddhh;
+  if (holds_lists(all)) return holds_vectors(all, words) ? ColumnKind::vector : ColumnKind::list;
+  if (name.ends_with(":token") || !all.cells.are_numbers()) return ColumnKind::category;
+  if (all.cells[Shape::amount] != 0)
+    return is_among(words.back(), {"id", "code"}) ? ColumnKind::category : ColumnKind::number;
+  if (all.written_like_ids * 100 > all.cells.numbers() || names_an_id(words) || names_row_numbers(words))
+    return ColumnKind::category;
+  if (surely_names_a_quantity(words)) return ColumnKind::number;
+  return holds_flags(all) && !names_a_quantity(words) ? std::optional(ColumnKind::category) : std::nullopt;
+}
+
+bool may_hold_times(std::string_view name, const ColumnEvidence& evidence) {
+  const ShapeCounts& cells = evidence.all.cells;
+  const std::int64_t dates = cells[Shape::date];
+  if (evidence.chosen.value_or(ColumnKind::number) != ColumnKind::number ||
+      (!evidence.chosen && evidence.all.declared != 0) || dates + cells.numbers() == 0 ||
+      (cells.words() - dates + cells[Shape::list]) * 100 > dates + cells.numbers())
+    return false;
+  // To call a number a number leaves it one.
+  return dates != 0 || (!evidence.chosen && (!evidence.is_named || names_a_time(words_of(name))));
+}
+
+TimeFormat time_format_of(std::string_view name, const ColumnEvidence& evidence, const ValueSurvey& survey) {
+  using enum TimeFormat;
+  const std::int64_t dates = evidence.all.cells[Shape::date];
+  const std::int64_t numbers = survey.numbers;
+  const std::int64_t recent = survey.recent_as(evidence.is_named || dates != 0 ? none : unix_time);
+  if (dates + recent == 0 || (numbers - recent) * 100 > dates + numbers) return none;
+  if (dates != 0) return survey.times_of_day != 0 ? date_time : date;
   // Without a name it takes seconds, and many of them, as long ids may pass for nanoseconds.
-  if (!is_named && (std::ranges::max(numbers) > 1e10 || std::set(numbers.begin(), numbers.end()).size() < 20))
-    return TimeFormat::none;
-  return recent_as(TimeFormat::unix_time) * 100 >= numbers.size() * 99 ? TimeFormat::unix_time
-                                                                       : TimeFormat::none;
+  if (!evidence.is_named) return survey.highest <= 1e10 && survey.distinct >= 20 ? unix_time : none;
+  for (const TimeFormat format : {yyyymmdd, yymmddhh, yyyymmddhh}) {
+    if (survey.recent_as(format) == numbers && (format != yyyymmdd || words_of(name).back() != "hour"))
+      return format;
+  }
+  return recent == numbers && survey.times_of_day == 0 ? date : unix_time;
 }
 
-bool holds_flags(std::span<const std::string_view> cells) {
-  const auto is_flag = [](std::string_view cell) {
-    const std::string_view whole = without_zero_fraction(without_comma_zero(cell));
-    return whole == "0" || whole == "1" || to_flag(cell).has_value();
-  };
-  return std::ranges::any_of(cells, is_flag) &&
-         std::ranges::all_of(cells, [&](std::string_view cell) { return is_flag(cell) || is_missing(cell); });
+void settle_whole_numbers(Column& column, const ColumnEvidence& evidence, const ValueSurvey& survey) {
+  constexpr std::int64_t kFewValues = 12;
+  const std::int64_t rows = evidence.all.cells.all();
+  const std::int64_t missing = rows - survey.numbers;
+  const std::int64_t distinct = survey.distinct - (missing != 0 ? 1 : 0);
+  const std::int64_t recurring = survey.recurring - (missing > 1 ? missing : 0);
+  const bool is_named_so = names_a_quantity(words_of(column.name));
+  const bool are_row_numbers = !is_named_so && distinct == rows && rows >= 100 &&
+                               survey.highest - survey.lowest + 1 == static_cast<double>(rows);
+  // As a category, a column of values that hardly recur could teach nothing.
+  const bool is_amount = survey.fractions != 0 || is_named_so || survey.lowest < -1 ||
+                         distinct * 10 > survey.numbers * 8 ||
+                         (distinct > kFewValues && looks_like_counts(survey));
+  column.kind =
+      is_amount && !(are_row_numbers && survey.fractions == 0) ? ColumnKind::number : ColumnKind::category;
+  // With few values, either reading gives each its own row.
+  column.has_both_readings =
+      survey.fractions == 0 && distinct > kFewValues && recurring * 10 >= survey.numbers;
 }
 
-std::string_view number_with_unit(std::span<const std::string_view> cells) {
+int vector_length(const ColumnStatistics& statistics) {
+  if (statistics.filled_lists == 0) return 0;
+  const double mean =
+      static_cast<double>(statistics.items.all()) / static_cast<double>(statistics.filled_lists);
+  for (const std::int64_t length : {statistics.longest_list, statistics.shortest_list}) {
+    if (std::abs(mean / static_cast<double>(length) - 1) <= 0.005) return static_cast<int>(length);
+  }
+  return 0;
+}
+
+bool holds_flags(const ColumnStatistics& statistics) {
+  const ShapeCounts& cells = statistics.cells;
+  const std::int64_t flags = cells[Shape::bit] + cells[Shape::flag];
+  return flags != 0 && flags + cells[Shape::empty] + cells[Shape::missing] == cells.all();
+}
+
+std::string_view number_with_unit(const TypedColumn& values) {
   constexpr std::string_view kDigits = "0123456789";
   std::set<std::string_view> amounts;
   std::set<std::pair<std::string_view, std::string_view>> units;
   std::string_view example;
-  for (const std::string_view cell : cells.first(std::min<std::size_t>(cells.size(), 1000))) {
+  for (std::size_t code = 0; code < std::min<std::size_t>(values.values(), 1000); ++code) {
+    const std::string_view cell = values.value(code).bytes;
+    if (values.value(code).type != ValueType::text) return {};
     if (is_missing_number(cell)) continue;
     const std::size_t first = cell.find_first_of(kDigits);
     if (first == std::string_view::npos) return {};
@@ -198,7 +202,7 @@ std::string_view number_with_unit(std::span<const std::string_view> cells) {
     if (before.starts_with('-')) before.remove_prefix(1);
     // Letters before digits make an id, as in "u17".
     const bool is_currency = before.empty() || std::isalpha(static_cast<unsigned char>(before.front())) == 0;
-    if (!is_currency || before == "#" || (!to_number(amount) && !is_localised_number(amount))) return {};
+    if (!is_currency || before == "#" || !is_any_number(amount)) return {};
     units.emplace(before, cell.substr(first + amount.size()));
     amounts.insert(amount);
     example = cell;

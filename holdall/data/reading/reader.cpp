@@ -2,104 +2,133 @@
 
 #include <fmt/core.h>
 
-#include <exception>
-#include <utility>
-
 #include "holdall/base/log.h"
-#include "holdall/base/parallel.h"
+#include "holdall/base/random.h"
 #include "holdall/base/text.h"
-#include "holdall/data/source/column_block.h"
-#include "holdall/data/source/ranks.h"
+#include "holdall/data/reading/totals.h"
+#include "holdall/data/source/column_names.h"
+#include "holdall/data/text/decompression.h"
 #include "holdall/data/text/text_source.h"
+#include "holdall/data/values/style.h"
 
 namespace holdall::detail {
+namespace {
 
-std::size_t blocks_per_round() {
-  return std::min(4 * static_cast<std::size_t>(get_num_threads()), std::size_t{128});
+void drop_weightless_rows(ColumnBlock& block, const TypedColumn& weights) {
+  Mask has_weight(weights.values());
+  for (std::size_t code = 0; code < has_weight.size(); ++code) {
+    const std::optional<Number> weight = number_of(weights.value(code), {.takes_either_mark = true});
+    has_weight[code] = weight && weight->value == 0 ? 0 : 1;
+  }
+  if (std::ranges::count(has_weight, 0) == 0) return;
+  Mask kept(block.rows());
+  for (std::size_t row = 0; row < kept.size(); ++row) kept[row] = has_weight[weights.codes[row]];
+  block.keep_rows(kept);
 }
 
-std::int64_t read_rows(Source& source, const ReadJob& job) {
-  const ParseContext context{job.schema,       bind_columns(source, job.schema, job.purpose, job.keep),
-                             source.dialect(), job.purpose,
-                             source.name(),    source.options().skip_bad_lines,
-                             job.logs_ids};
-  const std::size_t per_round = blocks_per_round();
-  const std::string stage = "reading " + source.name();
+}  // namespace
 
-  // A fault further on in the file must wait until the lines before it have had their say.
-  std::exception_ptr read_failure;
-  bool header_ahead = context.binding.header;
-  // Each with whether it holds the header.
-  std::vector<std::pair<TextBlock, bool>> coming;
-  const auto read_round = [&] {
-    try {
-      while (!read_failure && coming.size() < per_round) {
-        auto block = source.next();
-        if (!block) break;
-        const bool has_header =
-            header_ahead &&
-            RecordSplitter(block->text, block->first_line, context.dialect, context.file).next();
-        header_ahead = header_ahead && !has_header;
-        if (job.share == nullptr || job.share->takes(block->text))
-          coming.emplace_back(std::move(*block), has_header);
+Reader::Reader(Inputs inputs, const ReadOptions& options, Ranks ranks, const ProgressHandler& progress)
+    : inputs_(std::move(inputs)), options_(options), ranks_(std::move(ranks)), progress_(progress) {
+  ranks_.refuse_pipes(inputs_);
+  for (const Input& input : inputs_) table_paths_.push_back(table_file_path(input));
+}
+
+std::shared_ptr<Source> Reader::open(std::size_t position, const Schema* known) {
+  const Input& input = inputs_[position];
+  if (input.source) return input.source;
+  if (const auto& path = table_paths_[position]) {
+    if (!tables_) {
+      Paths all;
+      for (const auto& its : table_paths_) {
+        if (its) all.push_back(*its);
       }
-    } catch (...) {
-      read_failure = std::current_exception();
+      tables_.emplace(all, input.name());
     }
-  };
-
-  std::int64_t rows = 0;
-  std::int64_t bad_lines = 0;
-  std::string first_fault;
-  bool has_doubted = false;
-  std::vector<RawBlock> parsed;
-  const auto consume = [&] {
-    if (!parsed.empty()) job.consume(parsed);
-    parsed.clear();
-  };
-  read_round();
-  while (!coming.empty()) {
-    const auto texts = std::exchange(coming, {});
-    std::vector<RawBlock> blocks(texts.size());
-    // One thread reads and decompresses the next round while the others parse this one.
-    parallel_for(std::ssize(texts) + 2, [&](std::size_t task) {
-      if (task < 2) return task == 0 ? consume() : read_round();
-      RawBlock& block = blocks[task - 2];
-      block = parse_block(texts[task - 2].first, context, texts[task - 2].second);
-      if (job.coded_features != nullptr)
-        block.coded = code_rows(std::exchange(block.words, {}), *job.coded_features);
-    });
-    for (const RawBlock& block : blocks) {
-      rows += block.rows;
-      bad_lines += block.bad_lines;
-      if (!block.first_doubt.empty() && !std::exchange(has_doubted, true))
-        log(LogLevel::warning, block.first_doubt);
-      if (first_fault.empty()) first_fault = block.first_fault;
-    }
-    parsed = std::move(blocks);
-    if (!job.consumes_meanwhile) consume();
-    if (job.progress) job.progress({stage, source.share_read(), rows});
+    return tables_->open_next(*path, input.name());
   }
-  consume();
-  if (read_failure) std::rethrow_exception(read_failure);
-  if (bad_lines != 0) {
-    const bool has_stand_ins = job.purpose == Purpose::prediction;
-    log(LogLevel::warning,
-        fmt::format("{} {} bad line(s) of {}; the first is {}",
-                    has_stand_ins ? "predicted nan for" : "skipped", format_count(bad_lines),
-                    format_count(rows + (has_stand_ins ? 0 : bad_lines)), first_fault));
-  }
-  return bad_lines;
+  std::unique_ptr<ByteStream> stream = decompressed(ByteStream::open(input.path));
+  // Spark and Hadoop leave empty parts beside the data, compressed ones too.
+  if (input.is_from_folder && stream->peek().empty()) return nullptr;
+  return open_text(std::move(stream), options_, known);
 }
 
-std::int64_t read_rows(std::span<const std::filesystem::path> files, const ReadOptions& options,
-                       const ReadJob& job) {
-  std::int64_t bad_lines = 0;
-  for (const auto& path : files) {
-    Source source(path, options, &job.schema);
-    bad_lines += read_rows(source, job);
+bool Reader::open_next(const Schema* known) {
+  do {
+    if (opened_ == inputs_.size()) return false;
+    source_ = open(opened_++, known);
+  } while (!source_ || !source_->info().has_rows);
+  ++sources_;
+  info_ = source_->info();
+  has_warned_ = false;
+  for (const std::string& warning : info_.warnings) log(LogLevel::warning, warning);
+  if (info_.format != FileFormat::delimited) return true;
+  for (auto& [name, value] : inputs_[opened_ - 1].partition()) {
+    if (NameIndex(info_.columns).find(name)) continue;
+    info_.columns.push_back(std::move(name));
+    info_.partition_values.push_back(std::move(value));
   }
-  return bad_lines;
+  return true;
+}
+
+void Reader::fetch() {
+  try {
+    while (!failure_ && coming_.size() < blocks_per_round()) {
+      std::unique_ptr<SourcePiece> piece = source_->next();
+      if (!piece) break;
+      if (!ranks_.is_alone()) checksum_ = add_coordinate(checksum_, piece->checksum());
+      if (ranks_.owns(pieces_++)) coming_.push_back(std::move(piece));
+    }
+  } catch (...) {
+    failure_ = std::current_exception();
+  }
+}
+
+ColumnBlock Reader::decode(SourcePiece& piece, const Selection& selection, Decoded& decoded) const {
+  const bool may_have_totals =
+      piece.is_last && !selection.keeps_totals && info_.format == FileFormat::delimited;
+  ColumnBlock block = piece.decode(
+      {may_have_totals ? Mask() : selection.columns, options_.skip_bad_lines, selection.has_empty_rows},
+      decoded.warning);
+  if (may_have_totals && ends_in_totals(block)) {
+    decoded.note = info_.place(block.lines.back()) + ": the last line holds totals, so it is no row";
+    Mask kept(block.rows(), 1);
+    kept.back() = 0;
+    block.keep_rows(kept);
+  }
+  block.columns.resize(info_.own_columns());
+  for (const std::string& value : info_.partition_values)
+    block.columns.push_back(constant_column(Value::text(value), block.rows()));
+  for (std::size_t column = 0; column < selection.columns.size(); ++column) {
+    if (selection.columns[column] == 0) block.columns[column] = {};
+  }
+  decoded.bad_lines = block.bad_rows;
+  decoded.bad_lines.source = sources_ - 1;
+  if (!selection.keeps_bad_lines && !block.is_good.empty()) block.keep_rows(std::exchange(block.is_good, {}));
+  if (selection.weight_column != kAbsent) drop_weightless_rows(block, block.columns[selection.weight_column]);
+  decoded.rows =
+      static_cast<std::int64_t>(block.rows()) - (selection.keeps_bad_lines ? block.bad_rows.count : 0);
+  return block;
+}
+
+void Reader::report(std::span<const Decoded> round) {
+  for (const Decoded& its : round) {
+    good_lines += its.rows;
+    bad_lines.merge(its.bad_lines);
+    if (!its.warning.empty() && !std::exchange(has_warned_, true)) log(LogLevel::warning, its.warning);
+    if (!its.note.empty()) log(LogLevel::warning, its.note);
+  }
+  if (progress_) progress_({"reading " + info_.name, source_->share_read(), good_lines});
+}
+
+void Reader::finish() const {
+  ranks_.verify(checksum_, inputs_.empty() ? "no file" : inputs_.front().name());
+}
+
+void warn_of_bad_rows(const BadRows& bad, std::int64_t all, std::string_view action) {
+  if (bad.count == 0) return;
+  log(LogLevel::warning, fmt::format("{} {} bad line(s) of {}; the first is {}", action,
+                                     format_count(bad.count), format_count(all), bad.first_fault));
 }
 
 }  // namespace holdall::detail

@@ -1,41 +1,105 @@
-// Internal: streaming files through the parser, on all threads.
+// Internal: opening the inputs one by one, and parsing each on all threads.
 #pragma once
 
-#include <functional>
-#include <span>
-#include <string>
+#include <exception>
+#include <memory>
+#include <optional>
+#include <vector>
 
-#include "holdall/data/examples/feature.h"
-#include "holdall/data/progress.h"
-#include "holdall/data/raw_rows.h"
-#include "holdall/data/reading/binding.h"
+#include "holdall/base/parallel.h"
+#include "holdall/data/arrow/table_files.h"
+#include "holdall/data/source/block_store.h"
 
 namespace holdall::detail {
 
-class BlockShare;
+inline constexpr std::size_t kAbsent = static_cast<std::size_t>(-1);
 
-struct ReadJob {
-  const Schema& schema;
-  Purpose purpose;
-  std::span<const std::string> keep;
-  const ProgressHandler& progress;
-  /// Gets the rows in file order, some blocks at a time, on the calling thread.
-  std::function<void(std::span<RawBlock>)> consume;
-  /// If set, it gets only the blocks that this takes.
-  BlockShare* share = nullptr;
-  bool logs_ids = false;
-  /// `consume` may run on another thread, while the next blocks are parsed.
-  bool consumes_meanwhile = false;
-  /// If set to the schema's features, the blocks come coded.
-  const std::vector<Feature>* coded_features = nullptr;
+/// Which of a source's columns and rows are wanted.
+struct Selection {
+  Mask columns;
+  /// Whether a line of bare separators is a row, with every value missing.
+  bool has_empty_rows = false;
+  /// Otherwise a last line of totals is left out, with a note.
+  bool keeps_totals = false;
+  /// Whether a malformed line that is skipped leaves an empty row in its place.
+  bool keeps_bad_lines = false;
+  /// The rows in which this column is 0 are left out.
+  std::size_t weight_column = kAbsent;
 };
 
-/// How many blocks are in memory at once: enough to keep the threads busy.
-std::size_t blocks_per_round();
+class Reader {
+ public:
+  /// The inputs are expanded already. It gives only the blocks that this rank owns.
+  Reader(Inputs inputs, const ReadOptions& options, Ranks ranks, const ProgressHandler& progress);
 
-/// These return how many bad lines they skipped.
-std::int64_t read_rows(Source& source, const ReadJob& job);
-std::int64_t read_rows(std::span<const std::filesystem::path> files, const ReadOptions& options,
-                       const ReadJob& job);
+  /// Moves to the next source that has rows, or returns false. `known` is as for `open_text`.
+  bool open_next(const Schema* known);
+  const SourceInfo& source() const { return info_; }
+  bool is_at_last_source() const { return opened_ == inputs_.size(); }
+
+  /// Reads that source. Calls `visit(block)` on all threads, and then `gather(results)` on this one, with the
+  /// results of some blocks at a time, in order.
+  template <class Visit, class Gather>
+  void read(const Selection& selection, const Visit& visit, const Gather& gather) {
+    for (fetch(); !coming_.empty();) {
+      const std::vector<std::unique_ptr<SourcePiece>> pieces = std::exchange(coming_, {});
+      std::vector<decltype(visit(std::declval<ColumnBlock&>()))> results(pieces.size());
+      std::vector<Decoded> notes(pieces.size());
+      // One thread reads and decompresses the next round while the others parse this one.
+      const std::size_t first = pieces.back()->is_last ? 1 : 0;
+      parallel_for(static_cast<std::int64_t>(pieces.size() + 1 - first), [&](std::size_t task) {
+        if (task + first == 0) return fetch();
+        const std::size_t index = task + first - 1;
+        ColumnBlock block = decode(*pieces[index], selection, notes[index]);
+        results[index] = visit(block);
+      });
+      report(notes);
+      gather(results);
+    }
+    if (failure_) std::rethrow_exception(failure_);
+  }
+
+  /// A collective, after the last source. Throws ValueError if the ranks have read different rows.
+  void finish() const;
+
+  /// The malformed lines that were skipped, and all others, in this rank's blocks.
+  BadRows bad_lines;
+  std::int64_t good_lines = 0;
+
+ private:
+  struct Decoded {
+    std::int64_t rows = 0;
+    BadRows bad_lines;
+    std::string warning;
+    std::string note;
+  };
+
+  std::shared_ptr<Source> open(std::size_t position, const Schema* known);
+  void fetch();
+  ColumnBlock decode(SourcePiece& piece, const Selection& selection, Decoded& decoded) const;
+  void report(std::span<const Decoded> round);
+
+  Inputs inputs_;
+  const ReadOptions& options_;
+  Ranks ranks_;
+  const ProgressHandler& progress_;
+  /// By input.
+  std::vector<std::optional<std::filesystem::path>> table_paths_;
+  std::optional<TableFiles> tables_;
+  std::size_t opened_ = 0;
+  std::size_t sources_ = 0;
+  std::int64_t pieces_ = 0;
+  std::uint64_t checksum_ = 0;
+
+  std::shared_ptr<Source> source_;
+  SourceInfo info_;
+  std::vector<std::unique_ptr<SourcePiece>> coming_;
+  /// A fault further on in the source waits until the rows before it have had their say.
+  std::exception_ptr failure_;
+  bool has_warned_ = false;
+};
+
+/// Logs how many rows were skipped of `all`, and the first. `action` is such as "skipped".
+void warn_of_bad_rows(const BadRows& bad, std::int64_t all, std::string_view action);
 
 }  // namespace holdall::detail

@@ -1,97 +1,111 @@
-// Internal: the parsed rows of the training files, on disk.
+// Internal: the blocks of an input on disk, so that it is parsed once and can be gone through many times.
 #pragma once
 
 #include <algorithm>
-#include <span>
+#include <functional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "holdall/base/parallel.h"
-#include "holdall/base/random.h"
 #include "holdall/data/progress.h"
-#include "holdall/data/raw_rows.h"
-#include "holdall/data/reading/reader.h"
-#include "holdall/data/source/column_block.h"
+#include "holdall/data/source/ranks.h"
 #include "holdall/data/source/spill.h"
-#include "holdall/distributed/exchange.h"
 
 namespace holdall::detail {
 
-/// Quantiles come from a sample of at most this many rows.
-inline constexpr double kQuantileRows = 100'000;
+/// How many blocks are in memory at once: enough to keep the threads busy.
+inline std::size_t blocks_per_round() {
+  return std::min(4 * static_cast<std::size_t>(get_num_threads()), std::size_t{128});
+}
 
-inline bool is_sampled(std::int64_t row, double share) { return unit_interval(random_bits(0, row)) < share; }
+struct StoredBlock {
+  Spill::Extent extent;
+  /// The position of its source among the inputs.
+  std::size_t source = 0;
+  std::int64_t rows = 0;
+  /// Its first row's number among those of all ranks.
+  std::int64_t first_row = 0;
+};
 
-/// With several ranks it holds this one's blocks, and rows are numbered as in the files.
-class RawStore {
+/// It holds this rank's blocks.
+class BlockStore {
  public:
-  RawStore(std::vector<Feature> features, const std::string& temp_dir, distributed::ProcessGroup group)
-      : features_(std::move(features)), spill_(temp_dir), group_(std::move(group)) {}
+  BlockStore(const std::filesystem::path& temp_dir, Ranks its_ranks, ProgressHandler progress)
+      : ranks(std::move(its_ranks)),
+        spill_(std::make_unique<Spill>(temp_dir)),
+        progress_(std::move(progress)) {}
 
-  /// What the blocks must be coded by.
-  const std::vector<Feature>& features() const { return features_; }
-
-  void append(std::span<const RawBlock> blocks) {
-    for (const RawBlock& block : blocks) blocks_.push_back({spill_.append(block.coded), block.rows});
+  /// Several threads may write at once. The results go to `assign`, in the order of the input.
+  StoredBlock write(const ColumnBlock& block, std::size_t source) const {
+    const std::string bytes = serialise(block);
+    return {spill_->append(std::as_bytes(std::span(bytes))), source, static_cast<std::int64_t>(block.rows())};
+  }
+  ColumnBlock read(const StoredBlock& stored) const {
+    const auto bytes = std::make_unique_for_overwrite<char[]>(stored.extent.bytes);
+    spill_->read(stored.extent, bytes.get());
+    return deserialise({bytes.get(), stored.extent.bytes});
   }
 
-  // A collective, after the last `append`.
-  void finish() {
-    most_blocks_ = combined(group_, blocks_.size(), distributed::ReduceOp::max);
-    per_round_ = combined(group_, blocks_per_round(), distributed::ReduceOp::max);
-    std::vector<std::int64_t> rows(most_blocks_);
-    std::ranges::transform(blocks_, rows.begin(), &Block::rows);
-    rows = gather_joined(group_, "count_rows()", std::move(rows));
-    for (std::size_t index = 0; index < most_blocks_; ++index) {
-      for (int rank = 0; rank < group_.size(); ++rank) {
-        if (rank == group_.rank() && index < blocks_.size()) blocks_[index].first_row = rows_;
-        rows_ += rows[rank * most_blocks_ + index];
-      }
-    }
+  /// A collective. These blocks take the place of any earlier ones.
+  void assign(std::vector<StoredBlock> blocks) {
+    blocks_ = std::move(blocks);
+    std::vector<std::int64_t> rows(blocks_.size());
+    std::ranges::transform(blocks_, rows.begin(), &StoredBlock::rows);
+    const std::vector<std::int64_t> firsts = ranks.first_rows(std::move(rows));
+    for (std::size_t block = 0; block < blocks_.size(); ++block) blocks_[block].first_row = firsts[block];
+    rows_ = firsts.back();
+    most_blocks_ = ranks.max(blocks_.size());
+    per_round_ = ranks.max(blocks_per_round());
   }
 
-  // Calls `visit(result, block, its first row's number)` on all threads, with one Result for each block.
-  // `gather` then gets the Results of some blocks at a time, in order. It runs equally often on all
-  // ranks, with equally many Results, so it may communicate. One that has work for one thread alone runs
-  // beside the next blocks' visits, if there is one rank.
+  std::span<const StoredBlock> blocks() const { return blocks_; }
+  /// Of all ranks.
+  std::int64_t rows() const { return rows_; }
+
+  /// Calls `visit(result, block, stored)` on all threads, with a copy of `empty` for each block. `gather`
+  /// then gets the results of some blocks at a time, in order. It runs equally often on all ranks, with
+  /// equally many results, so it may hold collectives. With `overlaps`, and one rank, it runs beside the next
+  /// blocks' visits.
   template <class Result, class Visit, class Gather>
-  void scan(std::string_view stage, const ProgressHandler& progress, const Result& empty, const Visit& visit,
-            const Gather& gather, bool is_gather_serial = false) const {
-    const bool overlaps = is_gather_serial && group_.size() == 1;
+  void scan(std::string_view stage, const Result& empty, const Visit& visit, const Gather& gather,
+            bool overlaps = false) const {
     std::vector<Result> earlier;
     for (std::size_t first = 0; first < most_blocks_; first += per_round_) {
       std::vector<Result> results(std::min(per_round_, most_blocks_ - first), empty);
       parallel_for(std::ssize(results) + 1, [&](std::size_t task) {
         if (task == 0) return earlier.empty() ? void() : gather(earlier);
-        const std::size_t i = task - 1;
-        if (first + i >= blocks_.size()) return;
-        const auto words = spill_.read<std::uint64_t>(blocks_[first + i].extent);
+        if (first + task > blocks_.size()) return;
+        const StoredBlock& stored = blocks_[first + task - 1];
+        ColumnBlock block = read(stored);
         Result result = empty;
-        visit(result, CodedBlock(words, features_), blocks_[first + i].first_row);
-        results[i] = std::move(result);
+        visit(result, block, stored);
+        results[task - 1] = std::move(result);
       });
-      overlaps ? earlier.swap(results) : gather(results);
-      if (progress && first < blocks_.size())
-        progress({stage, static_cast<double>(first) / static_cast<double>(blocks_.size()),
-                  blocks_[first].first_row});
+      overlaps&& ranks.is_alone() ? earlier.swap(results) : gather(results);
+      if (progress_ && first < blocks_.size())
+        progress_({stage, static_cast<double>(first) / static_cast<double>(blocks_.size()),
+                   blocks_[first].first_row});
     }
     if (!earlier.empty()) gather(earlier);
   }
 
-  /// Of all ranks.
-  std::int64_t rows() const { return rows_; }
+  /// A collective. The items that `visit(items, block, stored)` appends, of all ranks.
+  template <class T, class Visit>
+  std::vector<T> collect(std::string_view stage, const Visit& visit) const {
+    std::vector<T> all;
+    scan(stage, std::vector<T>(), visit, [&](const Lists<T>& results) {
+      for (const std::vector<T>& some : results) all.insert(all.end(), some.begin(), some.end());
+    });
+    return ranks.gather(std::string(stage), std::move(all));
+  }
+
+  Ranks ranks;
 
  private:
-  struct Block {
-    Spill::Extent extent;
-    std::int64_t rows = 0;
-    std::int64_t first_row = 0;
-  };
-  std::vector<Feature> features_;
-  Spill spill_;
-  distributed::ProcessGroup group_;
-  std::vector<Block> blocks_;
+  std::unique_ptr<Spill> spill_;
+  ProgressHandler progress_;
+  std::vector<StoredBlock> blocks_;
   std::size_t most_blocks_ = 0;
   std::size_t per_round_ = 1;
   std::int64_t rows_ = 0;

@@ -1,174 +1,303 @@
 #include "holdall/data/source/column_block.h"
 
+#include <xxhash.h>
+
 #include <algorithm>
 #include <bit>
+#include <numeric>
+#include <tuple>
 #include <utility>
 
+#include "holdall/base/fail.h"
 #include "holdall/base/read_then_write.h"
-#include "holdall/data/raw_rows.h"
 
 namespace holdall::detail {
 namespace {
 
-std::size_t code_words(std::size_t cells, std::size_t values) {
-  return (cells * CodedColumn::code_bytes(values) + 7) / 8;
+constexpr std::uint64_t kSlotMultiplier = 0x9E3779B97F4A7C15;
+
+// The codes of a column of texts, and each code's first row. A value has one slot and takes it from any
+// other, which is then listed again when it returns. That needs no branch, and one on whether a value is new
+// would often be mispredicted.
+std::vector<std::uint32_t> find_codes(const std::string_view* cells, std::size_t stride,
+                                      std::span<std::uint32_t> codes) {
+  // They stay in the first cache.
+  constexpr std::size_t kMostSlots = 2048;
+  const std::size_t slots = std::bit_ceil(std::min(2 * codes.size(), kMostSlots));
+  const int shift = 64 - std::countr_zero(slots);
+  // No text gives this word, as UTF-8 has no such byte and the hash of a long one starts with a NUL.
+  std::array<std::uint64_t, kMostSlots> slot_words;
+  std::array<std::uint32_t, kMostSlots> slot_codes;
+  std::fill_n(slot_words.begin(), slots, UINT64_MAX);
+  std::fill_n(slot_codes.begin(), slots, 0);
+  std::vector<std::uint32_t> first_rows(codes.size() + 1);
+  std::uint32_t values = 0;
+  read_then_write(
+      codes.size(),
+      [=](std::size_t row) {
+        const std::string_view cell = cells[row * stride];
+        std::uint64_t word = 0;
+        if (cell.size() > 8) {
+          word = XXH3_64bits(cell.data(), cell.size()) << 8 | 0x100;
+        } else {
+          static_assert(std::endian::native == std::endian::little);
+          std::memcpy(&word, cell.data(), 8);
+          // One shift cannot be by 64.
+          word &= ~(UINT64_MAX << 4 * cell.size() << 4 * cell.size());
+        }
+        return std::pair(word, (word ^ word >> 32) * kSlotMultiplier >> shift);
+      },
+      [&](std::size_t row, std::pair<std::uint64_t, std::size_t> read) {
+        const auto [word, slot] = read;
+        std::uint32_t is_new = slot_words[slot] != word ? 1 : 0;
+        if ((word & 0x1FF) == 0x100 && is_new == 0)
+          is_new = cells[row * stride] != cells[first_rows[slot_codes[slot]] * stride] ? 1 : 0;
+        const std::uint32_t code = (slot_codes[slot] & (is_new - 1)) | (values & -is_new);
+        first_rows[values] = static_cast<std::uint32_t>(row);
+        values += is_new;
+        slot_words[slot] = word;
+        slot_codes[slot] = codes[row] = code;
+      });
+  first_rows.resize(values);
+  return first_rows;
 }
 
-class ColumnCoder {
+constexpr std::size_t width_for(std::size_t largest) {
+  return largest < 1 << 8 ? 1 : largest < 1 << 16 ? 2 : 4;
+}
+
+// Calls `body` with an unsigned integer of that many bytes.
+template <class Body>
+void with_unsigned(std::size_t width, const Body& body) {
+  width == 1 ? body(std::uint8_t{}) : width == 2 ? body(std::uint16_t{}) : body(std::uint32_t{});
+}
+
+struct BlockHead {
+  std::uint64_t columns;
+  std::uint64_t rows;
+  std::int64_t first_line;
+  /// 0 if they count up from the first.
+  std::uint64_t listed_lines;
+};
+
+struct ColumnHead {
+  std::uint32_t rows;
+  std::uint32_t values;
+  std::uint32_t bytes;
+  /// 0, or 1 more than the kind.
+  std::uint8_t declared;
+  std::uint8_t length_width;
+  /// Of every value, unless they are listed.
+  ValueType type;
+  bool lists_types;
+};
+
+template <class T>
+void put_array(std::string& bytes, const T* items, std::size_t count) {
+  bytes.append(reinterpret_cast<const char*>(items), count * sizeof(T));
+}
+
+// `item(i)` gives a number that fits `width` bytes.
+template <class Item>
+void put_narrowed(std::string& bytes, std::size_t count, std::size_t width, const Item item) {
+  bytes.resize(bytes.size() + count * width);
+  with_unsigned(width, [=, out = bytes.data() + bytes.size() - count * width]<class T>(T) {
+    for (std::size_t i = 0; i < count; ++i) {
+      const auto narrow = static_cast<T>(item(i));
+      std::memcpy(out + i * sizeof narrow, &narrow, sizeof narrow);
+    }
+  });
+}
+
+class BlockBytes {
  public:
-  /// `cell_at(i)` gives the value of cell i.
-  template <class CellAt>
-  void add(std::size_t cells, const CellAt& cell_at) {
-    const std::size_t values = cells == 0 ? 0 : find_codes(cells, cell_at);
-    const std::size_t start = words.size();
-    words.resize(start + 2 + values + code_words(cells, values));
-    words[start] = cells;
-    words[start + 1] = values;
-    std::uint64_t* const listed = words.data() + start + 2;
-    read_then_write(
-        cells,
-        [codes = codes_.data(), all = cells_.data()](std::size_t cell) {
-          return std::pair(codes[cell], all[cell]);
-        },
-        [listed](std::size_t, std::pair<std::uint32_t, std::uint64_t> read) {
-          listed[read.first] = read.second;
-        });
-    const std::size_t bytes = CodedColumn::code_bytes(values);
-    if (bytes == 1) return write_codes<std::uint8_t>(listed + values, cells);
-    bytes == 2 ? write_codes<std::uint16_t>(listed + values, cells)
-               : write_codes<std::uint32_t>(listed + values, cells);
+  explicit BlockBytes(std::string_view bytes) : rest_(bytes) {}
+
+  std::string_view take(std::size_t count) {
+    if (count > rest_.size()) fail<Error>("a block of rows is cut short");
+    return std::exchange(rest_, rest_.substr(count)).substr(0, count);
   }
 
-  void add(std::span<const std::uint64_t> cells) {
-    add(cells.size(), [cells](std::size_t cell) { return cells[cell]; });
+  template <class T>
+  void take_array(T* items, std::size_t count) {
+    take(count * sizeof(T)).copy(reinterpret_cast<char*>(items), count * sizeof(T));
   }
 
-  std::vector<std::uint64_t> words;
+  void take_widened(std::span<std::uint32_t> items, std::size_t width) {
+    with_unsigned(width, [items, in = take(items.size() * width).data()]<class T>(T) {
+      for (std::size_t i = 0; i < items.size(); ++i) {
+        T narrow = 0;
+        std::memcpy(&narrow, in + i * sizeof narrow, sizeof narrow);
+        items[i] = narrow;
+      }
+    });
+  }
 
  private:
-  // They stay in the first cache.
-  static constexpr std::size_t kMostSlots = 2048;
-
-  // A value has one slot and takes it from any other, which is then listed again when it returns. That needs
-  // no branch, and one on whether a value is new would often be mispredicted. Returns the number of values.
-  template <class CellAt>
-  std::size_t find_codes(std::size_t cells, const CellAt& cell_at) {
-    const std::size_t slots = std::bit_ceil(std::min(2 * cells, kMostSlots));
-    const int shift = 64 - std::countr_zero(slots);
-    slot_values_.assign(slots, cell_at(0));
-    slot_codes_.assign(slots, 0);
-    cells_.resize(std::max(cells, cells_.size()));
-    codes_.resize(cells_.size());
-    std::uint32_t values = 1;
-    read_then_write(
-        cells,
-        [cell_at, shift](std::size_t cell) {
-          const std::uint64_t value = cell_at(cell);
-          // Most doubles have only high bits.
-          return std::pair(value, (value ^ value >> 32) * 0x9E3779B97F4A7C15 >> shift);
-        },
-        [&values, slot_values = slot_values_.data(), slot_codes = slot_codes_.data(), codes = codes_.data(),
-         cells_read = cells_.data()](std::size_t cell, std::pair<std::uint64_t, std::size_t> read) {
-          const auto [value, slot] = read;
-          const std::uint32_t is_new = slot_values[slot] != value ? 1 : 0;
-          const std::uint32_t code = (slot_codes[slot] & (is_new - 1)) | (values & -is_new);
-          values += is_new;
-          slot_values[slot] = cells_read[cell] = value;
-          slot_codes[slot] = codes[cell] = code;
-        });
-    return values;
-  }
-
-  template <class Code>
-  void write_codes(void* output, std::size_t cells) const {
-    const std::uint32_t* const codes = codes_.data();
-    for (std::size_t cell = 0; cell < cells; ++cell) {
-      const auto code = static_cast<Code>(codes[cell]);
-      std::memcpy(static_cast<std::byte*>(output) + cell * sizeof code, &code, sizeof code);
-    }
-  }
-
-  std::vector<std::uint64_t> slot_values_;
-  std::vector<std::uint32_t> slot_codes_;
-  std::vector<std::uint64_t> cells_;
-  std::vector<std::uint32_t> codes_;
+  std::string_view rest_;
 };
+
+template <class T>
+void keep_marked(std::vector<T>& items, const Mask& kept) {
+  std::size_t end = 0;
+  for (std::size_t row = 0; row < items.size(); ++row) {
+    items[end] = items[row];
+    end += kept[row];
+  }
+  items.resize(end);
+}
 
 }  // namespace
 
-CodedColumn::CodedColumn(const std::uint64_t*& next) : size_(next[0]), values_(next + 2, next[1]) {
-  next += 2 + values_.size() + code_words(size_, values_.size());
+std::vector<std::uint32_t> TypedColumn::uses() const {
+  std::vector<std::uint32_t> counts(values());
+  for (const std::uint32_t code : codes) ++counts[code];
+  return counts;
 }
 
-std::vector<std::uint64_t> CodedColumn::words() const {
-  std::vector<std::uint64_t> all(size_);
-  for_each_code([&](std::size_t cell, std::uint32_t code) { all[cell] = values_[code]; });
-  return all;
+bool TypedColumn::is_all_text() const {
+  unsigned char others = 0;
+  for (const ValueType type : types) others |= type != ValueType::text ? 1 : 0;
+  return others == 0;
 }
 
-std::vector<double> CodedColumn::reals() const {
-  std::vector<double> all(size_);
-  for_each_code(
-      [&](std::size_t cell, std::uint32_t code) { all[cell] = std::bit_cast<double>(values_[code]); });
-  return all;
+TypedColumn constant_column(Value value, std::size_t rows) {
+  return {.codes = std::vector<std::uint32_t>(rows),
+          .types = {value.type},
+          .starts = {0, static_cast<std::uint32_t>(value.bytes.size())},
+          .bytes = std::string(value.bytes)};
 }
 
-Mask CodedFeature::cells_of(const Mask& rows) const {
-  if (feature.type != FeatureType::bag) return rows;
-  Mask mask;
-  mask.reserve(cells.size());
-  sizes.for_each_code(
-      [&](std::size_t row, std::uint32_t code) { mask.insert(mask.end(), sizes.values()[code], rows[row]); });
-  return mask;
-}
-
-CodedBlock::CodedBlock(std::span<const std::uint64_t> words, std::span<const Feature> its_features) {
-  const std::uint64_t* next = words.data();
-  for (CodedColumn* column : {&labels, &weights, &times}) *column = CodedColumn(next);
-  features.reserve(its_features.size());
-  for (const Feature& feature : its_features) {
-    CodedFeature& coded = features.emplace_back(CodedFeature{feature, CodedColumn(next)});
-    if (feature.type != FeatureType::bag) continue;
-    coded.sizes = CodedColumn(next);
-    coded.weights = CodedColumn(next);
+void ColumnBuilder::add(Value value) {
+  const auto code = static_cast<std::uint32_t>(column_.values());
+  if (slots_.size() > 1) {
+    const std::size_t size = value.bytes.size();
+    std::uint64_t word = size > 8 ? XXH3_64bits(value.bytes.data(), size) : 0;
+    if (size <= 8) value.bytes.copy(reinterpret_cast<char*>(&word), size);
+    const auto shape = static_cast<std::uint32_t>(size << 8 | (static_cast<unsigned>(value.type) + 1));
+    Slot& slot = slots_[((word ^ word >> 32) * kSlotMultiplier >> 32) & (slots_.size() - 1)];
+    if (slot.word == word && slot.shape == shape &&
+        (size <= 8 || column_.value(slot.code).bytes == value.bytes)) {
+      column_.codes.push_back(slot.code);
+      return;
+    }
+    slot = {word, shape, code};
   }
+  if (column_.bytes.size() + value.bytes.size() > INT32_MAX) fail("a few rows of one column take over 2 GiB");
+  column_.codes.push_back(code);
+  column_.types.push_back(value.type);
+  column_.bytes += value.bytes;
+  column_.starts.push_back(static_cast<std::uint32_t>(column_.bytes.size()));
 }
 
-std::vector<std::uint64_t> code_rows(std::span<const std::uint64_t> raw_rows,
-                                     std::span<const Feature> features) {
-  // Each row's next word is `ahead` past its cursor, which so moves only over bags.
-  std::vector<const std::uint64_t*> cursors;
-  for (std::size_t start = 0; start < raw_rows.size(); start += raw_rows[start])
-    cursors.push_back(&raw_rows[start]);
-  std::size_t ahead = 1;
-  ColumnCoder coder;
-  coder.words.reserve(raw_rows.size() / 2);
-  const auto add_next_words = [&] {
-    coder.add(cursors.size(),
-              [rows = cursors.data(), at = ahead++](std::size_t row) { return rows[row][at]; });
-  };
-  while (ahead < RawRow::kHeadWords) add_next_words();
-  std::vector<std::uint64_t> keys;
-  std::vector<std::uint64_t> sizes;
-  std::vector<std::uint64_t> weights;
-  for (const Feature& feature : features) {
-    if (feature.type != FeatureType::bag) {
-      add_next_words();
-      continue;
-    }
-    for (const std::uint64_t*& cursor : cursors) {
-      for (std::uint64_t left = sizes.emplace_back(cursor[ahead]); left > 0; --left, cursor += 2) {
-        keys.push_back(cursor[ahead + 1]);
-        weights.push_back(cursor[ahead + 2]);
-      }
-    }
-    ++ahead;
-    for (auto* cells : {&keys, &sizes, &weights}) {
-      coder.add(*cells);
-      cells->clear();
+TypedColumn ColumnBuilder::finish() {
+  std::ranges::fill(slots_, Slot{});
+  return std::exchange(column_, {});
+}
+
+TypedColumn text_column(const std::string_view* cells, std::size_t stride, std::size_t rows) {
+  TypedColumn column{.codes = std::vector<std::uint32_t>(rows)};
+  if (rows == 0) return column;
+  const std::vector<std::uint32_t> first_rows = find_codes(cells, stride, column.codes);
+  column.types.assign(first_rows.size(), ValueType::text);
+  column.starts.resize(first_rows.size() + 1);
+  std::uint32_t* const starts = column.starts.data();
+  for (std::size_t code = 0; code < first_rows.size(); ++code)
+    starts[code + 1] = starts[code] + static_cast<std::uint32_t>(cells[first_rows[code] * stride].size());
+  column.bytes.resize(column.starts.back() + 8);
+  char* const bytes = column.bytes.data();
+  for (std::size_t code = 0; code < first_rows.size(); ++code) {
+    const std::string_view cell = cells[first_rows[code] * stride];
+    // A copy of a fixed size is a single move. The next value overwrites what it takes too much.
+    if (cell.size() <= 8) {
+      std::memcpy(bytes + starts[code], cell.data(), 8);
+    } else {
+      cell.copy(bytes + starts[code], cell.size());
     }
   }
-  return std::move(coder.words);
+  column.bytes.resize(column.starts.back());
+  return column;
+}
+
+void BadRows::add(std::int64_t line, const char* fault) {
+  if (count++ != 0 && first_line <= line) return;
+  first_line = line;
+  first_fault = fault;
+}
+
+void BadRows::merge(const BadRows& other) {
+  const std::int64_t all = count + other.count;
+  if (count == 0 ||
+      (other.count != 0 && std::tie(other.source, other.first_line) < std::tie(source, first_line)))
+    *this = other;
+  count = all;
+}
+
+void ColumnBlock::keep_rows(const Mask& kept) {
+  for (TypedColumn& column : columns) keep_marked(column.codes, kept);
+  keep_marked(lines, kept);
+  // Last, as it may be `kept` itself.
+  keep_marked(is_good, Mask(kept));
+}
+
+std::string serialise(const ColumnBlock& block) {
+  const std::size_t rows = block.rows();
+  const bool counts_up =
+      rows == 0 || block.lines.back() - block.lines.front() == static_cast<std::int64_t>(rows - 1);
+  const BlockHead head{block.columns.size(), rows, rows == 0 ? 0 : block.lines.front(), counts_up ? 0 : rows};
+  std::size_t size = sizeof head + 8 * head.listed_lines;
+  for (const TypedColumn& column : block.columns)
+    size += sizeof(ColumnHead) + 2 * column.codes.size() + 2 * column.values() + column.bytes.size();
+  std::string bytes;
+  bytes.reserve(size);
+  put_array(bytes, &head, 1);
+  put_array(bytes, block.lines.data(), head.listed_lines);
+  for (const TypedColumn& column : block.columns) {
+    const auto length = [starts = column.starts.data()](std::size_t code) {
+      return starts[code + 1] - starts[code];
+    };
+    std::uint32_t lengths = 0;
+    for (std::size_t code = 0; code < column.values(); ++code) lengths |= length(code);
+    const ValueType type = column.types.empty() ? ValueType::text : column.types.front();
+    const ColumnHead its{
+        static_cast<std::uint32_t>(column.codes.size()),
+        static_cast<std::uint32_t>(column.values()),
+        static_cast<std::uint32_t>(column.bytes.size()),
+        static_cast<std::uint8_t>(column.declared ? 1 + static_cast<int>(*column.declared) : 0),
+        static_cast<std::uint8_t>(width_for(lengths)),
+        type,
+        std::ranges::count(column.types, type) != std::ssize(column.types)};
+    put_array(bytes, &its, 1);
+    put_narrowed(bytes, its.rows, width_for(its.values),
+                 [codes = column.codes.data()](std::size_t row) { return codes[row]; });
+    put_narrowed(bytes, its.values, its.length_width, length);
+    put_array(bytes, column.types.data(), its.lists_types ? its.values : 0);
+    bytes += column.bytes;
+  }
+  return bytes;
+}
+
+ColumnBlock deserialise(std::string_view bytes) {
+  BlockBytes input(bytes);
+  BlockHead head{};
+  input.take_array(&head, 1);
+  ColumnBlock block{std::vector<TypedColumn>(head.columns), std::vector<std::int64_t>(head.rows)};
+  std::iota(block.lines.begin(), block.lines.end(), head.first_line);
+  input.take_array(block.lines.data(), head.listed_lines);
+  for (TypedColumn& column : block.columns) {
+    ColumnHead its{};
+    input.take_array(&its, 1);
+    if (its.declared != 0) column.declared = static_cast<ColumnKind>(its.declared - 1);
+    column.codes.resize(its.rows);
+    input.take_widened(column.codes, width_for(its.values));
+    column.starts.resize(std::size_t{its.values} + 1);
+    input.take_widened(std::span(column.starts).subspan(1), its.length_width);
+    std::partial_sum(column.starts.begin(), column.starts.end(), column.starts.begin());
+    column.types.assign(its.values, its.type);
+    input.take_array(column.types.data(), its.lists_types ? its.values : 0);
+    column.bytes = input.take(its.bytes);
+  }
+  return block;
 }
 
 }  // namespace holdall::detail

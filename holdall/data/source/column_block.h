@@ -1,98 +1,103 @@
-// Internal: raw rows by column, with each column's values listed about once. Most values of a log recur
-// within a block, so this is smaller on disk, and they are counted and looked up once instead of per cell.
+// Internal: some rows of any input, as typed columns.
 #pragma once
 
 #include <cstdint>
 #include <cstring>
+#include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
-#include "holdall/base/read_then_write.h"
-#include "holdall/data/examples/feature.h"
+#include "holdall/data/schema.h"
+#include "holdall/data/values/value.h"
 
 namespace holdall::detail {
 
-/// A byte for each row or cell, 1 or 0.
+/// A byte for each row, 1 or 0.
 using Mask = std::vector<std::uint8_t>;
 
-/// A view of 64-bit words: the numbers of cells and of values, the values, and for each cell its code, which
-/// is its value's place among those, in 1, 2 or 4 bytes.
-class CodedColumn {
+/// One column of a block, with each of its values listed about once. Most values of a log recur within a
+/// block, so they are classified, hashed and looked up once and not for every cell.
+struct TypedColumn {
+  std::size_t values() const { return types.size(); }
+  Value value(std::size_t code) const {
+    return {types[code], {bytes.data() + starts[code], starts[code + 1] - starts[code]}};
+  }
+  Value operator[](std::size_t row) const { return value(codes[row]); }
+  /// How many rows have each value. It may be none.
+  std::vector<std::uint32_t> uses() const;
+  bool is_all_text() const;
+
+  /// The kind that the source's type for the column settles.
+  std::optional<ColumnKind> declared;
+  /// For each row, its value's place in the lists below.
+  std::vector<std::uint32_t> codes;
+  std::vector<ValueType> types;
+  /// Where each value starts in `bytes`, and where the last one ends.
+  std::vector<std::uint32_t> starts = {0};
+  std::string bytes;
+};
+
+/// A column with one value in all of its rows.
+TypedColumn constant_column(Value value, std::size_t rows);
+
+class ColumnBuilder {
  public:
-  CodedColumn() = default;
-  /// Moves `next` past the column.
-  explicit CodedColumn(const std::uint64_t*& next);
+  /// `slots` is how many recent values it recognises: a power of two.
+  explicit ColumnBuilder(std::size_t slots = 1) : slots_(slots) {}
 
-  static constexpr std::size_t code_bytes(std::size_t values) {
-    if (values <= 1 << 8) return 1;
-    return values <= 1 << 16 ? 2 : 4;
-  }
-
-  std::size_t size() const { return size_; }
-  /// In the order in which they come. One may be listed again.
-  std::span<const std::uint64_t> values() const { return values_; }
-
-  /// Calls `write(cell, read(cell, code))` for the cells in order, as `read_then_write` does.
-  template <class Read, class Write>
-  void for_each_code(const Read& read, const Write& write) const {
-    const std::size_t bytes = code_bytes(values_.size());
-    if (bytes == 1) return visit_as<std::uint8_t>(read, write);
-    bytes == 2 ? visit_as<std::uint16_t>(read, write) : visit_as<std::uint32_t>(read, write);
-  }
-
-  /// Calls `visit(cell, code)` for the cells in order.
-  template <class Visit>
-  void for_each_code(const Visit& visit) const {
-    for_each_code([](std::size_t, std::uint32_t code) { return code; }, visit);
-  }
-
-  /// Each cell's value.
-  std::vector<std::uint64_t> words() const;
-  std::vector<double> reals() const;
+  std::size_t rows() const { return column_.codes.size(); }
+  void reserve(std::size_t rows) { column_.codes.reserve(rows); }
+  void add(Value value);
+  /// Leaves it empty.
+  TypedColumn finish();
 
  private:
-  template <class Code, class Read, class Write>
-  void visit_as(const Read read, const Write write) const {
-    const auto* const codes = reinterpret_cast<const std::byte*>(values_.data() + values_.size());
-    read_then_write(
-        size_,
-        [codes, read](std::size_t cell) {
-          Code code = 0;
-          std::memcpy(&code, codes + cell * sizeof code, sizeof code);
-          return read(cell, code);
-        },
-        write);
-  }
+  struct Slot {
+    /// The bytes of a short value, or the hash of a longer one.
+    std::uint64_t word = 0;
+    /// Its size and type, and never 0.
+    std::uint32_t shape = 0;
+    std::uint32_t code = 0;
+  };
 
-  std::size_t size_ = 0;
-  std::span<const std::uint64_t> values_;
+  std::vector<Slot> slots_;
+  TypedColumn column_;
 };
 
-struct CodedFeature {
-  /// The mask of the cells that the marked rows have.
-  Mask cells_of(const Mask& rows) const;
+/// The texts `cells[0]`, `cells[stride]` and so on as a column. Eight bytes must be readable from each one's
+/// start, and none may hold a NUL. It gives what a ColumnBuilder would, and is several times as fast.
+TypedColumn text_column(const std::string_view* cells, std::size_t stride, std::size_t rows);
 
-  Feature feature;
-  /// Each row's number or key, or the keys of all its bags.
-  CodedColumn cells;
-  /// Only of a bag: each row's count of keys, and each key's weight.
-  CodedColumn sizes;
-  CodedColumn weights;
+/// The rows of an input that could not be read.
+struct BadRows {
+  void add(std::int64_t line, const char* fault);
+  /// `other` is about the same source or a later one.
+  void merge(const BadRows& other);
+
+  std::int64_t count = 0;
+  /// The earliest one's source, line and message.
+  std::size_t source = 0;
+  std::int64_t first_line = 0;
+  std::string first_fault;
 };
 
-/// A view of what `code_rows` has made.
-struct CodedBlock {
-  CodedBlock(std::span<const std::uint64_t> words, std::span<const Feature> its_features);
+struct ColumnBlock {
+  std::size_t rows() const { return lines.size(); }
+  /// Removes the rows that are not marked.
+  void keep_rows(const Mask& kept);
 
-  std::size_t rows() const { return labels.size(); }
-
-  CodedColumn labels;
-  CodedColumn weights;
-  CodedColumn times;
-  std::vector<CodedFeature> features;
+  /// In the source's order. One that nobody wants may be empty.
+  std::vector<TypedColumn> columns;
+  /// Each row's line in a file, or its number in a table.
+  std::vector<std::int64_t> lines;
+  /// Empty, or for each row whether it could be read. The others stand for malformed lines, and are empty.
+  Mask is_good;
+  BadRows bad_rows;
 };
 
-std::vector<std::uint64_t> code_rows(std::span<const std::uint64_t> raw_rows,
-                                     std::span<const Feature> features);
+/// The columns and the lines as bytes for this very program, on disk or through a pipe.
+std::string serialise(const ColumnBlock& block);
+ColumnBlock deserialise(std::string_view bytes);
 
 }  // namespace holdall::detail

@@ -1,34 +1,124 @@
-// Internal: splitting input files among ranks.
+// Internal: all that reading data knows about ranks.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <functional>
+#include <span>
 #include <string>
-#include <string_view>
+#include <vector>
 
-#include "holdall/data/options.h"
-#include "holdall/distributed/process_group.h"
+#include "holdall/data/source/inputs.h"
+#include "holdall/distributed/exchange.h"
 
 namespace holdall::detail {
 
-/// Every rank reads all of the text, as a record's start can be found only from the file's. With n ranks,
-/// each parses every n-th block.
-class BlockShare {
- public:
-  BlockShare(distributed::ProcessGroup group, const Paths& files);
+/// A list for each table, or for each column.
+template <class T>
+using Lists = std::vector<std::vector<T>>;
 
-  /// Whether the next block is this rank's.
-  bool takes(std::string_view text);
-  /// A collective. Throws ValueError if the ranks have read different text.
-  void verify() const;
+/// Every rank reads all of the input, as a record's start can be found only from the file's. With n ranks,
+/// each parses every n-th block, and ends with every n-th example. The functions that are not marked
+/// otherwise are collectives, and for one rank they do nothing.
+class Ranks {
+ public:
+  explicit Ranks(distributed::ProcessGroup group = {})
+      : group_(std::move(group)), rank_(group_.rank()), size_(group_.size()) {}
+
+  /// These five are no collectives.
+  bool is_alone() const { return size_ == 1; }
+  /// The first rank speaks for all, and writes what all share.
+  bool is_first() const { return rank_ == 0; }
+  /// Whether the block, or the example, with this number among all is this rank's.
+  bool owns(std::int64_t number) const { return size_ == 1 || number % size_ == rank_; }
+  /// The number among all of this rank's n-th.
+  std::int64_t number_of(std::int64_t own) const { return own * size_ + rank_; }
+  /// Several ranks cannot each read all of a pipe.
+  void refuse_pipes(const Inputs& inputs) const;
+
+  /// Throws ValueError unless all ranks give the same checksum of what they have read from `name`.
+  void verify(std::uint64_t checksum, const std::string& name) const;
+
+  template <class T>
+  T sum(T own) const {
+    return combined(group_, own);
+  }
+  template <class T>
+  T max(T own) const {
+    return combined(group_, own, distributed::ReduceOp::max);
+  }
+  template <class T>
+  void sum_each(std::vector<T>& own) const {
+    if (!is_alone()) group_.all_reduce(own).wait();
+  }
+
+  /// All ranks' items, in the order of the ranks.
+  template <class T>
+  std::vector<T> gather(std::string what, std::vector<T> own) const {
+    return gather_joined(group_, std::move(what), std::move(own));
+  }
+  std::vector<std::string> gather(std::string what, std::string_view own) const {
+    return gather_texts(group_, std::move(what), own);
+  }
+
+  /// Makes each item the `+=` of all ranks' items in its place.
+  template <class T>
+  void merge_each(std::string what, std::vector<T>& own) const {
+    if (is_alone()) return;
+    const std::vector<T> all = gather(std::move(what), own);
+    for (std::size_t i = 0; i < all.size(); ++i) {
+      if (i < own.size()) own[i] = all[i];
+      if (i >= own.size()) own[i % own.size()] += all[i];
+    }
+  }
+
+  /// For this rank's blocks with these numbers of rows, the number of each one's first row among all. Then
+  /// follows the number of all rows.
+  std::vector<std::int64_t> first_rows(std::vector<std::int64_t> rows) const;
+
+  /// Sends each item of some blocks to the rank that `owner(item)` names by a number of any size. The ranks
+  /// give equally many blocks with equally many lists. Returns all ranks' blocks in the order of the input,
+  /// with the items that this rank owns.
+  template <class T, class Owner>
+  std::vector<Lists<T>> route(std::string what, std::vector<Lists<T>> blocks, const Owner& owner) const;
+
+  /// The same for examples, of which each block has one list. `dealt` counts the examples of all ranks and
+  /// calls. `size_of` gives the number of an example's words from its start.
+  std::vector<Lists<std::uint32_t>> deal(std::vector<Lists<std::uint32_t>> blocks, std::int64_t& dealt,
+                                         std::size_t (*size_of)(const std::uint32_t*)) const;
+
+  /// Calls `body(i)`, which may hold collectives, for each i: side by side if this rank is alone.
+  void for_each(std::size_t count, const std::function<void(std::size_t)>& body) const;
 
  private:
   distributed::ProcessGroup group_;
-  std::string first_file_;
-  std::int64_t blocks_ = 0;
-  std::string digest_;
+  int rank_;
+  int size_;
 };
 
-/// Several ranks cannot each read all of a pipe.
-void refuse_pipes(const distributed::ProcessGroup& group, const Paths& files);
+template <class T, class Owner>
+std::vector<Lists<T>> Ranks::route(std::string what, std::vector<Lists<T>> blocks, const Owner& owner) const {
+  if (is_alone()) return blocks;
+  const std::size_t ranks = group_.size();
+  Lists<T> items(ranks);
+  Lists<std::uint64_t> ends(ranks);
+  for (const Lists<T>& block : blocks) {
+    for (const std::vector<T>& list : block) {
+      for (const T& item : list) items[owner(item) % ranks].push_back(item);
+      for (std::size_t rank = 0; rank < ranks; ++rank) ends[rank].push_back(items[rank].size());
+    }
+  }
+  ends = trade(group_, what + " sizes", ends);
+  items = trade(group_, std::move(what), items);
+  std::vector<Lists<T>> routed(blocks.size() * ranks);
+  for (std::size_t rank = 0; rank < ranks; ++rank) {
+    for (std::size_t list = 0; list < ends[rank].size(); ++list) {
+      routed[list / blocks.front().size() * ranks + rank].emplace_back(
+          items[rank].begin() + (list == 0 ? 0 : ends[rank][list - 1]),
+          items[rank].begin() + ends[rank][list]);
+    }
+  }
+  return routed;
+}
 
 }  // namespace holdall::detail

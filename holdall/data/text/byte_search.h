@@ -1,4 +1,4 @@
-// Internal: finding a common letter in many letters at once.
+// Internal: finding a byte among many at once.
 #pragma once
 
 #include <algorithm>
@@ -13,7 +13,7 @@
 
 namespace holdall::detail {
 
-/// A bit for each of up to 64 letters, set where it is the wanted one.
+/// A bit for each of up to 64 bytes, set where it is the wanted one.
 inline std::uint64_t places_of(char wanted, std::string_view text) {
   static_assert(std::endian::native == std::endian::little);
   std::uint64_t places = 0;
@@ -21,8 +21,8 @@ inline std::uint64_t places_of(char wanted, std::string_view text) {
 #ifdef __SSE2__
   if (text.size() == 64) {
     for (; first < 64; first += 16) {
-      const __m128i letters = _mm_loadu_si128(reinterpret_cast<const __m128i*>(&text[first]));
-      places |= static_cast<std::uint64_t>(_mm_movemask_epi8(_mm_cmpeq_epi8(letters, _mm_set1_epi8(wanted))))
+      const __m128i some = _mm_loadu_si128(reinterpret_cast<const __m128i*>(&text[first]));
+      places |= static_cast<std::uint64_t>(_mm_movemask_epi8(_mm_cmpeq_epi8(some, _mm_set1_epi8(wanted))))
                 << first;
     }
     return places;

@@ -1,8 +1,9 @@
-// Internal: the bytes of an input, decompressed if need be.
+// Internal: the bytes of a file, or of what a decompressor makes of them.
 #pragma once
 
 #include <filesystem>
 #include <memory>
+#include <span>
 #include <string>
 #include <utility>
 
@@ -10,7 +11,8 @@ namespace holdall::detail {
 
 class ByteStream {
  public:
-  /// A file, a pipe, "-" for standard input, or the path of a mounted table.
+  /// A file, a pipe, or "-" for standard input, as it is. Reading throws ValueError if a file changes
+  /// meanwhile.
   static std::unique_ptr<ByteStream> open(const std::filesystem::path& path);
 
   explicit ByteStream(std::string name) : name_(std::move(name)) {}
@@ -18,17 +20,24 @@ class ByteStream {
   ByteStream(const ByteStream&) = delete;
   ByteStream& operator=(const ByteStream&) = delete;
 
-  /// Appends at least `count` bytes to `text`, or fewer at the end. Returns how many.
-  virtual std::size_t append_to(std::string& text, std::size_t count) = 0;
-  /// How much of the input has been read, or -1 if its size is unknown.
-  virtual double share_read() const { return -1; }
-  /// Whether it gives the text of a table, as table_text.h describes it.
-  virtual bool is_table() const { return false; }
+  /// Some of the next bytes, without taking them. Empty at the end.
+  std::string_view peek();
+  void skip(std::size_t peeked) { used_ += peeked; }
+  /// Appends `count` bytes to `text`, or fewer at the end. Returns how many.
+  std::size_t append_to(std::string& text, std::size_t count);
 
+  /// How much of the file has been read, or -1 if its size is unknown.
+  virtual double share_read() const = 0;
   const std::string& name() const { return name_; }
+
+ protected:
+  /// All of `output`, or less at the end. Returns how much.
+  virtual std::size_t fill(std::span<char> output) = 0;
 
  private:
   std::string name_;
+  std::string buffer_;
+  std::size_t used_ = 0;
 };
 
 }  // namespace holdall::detail

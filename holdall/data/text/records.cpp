@@ -1,11 +1,11 @@
 #include "holdall/data/text/records.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <span>
 
 #include "holdall/base/fail.h"
-#include "holdall/data/arrow/arrow_source.h"
 #include "holdall/data/text/byte_search.h"
 
 namespace holdall::detail {
@@ -13,8 +13,8 @@ namespace {
 
 constexpr std::size_t kNone = std::string_view::npos;
 
-bool is_padding(char letter, char delimiter) {
-  return (letter == ' ' || letter == '\t' || letter == '\r') && letter != delimiter;
+bool is_padding(char byte, char delimiter) {
+  return (byte == ' ' || byte == '\t' || byte == '\r') && byte != delimiter;
 }
 
 // `from` is just past an opening quote. Two quotes in a row stand for one.
@@ -49,15 +49,13 @@ std::size_t whole_records_length(std::string_view text, const Dialect& dialect) 
   }
 }
 
-std::string RecordSplitter::place() const {
-  return dialect_.is_table ? fmt::format("{}, row {}", file_, line_ - 2) : fmt::format("{}:{}", file_, line_);
-}
+std::string RecordSplitter::place() const { return fmt::format("{}:{}", file_, line_); }
 
 bool RecordSplitter::next() {
   while (!rest_.empty()) {
     line_ = next_line_++;
-    cells_.clear();
-    unescaped_.clear();
+    cells_.resize(kept_cells_);
+    unescaped_.resize(kept_unescaped_);
     const std::string_view record = rest_;
     try {
       split_record();
@@ -66,21 +64,18 @@ bool RecordSplitter::next() {
     } catch (const ValueError&) {
       rest_ = record.substr(std::min(record.find('\n'), record.size() - 1) + 1);
       next_line_ = line_ + 1;
-      cells_.clear();
+      cells_.resize(kept_cells_);
       throw;
     }
-    if (!cells_.empty()) return true;
+    if (!cells().empty()) return true;
   }
   return false;
 }
 
 void RecordSplitter::split_record() {
   const auto* first =
-      std::ranges::find_if(rest_, [&](char letter) { return !is_padding(letter, dialect_.delimiter); });
-  if (dialect_.is_table) {
-    split_delimited();
-    restore_line_breaks();
-  } else if (first == rest_.end() || *first == '\n') {
+      std::ranges::find_if(rest_, [&](char byte) { return !is_padding(byte, dialect_.delimiter); });
+  if (first == rest_.end() || *first == '\n') {
     rest_.remove_prefix(std::min<std::size_t>(first - rest_.begin() + 1, rest_.size()));
   } else if (dialect_.format == FileFormat::delimited) {
     if (!split_plain_line()) split_delimited();
@@ -89,16 +84,15 @@ void RecordSplitter::split_record() {
   }
 }
 
-void RecordSplitter::restore_line_breaks() {
-  for (std::string_view& cell : cells_) {
-    if (cell.find(kTableLineBreak) == kNone) continue;
-    std::string& plain = unescaped_.emplace_back();
-    for (const char letter : cell) {
-      if (letter == kTableLineBreak && plain.ends_with('\r')) plain.pop_back();
-      plain += letter == kTableLineBreak ? '\n' : letter;
-    }
-    cell = plain;
-  }
+void RecordSplitter::keep() {
+  kept_cells_ = cells_.size();
+  kept_unescaped_ = unescaped_.size();
+}
+
+void RecordSplitter::keep_empty(std::size_t count) {
+  static constexpr std::array<char, 8> kReadable{};
+  cells_.resize(kept_cells_);
+  cells_.resize(kept_cells_ += count, {kReadable.data(), 0});
 }
 
 bool RecordSplitter::is_at_delimiter(std::size_t position) const {
@@ -112,21 +106,21 @@ std::string_view RecordSplitter::take_quoted() {
     fail(
         "{}: the quote that opens cell {} is never closed; if quotes are plain text here, set "
         "read.quotes=false",
-        place(), cells_.size() + 1);
+        place(), cells().size() + 1);
   }
   const std::string_view cell = rest_.substr(1, end - 1);
   rest_.remove_prefix(end + 1);
   while (!rest_.empty() && is_padding(rest_.front(), dialect_.delimiter)) rest_.remove_prefix(1);
   if (!rest_.empty() && !is_at_delimiter(0) && rest_.front() != '\n') {
-    fail("{}: text follows the closing quote of cell {}; {}", place(), cells_.size() + 1,
+    fail("{}: text follows the closing quote of cell {}; {}", place(), cells().size() + 1,
          cell.ends_with('\\') ? "if a backslash escapes a quote here, set read.backslashes=true"
                               : "if quotes are plain text here, set read.quotes=false");
   }
-  if (std::ranges::none_of(cell,
-                           [](char letter) { return letter == '"' || letter == '\n' || letter == '\\'; }))
+  if (std::ranges::none_of(cell, [](char byte) { return byte == '"' || byte == '\n' || byte == '\\'; }))
     return cell;
   next_line_ += std::ranges::count(cell, '\n');
   std::string& plain = unescaped_.emplace_back();
+  plain.reserve(cell.size() + 8);
   for (std::size_t i = 0; i < cell.size(); ++i) {
     const std::string_view pair = cell.substr(i, 2);
     if (cell[i] == '"' || (dialect_.has_backslashes && (pair == R"(\")" || pair == R"(\\)"))) ++i;
@@ -135,7 +129,7 @@ std::string_view RecordSplitter::take_quoted() {
   return plain;
 }
 
-// For a line without quotes. Looking at 64 letters at once saves a mispredicted branch for each cell.
+// For a line without quotes. Looking at 64 bytes at once saves a mispredicted branch for each cell.
 bool RecordSplitter::split_plain_line() {
   const std::string_view line = rest_.substr(0, rest_.find('\n'));
   if (!dialect_.delimiter_tail.empty() || (has_quotes_ && line.find('"') != kNone)) return false;
@@ -148,7 +142,7 @@ bool RecordSplitter::split_plain_line() {
   }
   end_cell(line.data() + line.size());
   const bool may_all_be_padded = has_blanks_ || (has_returns_ && line.find('\r') < line.size() - 1);
-  for (std::string_view& cell : std::span(cells_).last(may_all_be_padded ? cells_.size() : 1)) {
+  for (std::string_view& cell : std::span(cells_).last(may_all_be_padded ? cells().size() : 1)) {
     while (!cell.empty() && is_padding(cell.front(), '\0')) cell.remove_prefix(1);
     while (!cell.empty() && is_padding(cell.back(), '\0')) cell.remove_suffix(1);
   }
@@ -192,7 +186,7 @@ void RecordSplitter::split_words() {
     std::size_t length = 0;
     while (length < line.size() && !is_padding(line[length], '\0')) ++length;
     // libSVM's files for ranking number their queries there.
-    if (length != 0 && (cells_.size() != 1 || !line.starts_with("qid:")))
+    if (length != 0 && (cells().size() != 1 || !line.starts_with("qid:")))
       cells_.push_back(line.substr(0, length));
     line.remove_prefix(std::min(length + 1, line.size()));
   }

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -16,10 +17,8 @@ struct Dialect {
   FileFormat format = FileFormat::delimited;
   char delimiter = ',';
   bool quotes = true;
-  /// The letters of a delimiter after its first, as in "::".
+  /// The bytes of a delimiter after its first, as in "::".
   std::string delimiter_tail;
-  /// The text is a table's, as table_text.h describes it.
-  bool is_table = false;
   /// Within quotes, a backslash makes a quote or a backslash after it plain.
   bool has_backslashes = false;
 };
@@ -42,15 +41,23 @@ class RecordSplitter {
   /// malformed record, it goes on from that record's second line.
   bool next();
 
-  /// Without quotes and surrounding spaces. They last until the next call of `next`.
-  const std::vector<std::string_view>& cells() const { return cells_; }
+  /// Without quotes and surrounding spaces. They last until the next call of `next`, unless they are kept.
+  std::span<const std::string_view> cells() const { return std::span(cells_).subspan(kept_cells_); }
+  std::int64_t line() const { return line_; }
   bool spans_lines() const { return next_line_ > line_ + 1; }
   /// The record's first line, as `file:line`.
   std::string place() const;
 
+  /// Adds the record's cells to `kept`, or in their place that many empty ones.
+  void keep();
+  void keep_empty(std::size_t count);
+  /// Eight bytes can be read from each one's start, if they can be from the text's end.
+  std::span<const std::string_view> kept() const { return std::span(cells_).first(kept_cells_); }
+  void reserve(std::size_t cells) { cells_.reserve(cells); }
+
  private:
-  bool has(char letter) const {
-    return letter != dialect_.delimiter && rest_.find(letter) != std::string_view::npos;
+  bool has(char byte) const {
+    return byte != dialect_.delimiter && rest_.find(byte) != std::string_view::npos;
   }
   bool split_plain_line();
   void split_delimited();
@@ -58,7 +65,6 @@ class RecordSplitter {
   void split_record();
   bool is_at_delimiter(std::size_t position) const;
   std::string_view take_quoted();
-  void restore_line_breaks();
 
   std::string_view rest_;
   std::int64_t line_ = 0;
@@ -72,6 +78,8 @@ class RecordSplitter {
   bool has_blanks_ = has(' ') || has('\t');
   std::vector<std::string_view> cells_;
   std::deque<std::string> unescaped_;
+  std::size_t kept_cells_ = 0;
+  std::size_t kept_unescaped_ = 0;
 };
 
 }  // namespace holdall::detail

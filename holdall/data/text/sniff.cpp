@@ -10,6 +10,7 @@
 #include "holdall/data/text/table_start.h"
 #include "holdall/data/values/dates.h"
 #include "holdall/data/values/numbers.h"
+#include "holdall/data/values/sparse_cells.h"
 #include "holdall/data/values/words.h"
 
 namespace holdall::detail {
@@ -20,13 +21,12 @@ constexpr int kLinesToSniff = 50;
 FileFormat sniff_format(std::string_view start) {
   RecordSplitter records(start.substr(0, start.find('\0')), 1, {.format = FileFormat::libfm}, "");
   for (int line = 0; line < kLinesToSniff && records.next(); ++line) {
-    const auto& cells = records.cells();
+    const auto cells = records.cells();
     // A line to be predicted may lack its label.
     const bool has_label = to_number(cells[0]).has_value();
     if (has_label && cells.size() == 1) continue;
-    const auto first = std::span(cells)
-                           .subspan(has_label ? 1 : 0)
-                           .first(std::min<std::size_t>(cells.size() - (has_label ? 1 : 0), 2));
+    const auto first =
+        cells.subspan(has_label ? 1 : 0).first(std::min<std::size_t>(cells.size() - (has_label ? 1 : 0), 2));
     if (std::ranges::all_of(first, [](auto cell) { return to_libffm_cell(cell).has_value(); }))
       return FileFormat::libffm;
     // With a label, a bad later cell gets the libFM reader's message.
@@ -54,9 +54,7 @@ std::pair<bool, bool> delimiter_score(std::string_view start, const Dialect& dia
   return {first > 1, agreeing * 10 > lines * 8};
 }
 
-bool is_measure(std::string_view cell) {
-  return to_number(cell) || is_localised_number(cell) || is_date(cell);
-}
+bool is_measure(std::string_view cell) { return is_any_number(to_amount(cell).number) || is_date(cell); }
 
 // Words with spaces between them may as well be one column, so it takes numbers to tell.
 bool has_spaced_numbers(std::string_view start) {
@@ -91,21 +89,17 @@ Dialect sniff_delimiter(std::string_view start, const ReadOptions& options) {
 }  // namespace
 
 void refuse_binary(std::string_view start, const std::string& file) {
-  constexpr std::array<std::pair<std::string_view, std::string_view>, 8> kSignatures = {{
-      {"PK\x03\x04", "a zip archive or an Excel workbook; unpack it, or save it as CSV"},
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 4> kSignatures = {{
       {"\xd0\xcf\x11\xe0", "an Excel workbook; save it as CSV"},
       {"\xff\xff\xff\xff", "an Arrow stream; write it as an Arrow or Parquet file"},
-      {"PAR1\x15", "a compressed Parquet file; unpack it"},
-      {"\x28\xb5\x2f\xfd", "compressed twice; unpack it once"},
-      {"BZh91AY", "compressed with bzip2; unpack it, or use gzip or zstd"},
-      {"\xfd\x37zXZ", "compressed with xz; unpack it, or use gzip or zstd"},
-      {"\x1f\x8b", "compressed twice; unpack it once"},
+      {"PAR1\x15", "Parquet data, which cannot be read from a pipe or an archive; give the file itself"},
+      {"ARROW1", "Arrow data, which cannot be read from a pipe or an archive; give the file itself"},
   }};
   for (const auto& [signature, what] : kSignatures) {
     if (start.starts_with(signature)) fail("{} is {}", file, what);
   }
   if (start.substr(0, std::min<std::size_t>(start.find('\n'), 512)).find('\0') != std::string_view::npos) {
-    fail("{} holds NUL bytes, so it is no text; if it is UTF-16, set read.encoding to UTF-16LE or UTF-16BE",
+    fail("{}:1: the line holds NUL bytes, so it is not UTF-8 text; if it is UTF-16, set read.encoding=UTF-16",
          file);
   }
 }
@@ -121,9 +115,7 @@ Dialect sniff_dialect(std::string_view start, const ReadOptions& options) {
   if (options.delimiter.empty()) return sniff_delimiter(start, options);
   const std::string delimiter =
       options.delimiter == "tab" || options.delimiter == "\\t" ? "\t" : options.delimiter;
-  const auto is_word_letter = [](unsigned char letter) {
-    return std::isalnum(letter) != 0 || letter == '\\';
-  };
+  const auto is_word_letter = [](unsigned char byte) { return std::isalnum(byte) != 0 || byte == '\\'; };
   if (delimiter.find_first_of("\"\r\n") != std::string::npos || delimiter.size() > 8 ||
       (delimiter.size() > 1 &&
        (delimiter != trim(delimiter) || std::ranges::any_of(delimiter, is_word_letter))))
@@ -149,7 +141,7 @@ HeaderSigns header_signs(std::span<const Cells> rows) {
     bool recurs = false;
     for (const Cells& row : rest) {
       if (column >= row.size() || is_missing_number(row[column])) continue;
-      ++(to_label(row[column]) || is_measure(row[column]) ? numbers : words);
+      ++(to_short_flag(row[column]) || is_measure(row[column]) ? numbers : words);
       recurs = recurs || row[column] == cell;
     }
     const bool is_word = !is_measure(cell) && !is_missing_number(cell) && !is_infinity(cell) && !recurs;
@@ -157,10 +149,10 @@ HeaderSigns header_signs(std::span<const Cells> rows) {
     const bool is_hex = cell.size() >= 6 && cell.find_first_not_of("0123456789abcdef") == std::string::npos;
     if (numbers > 0 && words * 50 <= numbers) {
       if (is_word && label_name_rank(cell) > 0) return HeaderSigns::strong;
-      words_over_numbers += is_word && !is_hex && (!to_label(cell) || rest.size() > 20) ? 1 : 0;
+      words_over_numbers += is_word && !is_hex && (!to_short_flag(cell) || rest.size() > 20) ? 1 : 0;
       numbers_over_numbers += is_measure(cell) ? 1 : 0;
     }
-    could_be_names = could_be_names && ((is_word && !to_label(cell)) || (column == 0 && cell.empty()));
+    could_be_names = could_be_names && ((is_word && !to_short_flag(cell)) || (column == 0 && cell.empty()));
   }
   if (words_over_numbers > 0 && words_over_numbers >= numbers_over_numbers) return HeaderSigns::strong;
   return could_be_names || counts_from_zero ? HeaderSigns::weak : HeaderSigns::none;

@@ -2,254 +2,251 @@
 
 #include <algorithm>
 #include <cmath>
+#include <exception>
 #include <utility>
 
 #include "holdall/base/fail.h"
 #include "holdall/base/text.h"
-#include "holdall/data/infer/infer_schema.h"
-#include "holdall/data/record_features.h"
-#include "holdall/data/values/dates.h"
+#include "holdall/data/source/column_names.h"
+#include "holdall/data/text/data_file.h"
 #include "holdall/data/values/numbers.h"
-#include "holdall/data/values/words.h"
+#include "holdall/data/values/sparse_cells.h"
+#include "holdall/io/checksum.h"
 
 namespace holdall::detail {
 namespace {
 
-constexpr std::string_view kNoLabelCause = "is not a label; drop the rows that have none";
+// What all pieces of a file are parsed by.
+struct TextLayout {
+  Dialect dialect;
+  std::string file;
+  std::size_t cells = 0;
+  bool has_header = false;
+};
 
-class RowParser {
+class TextPiece final : public SourcePiece {
  public:
-  RowParser(const TextBlock& text, const ParseContext& context)
-      : context_(context),
-        schema_(context.schema),
-        style_(context.binding.style),
-        records_(text.text, text.first_line, context.dialect, context.file),
-        features_(schema_, context.binding, text.text),
-        operand_(to_number(schema_.label.operand)),
-        reads_label_(context.purpose != Purpose::prediction && schema_.label.column != kNoLabel),
-        log_(context.logs_ids ? schema_.columns.size() : 0) {
-    block_.words.reserve(text.text.size() / 4);
-  }
+  TextPiece(TextBlock text, const TextLayout& layout, bool starts_with_header)
+      : text_(std::move(text)), layout_(layout), starts_with_header_(starts_with_header) {}
 
-  RawBlock parse(bool starts_with_header) {
-    if (starts_with_header) records_.next();
-    while (true) {
-      const std::size_t start = block_.words.size();
-      try {
-        if (!records_.next()) break;
-        parse_record();
-      } catch (const ValueError& error) {
-        if (!context_.skips_bad_lines) throw;
-        if (block_.bad_lines++ == 0) block_.first_fault = error.what();
-        block_.words.resize(start);
-        block_.kept.resize(block_.rows * context_.binding.kept_cells.size());
-        if (context_.purpose == Purpose::prediction) push_stand_in();
-      }
-      log_.flush();
-      if (block_.words.size() == start) continue;
-      block_.words[start] = block_.words.size() - start;
-      ++block_.rows;
-    }
-    block_.id_records = std::move(log_.records);
-    return std::move(block_);
+  std::uint64_t checksum() override { return hash_of(std::as_bytes(std::span(text_.text)), 0); }
+
+  ColumnBlock decode(const DecodeOptions& options, std::string& warning) override {
+    // `text_column` reads eight bytes from each cell's start.
+    text_.text.append(8, '\0');
+    const std::string_view text(text_.text.data(), text_.text.size() - 8);
+    RecordSplitter records(text, text_.first_line, layout_.dialect, layout_.file);
+    if (starts_with_header_) records.next();
+    return layout_.dialect.format == FileFormat::delimited ? decode_delimited(records, options, warning)
+                                                           : decode_sparse(records, options);
   }
 
  private:
-  void parse_record() {
-    if (!context_.binding.has_empty_rows && std::ranges::all_of(records_.cells(), &std::string_view::empty))
-      return;
-    block_.words.push_back(0);
-    schema_.format == FileFormat::delimited ? parse_delimited() : parse_sparse();
-  }
-
-  void push_stand_in() {
-    block_.words.push_back(0);
-    for (const double value : {0.0, kStandInWeight, 0.0}) push_real(value);
-    for (const Column& column : schema_.columns) {
-      if (!column.is_feature()) continue;
-      schema_.is_bag(column) ? block_.words.push_back(0)
-                             : static_cast<void>(push_feature(column, "", {}, block_.words, log_));
+  // `add_row()` takes the current record and returns whether it is a row. `add_empty_row()` stands in for a
+  // malformed one.
+  template <class AddRow, class AddEmptyRow>
+  static ColumnBlock for_each_record(RecordSplitter& records, const DecodeOptions& options,
+                                     const AddRow& add_row, const AddEmptyRow& add_empty_row) {
+    ColumnBlock block;
+    while (true) {
+      try {
+        if (!records.next()) break;
+        if (!add_row()) continue;
+      } catch (const ValueError& error) {
+        if (!options.skips_bad_lines) throw;
+        add_empty_row();
+        block.bad_rows.add(records.line(), error.what());
+        block.is_good.resize(block.rows(), 1);
+        block.is_good.push_back(0);
+      }
+      block.lines.push_back(records.line());
     }
-    const auto& cells = records_.cells();
-    for (const std::size_t cell : context_.binding.kept_cells)
-      block_.kept.emplace_back(cells.size() == context_.binding.cells ? cells[cell] : "");
-  }
-
-  void push_real(double value) { block_.words.push_back(std::bit_cast<std::uint64_t>(value)); }
-
-  [[noreturn]] void refuse(std::size_t column, std::string_view cell, std::string_view cause) const {
-    fail("{}: column {}: {} {}", records_.place(), quote(schema_.columns[column].name),
-         cell.empty() ? "an empty cell" : quote(cell), cause);
-  }
-
-  void refuse_localised(std::size_t column, std::string_view cell) const {
-    if (is_localised_number(cell) || to_number(cell)) refuse(column, cell, number_fault(cell, style_));
-  }
-
-  std::optional<double> label_of(std::string_view cell) const {
-    const std::optional<double> number = to_local_number(cell, style_.decimal);
-    if (!number) refuse_localised(schema_.label.column, cell);
-    return number ? number : to_label(cell);
-  }
-
-  bool rule_holds(std::string_view cell) const {
-    const Label& label = schema_.label;
-    if (!operand_) {
-      // "none" is as likely to be the name of an outcome.
-      const bool is_equal = equal_in_any_case(cell, label.operand);
-      if (!is_equal && is_missing(cell) && lowercase(cell) != "none")
-        refuse(label.column, cell, kNoLabelCause);
-      return is_equal == (label.comparison == "==");
-    }
-    const std::optional<double> number = label_of(cell);
-    if (!number) refuse(label.column, cell, "is not a number, which the label's rule needs");
-    if (*number == *operand_) return label.comparison.ends_with('=') && label.comparison != "!=";
-    return label.comparison == "!=" || label.comparison.starts_with(*number < *operand_ ? '<' : '>');
-  }
-
-  double parse_label(std::string_view cell) {
-    const Label& label = schema_.label;
-    if (cell.empty()) refuse(label.column, cell, kNoLabelCause);
-    if (!label.comparison.empty()) return rule_holds(cell) ? 1 : 0;
-    const std::optional<double> parsed = label_of(cell);
-    if (!parsed) {
-      if (is_missing_number(cell) || is_infinity(cell)) refuse(label.column, cell, kNoLabelCause);
-      refuse(label.column, cell,
-             "is not a number, true/false or yes/no; for other labels give a rule such as --label "
-             "'action==buy'");
-    }
-    const double value = *parsed;
-    if (std::abs(value) > kLargestValue) refuse(label.column, cell, "is too large for a label");
-    const bool usual = value == 0 || std::abs(value) == 1;
-    if (!usual && block_.first_unusual_label.empty()) {
-      block_.first_unusual_label = fmt::format("{}: the label is {}", records_.place(), quote(cell));
-    }
-    if (label.task != Task::classification || value == label.positive || value == label.negative)
-      return value;
-    // 0 and -1 are two spellings of "no".
-    if (usual && label.positive == 1 && (label.negative == 0 || label.negative == -1)) return label.negative;
-    refuse(
-        label.column, cell,
-        fmt::format("is neither of the training data's labels, {} and {}", label.negative, label.positive));
-  }
-
-  double parse_weight(std::size_t column, std::string_view cell) const {
-    const double weight = to_local_number(cell, style_.decimal).value_or(-1);
-    if (is_localised_number(cell) && weight < 0) refuse_localised(column, cell);
-    if (weight < 0 || weight > kLargestValue)
-      refuse(column, cell, "is not a weight, a number from 0 to 1e18");
-    return weight;
-  }
-
-  double parse_time(std::size_t column, std::string_view cell) const {
-    if (const auto number = to_local_number(cell, style_.decimal)) return *number;
-    if (const auto date = to_date(cell, style_.date_order)) return *date;
-    refuse(column, cell,
-           is_date(cell) ? date_fault(cell, style_)
-                         : "is not a time: a number, or a date such as 2024-05-17 or 2024-05-17 08:30:00");
-  }
-
-  [[noreturn]] void refuse_feature(std::size_t index, std::string_view cell) const {
-    const Column& column = schema_.columns[index];
-    const std::string fault =
-        column.time_format == TimeFormat::none ? number_fault(cell, style_) : date_fault(cell, style_);
-    refuse(index, cell,
-           fault + "; if the column holds names, train with --kind " + quote(column.name + "=category"));
+    if (!block.is_good.empty()) block.is_good.resize(block.rows(), 1);
+    return block;
   }
 
   // Two stray quotes would make one row of all between them. TSV is often written without quoting, while in
   // CSV it may be a text with commas.
-  void check_swallowed_lines() {
-    const char delimiter = context_.dialect.delimiter;
-    for (const std::string_view cell : records_.cells()) {
+  void check_swallowed_lines(const RecordSplitter& records, std::string& warning) const {
+    const char delimiter = layout_.dialect.delimiter;
+    for (const std::string_view cell : records.cells()) {
       const auto breaks = static_cast<std::size_t>(std::ranges::count(cell, '\n'));
       const auto delimiters = static_cast<std::size_t>(std::ranges::count(cell, delimiter));
-      if (delimiters == 0 || delimiters != breaks * (context_.binding.cells - 1)) continue;
+      if (delimiters == 0 || delimiters != breaks * (layout_.cells - 1)) continue;
       const std::string doubt = fmt::format(
           "{}: a quoted cell holds what look like {} more rows; if quotes are plain text here, set "
           "read.quotes=false",
-          records_.place(), breaks);
+          records.place(), breaks);
       if (delimiter == '\t') throw ValueError(doubt);
-      if (block_.first_doubt.empty()) block_.first_doubt = doubt;
+      if (warning.empty()) warning = doubt;
     }
   }
 
-  void parse_delimited() {
-    const auto& cells = records_.cells();
-    const Binding& binding = context_.binding;
-    if (cells.size() != binding.cells) {
-      fail("{}: the line has {} cell{}, but the {} has {}", records_.place(), cells.size(),
-           cells.size() == 1 ? "" : "s", binding.header ? "header" : "first line", binding.cells);
-    }
-    const auto cell_of = [&](std::size_t column) { return cells[binding.column_cells[column]]; };
-    const auto wanted = [&](std::optional<std::size_t> column, bool for_purpose) {
-      return for_purpose && column && binding.column_cells[*column] != kAbsent ? *column : kAbsent;
-    };
-    if (records_.spans_lines()) check_swallowed_lines();
-    const std::size_t weight = wanted(schema_.weight_column, context_.purpose != Purpose::prediction);
-    const std::size_t time = wanted(schema_.time_column, context_.purpose == Purpose::training);
-    push_real(reads_label_ ? parse_label(cell_of(schema_.label.column)) : 0);
-    push_real(weight != kAbsent ? parse_weight(weight, cell_of(weight)) : 1);
-    push_real(time != kAbsent ? parse_time(time, cell_of(time)) : 0);
-    if (const auto unfit = features_.push(cells, block_.words, log_)) refuse_feature(*unfit, cell_of(*unfit));
-    for (const std::size_t cell : binding.kept_cells) block_.kept.emplace_back(cells[cell]);
-  }
-
-  // Each of libFM's cells is a field of its own, so that a factorisation machine sees every pair. The last
-  // field takes what is left over.
-  void parse_sparse() {
-    std::span<const std::string_view> cells = records_.cells();
-    const bool has_label = cells.front().find(':') == std::string_view::npos;
-    if (!has_label && reads_label_) fail("{}: the line does not start with a label", records_.place());
-    push_real(reads_label_ ? parse_label(cells.front()) : 0);
-    push_real(1);
-    push_real(0);
-    block_.kept.insert(block_.kept.end(), context_.binding.kept_cells.size(),
-                       std::string(has_label ? cells.front() : ""));
-    if (has_label) cells = cells.subspan(1);
-    const bool has_fields = schema_.format == FileFormat::libffm;
-    const std::size_t last_field = schema_.columns.size() - 2;
-    ids_.clear();
-    for (const std::string_view cell : cells) {
-      std::optional<LibfmCell> parsed = has_fields ? to_libffm_cell(cell) : to_libfm_cell(cell);
-      const std::size_t field = std::min(has_fields && parsed ? parsed->field : ids_.size(), last_field);
-      if (!parsed || std::abs(parsed->value) > kLargestValue)
-        refuse(field + 1, cell, has_fields ? "is not libFFM's field:id:value" : "is not libFM's id:value");
-      ids_.push_back({parsed->id, parsed->value, field});
-    }
-    if (!std::ranges::is_sorted(ids_, {}, &LibfmCell::field))
-      std::ranges::stable_sort(ids_, {}, &LibfmCell::field);
-    auto next = ids_.begin();
-    for (std::size_t field = 0; field <= last_field; ++field) {
-      const auto end =
-          std::find_if(next, ids_.end(), [&](const LibfmCell& its) { return its.field != field; });
-      const std::span<const LibfmCell> own(std::exchange(next, end), end);
-      if (!schema_.columns[field + 1].is_feature()) continue;
-      log_.column = field + 1;
-      block_.words.push_back(own.size());
-      for (const LibfmCell& its : own) {
-        block_.words.push_back(key_of(its.id, log_));
-        push_real(its.value);
+  ColumnBlock decode_delimited(RecordSplitter& records, const DecodeOptions& options,
+                               std::string& warning) const {
+    const auto add_row = [&] {
+      const std::span<const std::string_view> cells = records.cells();
+      if (!options.has_empty_rows && std::ranges::all_of(cells, &std::string_view::empty)) return false;
+      if (cells.size() != layout_.cells) {
+        fail("{}: the line has {} cell{}, but the {} has {}", records.place(), cells.size(),
+             cells.size() == 1 ? "" : "s", layout_.has_header ? "header" : "first line", layout_.cells);
       }
+      if (records.spans_lines()) check_swallowed_lines(records, warning);
+      records.keep();
+      return true;
+    };
+    records.reserve(text_.text.size() / 6);
+    ColumnBlock block =
+        for_each_record(records, options, add_row, [&] { records.keep_empty(layout_.cells); });
+    block.columns.resize(layout_.cells);
+    for (std::size_t column = 0; column < layout_.cells && block.rows() != 0; ++column) {
+      if (options.columns.empty() || options.columns[column] != 0)
+        block.columns[column] = text_column(&records.kept()[column], layout_.cells, block.rows());
+    }
+    return block;
+  }
+
+  ColumnBlock decode_sparse(RecordSplitter& records, const DecodeOptions& options) const {
+    const bool has_fields = layout_.dialect.format == FileFormat::libffm;
+    ColumnBuilder labels(64);
+    ColumnBuilder lines;
+    std::string line;
+    const auto add_row = [&] {
+      std::span<const std::string_view> cells = records.cells();
+      // A line to be predicted may lack its label.
+      const bool has_label = cells.front().find(':') == std::string_view::npos;
+      line.clear();
+      std::uint32_t previous = UINT32_MAX;
+      for (const std::string_view text : cells.subspan(has_label ? 1 : 0)) {
+        std::optional<SparseCell> cell = has_fields ? to_libffm_cell(text) : to_libfm_cell(text);
+        if (!cell || std::abs(cell->value) > kLargestValue) {
+          fail("{}: {} is not {}", records.place(), quote(text),
+               has_fields ? "libFFM's field:id:value" : "libFM's id:value");
+        }
+        if (!has_fields) cell->field = previous + 1;
+        append_sparse_cell(line, *cell, std::exchange(previous, cell->field));
+      }
+      labels.add(has_label ? Value::text(cells.front()) : Value{ValueType::absent});
+      lines.add({ValueType::sparse, line});
+      return true;
+    };
+    ColumnBlock block = for_each_record(records, options, add_row, [&] {
+      labels.add({});
+      lines.add({ValueType::sparse});
+    });
+    block.columns.resize(2);
+    block.columns[kSparseLabel] = labels.finish();
+    block.columns[kSparseCells] = lines.finish();
+    return block;
+  }
+
+  TextBlock text_;
+  const TextLayout& layout_;
+  bool starts_with_header_;
+};
+
+bool is_criteo_row(const Cells& row) {
+  constexpr std::size_t kCells = 1 + kCriteoNumbers + kCriteoCategories;
+  if (row.size() - (row.size() > kCells && row.back().empty() ? 1 : 0) != kCells) return false;
+  if (const double label = to_number(row[0]).value_or(2); label != 0 && label != 1) return false;
+  const auto is_count = [](const std::string& cell) { return cell.empty() || to_number(cell); };
+  const auto is_hash = [](const std::string& cell) { return cell.empty() || cell.size() == 8; };
+  const auto hashes = row.begin() + 1 + kCriteoNumbers;
+  return std::all_of(row.begin() + 1, hashes, is_count) && std::all_of(hashes, row.end(), is_hash);
+}
+
+Cells made_up_names(std::span<const Cells> rows) {
+  Cells names = numbered_names("c", rows.front().size());
+  const Cells criteo = criteo_names();
+  if (names.size() >= criteo.size() && std::ranges::count_if(rows, is_criteo_row) * 2 > std::ssize(rows))
+    std::ranges::copy(criteo, names.begin());
+  return names;
+}
+
+// A wrong guess would add or drop a row, so in doubt it asks.
+bool starts_with_names(std::span<const Cells> rows, const Schema* known, const std::string& file) {
+  if (known != nullptr && names_columns(rows.front(), *known)) return true;
+  const HeaderSigns signs = header_signs(rows);
+  if (known == nullptr || known->header) return signs != HeaderSigns::none;
+  if (signs != HeaderSigns::strong) return false;
+  fail(
+      "{}: the first line may be a header, though the training data had none; set read.header to true or "
+      "false",
+      file);
+}
+
+class TextSource final : public Source {
+ public:
+  TextSource(std::unique_ptr<ByteStream> stream, const ReadOptions& options, const Schema* known)
+      : file_(std::move(stream), options, known) {
+    constexpr std::size_t kJudgedRows = 1001;
+    constexpr std::size_t kKeptRows = 100;
+    std::vector<Cells> rows = file_.sample(kJudgedRows);
+    info_ = {.name = file_.name(), .format = file_.dialect().format, .has_header = false};
+    if (info_.format != FileFormat::delimited) {
+      info_.columns = {"label", "cells"};
+    } else {
+      const std::optional<bool> header = file_.options().header;
+      info_.has_header = header ? *header : starts_with_names(rows, known, info_.name);
+      info_.columns = info_.has_header ? header_names(rows.front(), info_.name) : made_up_names(rows);
+      info_.is_first_column_unnamed =
+          info_.has_header && (rows.front().front().empty() || rows.front().front() == "Unnamed: 0");
+      info_.has_semicolons = file_.dialect().delimiter == ';';
+      if (info_.has_header) rows.erase(rows.begin());
+      info_.has_rows = !rows.empty();
+      rows.resize(std::min(rows.size(), kKeptRows));
+      info_.first_rows = std::move(rows);
+    }
+    layout_ = {file_.dialect(), info_.name, info_.columns.size(), info_.has_header};
+    is_header_ahead_ = info_.has_header;
+    read_ahead();
+  }
+
+  const SourceInfo& info() const override { return info_; }
+  double share_read() const override { return file_.share_read(); }
+
+  std::unique_ptr<SourcePiece> next() override {
+    if (!ahead_ && failure_) std::rethrow_exception(failure_);
+    if (!ahead_) return nullptr;
+    TextBlock text = std::move(*ahead_);
+    read_ahead();
+    constexpr std::size_t kShortEnd = 1 << 16;
+    if (ahead_ && ahead_->text.size() < kShortEnd && file_.is_at_end()) {
+      text.text += ahead_->text;
+      ahead_.reset();
+    }
+    const bool has_header =
+        is_header_ahead_ && RecordSplitter(text.text, text.first_line, layout_.dialect, layout_.file).next();
+    is_header_ahead_ = is_header_ahead_ && !has_header;
+    auto piece = std::make_unique<TextPiece>(std::move(text), layout_, has_header);
+    piece->is_last = !ahead_ && !failure_;
+    return piece;
+  }
+
+ private:
+  // A fault further on in the file must wait until the lines before it have had their say.
+  void read_ahead() {
+    ahead_.reset();
+    try {
+      ahead_ = file_.next();
+    } catch (const Error&) {
+      failure_ = std::current_exception();
     }
   }
 
-  const ParseContext& context_;
-  const Schema& schema_;
-  const CellStyle& style_;
-  RecordSplitter records_;
-  RecordFeatures features_;
-  std::optional<double> operand_;
-  bool reads_label_;
-  IdLog log_;
-  std::vector<LibfmCell> ids_;
-  RawBlock block_;
+  DataFile file_;
+  SourceInfo info_;
+  TextLayout layout_;
+  bool is_header_ahead_ = false;
+  std::optional<TextBlock> ahead_;
+  std::exception_ptr failure_;
 };
 
 }  // namespace
 
-RawBlock parse_block(const TextBlock& text, const ParseContext& context, bool starts_with_header) {
-  return RowParser(text, context).parse(starts_with_header);
+std::unique_ptr<Source> open_text(std::unique_ptr<ByteStream> stream, const ReadOptions& options,
+                                  const Schema* known) {
+  return std::make_unique<TextSource>(std::move(stream), options, known);
 }
 
 }  // namespace holdall::detail

@@ -1,24 +1,16 @@
-// Internal: records to raw rows.
+// Internal: a CSV, TSV, libFM or libFFM file as a source.
 #pragma once
 
-#include <string>
+#include <memory>
 
-#include "holdall/data/raw_rows.h"
-#include "holdall/data/reading/binding.h"
+#include "holdall/data/options.h"
+#include "holdall/data/source/source.h"
+#include "holdall/data/text/byte_stream.h"
 
 namespace holdall::detail {
 
-struct ParseContext {
-  const Schema& schema;
-  Binding binding;
-  Dialect dialect;
-  Purpose purpose;
-  std::string file;
-  bool skips_bad_lines = false;
-  bool logs_ids = false;
-};
-
-/// Throws ValueError with file, line, column and cause at the first malformed record, unless it skips those.
-RawBlock parse_block(const TextBlock& text, const ParseContext& context, bool starts_with_header);
+/// `known` has the columns that are expected, if there are any yet. They help to tell a header from a row.
+std::unique_ptr<Source> open_text(std::unique_ptr<ByteStream> stream, const ReadOptions& options,
+                                  const Schema* known);
 
 }  // namespace holdall::detail

@@ -1,13 +1,23 @@
-// Internal: vocabularies and bins from the rows that are trained on.
+// Internal: vocabularies, bins and scales from the rows that are trained on.
 #pragma once
 
-#include "holdall/data/one_offs.h"
 #include "holdall/data/training/holdout.h"
+#include "holdall/data/training/label_census.h"
+#include "holdall/data/training/prepare.h"
 
 namespace holdall::detail {
 
-/// Returns how the values of each column recur, or zeros if the encoder is an earlier model's.
-std::vector<Recurrence> fit_tables(const RawStore& raw, const Holdout& holdout, const PrepareOptions& options,
-                                   Encoder& encoder, SideFiles& side_files);
+struct FitResult {
+  /// Of all rows, as the same pass sees them.
+  LabelCensus labels;
+  /// By table.
+  std::vector<IdTally> ids;
+  /// With `data.eviction`, on the first rank.
+  std::optional<File> admission;
+};
+
+/// A collective. If the encoder is an earlier model's, its bins and scales stay, and its vocabularies grow.
+FitResult fit_tables(const StoredInput& input, const Holdout& holdout, const PrepareOptions& options,
+                     Encoder& encoder);
 
 }  // namespace holdall::detail

@@ -3,59 +3,121 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <numeric>
 #include <unordered_map>
 
 #include "holdall/base/text.h"
+#include "holdall/data/training/training_rows.h"
 
 namespace holdall::detail {
 namespace {
 
-constexpr std::size_t kLeakSample = 8192;
-constexpr std::size_t kFewestLeakRows = 100;
-constexpr double kGivenAway = 0.9;
+struct WeightedLabel {
+  double label = 0;
+  double weight = 1;
+};
 
 // The share of the labels' variance that goes when each is predicted by the other rows with its value.
-double explained_share(std::span<const std::int32_t> values, std::span<const float> labels) {
-  std::unordered_map<std::int32_t, std::pair<double, int>> groups;
-  for (std::size_t row = 0; row < labels.size(); ++row) {
-    auto& [sum, count] = groups[values[row]];
-    sum += labels[row];
-    ++count;
+double explained_share(std::span<const std::uint32_t> values, std::span<const WeightedLabel> rows) {
+  struct Sums {
+    double labels = 0;
+    double weights = 0;
+    int rows = 0;
+  };
+  std::unordered_map<std::uint32_t, Sums> groups;
+  Sums all;
+  for (std::size_t row = 0; row < rows.size(); ++row) {
+    for (Sums* sums : {&groups[values[row]], &all})
+      *sums = {sums->labels + rows[row].weight * rows[row].label, sums->weights + rows[row].weight,
+               sums->rows + 1};
   }
-  const double mean = std::accumulate(labels.begin(), labels.end(), 0.0) / static_cast<double>(labels.size());
+  const double mean = all.labels / all.weights;
   double errors = 0;
   double spread = 0;
-  for (std::size_t row = 0; row < labels.size(); ++row) {
-    const auto [sum, count] = groups[values[row]];
-    const double error = labels[row] - (count == 1 ? mean : (sum - labels[row]) / (count - 1));
-    errors += error * error;
-    spread += (labels[row] - mean) * (labels[row] - mean);
+  for (std::size_t row = 0; row < rows.size(); ++row) {
+    const auto [label, weight] = rows[row];
+    const Sums& group = groups[values[row]];
+    const double error =
+        label - (group.rows == 1 ? mean : (group.labels - weight * label) / (group.weights - weight));
+    errors += weight * error * error;
+    spread += weight * (label - mean) * (label - mean);
   }
   return spread > 0 ? 1 - errors / spread : 0;
 }
 
+// Its row, or for a list or a vector whether it has any.
+std::uint32_t value_in(const FeatureValues& values, const TableCoding& table, std::size_t row) {
+  const std::uint32_t code = values.codes[row];
+  if (table.kind == TableKind::bins) return table.bins.code(values.numbers[code]).row;
+  if (values.starts.empty()) return values.rows[code];
+  const std::uint32_t first = values.starts[code];
+  const std::uint32_t items = values.starts[code + 1] - first;
+  return items == 1 ? 2 + values.rows[first] : std::min(items, 1U);
+}
+
 }  // namespace
 
-std::vector<std::string> leak_warnings(const Encoder& encoder, const ExampleStore& examples) {
-  ExampleStream stream(examples, 0, kLeakSample);
-  ExampleBatch batch;
-  batch.assemble(stream.next(kLeakSample), encoder.features);
-  std::vector<std::string> warnings;
-  for (std::size_t index = 0; index < encoder.features.size() && batch.size() >= kFewestLeakRows; ++index) {
-    const Feature& feature = encoder.features[index];
-    if (feature.type == FeatureType::bag ||
-        (index > 0 && encoder.features[index - 1].column == feature.column))
-      continue;
-    const double share = explained_share(
-        std::span(batch.indices).subspan(batch.offsets[index * batch.size()], batch.size()), batch.labels);
-    if (share < kGivenAway) continue;
-    warnings.push_back(
-        fmt::format("column {} alone explains {:.0f}% of the label's variance; if it is known only after the "
-                    "outcome, leave it out with --ignore",
-                    quote(encoder.schema.columns[feature.column].name), 100 * share));
+LeakSample::LeakSample(const Encoder& encoder, const LabelCensus& census, std::int64_t rows)
+    : encoder_(encoder) {
+  const double each = std::clamp(2e6 / static_cast<double>(encoder.features.size()), 500.0, 4096.0);
+  const Label& label = encoder.schema.label;
+  shares_.fill(2 * each / static_cast<double>(rows));
+  if (label.task != Task::classification) return;
+  shares_ = {each / static_cast<double>(census.rows_with(label.negative) + 1),
+             each / static_cast<double>(census.rows_with(label.positive) + 1)};
+}
+
+void LeakSample::add(const FeatureBlock& block, std::int64_t first_row) {
+  std::vector<std::uint32_t> words;
+  for (std::size_t row = 0; row < block.rows(); ++row) {
+    const auto label = static_cast<float>(encoder_.target(block.labels[row]));
+    if (!is_sampled(first_row + static_cast<std::int64_t>(row), shares_.at(label == 0 ? 0 : 1))) continue;
+    words.push_back(std::bit_cast<std::uint32_t>(label));
+    for (std::size_t index = 0; index < block.features.size(); ++index)
+      words.push_back(value_in(block.features[index], encoder_.tables[encoder_.features[index].table], row));
   }
-  return warnings;
+  const std::scoped_lock lock(mutex_);
+  words_.insert(words_.end(), words.begin(), words.end());
+}
+
+std::vector<std::string> LeakSample::warnings(const Ranks& ranks) {
+  constexpr std::size_t kFewestRows = 100;
+  constexpr double kFewestOfALabel = 10;
+  constexpr double kGivenAway = 0.9;
+  const std::vector<std::uint32_t> words = ranks.gather("share_leak_sample()", std::move(words_));
+  const std::size_t width = 1 + encoder_.features.size();
+  std::vector<WeightedLabel> rows(words.size() / width);
+  for (std::size_t row = 0; row < rows.size(); ++row)
+    rows[row].label = std::bit_cast<float>(words[row * width]);
+  if (rows.size() < kFewestRows) return {};
+  const bool is_classifier = encoder_.schema.label.task == Task::classification;
+  if (is_classifier) {
+    const auto positives = static_cast<double>(std::ranges::count(rows, 1, &WeightedLabel::label));
+    const double negatives = static_cast<double>(rows.size()) - positives;
+    if (std::min(positives, negatives) < kFewestOfALabel) return {};
+    for (WeightedLabel& row : rows) row.weight = 1 / (row.label == 1 ? positives : negatives);
+  }
+
+  std::vector<double> shares(encoder_.features.size());
+  parallel_for(std::ssize(shares), [&](std::size_t index) {
+    std::vector<std::uint32_t> values(rows.size());
+    for (std::size_t row = 0; row < rows.size(); ++row) values[row] = words[row * width + 1 + index];
+    shares[index] = explained_share(values, rows);
+  });
+  std::vector<double> by_column(encoder_.schema.columns.size());
+  for (std::size_t index = 0; index < shares.size(); ++index) {
+    double& best = by_column[encoder_.features[index].column];
+    best = std::max(best, shares[index]);
+  }
+  std::vector<std::string> found;
+  for (std::size_t column = 0; column < by_column.size(); ++column) {
+    if (by_column[column] < kGivenAway) continue;
+    found.push_back(
+        fmt::format("column {} alone explains {:.0f}% of the label's variance{}; if it is known only after "
+                    "the outcome, leave it out with --ignore",
+                    quote(encoder_.schema.columns[column].name), 100 * by_column[column],
+                    is_classifier ? ", with both labels weighted equally" : ""));
+  }
+  return found;
 }
 
 }  // namespace holdall::detail

@@ -1,19 +1,20 @@
 #include "holdall/data/training/prepare.h"
 
-#include <array>
+#include <algorithm>
 #include <cmath>
-#include <memory>
+#include <map>
+#include <numeric>
 #include <utility>
 
 #include "holdall/base/fail.h"
 #include "holdall/base/text.h"
-#include "holdall/data/block_encoder.h"
-#include "holdall/data/infer/infer_schema.h"
-#include "holdall/data/reading/reader.h"
-#include "holdall/data/source/inputs.h"
-#include "holdall/data/source/ranks.h"
+#include "holdall/data/examples/example_reader.h"
+#include "holdall/data/infer/sparse_columns.h"
 #include "holdall/data/training/fit_tables.h"
-#include "holdall/data/training/label_census.h"
+#include "holdall/data/training/leaks.h"
+#include "holdall/data/training/training_rows.h"
+#include "holdall/data/training/value_scales.h"
+#include "holdall/data/training/weights.h"
 #include "holdall/data/vocabulary/id_file.h"
 
 namespace holdall::detail {
@@ -21,29 +22,22 @@ namespace {
 
 // A weighted form of Welford's running mean and variance.
 struct RunningMoments {
-  void add(std::span<const std::uint32_t> words) {
-    for (std::size_t start = 0; start < words.size(); start += words[start]) {
-      const double label = example_label(&words[start]);
-      const double its_weight = example_weight(&words[start]);
-      if (its_weight == 0) continue;
-      weight += its_weight;
-      const double surprise = label - mean;
-      mean += surprise * its_weight / weight;
-      squares += its_weight * surprise * (label - mean);
-    }
+  void add(Example example) {
+    const double its_weight = example.weight();
+    if (its_weight == 0) return;
+    weight += its_weight;
+    const double surprise = example.label() - mean;
+    mean += surprise * its_weight / weight;
+    squares += its_weight * surprise * (example.label() - mean);
   }
 
-  void join(const distributed::ProcessGroup& group) {
-    if (group.size() == 1) return;
-    for (const RunningMoments& its :
-         gather_joined(group, "share_label_moments()", std::vector{std::exchange(*this, {})})) {
-      if (its.weight == 0) continue;
-      const double gap = its.mean - mean;
-      const double share = its.weight / (weight + its.weight);
-      squares += its.squares + gap * gap * weight * share;
-      mean += gap * share;
-      weight += its.weight;
-    }
+  void operator+=(const RunningMoments& other) {
+    if (other.weight == 0) return;
+    const double gap = other.mean - mean;
+    const double share = other.weight / (weight + other.weight);
+    squares += other.squares + gap * gap * weight * share;
+    mean += gap * share;
+    weight += other.weight;
   }
 
   double weight = 0;
@@ -51,121 +45,9 @@ struct RunningMoments {
   double squares = 0;
 };
 
-Schema schema_of(Source& source, const PrepareOptions& options, std::vector<std::string>& notes) {
-  Schema schema = infer_schema(source, options.data, options.columns, LabelNeed::required, &notes);
-  const CellStyle style = bind_columns(source, schema, Purpose::training, {}).style;
-  schema.decimal = style.decimal;
-  schema.date_order = style.date_order;
-  return schema;
-}
-
-// For a schema with fewer features.
-Encoder with_schema(Encoder fitted, Schema schema) {
-  Encoder encoder(std::move(schema));
-  auto next = fitted.tables.begin();
-  for (TableCoding& table : encoder.tables) {
-    next = std::ranges::find(next, fitted.tables.end(), table.name, &TableCoding::name);
-    table = std::move(*next++);
-  }
-  return encoder;
-}
-
-// The examples to train on, and those that are held back.
-using Parts = std::array<std::vector<std::uint32_t>, 2>;
-
-Parts split_examples(std::vector<std::uint32_t> words, const Mask& trained) {
-  std::vector<std::uint32_t> held_back;
-  std::uint32_t* next = words.data();
-  std::uint32_t* kept_end = next;
-  for (const std::uint8_t is_trained : trained) {
-    std::uint32_t* const example = std::exchange(next, next + *next);
-    if (is_trained == 0) {
-      held_back.insert(held_back.end(), example, next);
-    } else {
-      kept_end = kept_end == example ? next : std::copy(example, next, kept_end);
-    }
-  }
-  words.resize(kept_end - words.data());
-  return {std::move(words), std::move(held_back)};
-}
-
-}  // namespace
-
-TrainingData prepare_training(const Paths& paths, const PrepareOptions& options) {
-  const Paths files = expand_paths(paths);
-  if (files.empty()) fail("there are no training files");
-  BlockShare share(options.group, files);
-  std::span<const std::filesystem::path> later = files;
-  std::optional<Source> first;
-  std::vector<std::string> notes;
-  Schema schema =
-      options.base != nullptr
-          ? options.base->schema
-          : schema_of(first.emplace(Source::first_with_rows(later, options.read)), options, notes);
-  RawStore raw(Encoder(schema).features, options.data.temp_dir, options.group);
-  LabelCensus census;
-  auto ids = std::make_unique<IdCollector>(schema, options);
-  const ReadJob job{schema,
-                    Purpose::training,
-                    {},
-                    options.progress,
-                    [&](std::span<RawBlock> blocks) {
-                      raw.append(blocks);
-                      ids->add(blocks);
-                      for (const RawBlock& block : blocks) census.add(block);
-                    },
-                    &share,
-                    options.data.keep_ids,
-                    true,
-                    &raw.features()};
-  if (first) read_rows(*first, job);
-  read_rows(later, options.read, job);
-  share.verify();
-  raw.finish();
-  census.join(options.group);
-  if (raw.rows() == 0) fail("{} has no rows", first ? first->name() : display(files.front()));
-  if (options.base == nullptr) census.settle(schema, options.data.task);
-
-  const Holdout holdout(raw, schema, options);
-  TrainingData data{options.base != nullptr ? std::move(*options.base) : Encoder(schema),
-                    {},
-                    ExampleStore(options.data.temp_dir),
-                    ExampleStore(options.data.temp_dir)};
-  data.notes = std::move(notes);
-  Schema final_schema = schema;
-  const std::string one_offs = ignore_one_offs(
-      final_schema, fit_tables(raw, holdout, options, data.encoder, data.side_files), options.columns);
-  if (!one_offs.empty()) {
-    data.notes.push_back(one_offs);
-    data.encoder = with_schema(std::move(data.encoder), std::move(final_schema));
-  }
-
-  if (auto file = options.data.keep_ids ? ids->finish(data.encoder) : std::nullopt)
-    data.side_files.emplace(kIdFile, std::move(*file));
-  // Its temporary file is about as large as the examples, which can now take its room.
-  ids.reset();
-
-  RunningMoments moments;
-  raw.scan(
-      "encoding", options.progress, Parts(),
-      [&](Parts& parts, const CodedBlock& block, std::int64_t first_row) {
-        parts = split_examples(encode_block(data.encoder, block), holdout.trained_rows(block, first_row));
-      },
-      [&](const std::vector<Parts>& results) {
-        std::vector<std::span<const std::uint32_t>> blocks;
-        for (const auto& [train, held_back] : results) {
-          moments.add(train);
-          blocks.emplace_back(train);
-          data.held_back.append(held_back);
-        }
-        data.train.deal(options.group, blocks);
-      },
-      true);
-  data.train.finish(options.group);
-  data.held_back.finish(options.group);
-  moments.join(options.group);
-  if (schema.label.task == Task::regression &&
-      std::abs(moments.mean) > 1e5 * std::sqrt(moments.squares / moments.weight) && data.train.size() > 1) {
+LabelMoments checked_moments(const RunningMoments& moments, const Schema& schema, std::int64_t rows) {
+  const double deviation = std::sqrt(moments.squares / moments.weight);
+  if (schema.label.task == Task::regression && std::abs(moments.mean) > 1e5 * deviation && rows > 1) {
     fail(
         "the label {} is about {:.6g} in every row, and labels are held to 7 digits; subtract a constant "
         "from it",
@@ -175,30 +57,209 @@ TrainingData prepare_training(const Paths& paths, const PrepareOptions& options)
     fail(
         "the label {} does not vary in the {} rows left to train on; are there too few, or are their weights "
         "0?",
-        quote(schema.label_text()), data.train.size());
+        quote(schema.label_text()), rows);
   }
-  data.labels = {moments.mean, std::sqrt(moments.squares / moments.weight),
-                 moments.weight / static_cast<double>(data.train.size())};
-  return data;
+  return {moments.mean, deviation, moments.weight / static_cast<double>(rows)};
 }
 
-ExampleStore prepare_evaluation(const Paths& paths, const Encoder& encoder, const PrepareOptions& options) {
-  const Paths files = expand_paths(paths);
-  ExampleStore store(options.data.temp_dir);
-  BlockShare share(options.group, files);
-  read_rows(files, options.read,
-            {encoder.schema,
-             Purpose::evaluation,
-             {},
-             options.progress,
-             [&](std::span<RawBlock> blocks) {
-               for (const auto& words : encoder.encode(blocks)) store.append(words);
-             },
-             &share});
-  share.verify();
-  store.finish(options.group);
-  if (!files.empty() && store.size() == 0) fail("{} has no rows", display(files.front()));
-  return store;
+std::string ids_without_rows(const Encoder& encoder, std::span<const IdTally> by_table,
+                             const DataOptions& data) {
+  IdTally all;
+  std::vector<std::pair<std::int64_t, std::string>> tables;
+  for (const Feature& feature : encoder.features) {
+    const IdTally& its = by_table[feature.table];
+    const std::string& name = encoder.tables[feature.table].name;
+    if (!feature.is_main || std::ranges::count(tables, name, &decltype(tables)::value_type::second) != 0)
+      continue;
+    all += its;
+    tables.emplace_back(its.rare + its.without_room, name);
+  }
+  if (all.rare + all.without_room == 0) return "";
+  std::ranges::stable_sort(tables, std::greater(), &decltype(tables)::value_type::first);
+  std::vector<std::string> most;
+  for (const auto& [count, name] : std::span(tables).first(std::min<std::size_t>(tables.size(), 3))) {
+    if (count != 0) most.push_back(fmt::format("{} in {}", format_count(count), quote(name)));
+  }
+  std::vector<std::string> causes;
+  if (all.rare != 0)
+    causes.push_back(
+        fmt::format("{} are rare, with fewer than data.min_count = {} uses in the rows that are trained on",
+                    format_count(all.rare), data.min_count));
+  if (all.without_room != 0)
+    causes.push_back(fmt::format("{} find no room in data.max_vocabulary = {}",
+                                 format_count(all.without_room), format_count(data.max_vocabulary)));
+  return fmt::format("{} of {} ids get no row of their own and count as unknown ({}{}): {}",
+                     format_count(all.rare + all.without_room), format_count(all.distinct),
+                     tables.size() > 3 && tables[3].first != 0 ? "most of all " : "", join(most),
+                     join(causes, ", and "));
+}
+
+class Preparation {
+ public:
+  explicit Preparation(const PrepareOptions& options)
+      : options_(options),
+        ranks_(options.ranks),
+        store_{options.read, options.data.temp_dir, options.progress, options.ranks} {}
+
+  TrainingData prepare(const TrainingInputs& given) {
+    Inputs train = expand(given.train);
+    const Inputs valid = expand(given.valid);
+    const Inputs test = expand(given.test);
+    if (train.empty()) fail("there are no training files");
+    for (const auto& [held_out, role] : {std::pair(&valid, "validation"), std::pair(&test, "test")}) {
+      for (std::string& warning : leave_out(train, *held_out, role))
+        data_.notes.emplace_back(LogLevel::warning, std::move(warning));
+    }
+    prepare_rows(train, valid.empty() ? options_.data.holdout : 0);
+    if (!valid.empty()) {
+      InputWatch watch(data_.encoder);
+      data_.valid = prepare_evaluation(valid, watch);
+      watch.unknown.store_in(data_.encoder.schema);
+    }
+    InputWatch watch(data_.encoder);
+    if (!test.empty()) data_.test = prepare_evaluation(test, watch);
+    return std::move(data_);
+  }
+
+ private:
+  // Sets the encoder, without what it learns from these rows.
+  StoredInput read(const Inputs& inputs) {
+    const std::optional<ResumedReading>& resumed = options_.resumed;
+    if (options_.base == nullptr && !(resumed && resumed->schema)) {
+      InferredInput inferred = infer_schema(inputs, store_, {options_.data, options_.columns}, !resumed);
+      data_.encoder = Encoder(std::move(inferred.schema), std::move(inferred.fields));
+      std::ranges::move(inferred.notes, std::back_inserter(data_.notes));
+      return std::move(inferred.input);
+    }
+    data_.encoder = options_.base != nullptr ? std::move(*options_.base) : Encoder(*resumed->schema);
+    Schema& schema = data_.encoder.schema;
+    schema.weight_use = !resumed          ? WeightUse::importance
+                        : resumed->schema ? resumed->schema->weight_use
+                                          : WeightUse::factor;
+    // This run measures them anew.
+    for (Column& column : schema.columns) column.unknown.reset();
+    StoredInput input = store_input(inputs, store_, schema, Purpose::training);
+    if (options_.base == nullptr && schema.format == FileFormat::libfm && schema.normalises_sparse_rows)
+      data_.encoder.fields = columns_of_ids(input).fields;
+    return input;
+  }
+
+  void prepare_rows(const Inputs& inputs, double held_share) {
+    StoredInput input = read(inputs);
+    Encoder& encoder = data_.encoder;
+    drop_bad_rows(input, encoder, options_.read);
+    if (encoder.schema.weight_column && !options_.resumed && are_weights_counts(input, encoder)) {
+      encoder.schema.weight_use = WeightUse::count;
+      data_.notes.emplace_back(
+          LogLevel::info,
+          fmt::format("the weights in {} are taken as counts, so each row stands for that many",
+                      quote(encoder.schema.columns[encoder.schema.weight_column.value_or(0)].name)));
+    }
+    const Holdout holdout(input, encoder, held_share, options_.seed);
+    FitResult fitted = fit_tables(input, holdout, options_, encoder);
+    if (!encoder.schema.label.task) fitted.labels.settle(encoder.schema, options_.data.task);
+    if (encoder.schema.format != FileFormat::delimited) fit_value_divisors(input, holdout, encoder);
+    if (fitted.admission) data_.side_files.emplace(kAdmissionFile, std::move(*fitted.admission));
+    if (std::string note = ids_without_rows(encoder, fitted.ids, options_.data); !note.empty())
+      data_.notes.emplace_back(LogLevel::info, std::move(note));
+    encode(input, holdout, fitted.labels);
+  }
+
+  void encode(const StoredInput& input, const Holdout& holdout, const LabelCensus& census) {
+    const Encoder& encoder = data_.encoder;
+    std::optional<IdCollector> ids;
+    if (options_.data.keep_ids) ids.emplace(encoder.tables, options_.data.temp_dir);
+    UnknownValues unknown(encoder);
+    LeakSample leaks(encoder, census, input.blocks.rows());
+    std::vector<RunningMoments> moments(1);
+    // The first of each. They wait, as `gather` may run on any thread.
+    std::map<std::pair<std::string, Doubt>, std::string> warnings;
+    struct Parts {
+      ExampleWords trained;
+      ExampleWords held;
+      std::vector<ColumnWarning> warnings;
+    };
+    const auto visit = [&](Parts& parts, const ColumnBlock& block, const StoredBlock& stored) {
+      FeatureBlock features =
+          encoder.read_strictly(input.sources[stored.source], block,
+                                ids || holdout.holds_any() ? Depth::id_texts : Depth::features);
+      parts = {encoder.encode(features), {}, features.warnings};
+      leaks.add(features, stored.first_row);
+      for (std::size_t index = 0; ids && index < features.features.size(); ++index) {
+        const int table = encoder.features[index].table;
+        if (encoder.tables[table].kind == TableKind::ids)
+          ids->add(table, features.features[index].rows, features.features[index].texts);
+      }
+      if (!holdout.holds_any()) return;
+      const Split split = holdout.split(features, stored.first_row);
+      unknown.add(features, split.held.uses);
+      parts.held = select_examples(parts.trained, split.held.weights);
+      parts.trained = select_examples(parts.trained, split.trained.weights);
+    };
+    const auto gather = [&](std::vector<Parts>& round) {
+      std::vector<ExampleWords> blocks;
+      for (Parts& parts : round) {
+        for_each_example(parts.trained, [&](Example example) { moments.front().add(example); });
+        blocks.push_back(std::move(parts.trained));
+        data_.valid.append(parts.held);
+        for (ColumnWarning& warning : parts.warnings) {
+          warnings.try_emplace({warning.column, warning.doubt}, std::move(warning.text));
+        }
+      }
+      data_.train.deal(ranks_, std::move(blocks));
+    };
+    input.blocks.scan("encoding", Parts(), visit, gather, true);
+    for (auto& [about, text] : warnings) data_.notes.emplace_back(LogLevel::warning, std::move(text));
+    data_.train.finish(ranks_);
+    data_.valid.finish(ranks_);
+    ranks_.merge_each("share_label_moments()", moments);
+    data_.labels = checked_moments(moments.front(), encoder.schema, data_.train.size());
+    unknown.join(ranks_);
+    unknown.store_in(data_.encoder.schema);
+    for (std::string& warning : leaks.warnings(ranks_))
+      data_.notes.emplace_back(LogLevel::warning, std::move(warning));
+    if (auto file = ids ? ids->finish(ranks_, options_.base_file(kIdFile)) : std::nullopt)
+      data_.side_files.emplace(kIdFile, std::move(*file));
+  }
+
+  ExampleStore prepare_evaluation(const Inputs& inputs, InputWatch& watch) const {
+    const Encoder& encoder = data_.encoder;
+    StoredInput input = store_input(inputs, store_, encoder.schema, Purpose::evaluation);
+    drop_bad_rows(input, encoder, options_.read);
+    ExampleStore examples(options_.data.temp_dir);
+    input.blocks.scan(
+        "encoding", EncodedBlock(),
+        [&](EncodedBlock& encoded, const ColumnBlock& block, const StoredBlock& stored) {
+          encoded = encode_block(encoder, input.sources[stored.source], block, false, watch.unknown);
+        },
+        [&](const std::vector<EncodedBlock>& round) {
+          for (const EncodedBlock& encoded : round) {
+            examples.append(encoded.words);
+            for (const ColumnWarning& warning : encoded.warnings) watch.warnings.give(warning);
+          }
+        });
+    examples.finish(ranks_);
+    watch.unknown.join(ranks_);
+    const auto ids = data_.side_files.find(kIdFile);
+    if (ranks_.is_first())
+      watch.unknown.warn(watch.warnings, ids == data_.side_files.end() ? nullptr : &ids->second, input.name);
+    return examples;
+  }
+
+  const PrepareOptions& options_;
+  const Ranks& ranks_;
+  StoreOptions store_;
+  TrainingData data_{Encoder({}),
+                     {},
+                     ExampleStore(options_.data.temp_dir),
+                     ExampleStore(options_.data.temp_dir),
+                     ExampleStore(options_.data.temp_dir)};
+};
+
+}  // namespace
+
+TrainingData prepare_training(const TrainingInputs& inputs, const PrepareOptions& options) {
+  return Preparation(options).prepare(inputs);
 }
 
 }  // namespace holdall::detail

@@ -1,4 +1,4 @@
-// Internal: from training files to examples on disk.
+// Internal: from the training input to examples on disk.
 #pragma once
 
 #include <cstdint>
@@ -6,27 +6,39 @@
 
 #include "holdall/data/examples/encoder.h"
 #include "holdall/data/examples/example_store.h"
+#include "holdall/data/infer/infer_schema.h"
 #include "holdall/data/options.h"
 #include "holdall/data/progress.h"
 #include "holdall/data/vocabulary/side_files.h"
 
 namespace holdall::detail {
 
+struct TrainingInputs {
+  Inputs train;
+  /// Without any, `data.holdout` of the training rows are held back.
+  Inputs valid;
+  Inputs test;
+};
+
+/// How an interrupted run has read its rows. To go on, it must read them so again.
+struct ResumedReading {
+  /// Unset for a save that does not hold it, which is one from before schemas had normalisations.
+  std::optional<Schema> schema;
+};
+
 struct PrepareOptions {
   const ReadOptions& read;
   const DataOptions& data;
   std::span<const ColumnOptions> columns;
   std::uint64_t seed = 0;
-  /// Hold back `data.holdout` of the rows.
-  bool hold_back = false;
   const ProgressHandler& progress;
-  /// With several ranks the functions below are collectives. They split the rows, and give all the same
-  /// encoder.
-  distributed::ProcessGroup group;
+  /// They split the rows, and all get the same encoder.
+  Ranks ranks{};
   /// An earlier model's encoder, which training takes away. Its schema and bins stay, and its vocabularies
   /// grow.
   Encoder* base = nullptr;
   const SideFiles* base_files = nullptr;
+  std::optional<ResumedReading> resumed;
 
   /// Null if there is none.
   const File* base_file(std::string_view name) const {
@@ -45,16 +57,14 @@ struct TrainingData {
   Encoder encoder;
   LabelMoments labels;
   ExampleStore train;
-  ExampleStore held_back;
-  /// What the user should know of how the columns are read.
-  std::vector<std::string> notes;
+  /// The validation input's rows, or else those that are held back.
+  ExampleStore valid;
+  ExampleStore test;
+  Notes notes;
   SideFiles side_files;
 };
 
-/// Parses the files once. Vocabularies and bins come from the rows that are not held back.
-TrainingData prepare_training(const Paths& paths, const PrepareOptions& options);
-
-/// Labelled files as examples for an encoder that is already fitted.
-ExampleStore prepare_evaluation(const Paths& paths, const Encoder& encoder, const PrepareOptions& options);
+/// A collective. It parses the input once. Vocabularies and bins come from the rows that are trained on.
+TrainingData prepare_training(const TrainingInputs& inputs, const PrepareOptions& options);
 
 }  // namespace holdall::detail

@@ -2,89 +2,146 @@
 
 #include <fmt/core.h>
 
-#include "holdall/base/log.h"
-#include "holdall/base/text.h"
-#include "holdall/data/values/dates.h"
+#include <cmath>
+#include <limits>
+
 #include "holdall/data/values/numbers.h"
+#include "holdall/data/values/words.h"
 
 namespace holdall::detail {
 namespace {
 
-bool is_plain(DecimalMark mark) { return mark == DecimalMark::point; }
-bool is_plain(DateOrder) { return false; }
+void add_readings(WayEvidence& evidence, std::optional<double> first, std::optional<double> second,
+                  std::int64_t uses) {
+  if (first.has_value() != second.has_value()) evidence.only.at(first ? 0 : 1) += uses;
+  if (first && second && first != second) evidence.doubtful += uses;
+}
 
-// Which of an enum's two ways of reading the cells allow.
-template <class Way>
-class Evidence {
- public:
-  template <class Read>
-  void add(const std::string& cell, const Read& read) {
-    const std::optional<double> first = read(cell, Way{0});
-    const std::optional<double> second = read(cell, Way{1});
-    for_first_ = for_first_ || (first && !second);
-    for_second_ = for_second_ || (second && !first);
-    if (first && second && first != second && doubtful_cell.empty()) doubtful_cell = cell;
-  }
+std::optional<double> read_digits(std::string_view digits, const Style& style) {
+  if (!style.takes_either_mark) return to_local_number(digits, style.decimal);
+  if (const auto plain = to_number(digits)) return plain;
+  const std::optional<double> by_point = to_local_number(digits, DecimalMark::point);
+  const std::optional<double> by_comma = to_local_number(digits, DecimalMark::comma);
+  if (!by_point || !by_comma || by_point == by_comma) return by_point ? by_point : by_comma;
+  if (!style.decimal) return {};
+  return style.decimal == DecimalMark::point ? by_point : by_comma;
+}
 
-  /// `trained` counts only where the cells leave a doubt, and then with a warning.
-  std::optional<Way> verdict(std::optional<Way> given, std::optional<Way> trained, const std::string& file,
-                             std::string_view setting) const {
-    if (given) return given;
-    if (for_first_ != for_second_) return for_first_ ? Way{0} : Way{1};
-    if (for_first_ || doubtful_cell.empty() || !trained) return {};
-    if (!is_plain(*trained)) {
-      log(LogLevel::warning, fmt::format("{}: {} is read as in the training data, with read.{}={}", file,
-                                         quote(doubtful_cell), setting, name_of(*trained)));
-    }
-    return trained;
-  }
+std::optional<Number> number_of_text(std::string_view cell, const Style& style) {
+  if (cell.empty()) return Number{NAN};
+  if (const auto number = read_digits(cell, style)) return Number{*number};
+  if (is_missing_number(cell)) return Number{NAN};
+  if (is_infinity(cell)) return Number{std::numeric_limits<double>::max() * (cell.starts_with('-') ? -1 : 1)};
+  if (const auto seconds = to_duration(cell)) return Number{*seconds};
+  const Amount amount = to_amount(cell);
+  const std::optional<double> number =
+      amount.number == cell ? std::nullopt : read_digits(amount.number, style);
+  if (!number) return {};
+  return Number{amount.is_negative ? -*number : *number, amount.is_percent};
+}
 
-  std::string doubtful_cell;
-
- private:
-  bool for_first_ = false;
-  bool for_second_ = false;
-};
+double finite_or_nan(double number) {
+  return std::isinf(number) ? std::copysign(std::numeric_limits<double>::max(), number) : number;
+}
 
 }  // namespace
 
-CellStyle detect_style(Source& source, const Schema& schema, const Binding& binding) {
-  std::vector<std::size_t> number_cells;
-  std::vector<std::size_t> date_cells;
-  for (std::size_t index = 0; index < schema.columns.size(); ++index) {
-    const Column& column = schema.columns[index];
-    const std::size_t cell = binding.column_cells[index];
-    if (cell == kAbsent) continue;
-    if (column.time_format != TimeFormat::none || index == schema.time_column) date_cells.push_back(cell);
-    if (column.kind != ColumnKind::category && column.kind != ColumnKind::list) number_cells.push_back(cell);
+void WayEvidence::operator+=(const WayEvidence& other) {
+  only = {only[0] + other.only[0], only[1] + other.only[1]};
+  doubtful += other.doubtful;
+}
+
+void StyleEvidence::add_number(std::string_view cell, std::int64_t uses) {
+  const std::size_t whole = leading_digits(cell);
+  if (whole == cell.size()) return;
+  // The usual fraction needs no parsing.
+  if (cell[whole] == '.' && is_digits(cell.substr(whole + 1)) && cell.size() != whole + 4) {
+    decimal.only.front() += uses;
+  } else if (cell.find_first_of(".,") != std::string_view::npos) {
+    const std::string_view digits = to_amount(cell).number;
+    add_readings(decimal, to_local_number(digits, DecimalMark::point),
+                 to_local_number(digits, DecimalMark::comma), uses);
   }
-  // Spreadsheets write semicolons where the comma is the decimal mark.
-  const bool has_semicolons = source.dialect().delimiter == ';';
-  // In a file that is sorted by time, the first day past the twelfth may come late.
-  const bool looks_far = has_semicolons || !date_cells.empty();
-  Evidence<DecimalMark> decimal;
-  Evidence<DateOrder> order;
-  const std::vector<Cells> rows = source.sample(looks_far ? kSampleRows : kGlanceRows);
-  for (const Cells& row : std::span(rows).subspan(binding.header ? 1 : 0)) {
-    if (row.size() != binding.cells) continue;
-    for (const std::size_t cell : number_cells) {
-      if (row[cell].find_first_of(".,") != std::string::npos) decimal.add(row[cell], to_local_number);
-    }
-    for (const std::size_t cell : date_cells) order.add(row[cell], to_date);
+}
+
+void StyleEvidence::add_date(std::string_view cell, std::int64_t uses) {
+  if (leading_digits(cell) > 2) return;
+  const auto seconds = [&](DateOrder order) {
+    const std::optional<Date> date = to_date(cell, order);
+    return date ? std::optional(date->seconds) : std::nullopt;
+  };
+  add_readings(date_order, seconds(DateOrder::day_first), seconds(DateOrder::month_first), uses);
+}
+
+std::optional<Number> number_of(Value value, const Style& style) {
+  switch (value.type) {
+    case ValueType::text: return number_of_text(value.bytes, style);
+    case ValueType::numeral: return number_of_text(value.bytes, {});
+    case ValueType::int64: return Number{static_cast<double>(value.as<std::int64_t>())};
+    case ValueType::float64:
+    case ValueType::duration: return Number{finite_or_nan(value.as<double>())};
+    case ValueType::float32: return Number{finite_or_nan(widened(value.as<float>()))};
+    case ValueType::flag: return Number{value.as<bool>() ? 1.0 : 0.0};
+    case ValueType::absent: return Number{NAN};
+    default: return {};
   }
-  const ReadOptions& options = source.options();
-  std::optional<DecimalMark> trained_decimal = schema.decimal;
-  if (source.dialect().is_table) trained_decimal.reset();
-  CellStyle style{decimal.verdict(options.decimal, trained_decimal, source.name(), "decimal"),
-                  order.verdict(options.date_order, schema.date_order, source.name(), "date_order")};
-  style.has_comma_zeros = style.decimal == DecimalMark::comma || (has_semicolons && !style.decimal);
-  if (has_semicolons && !style.decimal && decimal.doubtful_cell.find('.') != std::string::npos) {
-    log(LogLevel::warning,
-        fmt::format("{}: the point in {} is read as a decimal point; if it separates thousands, set "
-                    "read.decimal=comma",
-                    source.name(), quote(decimal.doubtful_cell)));
+}
+
+std::optional<Date> time_of(Value value, const Style& style, TimeFormat format,
+                            std::optional<double> latest) {
+  if (value.is_time())
+    return value.as<Instant>().has_calendar_year() ? std::optional(date_of(value)) : std::nullopt;
+  if (value.type == ValueType::text && !is_digits(value.bytes)) {
+    if (const auto date = to_date(value.bytes, style.date_order)) return date;
   }
-  return style;
+  const std::optional<Number> number = number_of(value, style);
+  if (!number) return {};
+  const std::optional<double> seconds = std::isnan(number->value) || format == TimeFormat::none
+                                            ? number->value
+                                            : time_of_number(number->value, format, latest);
+  return seconds ? std::optional(Date{*seconds}) : std::nullopt;
+}
+
+std::string number_fault(Value value, const Style& style) {
+  if (value.type != ValueType::text || !is_any_number(to_amount(value.bytes).number))
+    return "is not a number";
+  if (style.decimal)
+    return fmt::format("is not a number with a decimal {}, as the others are (read.decimal)",
+                       name_of(*style.decimal));
+  return "has a decimal comma or a thousands separator, and the other rows do not tell which; set "
+         "read.decimal to comma or point";
+}
+
+std::string time_fault(Value value, const Style& style) {
+  if (value.type != ValueType::text || !is_date(value.bytes))
+    return "is not a date such as 2024-05-17 or 2024-05-17 08:30:00";
+  if (style.date_order)
+    return fmt::format("is not a date in the order {}, as the others are (read.date_order)",
+                       name_of(*style.date_order));
+  return "may start with the day or the month, and the other rows do not tell which; set read.date_order to "
+         "day_first or month_first";
+}
+
+std::optional<std::string> number_doubt(Value value, const Style& style) {
+  const bool has_borrowed_comma = style.is_decimal_borrowed && style.decimal == DecimalMark::comma;
+  if (value.type != ValueType::text || !(has_borrowed_comma || (style.has_semicolons && !style.decimal)))
+    return {};
+  StyleEvidence evidence;
+  evidence.add_number(value.bytes, 1);
+  if (evidence.decimal.doubtful == 0) return {};
+  if (has_borrowed_comma && !(style.takes_either_mark && value.bytes.find('.') != std::string_view::npos))
+    return "is read as in the training data, with read.decimal=comma";
+  return style.takes_either_mark
+             ? "is read with a decimal point, though the training data had decimal commas"
+             : "is read with a decimal point; if that separates thousands, set read.decimal=comma";
+}
+
+std::optional<std::string> time_doubt(Value value, const Style& style) {
+  if (value.type != ValueType::text || !style.is_date_order_borrowed || !style.date_order) return {};
+  StyleEvidence evidence;
+  evidence.add_date(value.bytes, 1);
+  if (evidence.date_order.doubtful == 0) return {};
+  return fmt::format("is read as in the training data, with read.date_order={}", name_of(*style.date_order));
 }
 
 }  // namespace holdall::detail

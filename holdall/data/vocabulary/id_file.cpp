@@ -5,35 +5,57 @@
 
 #include "holdall/base/fail.h"
 #include "holdall/base/log.h"
-#include "holdall/base/parallel.h"
 #include "holdall/base/text.h"
-#include "holdall/data/id_log.h"
-#include "holdall/data/values/words.h"
-#include "holdall/distributed/exchange.h"
+#include "holdall/data/values/ids.h"
 #include "holdall/io/safetensors.h"
 
 namespace holdall::detail {
 namespace {
 
-// The first text that comes for each row of a table.
+// A record is a row, the length of its text, and the text.
+using RecordHead = std::array<std::uint32_t, 2>;
+
+// It tells apart most pairs of texts that have one key.
+std::uint8_t mark_of(std::string_view text) {
+  if (text.empty()) return 1;
+  const std::size_t sum = text.size() + 3 * text.front() + 29 * text[text.size() / 2] + 71 * text.back();
+  return static_cast<std::uint8_t>(1 + sum % 255);
+}
+
 class RowTexts {
  public:
   explicit RowTexts(const TableCoding& table) : table_(table), starts_(table.rows(), kUnknown) {}
 
-  void add(std::uint64_t key, std::string_view text) { add(key, text, table_.vocabulary.row(key)); }
+  // Of two texts with one key the lower stays, whichever comes first.
+  void add(std::uint32_t row, std::string_view text) {
+    const bool is_known = starts_[row] != kUnknown;
+    if (is_known && text != of(row) && !std::exchange(has_warned_, true)) {
+      log(LogLevel::warning,
+          fmt::format("{} and {} have the same 64-bit hash, so they share a row of table {}", quote(of(row)),
+                      quote(text), quote(table_.name)));
+    }
+    if (is_known && of(row) <= text) return;
+    starts_[row] = records.size();
+    append_record(records, row, text);
+  }
 
-  void add_records(std::string_view some) {
-    constexpr std::size_t kAtOnce = 1024;
-    for_each_id_record(some, [&](std::uint64_t key, std::string_view text) {
-      keys_.push_back(key);
-      texts_.push_back(text);
-      if (keys_.size() == kAtOnce) add_waiting();
-    });
-    add_waiting();
+  void add_records(std::span<const char> some) {
+    for (std::string_view rest(some.data(), some.size()); !rest.empty();) {
+      const auto [row, length] = Value::text(rest).as<RecordHead>();
+      add(row, rest.substr(sizeof(RecordHead), length));
+      rest.remove_prefix(sizeof(RecordHead) + length);
+    }
   }
 
   std::string_view of(std::size_t row) const {
-    return starts_[row] == kUnknown ? "" : id_record_text(&records[starts_[row]]);
+    if (starts_[row] == kUnknown) return "";
+    const std::string_view record = std::string_view(records).substr(starts_[row]);
+    return record.substr(sizeof(RecordHead), Value::text(record).as<RecordHead>().back());
+  }
+
+  static void append_record(std::string& all, std::uint32_t row, std::string_view text) {
+    const RecordHead head = {row, static_cast<std::uint32_t>(text.size())};
+    all.append(Value::of(ValueType::text, head).bytes).append(text);
   }
 
   std::string records;
@@ -41,33 +63,8 @@ class RowTexts {
  private:
   static constexpr std::size_t kUnknown = SIZE_MAX;
 
-  // Many at once, so that their cache misses overlap.
-  void add_waiting() {
-    const std::vector<std::uint32_t> rows = table_.vocabulary.rows_of(keys_);
-    for (const std::uint32_t row : rows) prefetch_line(&starts_[row]);
-    for (const std::uint32_t row : rows)
-      prefetch_line(records.data() + std::min(starts_[row], records.size()));
-    for (std::size_t i = 0; i < rows.size(); ++i) add(keys_[i], texts_[i], rows[i]);
-    keys_.clear();
-    texts_.clear();
-  }
-
-  void add(std::uint64_t key, std::string_view text, std::uint32_t row) {
-    if (row == 0) return;
-    if (starts_[row] == kUnknown) {
-      starts_[row] = records.size();
-      add_id_record(records, key, text);
-    } else if (text != of(row) && !std::exchange(has_warned_, true)) {
-      log(LogLevel::warning,
-          fmt::format("{} and {} have the same 64-bit hash, so they share a row of table {}", quote(of(row)),
-                      quote(text), quote(table_.name)));
-    }
-  }
-
   const TableCoding& table_;
   std::vector<std::size_t> starts_;
-  std::vector<std::uint64_t> keys_;
-  std::vector<std::string_view> texts_;
   bool has_warned_ = false;
 };
 
@@ -80,81 +77,73 @@ StreamedTensor spilled_tensor(TensorInfo info, const Spill& spill, Spill::Extent
 
 }  // namespace
 
-IdCollector::IdCollector(const Schema& schema, const PrepareOptions& options)
-    : options_(options), spill_(options.data.temp_dir) {
-  for (const Column& column : schema.columns) records_.push_back({column.is_feature() ? column.table : ""});
+IdCollector::IdCollector(std::span<const TableCoding> tables, const std::string& temp_dir)
+    : tables_(tables), temp_dir_(temp_dir), spill_(temp_dir), records_(tables.size()) {
+  for (std::size_t table = 0; table < tables.size(); ++table)
+    records_[table].marks = std::vector<std::atomic<std::uint8_t>>(tables[table].rows());
 }
 
-void IdCollector::add(std::span<const RawBlock> blocks) {
-  const std::size_t most_bytes = (std::size_t{4} << 20) / records_.size();
-  for (const RawBlock& block : blocks) {
-    for (std::size_t column = 0; column < block.id_records.size(); ++column) {
-      Records& its = records_[column];
-      its.newest += block.id_records[column];
-      if (its.newest.size() <= most_bytes) continue;
-      its.spilled.push_back(spill_.append(std::as_bytes(std::span(its.newest))));
-      its.newest.clear();
-    }
+void IdCollector::add(std::size_t table, std::span<const std::uint32_t> rows,
+                      std::span<const std::string_view> texts) {
+  Records& its = records_[table];
+  std::string found;
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    const std::uint8_t mark = mark_of(texts[i]);
+    // One test for both, as whether an id has a row is hard to predict.
+    if ((its.marks[rows[i]].load(std::memory_order_relaxed) ^ mark) * std::uint64_t{rows[i]} == 0) continue;
+    its.marks[rows[i]].store(mark, std::memory_order_relaxed);
+    RowTexts::append_record(found, rows[i], texts[i]);
   }
+  const std::scoped_lock lock(its.mutex);
+  its.newest += found;
+  if (its.newest.size() <= (std::size_t{4} << 20) / records_.size()) return;
+  its.spilled.push_back(spill_.append(std::as_bytes(std::span(its.newest))));
+  its.newest.clear();
 }
 
-std::array<Spill::Extent, 2> IdCollector::sort_table(const TableCoding& table, bool is_calendar) {
+std::array<Spill::Extent, 2> IdCollector::sort_table(std::size_t index, const Ranks& ranks,
+                                                     const File* earlier) {
+  const TableCoding& table = tables_[index];
   RowTexts texts(table);
-  for (const Records& its : records_) {
-    if (its.table != table.name) continue;
-    for (const Spill::Extent& extent : its.spilled) {
-      const std::vector<char> some = spill_.read<char>(extent);
-      texts.add_records({some.data(), some.size()});
-    }
-    texts.add_records(its.newest);
+  for (const Spill::Extent& extent : records_[index].spilled) texts.add_records(spill_.read<char>(extent));
+  texts.add_records(records_[index].newest);
+  Lists<char> own(1);
+  if (!ranks.is_first()) own.front().assign(texts.records.begin(), texts.records.end());
+  for (const Lists<char>& some : ranks.route<char>("send_ids()", {std::move(own)}, [](char) { return 0U; }))
+    texts.add_records(some.front());
+  if (!ranks.is_first()) return {};
+  if (earlier != nullptr) {
+    read_id_texts(*earlier, table.name, [&](std::string_view text) {
+      if (const std::uint32_t row = table.vocabulary.row(key_of(text)); row != 0) texts.add(row, text);
+    });
   }
-  for (int part = 0; is_calendar && part < 24; ++part)
-    texts.add(key_of(std::to_string(part)), std::to_string(part));
-  const distributed::ProcessGroup& group = options_.group;
-  if (group.size() > 1) {
-    std::vector<std::span<const char>> parts(group.size());
-    if (group.rank() != 0) parts.front() = texts.records;
-    for (const auto& some : trade<char>(group, "send_ids()", parts))
-      texts.add_records({some.data(), some.size()});
-    if (group.rank() != 0) return {};
-  }
-  if (const File* const earlier = options_.base_file(kIdFile))
-    read_id_texts(*earlier, table.name, [&](std::string_view text) { texts.add(key_of(text), text); });
   std::vector<std::uint32_t> lengths;
-  std::vector<char> letters;
+  std::vector<char> bytes;
   for (std::int64_t row = 1; row < table.rows(); ++row) {
     const std::string_view text = texts.of(row);
     lengths.push_back(static_cast<std::uint32_t>(text.size()));
-    letters.insert(letters.end(), text.begin(), text.end());
+    bytes.insert(bytes.end(), text.begin(), text.end());
   }
-  return {spill_.append(lengths), spill_.append(letters)};
+  return {spill_.append(lengths), spill_.append(bytes)};
 }
 
-std::optional<File> IdCollector::finish(const Encoder& encoder) {
-  std::vector<bool> is_calendar(encoder.tables.size());
-  for (const Feature& feature : encoder.features) {
-    if (encoder.schema.columns[feature.column].kind == ColumnKind::number) is_calendar[feature.table] = true;
-  }
-  std::vector<std::array<Spill::Extent, 2>> extents(encoder.tables.size());
-  // Collectives must come in order.
-  parallel_for(std::ssize(extents), options_.group.size() > 1 ? 1 : get_num_threads(),
-               [&](std::size_t table, int) {
-                 if (!encoder.tables[table].holds_numbers)
-                   extents[table] = sort_table(encoder.tables[table], is_calendar[table]);
-               });
-  if (options_.group.rank() != 0) return {};
+std::optional<File> IdCollector::finish(const Ranks& ranks, const File* earlier) {
+  std::vector<std::array<Spill::Extent, 2>> extents(tables_.size());
+  ranks.for_each(tables_.size(), [&](std::size_t table) {
+    if (tables_[table].kind == TableKind::ids) extents[table] = sort_table(table, ranks, earlier);
+  });
+  if (!ranks.is_first()) return {};
   std::vector<StreamedTensor> tensors;
   for (std::size_t index = 0; index < extents.size(); ++index) {
-    const TableCoding& table = encoder.tables[index];
-    if (table.holds_numbers) continue;
-    const auto [lengths, letters] = extents[index];
+    const TableCoding& table = tables_[index];
+    if (table.kind != TableKind::ids) continue;
+    const auto [lengths, texts] = extents[index];
     tensors.push_back(
         spilled_tensor({table_tensor(table.name, "lengths"), "U32", {table.rows() - 1}}, spill_, lengths));
-    tensors.push_back(
-        spilled_tensor({table_tensor(table.name, "text"), "U8", {static_cast<std::int64_t>(letters.bytes)}},
-                       spill_, letters));
+    tensors.push_back(spilled_tensor(
+        {table_tensor(table.name, "text"), "U8", {static_cast<std::int64_t>(texts.bytes)}}, spill_, texts));
   }
-  File file = File::temporary(options_.data.temp_dir);
+  File file = File::temporary(temp_dir_);
   stream_safetensors(file, std::move(tensors));
   return file;
 }
@@ -162,8 +151,8 @@ std::optional<File> IdCollector::finish(const Encoder& encoder) {
 void read_id_texts(const File& id_file, const std::string& table,
                    const std::function<void(std::string_view)>& visit) {
   const SafetensorsReader reader(id_file.duplicate());
-  const auto letters = reader.read_vector<char>(table_tensor(table, "text"), "U8");
-  std::string_view rest(letters.data(), letters.size());
+  const auto bytes = reader.read_vector<char>(table_tensor(table, "text"), "U8");
+  std::string_view rest(bytes.data(), bytes.size());
   for (const std::uint32_t length :
        reader.read_vector<std::uint32_t>(table_tensor(table, "lengths"), "U32")) {
     if (length > rest.size()) fail("{} is damaged: the ids of {} do not fit", id_file.name(), quote(table));

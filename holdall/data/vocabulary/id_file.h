@@ -1,37 +1,44 @@
-// Internal: the texts of the values that have rows.
+// Internal: the texts of the ids that have rows.
 #pragma once
 
+#include <atomic>
 #include <functional>
+#include <mutex>
 #include <span>
 
-#include "holdall/data/examples/encoder.h"
+#include "holdall/data/source/ranks.h"
 #include "holdall/data/source/spill.h"
-#include "holdall/data/training/prepare.h"
+#include "holdall/data/vocabulary/table_coding.h"
 
 namespace holdall::detail {
 
-/// Keeps the texts on disk until the vocabularies are known.
+/// Gathers the texts on disk, once the vocabularies are known.
 class IdCollector {
  public:
-  /// `schema` is the one that the blocks are parsed with.
-  IdCollector(const Schema& schema, const PrepareOptions& options);
+  IdCollector(std::span<const TableCoding> tables, const std::string& temp_dir);
 
-  void add(std::span<const RawBlock> blocks);
-  /// A collective, whose result is rank 0's. It warns if two texts have one key.
-  std::optional<File> finish(const Encoder& encoder);
+  /// The texts of some ids of a table, and their rows. Several threads may add at once.
+  void add(std::size_t table, std::span<const std::uint32_t> rows, std::span<const std::string_view> texts);
+
+  /// A collective, whose result is the first rank's. `earlier` is the file of the model that the run began
+  /// from, or null. It warns if two texts have one key.
+  std::optional<File> finish(const Ranks& ranks, const File* earlier);
 
  private:
   struct Records {
-    std::string table;
+    /// By row: 0, or one byte of a second hash of the text that was last recorded.
+    std::vector<std::atomic<std::uint8_t>> marks;
+    std::mutex mutex;
     std::string newest;
     std::vector<Spill::Extent> spilled;
   };
-  /// The length of each row's text, and those texts.
-  std::array<Spill::Extent, 2> sort_table(const TableCoding& table, bool is_calendar);
 
-  const PrepareOptions& options_;
+  /// The length of each row's text, and those texts.
+  std::array<Spill::Extent, 2> sort_table(std::size_t index, const Ranks& ranks, const File* earlier);
+
+  std::span<const TableCoding> tables_;
+  std::string temp_dir_;
   Spill spill_;
-  /// By column.
   std::vector<Records> records_;
 };
 

@@ -40,9 +40,10 @@ class RunReader {
 void KeyCounter::insert(KeyCount item) {
   const std::size_t mask = slots_.size() - 1;
   std::size_t slot = home_of(item.key);
-  while (slots_[slot].count != 0 && slots_[slot].key != item.key) slot = (slot + 1) & mask;
-  used_ += slots_[slot].count == 0 ? 1 : 0;
-  slots_[slot] = {item.key, slots_[slot].count + item.count};
+  while (slots_[slot].count >= 0 && slots_[slot].key != item.key) slot = (slot + 1) & mask;
+  const int is_new = slots_[slot].count < 0 ? 1 : 0;
+  used_ += is_new;
+  slots_[slot] = {item.key, slots_[slot].count + is_new + item.count};
 }
 
 // The slots are nearly in order, which makes a sort by insertion the quickest.
@@ -50,7 +51,7 @@ void KeyCounter::sort_slots() {
   std::size_t end = 0;
   for (const KeyCount item : slots_) {
     slots_[end] = item;
-    end += item.count != 0 ? 1 : 0;
+    end += item.count >= 0 ? 1 : 0;
   }
   slots_.resize(end);
   for (std::size_t next = 1; next < end; ++next) {
@@ -68,20 +69,13 @@ void KeyCounter::make_room() {
   if (3 * size * sizeof(KeyCount) > max_bytes_) {
     sort_slots();
     runs_.push_back(spill_->append(slots_));
-    slots_.assign(size, {});
+    slots_.assign(size, kFree);
     return;
   }
   used_ = 0;
-  for (const KeyCount& item : std::exchange(slots_, std::vector<KeyCount>(2 * size))) {
-    if (item.count != 0) insert(item);
+  for (const KeyCount& item : std::exchange(slots_, std::vector<KeyCount>(2 * size, kFree))) {
+    if (item.count >= 0) insert(item);
   }
-}
-
-void KeyCounter::add(std::span<const std::uint64_t> keys) {
-  std::vector<KeyCount> counts;
-  counts.reserve(keys.size());
-  for (const std::uint64_t key : keys) counts.push_back({key, 1});
-  add(counts);
 }
 
 void KeyCounter::add(std::span<const KeyCount> counts) {
@@ -100,7 +94,7 @@ void KeyCounter::drain(const std::function<void(KeyCount)>& visit) {
   } else if (!slots_.empty()) {
     runs_.push_back(spill_->append(slots_));
   }
-  slots_ = std::vector<KeyCount>(kFewestSlots);
+  slots_ = std::vector<KeyCount>(kFewestSlots, kFree);
 
   std::vector<RunReader> readers;
   readers.reserve(runs_.size());

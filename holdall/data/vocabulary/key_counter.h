@@ -21,10 +21,9 @@ struct KeyCount {
 class KeyCounter {
  public:
   KeyCounter(std::size_t max_bytes, Spill& spill)
-      : max_bytes_(max_bytes), spill_(&spill), slots_(kFewestSlots) {}
+      : max_bytes_(max_bytes), spill_(&spill), slots_(kFewestSlots, kFree) {}
 
-  void add(std::span<const std::uint64_t> keys);
-  /// No count is 0.
+  /// A key with the count 0 is listed too.
   void add(std::span<const KeyCount> counts);
 
   /// Calls `visit` once for each distinct key, in ascending order, and leaves the counter empty.
@@ -32,6 +31,7 @@ class KeyCounter {
 
  private:
   static constexpr std::size_t kFewestSlots = 64;
+  static constexpr KeyCount kFree = {0, -1};
 
   std::size_t home_of(std::uint64_t key) const { return key >> (64 - std::countr_zero(slots_.size())); }
   void insert(KeyCount item);
@@ -40,7 +40,6 @@ class KeyCounter {
 
   std::size_t max_bytes_;
   Spill* spill_;
-  /// A count of 0 marks a free slot.
   std::vector<KeyCount> slots_;
   std::size_t used_ = 0;
   std::vector<Spill::Extent> runs_;

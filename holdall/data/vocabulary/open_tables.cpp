@@ -5,7 +5,7 @@
 #include "holdall/base/fail.h"
 #include "holdall/base/parallel.h"
 #include "holdall/base/text.h"
-#include "holdall/distributed/exchange.h"
+#include "holdall/data/vocabulary/side_files.h"
 #include "holdall/io/safetensors.h"
 
 namespace holdall::detail {
@@ -29,20 +29,20 @@ VocabularyState first_state(const TableCoding& table, const File* saved) {
 
 }  // namespace
 
-OpenTables::OpenTables(const Encoder& encoder, const PrepareOptions& options)
-    : options_(options), streams_(encoder.tables.size()) {
-  const DataOptions& data = options.data;
+OpenTables::OpenTables(std::span<const TableCoding> tables, const DataOptions& data, Ranks ranks,
+                       const File* saved)
+    : data_(data), ranks_(std::move(ranks)), streams_(tables.size()) {
   const OpenVocabulary empty(data.max_vocabulary, {data.min_count, data.eviction.value_or(Eviction{})},
                              false);
   for (std::size_t index = 0; index < streams_.size(); ++index) {
-    const TableCoding& table = encoder.tables[index];
-    if (table.holds_numbers) continue;
+    const TableCoding& table = tables[index];
+    if (table.kind != TableKind::ids) continue;
     if (table.rows() - 1 > data.max_vocabulary)
       fail("the table {} has {} values, and cannot shrink to data.max_vocabulary = {}", quote(table.name),
            table.rows() - 1, data.max_vocabulary);
     streams_[index].name = table.name;
-    if (options.group.rank() != 0) continue;
-    const VocabularyState state = first_state(table, options.base_file(kAdmissionFile));
+    if (!ranks_.is_first()) continue;
+    const VocabularyState state = first_state(table, saved);
     streams_[index].vocabulary = empty.restored(state);
     if (!state.last_uses.empty()) streams_[index].values = std::ranges::max(state.last_uses);
   }
@@ -61,74 +61,58 @@ void OpenTables::admit(Stream& stream, std::span<const std::uint64_t> keys) {
   }
 }
 
-void OpenTables::add(const std::vector<WordsByTable>& blocks) {
-  const distributed::ProcessGroup& group = options_.group;
-  if (group.size() == 1) {
-    return parallel_for(std::ssize(streams_), [&](std::size_t table) {
-      for (const WordsByTable& block : blocks) admit(streams_[table], block[table]);
-    });
-  }
-  // The ranks take the blocks in turns. A message is where each table's keys end, and then the keys.
-  for (const WordsByTable& block : blocks) {
-    std::vector<std::vector<std::uint64_t>> messages(group.size());
-    std::vector<std::uint64_t>& message = messages.front();
-    message.resize(block.size());
-    for (std::size_t table = 0; table < block.size(); ++table) {
-      if (!streams_[table].name.empty())
-        message.insert(message.end(), block[table].begin(), block[table].end());
-      message[table] = message.size();
-    }
-    messages = trade(group, "send_keys()", messages);
-    parallel_for(group.rank() == 0 ? std::ssize(streams_) : 0, [&](std::size_t table) {
-      for (const std::span<const std::uint64_t> its : messages)
-        admit(streams_[table], its.first(its[table]).subspan(table == 0 ? block.size() : its[table - 1]));
-    });
-  }
+void OpenTables::add(std::vector<Lists<std::uint64_t>> blocks) {
+  for (Lists<std::uint64_t>& block : blocks) block.resize(streams_.size());
+  blocks = ranks_.route("send_keys()", std::move(blocks), [](std::uint64_t) { return 0U; });
+  parallel_for(std::ssize(streams_), [&](std::size_t table) {
+    for (const Lists<std::uint64_t>& block : blocks) admit(streams_[table], block[table]);
+  });
 }
 
-Recurrence OpenTables::refit(std::size_t index, TableCoding& table, KeyCounter& counter) {
-  const distributed::ProcessGroup& group = options_.group;
+IdTally OpenTables::refit(std::size_t index, TableCoding& table, KeyCounter& counter) {
   Stream& stream = streams_[index];
   if (stream.vocabulary) stream.state = stream.vocabulary->state();
   stream.vocabulary.reset();
   const std::vector<std::int64_t>& known = stream.state.keys;
-  const Vocabulary chosen(
-      gather_joined(group, "share_keys()",
-                    std::vector<std::uint64_t>(known.begin(), known.begin() + stream.state.admitted)));
+  const Vocabulary chosen(ranks_.gather(
+      "share_keys()", std::vector<std::uint64_t>(known.begin(), known.begin() + stream.state.admitted)));
 
-  Recurrence recurrence;
+  std::vector<IdTally> ids(1);
   std::vector<std::int64_t> uses(chosen.rows());
   counter.drain([&](KeyCount item) {
-    uses[chosen.row(item.key)] += item.count;
-    if (options_.base == nullptr) recurrence.add(item.count);
+    const std::uint32_t row = chosen.row(item.key);
+    uses[row] += item.count;
+    ++ids.front().distinct;
+    if (row == 0) ++(item.count < data_.min_count ? ids.front().rare : ids.front().without_room);
   });
-  group.all_reduce(uses).wait();
+  ranks_.sum_each(uses);
+  ranks_.merge_each("count_ids()", ids);
 
   CommonKeys newcomers;
   for (const std::uint64_t key : chosen.keys()) {
     if (table.vocabulary.row(key) == 0) newcomers.keys.push_back({key, uses[chosen.row(key)]});
   }
   std::vector<std::int64_t> ignored;
-  const Vocabulary in_order = Vocabulary::from_counts(std::move(newcomers), chosen.rows(), ignored);
-  auto next = in_order.keys().begin();
+  const std::vector<std::uint64_t> in_order = commonest_keys(std::move(newcomers), chosen.rows(), ignored);
+  auto next = in_order.begin();
   std::vector<std::uint64_t> keys = table.vocabulary.keys();
   for (std::uint32_t row = 1; row <= keys.size(); ++row) {
     if (chosen.row(keys[row - 1]) != 0) continue;
-    if (next == in_order.keys().end()) fail("{} does not belong to the vocabularies", kAdmissionFile);
+    if (next == in_order.end()) fail("{} does not belong to the vocabularies", kAdmissionFile);
     keys[row - 1] = *next++;
     table.row_counts[row] = 0;
     table.reused_rows.push_back(row);
   }
-  keys.insert(keys.end(), next, in_order.keys().end());
+  keys.insert(keys.end(), next, in_order.end());
   table.row_counts.resize(keys.size() + 1);
   table.row_counts.front() += uses.front();
   for (std::size_t i = 0; i < keys.size(); ++i) table.row_counts[i + 1] += uses[chosen.row(keys[i])];
   table.vocabulary = Vocabulary(std::move(keys));
-  return {combined(group, recurrence.uses), combined(group, recurrence.recurring_uses)};
+  return ids.front();
 }
 
 std::optional<File> OpenTables::save() {
-  if (options_.group.rank() != 0) return {};
+  if (!ranks_.is_first()) return {};
   std::vector<Tensor> tensors;
   for (Stream& stream : streams_) {
     const auto add = [&](const char* part, const char* dtype, std::vector<std::int64_t>& values) {
@@ -140,7 +124,7 @@ std::optional<File> OpenTables::save() {
     add("counts", "I64", stream.state.counts);
     add("last_uses", "I64", stream.state.last_uses);
   }
-  File file = File::temporary(options_.data.temp_dir);
+  File file = File::temporary(data_.temp_dir);
   write_safetensors(file, tensors);
   return file;
 }

@@ -4,29 +4,26 @@
 #include <optional>
 #include <vector>
 
-#include "holdall/data/one_offs.h"
-#include "holdall/data/training/prepare.h"
-#include "holdall/data/vocabulary/key_counter.h"
+#include "holdall/data/source/ranks.h"
+#include "holdall/data/vocabulary/table_coding.h"
 #include "holdall/embedding/open_vocabulary.h"
 
 namespace holdall::detail {
 
-using WordsByTable = std::vector<std::vector<std::uint64_t>>;
-
-/// The values arrive one by one in the files' order, and rank 0 sees them all. The epochs then train the rows
-/// of those that are left, so no work goes into a row that would be evicted.
+/// The values arrive one by one in the files' order, and the first rank sees them all. The epochs then train
+/// the rows of those that are left, so no work goes into a row that would be evicted.
 class OpenTables {
  public:
-  /// The encoder's vocabularies, and what the base model remembers, are the start.
-  OpenTables(const Encoder& encoder, const PrepareOptions& options);
+  /// The tables' vocabularies are the start, with what an earlier run has `saved`, unless that is null.
+  OpenTables(std::span<const TableCoding> tables, const DataOptions& data, Ranks ranks, const File* saved);
 
   /// These are collectives. Each rank gives equally many blocks.
-  void add(const std::vector<WordsByTable>& blocks);
+  void add(std::vector<Lists<std::uint64_t>> blocks);
   /// The values that have stayed keep their rows, and the others take those that are free. `counter` has
   /// this rank's share of the keys, and is drained.
-  Recurrence refit(std::size_t index, TableCoding& table, KeyCounter& counter);
+  IdTally refit(std::size_t index, TableCoding& table, KeyCounter& counter);
 
-  /// After every table's `refit`, what the next run needs. Only rank 0 has it.
+  /// After every table's `refit`, what the next run needs. Only the first rank has it.
   std::optional<File> save();
 
  private:
@@ -39,7 +36,8 @@ class OpenTables {
   };
   static void admit(Stream& stream, std::span<const std::uint64_t> keys);
 
-  const PrepareOptions& options_;
+  const DataOptions& data_;
+  Ranks ranks_;
   std::vector<Stream> streams_;
 };
 

@@ -6,6 +6,7 @@
 #include <numeric>
 #include <utility>
 
+#include "holdall/base/memory.h"
 #include "holdall/base/read_then_write.h"
 
 namespace holdall::detail {
@@ -34,9 +35,10 @@ CommonKeys CommonKeys::from(KeyCounter& counter, std::int64_t min_count, std::in
                             const std::function<bool(KeyCount)>& is_taken) {
   CommonKeys common;
   counter.drain([&](KeyCount item) {
+    ++common.ids.distinct;
     if (is_taken && is_taken(item)) return;
     common.all_uses += item.count;
-    common.recurring_uses += item.count > 1 ? item.count : 0;
+    common.ids.rare += item.count < min_count ? 1 : 0;
     if (item.count >= min_count) common.keys.push_back(item);
     if (std::ssize(common.keys) > 2 * max_size) keep_commonest(common.keys, max_size);
   });
@@ -91,8 +93,8 @@ void Vocabulary::forget_keys() {
   rows_ = rows;
 }
 
-Vocabulary Vocabulary::from_counts(CommonKeys common, std::int64_t max_size,
-                                   std::vector<std::int64_t>& row_counts) {
+std::vector<std::uint64_t> commonest_keys(CommonKeys common, std::int64_t max_size,
+                                          std::vector<std::int64_t>& row_counts) {
   std::vector<KeyCount>& kept = common.keys;
   keep_commonest(kept, max_size);
   std::ranges::sort(kept, kCommoner);
@@ -106,7 +108,7 @@ Vocabulary Vocabulary::from_counts(CommonKeys common, std::int64_t max_size,
     row_counts.push_back(item.count);
     row_counts.front() -= item.count;
   }
-  return Vocabulary(std::move(keys));
+  return keys;
 }
 
 }  // namespace holdall::detail

@@ -1,15 +1,27 @@
 // Internal: from a value's key to its row.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <vector>
 
-#include "holdall/base/memory.h"
 #include "holdall/data/vocabulary/key_counter.h"
 
 namespace holdall::detail {
+
+/// How many of a table's ids a run has met, and how many of those got no row.
+struct IdTally {
+  void operator+=(const IdTally& other) {
+    distinct += other.distinct;
+    rare += other.rare;
+    without_room += other.without_room;
+  }
+
+  std::int64_t distinct = 0;
+  std::int64_t rare = 0;
+  /// They are common enough, but the vocabulary is full.
+  std::int64_t without_room = 0;
+};
 
 struct CommonKeys {
   /// The `max_size` commonest keys that occur `min_count` times. It drains the counter. Keys that
@@ -21,18 +33,20 @@ struct CommonKeys {
   std::vector<KeyCount> keys;
   /// With those of the keys that were left out.
   std::int64_t all_uses = 0;
-  /// Of the keys that occur more than once.
-  std::int64_t recurring_uses = 0;
+  /// `without_room` is not set.
+  IdTally ids;
 };
+
+/// The `max_size` commonest keys, commonest first. `row_counts` gets how often the others occur, and then
+/// each.
+std::vector<std::uint64_t> commonest_keys(CommonKeys common, std::int64_t max_size,
+                                          std::vector<std::int64_t>& row_counts);
 
 /// Row 0 is for rare and unseen values; `keys()[i]` has row i + 1.
 class Vocabulary {
  public:
-  explicit Vocabulary(std::vector<std::uint64_t> keys = {});
-
-  /// Keeps the `max_size` commonest keys, commonest first. `row_counts` gets how often each row occurs.
-  static Vocabulary from_counts(CommonKeys common, std::int64_t max_size,
-                                std::vector<std::int64_t>& row_counts);
+  Vocabulary() : Vocabulary(std::vector<std::uint64_t>()) {}
+  explicit Vocabulary(std::vector<std::uint64_t> keys);
 
   std::uint32_t row(std::uint64_t key) const {
     const std::size_t mask = slots_.size() - 1;
@@ -42,12 +56,6 @@ class Vocabulary {
   }
 
   std::vector<std::uint32_t> rows_of(std::span<const std::uint64_t> keys) const;
-
-  /// Called in this order some time before `row`, these let the misses of several keys overlap.
-  void prefetch_slot(std::uint64_t key) const { prefetch_line(&slots_[key & (slots_.size() - 1)]); }
-  void prefetch_key(std::uint64_t key) const {
-    prefetch_line(keys_.data() + std::max(slots_[key & (slots_.size() - 1)], 1U) - 1);
-  }
 
   std::int64_t rows() const { return rows_; }
   const std::vector<std::uint64_t>& keys() const { return keys_; }

@@ -1,0 +1,50 @@
+// Internal: an input as a stream of examples, for a model that is trained.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+
+#include "holdall/data/examples/unknown_values.h"
+
+namespace holdall::detail {
+
+/// What a model has noticed about the rows that it was given. Threads may share it.
+struct InputWatch {
+  explicit InputWatch(const Encoder& encoder) : unknown(encoder) {}
+
+  WarningsOnce warnings;
+  UnknownValues unknown;
+};
+
+struct EncodedBlock {
+  /// An example for each row.
+  ExampleWords words;
+  /// Empty if all rows are good. A bad row's example means nothing.
+  Mask is_good;
+  /// The texts of the columns that are kept, row by row.
+  std::vector<std::string> kept;
+  BadRows bad_rows;
+  std::vector<ColumnWarning> warnings;
+};
+
+/// Unless it `skips_bad_rows`, it throws ValueError for the first.
+EncodedBlock encode_block(const Encoder& encoder, const BoundSource& source, const ColumnBlock& block,
+                          bool skips_bad_rows, UnknownValues& unknown);
+
+struct ExampleJob {
+  const Encoder& encoder;
+  const ReadOptions& read;
+  Purpose purpose = Purpose::prediction;
+  std::span<const std::string> keep;
+  const std::string& temp_dir;
+  const ProgressHandler& progress;
+  InputWatch& watch;
+  /// Gets the rows in order, on the calling thread.
+  std::function<void(const EncodedBlock&)> consume;
+};
+
+/// The inputs are expanded already. Every rank that calls it gets all rows.
+void read_examples(const Inputs& inputs, const ExampleJob& job);
+
+}  // namespace holdall::detail

@@ -1,0 +1,132 @@
+#include "holdall/data/infer/roles.h"
+
+#include <algorithm>
+#include <set>
+
+#include "holdall/base/fail.h"
+#include "holdall/base/text.h"
+#include "holdall/data/reading/binding.h"
+#include "holdall/data/source/column_names.h"
+#include "holdall/data/values/numbers.h"
+
+namespace holdall::detail {
+namespace {
+
+class RoleAssigner {
+ public:
+  RoleAssigner(Schema& schema, const RoleOptions& options, const RoleContext& context)
+      : schema_(schema),
+        options_(options),
+        context_(context),
+        names_(names_of(schema)),
+        index_(names_),
+        chosen_(names_.size()) {}
+
+  std::vector<std::optional<ColumnKind>> assign() {
+    const DataOptions& data = options_.data;
+    for (const ColumnOptions& its : options_.columns) {
+      const std::optional<std::size_t> column = find_if_there(its.name, "to configure");
+      if (column && its.kind) chosen_[*column] = its.kind;
+      if (column && its.width) schema_.columns[*column].width = *its.width;
+      if (column && !its.table.empty()) schema_.columns[*column].table = its.table;
+    }
+    for (const std::string& name : data.ignore) {
+      if (const auto column = find_if_there(name, "to ignore")) chosen_[*column] = ColumnKind::ignored;
+    }
+    choose_label();
+    if (!data.weight.empty()) schema_.weight_column = set_aside(data.weight, "for the weight");
+    if (!data.time.empty()) schema_.time_column = set_aside(data.time, "for the time");
+    return std::move(chosen_);
+  }
+
+ private:
+  std::size_t find(const std::string& name, std::string_view purpose) const {
+    const std::optional<std::size_t> found = index_.find_or_count(name);
+    return found ? *found : find_column(names_, name, purpose, context_.file);
+  }
+
+  std::optional<std::size_t> find_if_there(const std::string& name, std::string_view purpose) const {
+    return context_.has_all_columns ? find(name, purpose) : index_.find_or_count(name);
+  }
+
+  // The column is no feature, unless the user gave it a kind.
+  std::size_t set_aside(const std::string& name, std::string_view purpose) {
+    if (schema_.format != FileFormat::delimited)
+      fail("{} is a libFM or libFFM file, which has no column {}", context_.file, purpose);
+    const std::size_t column = find(name, purpose);
+    if (column == schema_.label.column)
+      fail("column {} is the label, so it cannot be used {}", quote(name), purpose);
+    if (!chosen_[column]) chosen_[column] = ColumnKind::ignored;
+    return column;
+  }
+
+  void parse_label(const std::string& text) {
+    Label& label = schema_.label;
+    const std::size_t start = text.find_first_of("<>=!");
+    if (start == std::string::npos || index_.find(text)) {
+      label.column = find(text, "for the label");
+      return;
+    }
+    const std::size_t end = std::min(text.find_first_not_of("<>=!", start), text.size());
+    label.column = find(std::string(trim(std::string_view(text).substr(0, start))), "for the label");
+    label.comparison = text.substr(start, end - start) == "=" ? "==" : text.substr(start, end - start);
+    label.operand = trim(std::string_view(text).substr(end));
+    const bool equality = label.comparison == "==" || label.comparison == "!=";
+    const bool order = std::set<std::string>{"<", "<=", ">", ">="}.contains(label.comparison);
+    const bool valid = equality ? !label.operand.empty() : order && to_number(label.operand);
+    if (!valid)
+      fail("the label {} is neither a column nor a rule such as rating>=4 or action==buy", quote(text));
+  }
+
+  std::size_t obvious_label() const {
+    for (const int rank : {2, 1}) {
+      std::vector<std::string> found;
+      for (std::size_t column = 0; column < names_.size(); ++column) {
+        const bool is_unlikely = column < context_.is_unlikely.size() && context_.is_unlikely[column];
+        if (!chosen_[column] && !is_unlikely && label_name_rank(names_[column]) == rank)
+          found.push_back(names_[column]);
+      }
+      if (found.size() > 1)
+        fail("{}: any of {} could be the label; choose with --label", context_.file, quote_some(found));
+      if (found.size() == 1) return find(found.front(), "");
+    }
+    return !schema_.header && !chosen_[0] && context_.starts_with_labels ? 0 : kNoLabel;
+  }
+
+  void choose_label() {
+    const auto marked = std::ranges::find(chosen_, ColumnKind::label);
+    if (!options_.data.label.empty()) {
+      parse_label(options_.data.label);
+    } else {
+      schema_.label.column = marked != chosen_.end() ? marked - chosen_.begin() : obvious_label();
+    }
+    const std::size_t column = schema_.label.column;
+    if (column == kNoLabel) {
+      if (options_.need == LabelNeed::optional) return;
+      fail("{} has no obvious label; choose one of its columns with --label: {}", context_.file,
+           quote_some(names_));
+    }
+    if (schema_.format != FileFormat::delimited && column != 0)
+      fail("{}: a libFM file's label is its first field", context_.file);
+    if (const ColumnKind kind = chosen_[column].value_or(ColumnKind::label); kind != ColumnKind::label)
+      fail("column {} is the label, so it cannot also be {}", quote(names_[column]), name_of(kind));
+    chosen_[column] = ColumnKind::label;
+    if (std::ranges::count(chosen_, ColumnKind::label) > 1) fail("more than one column is set as the label");
+  }
+
+  Schema& schema_;
+  const RoleOptions& options_;
+  const RoleContext& context_;
+  std::vector<std::string> names_;
+  NameIndex index_;
+  std::vector<std::optional<ColumnKind>> chosen_;
+};
+
+}  // namespace
+
+std::vector<std::optional<ColumnKind>> assign_roles(Schema& schema, const RoleOptions& options,
+                                                    const RoleContext& context) {
+  return RoleAssigner(schema, options, context).assign();
+}
+
+}  // namespace holdall::detail

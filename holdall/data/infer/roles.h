@@ -1,0 +1,39 @@
+// Internal: the parts that the user's options give to columns: the label, the weight, the time, and chosen
+// kinds.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "holdall/data/options.h"
+
+namespace holdall::detail {
+
+enum class LabelNeed : std::uint8_t { required, optional };
+
+struct RoleOptions {
+  const DataOptions& data;
+  std::span<const ColumnOptions> columns;
+  LabelNeed need = LabelNeed::required;
+};
+
+/// What is known of the input when the roles are given.
+struct RoleContext {
+  /// For messages.
+  std::string file;
+  /// Otherwise a column that is to be configured or ignored may come in a later file.
+  bool has_all_columns = true;
+  /// Whether the first column holds only a classifier's labels.
+  bool starts_with_labels = false;
+  /// The columns that are not the label unless the user says so.
+  std::vector<bool> is_unlikely;
+};
+
+/// Sets the schema's label, weight and time, and its columns' widths and tables. Returns the kinds that the
+/// options choose, by column. Throws ValueError for options that contradict each other or the columns.
+std::vector<std::optional<ColumnKind>> assign_roles(Schema& schema, const RoleOptions& options,
+                                                    const RoleContext& context);
+
+}  // namespace holdall::detail

@@ -1,0 +1,126 @@
+#include "holdall/data/values/lists.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "holdall/base/text.h"
+#include "holdall/data/values/numbers.h"
+
+namespace holdall::detail {
+namespace {
+
+bool is_quote(char byte) { return byte == '\'' || byte == '"'; }
+
+// NumPy 2 writes an item of a Python list as np.int64(17).
+constexpr std::string_view kNumpyPrefix = "np.";
+
+bool starts_with_literal(std::string_view items) {
+  items = trim(items);
+  return items.empty() || is_digit(items.front()) || is_quote(items.front()) || items.front() == '-' ||
+         items.starts_with(kNumpyPrefix);
+}
+
+Value bare_item(std::string_view item) {
+  if (item == "None" || item == "nan" || equal_in_any_case(item, "null")) return {};
+  return {to_number(item) ? ValueType::numeral : ValueType::text, item};
+}
+
+}  // namespace
+
+std::string_view likeliest_mark(std::string_view cell) {
+  for (std::size_t mark = 0; mark < kListMarks.size(); ++mark) {
+    if (cell.find(kListMarks[mark]) != std::string_view::npos) return kListMarks.substr(mark, 1);
+  }
+  return {};
+}
+
+bool is_bracketed(std::string_view cell) {
+  const std::size_t kind =
+      cell.size() < 2 ? std::string_view::npos : std::string_view("[{(").find(cell.front());
+  if (kind == std::string_view::npos || cell.back() != "]})"[kind]) return false;
+  const std::string_view items = cell.substr(1, cell.size() - 2);
+  if (items.find_first_of("'\"") != std::string_view::npos && starts_with_literal(items)) return true;
+  // Neither "[a]|[b]" nor "(500) Days of Summer (2009)" is one.
+  if (items.find('|') != std::string_view::npos) return false;
+  return cell.front() != '(' || items.empty() ||
+         (items.find(',') != std::string_view::npos && items.find(')') == std::string_view::npos);
+}
+
+bool is_surely_bracketed(std::string_view cell) {
+  if (!is_bracketed(cell)) return false;
+  const std::string_view items = cell.substr(1, cell.size() - 2);
+  if (cell.front() == '[') return starts_with_literal(items) || items.find(',') != std::string_view::npos;
+  return cell.front() == '{' && items.find_first_not_of("0123456789,.-") == std::string_view::npos;
+}
+
+std::span<const Value> ListSplitter::declared(Value list) {
+  items_.clear();
+  for (std::string_view rest = list.bytes; !rest.empty();) items_.push_back(take_item(rest));
+  return items_;
+}
+
+std::string_view ListSplitter::take_quoted(std::string_view& rest) {
+  std::size_t end = 1;
+  while (end < rest.size() && rest[end] != rest.front()) end += rest[end] == '\\' ? 2 : 1;
+  const std::string_view whole = rest.substr(0, end + 1);
+  const std::string_view inner = rest.substr(1, end - 1);
+  rest.remove_prefix(whole.size());
+  if (inner.find('\\') == std::string_view::npos) return inner;
+  if (const auto json = nlohmann::json::parse(whole, nullptr, false); json.is_string())
+    return unescaped_.emplace_back(json.get<std::string>());
+  std::string& plain = unescaped_.emplace_back();
+  for (std::size_t i = 0; i < inner.size(); ++i) {
+    const bool is_escape = inner[i] == '\\' && i + 1 < inner.size();
+    plain += is_escape && inner[++i] == 'n' ? '\n' : is_escape && inner[i] == 't' ? '\t' : inner[i];
+  }
+  return plain;
+}
+
+std::span<const Value> ListSplitter::bracketed(std::string_view cell) {
+  items_.clear();
+  unescaped_.clear();
+  std::string_view rest = cell.substr(1, cell.size() - 2);
+  // NumPy separates by spaces alone, but "[New York]" is one name.
+  const bool has_spaced_items = rest.find(',') == std::string_view::npos && starts_with_literal(rest);
+  while (true) {
+    // Nested lists are read as one.
+    rest.remove_prefix(std::min(rest.find_first_not_of(", \t\r\n[]"), rest.size()));
+    if (rest.empty()) return items_;
+    const std::size_t open = rest.starts_with(kNumpyPrefix) ? rest.find('(') : std::string_view::npos;
+    const bool is_wrapped = open < 12 && open + 1 < rest.size();
+    if (is_wrapped) rest.remove_prefix(open + 1);
+    if (is_quote(rest.front())) {
+      items_.push_back(Value::text(trim(take_quoted(rest))));
+    } else {
+      const std::string_view item = rest.substr(0, rest.find_first_of(is_wrapped         ? ")"
+                                                                      : has_spaced_items ? " \t\r\n]"
+                                                                                         : ",]"));
+      items_.push_back(bare_item(trim(item)));
+      rest.remove_prefix(item.size());
+    }
+    if (is_wrapped && rest.starts_with(')')) rest.remove_prefix(1);
+  }
+}
+
+std::span<const Value> ListSplitter::joined(std::string_view cell, std::string_view marks) {
+  items_.clear();
+  while (!cell.empty()) {
+    const std::size_t end =
+        std::min(marks.size() == 1 ? cell.find(marks.front()) : cell.find_first_of(marks), cell.size());
+    const std::string_view item = trim(cell.substr(0, end));
+    if (!item.empty() || (end < cell.size() && cell[end] != ' ' && !items_.empty()))
+      items_.push_back(Value::text(item));
+    cell.remove_prefix(std::min(end + 1, cell.size()));
+  }
+  return items_;
+}
+
+std::span<const Value> ListSplitter::any(Value value, std::string_view marks) {
+  if (value.type == ValueType::list) return declared(value);
+  if (value.type == ValueType::text)
+    return is_bracketed(value.bytes) ? bracketed(value.bytes) : joined(value.bytes, marks);
+  items_.assign(value.is_empty() ? 0 : 1, value);
+  return items_;
+}
+
+}  // namespace holdall::detail

@@ -1,0 +1,20 @@
+// Internal: running a model on any input: files, frames and rows. With several ranks these are collectives.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+
+#include "holdall/model/model.h"
+#include "holdall/model/model_state.h"
+
+namespace holdall::detail {
+
+void predict_inputs(ModelState& model, const Inputs& inputs, const ReadOptions& read,
+                    std::span<const std::string> keep, const std::function<void(const Predictions&)>& consume,
+                    const ProgressHandler& progress);
+
+Metrics evaluate_inputs(ModelState& model, const Inputs& inputs, const ReadOptions& read,
+                        const ProgressHandler& progress);
+
+}  // namespace holdall::detail
