@@ -4,8 +4,8 @@ holdall_library(data
           values/sparse_cells.cpp values/style.cpp values/words.cpp
           source/column_block.cpp source/column_names.cpp source/inputs.cpp source/ranks.cpp
           source/row_collector.cpp source/source.cpp source/spill.cpp
-          text/byte_stream.cpp text/data_file.cpp text/decompression.cpp text/records.cpp text/sniff.cpp
-          text/table_start.cpp text/text_source.cpp
+          text/byte_stream.cpp text/cell_columns.cpp text/data_file.cpp text/decompression.cpp
+          text/records.cpp text/sniff.cpp text/table_start.cpp text/text_source.cpp
           arrow/arrow_source.cpp arrow/arrow_values.cpp arrow/table_files.cpp
           reading/binding.cpp reading/reader.cpp reading/row_faults.cpp reading/stored_input.cpp
           reading/totals.cpp

@@ -11,6 +11,7 @@
 #include "holdall/data/values/labels.h"
 #include "holdall/data/values/lists.h"
 #include "holdall/data/values/words.h"
+#include "holdall/data/values/numbers.h"
 
 namespace holdall::detail {
 namespace {
@@ -154,7 +155,13 @@ class FeatureReader {
     const Normalisation& rules = column.normalisation;
     const Style& style = source_.style;
     out.numbers.assign(values.values(), NAN);
+    const bool takes_counts = column.time_format == TimeFormat::none && !rules.largest_percent;
     faults_.for_each_value(values, column.name, [&](std::size_t code, Value value) {
+      const std::int64_t count = takes_counts && value.type == ValueType::text ? to_count(value.bytes) : -1;
+      if (count >= 0) {
+        out.numbers[code] = static_cast<double>(count);
+        return;
+      }
       if (column.time_format != TimeFormat::none) {
         const std::optional<Date> time = time_of(value, style, column.time_format, rules.latest_time);
         if (!time) refuse_number(column, time_fault(value, style));

@@ -38,7 +38,11 @@ constexpr auto kByteClasses = [] {
 
 unsigned classes_of(std::string_view text) {
   unsigned classes = 0;
-  for (const unsigned char byte : text) classes |= kByteClasses[byte];
+  for (const unsigned char byte : text) {
+    classes |= kByteClasses[byte];
+    // Looking up the bytes as vectors is slower.
+    asm("" : "+r"(classes));
+  }
   return classes;
 }
 

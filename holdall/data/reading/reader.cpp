@@ -88,7 +88,7 @@ ColumnBlock Reader::decode(SourcePiece& piece, const Selection& selection, Decod
   const bool may_have_totals =
       piece.is_last && !selection.keeps_totals && info_.format == FileFormat::delimited;
   ColumnBlock block = piece.decode(
-      {may_have_totals ? Mask() : selection.columns, options_.skip_bad_lines, selection.has_empty_rows},
+      {may_have_totals ? Mask() : selection.columns, options_.skip_bad_lines, selection.has_empty_rows, selection.keeps_bad_lines},
       decoded.warning);
   if (may_have_totals && ends_in_totals(block)) {
     decoded.note = info_.place(block.lines.back()) + ": the last line holds totals, so it is no row";
@@ -104,7 +104,6 @@ ColumnBlock Reader::decode(SourcePiece& piece, const Selection& selection, Decod
   }
   decoded.bad_lines = block.bad_rows;
   decoded.bad_lines.source = sources_ - 1;
-  if (!selection.keeps_bad_lines && !block.is_good.empty()) block.keep_rows(std::exchange(block.is_good, {}));
   if (selection.weight_column != kAbsent) drop_weightless_rows(block, block.columns[selection.weight_column]);
   decoded.rows =
       static_cast<std::int64_t>(block.rows()) - (selection.keeps_bad_lines ? block.bad_rows.count : 0);

@@ -9,58 +9,9 @@
 #include <utility>
 
 #include "holdall/base/fail.h"
-#include "holdall/base/read_then_write.h"
 
 namespace holdall::detail {
 namespace {
-
-constexpr std::uint64_t kSlotMultiplier = 0x9E3779B97F4A7C15;
-
-// The codes of a column of texts, and each code's first row. A value has one slot and takes it from any
-// other, which is then listed again when it returns. That needs no branch, and one on whether a value is new
-// would often be mispredicted.
-std::vector<std::uint32_t> find_codes(const std::string_view* cells, std::size_t stride,
-                                      std::span<std::uint32_t> codes) {
-  // They stay in the first cache.
-  constexpr std::size_t kMostSlots = 2048;
-  const std::size_t slots = std::bit_ceil(std::min(2 * codes.size(), kMostSlots));
-  const int shift = 64 - std::countr_zero(slots);
-  // No text gives this word, as UTF-8 has no such byte and the hash of a long one starts with a NUL.
-  std::array<std::uint64_t, kMostSlots> slot_words;
-  std::array<std::uint32_t, kMostSlots> slot_codes;
-  std::fill_n(slot_words.begin(), slots, UINT64_MAX);
-  std::fill_n(slot_codes.begin(), slots, 0);
-  std::vector<std::uint32_t> first_rows(codes.size() + 1);
-  std::uint32_t values = 0;
-  read_then_write(
-      codes.size(),
-      [=](std::size_t row) {
-        const std::string_view cell = cells[row * stride];
-        std::uint64_t word = 0;
-        if (cell.size() > 8) {
-          word = XXH3_64bits(cell.data(), cell.size()) << 8 | 0x100;
-        } else {
-          static_assert(std::endian::native == std::endian::little);
-          std::memcpy(&word, cell.data(), 8);
-          // One shift cannot be by 64.
-          word &= ~(UINT64_MAX << 4 * cell.size() << 4 * cell.size());
-        }
-        return std::pair(word, (word ^ word >> 32) * kSlotMultiplier >> shift);
-      },
-      [&](std::size_t row, std::pair<std::uint64_t, std::size_t> read) {
-        const auto [word, slot] = read;
-        std::uint32_t is_new = slot_words[slot] != word ? 1 : 0;
-        if ((word & 0x1FF) == 0x100 && is_new == 0)
-          is_new = cells[row * stride] != cells[first_rows[slot_codes[slot]] * stride] ? 1 : 0;
-        const std::uint32_t code = (slot_codes[slot] & (is_new - 1)) | (values & -is_new);
-        first_rows[values] = static_cast<std::uint32_t>(row);
-        values += is_new;
-        slot_words[slot] = word;
-        slot_codes[slot] = codes[row] = code;
-      });
-  first_rows.resize(values);
-  return first_rows;
-}
 
 constexpr std::size_t width_for(std::size_t largest) {
   return largest < 1 << 8 ? 1 : largest < 1 << 16 ? 2 : 4;
@@ -175,7 +126,7 @@ void ColumnBuilder::add(Value value) {
     std::uint64_t word = size > 8 ? XXH3_64bits(value.bytes.data(), size) : 0;
     if (size <= 8) value.bytes.copy(reinterpret_cast<char*>(&word), size);
     const auto shape = static_cast<std::uint32_t>(size << 8 | (static_cast<unsigned>(value.type) + 1));
-    Slot& slot = slots_[((word ^ word >> 32) * kSlotMultiplier >> 32) & (slots_.size() - 1)];
+    Slot& slot = slots_[(slot_hash(word) >> 32) & (slots_.size() - 1)];
     if (slot.word == word && slot.shape == shape &&
         (size <= 8 || column_.value(slot.code).bytes == value.bytes)) {
       column_.codes.push_back(slot.code);
@@ -193,30 +144,6 @@ void ColumnBuilder::add(Value value) {
 TypedColumn ColumnBuilder::finish() {
   std::ranges::fill(slots_, Slot{});
   return std::exchange(column_, {});
-}
-
-TypedColumn text_column(const std::string_view* cells, std::size_t stride, std::size_t rows) {
-  TypedColumn column{.codes = std::vector<std::uint32_t>(rows)};
-  if (rows == 0) return column;
-  const std::vector<std::uint32_t> first_rows = find_codes(cells, stride, column.codes);
-  column.types.assign(first_rows.size(), ValueType::text);
-  column.starts.resize(first_rows.size() + 1);
-  std::uint32_t* const starts = column.starts.data();
-  for (std::size_t code = 0; code < first_rows.size(); ++code)
-    starts[code + 1] = starts[code] + static_cast<std::uint32_t>(cells[first_rows[code] * stride].size());
-  column.bytes.resize(column.starts.back() + 8);
-  char* const bytes = column.bytes.data();
-  for (std::size_t code = 0; code < first_rows.size(); ++code) {
-    const std::string_view cell = cells[first_rows[code] * stride];
-    // A copy of a fixed size is a single move. The next value overwrites what it takes too much.
-    if (cell.size() <= 8) {
-      std::memcpy(bytes + starts[code], cell.data(), 8);
-    } else {
-      cell.copy(bytes + starts[code], cell.size());
-    }
-  }
-  column.bytes.resize(column.starts.back());
-  return column;
 }
 
 void BadRows::add(std::int64_t line, const char* fault) {

@@ -41,6 +41,9 @@ struct TypedColumn {
 /// A column with one value in all of its rows.
 TypedColumn constant_column(Value value, std::size_t rows);
 
+/// Its high bits choose where a builder remembers the value with this word.
+constexpr std::uint64_t slot_hash(std::uint64_t word) { return (word ^ word >> 32) * 0x9E3779B97F4A7C15; }
+
 class ColumnBuilder {
  public:
   /// `slots` is how many recent values it recognises: a power of two.
@@ -64,10 +67,6 @@ class ColumnBuilder {
   std::vector<Slot> slots_;
   TypedColumn column_;
 };
-
-/// The texts `cells[0]`, `cells[stride]` and so on as a column. Eight bytes must be readable from each one's
-/// start, and none may hold a NUL. It gives what a ColumnBuilder would, and is several times as fast.
-TypedColumn text_column(const std::string_view* cells, std::size_t stride, std::size_t rows);
 
 /// The rows of an input that could not be read.
 struct BadRows {

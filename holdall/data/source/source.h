@@ -56,6 +56,8 @@ struct DecodeOptions {
   bool skips_bad_lines = false;
   /// Otherwise a line of bare separators is no row.
   bool has_empty_rows = false;
+  /// Whether a line that is skipped leaves an empty row in its place.
+  bool keeps_bad_lines = false;
 };
 
 /// Some rows that are read, and not yet parsed.

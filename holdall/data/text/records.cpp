@@ -1,7 +1,6 @@
 #include "holdall/data/text/records.h"
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <span>
 
@@ -54,8 +53,8 @@ std::string RecordSplitter::place() const { return fmt::format("{}:{}", file_, l
 bool RecordSplitter::next() {
   while (!rest_.empty()) {
     line_ = next_line_++;
-    cells_.resize(kept_cells_);
-    unescaped_.resize(kept_unescaped_);
+    cells_.clear();
+    const std::size_t unescaped = unescaped_.size();
     const std::string_view record = rest_;
     try {
       split_record();
@@ -64,7 +63,7 @@ bool RecordSplitter::next() {
     } catch (const ValueError&) {
       rest_ = record.substr(std::min(record.find('\n'), record.size() - 1) + 1);
       next_line_ = line_ + 1;
-      cells_.resize(kept_cells_);
+      unescaped_.resize(unescaped);
       throw;
     }
     if (!cells().empty()) return true;
@@ -82,17 +81,6 @@ void RecordSplitter::split_record() {
   } else {
     split_words();
   }
-}
-
-void RecordSplitter::keep() {
-  kept_cells_ = cells_.size();
-  kept_unescaped_ = unescaped_.size();
-}
-
-void RecordSplitter::keep_empty(std::size_t count) {
-  static constexpr std::array<char, 8> kReadable{};
-  cells_.resize(kept_cells_);
-  cells_.resize(kept_cells_ += count, {kReadable.data(), 0});
 }
 
 bool RecordSplitter::is_at_delimiter(std::size_t position) const {

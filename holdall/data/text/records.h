@@ -41,19 +41,13 @@ class RecordSplitter {
   /// malformed record, it goes on from that record's second line.
   bool next();
 
-  /// Without quotes and surrounding spaces. They last until the next call of `next`, unless they are kept.
-  std::span<const std::string_view> cells() const { return std::span(cells_).subspan(kept_cells_); }
+  /// Without quotes and surrounding spaces. Their texts last as long as the splitter, and eight bytes can be
+  /// read from each one's start if they can be from the text's end.
+  std::span<const std::string_view> cells() const { return cells_; }
   std::int64_t line() const { return line_; }
   bool spans_lines() const { return next_line_ > line_ + 1; }
   /// The record's first line, as `file:line`.
   std::string place() const;
-
-  /// Adds the record's cells to `kept`, or in their place that many empty ones.
-  void keep();
-  void keep_empty(std::size_t count);
-  /// Eight bytes can be read from each one's start, if they can be from the text's end.
-  std::span<const std::string_view> kept() const { return std::span(cells_).first(kept_cells_); }
-  void reserve(std::size_t cells) { cells_.reserve(cells); }
 
  private:
   bool has(char byte) const {
@@ -78,8 +72,6 @@ class RecordSplitter {
   bool has_blanks_ = has(' ') || has('\t');
   std::vector<std::string_view> cells_;
   std::deque<std::string> unescaped_;
-  std::size_t kept_cells_ = 0;
-  std::size_t kept_unescaped_ = 0;
 };
 
 }  // namespace holdall::detail

@@ -12,6 +12,8 @@
 #include "holdall/data/values/numbers.h"
 #include "holdall/data/values/sparse_cells.h"
 #include "holdall/io/checksum.h"
+#include "holdall/data/text/cell_columns.h"
+#include "holdall/data/text/byte_search.h"
 
 namespace holdall::detail {
 namespace {
@@ -32,7 +34,7 @@ class TextPiece final : public SourcePiece {
   std::uint64_t checksum() override { return hash_of(std::as_bytes(std::span(text_.text)), 0); }
 
   ColumnBlock decode(const DecodeOptions& options, std::string& warning) override {
-    // `text_column` reads eight bytes from each cell's start.
+    // `CellColumns` reads eight bytes from each cell's start.
     text_.text.append(8, '\0');
     const std::string_view text(text_.text.data(), text_.text.size() - 8);
     RecordSplitter records(text, text_.first_line, layout_.dialect, layout_.file);
@@ -54,8 +56,9 @@ class TextPiece final : public SourcePiece {
         if (!add_row()) continue;
       } catch (const ValueError& error) {
         if (!options.skips_bad_lines) throw;
-        add_empty_row();
         block.bad_rows.add(records.line(), error.what());
+        if (!options.keeps_bad_lines) continue;
+        add_empty_row();
         block.is_good.resize(block.rows(), 1);
         block.is_good.push_back(0);
       }
@@ -84,6 +87,10 @@ class TextPiece final : public SourcePiece {
 
   ColumnBlock decode_delimited(RecordSplitter& records, const DecodeOptions& options,
                                std::string& warning) const {
+    Mask wanted = options.columns;
+    wanted.resize(layout_.cells, 1);
+    CellColumns columns(wanted,
+                        std::min<std::size_t>(count_of('\n', text_.text) + 1, text_.text.size() / layout_.cells));
     const auto add_row = [&] {
       const std::span<const std::string_view> cells = records.cells();
       if (!options.has_empty_rows && std::ranges::all_of(cells, &std::string_view::empty)) return false;
@@ -92,17 +99,11 @@ class TextPiece final : public SourcePiece {
              cells.size() == 1 ? "" : "s", layout_.has_header ? "header" : "first line", layout_.cells);
       }
       if (records.spans_lines()) check_swallowed_lines(records, warning);
-      records.keep();
+      columns.add(cells);
       return true;
     };
-    records.reserve(text_.text.size() / 6);
-    ColumnBlock block =
-        for_each_record(records, options, add_row, [&] { records.keep_empty(layout_.cells); });
-    block.columns.resize(layout_.cells);
-    for (std::size_t column = 0; column < layout_.cells && block.rows() != 0; ++column) {
-      if (options.columns.empty() || options.columns[column] != 0)
-        block.columns[column] = text_column(&records.kept()[column], layout_.cells, block.rows());
-    }
+    ColumnBlock block = for_each_record(records, options, add_row, [&] { columns.add_empty(); });
+    block.columns = columns.finish();
     return block;
   }
 

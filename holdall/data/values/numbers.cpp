@@ -52,13 +52,7 @@ bool read_sign(std::string_view sign, Amount& amount) {
 }  // namespace
 
 std::optional<double> to_number(std::string_view cell) {
-  // Most numbers in a log are small counts, and a double holds any 15 digits.
-  if (!cell.empty() && cell.size() <= 15) {
-    std::int64_t whole = 0;
-    const auto* byte = cell.begin();
-    for (; byte != cell.end() && is_digit(*byte); ++byte) whole = whole * 10 + (*byte - '0');
-    if (byte == cell.end()) return static_cast<double>(whole);
-  }
+  if (const std::int64_t count = to_count(cell); count >= 0) return static_cast<double>(count);
   if (cell.starts_with('+') && !cell.starts_with("+-")) cell.remove_prefix(1);
   double number = 0;
   const char* end = std::to_address(cell.end());

@@ -1,6 +1,7 @@
 // Internal: numbers as programs, countries and spreadsheets write them.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -22,6 +23,18 @@ constexpr std::size_t leading_digits(std::string_view text) {
 
 constexpr bool is_digits(std::string_view text) {
   return !text.empty() && leading_digits(text) == text.size();
+}
+
+/// The number that a few digits spell, or -1. Most numbers in a log are such counts.
+constexpr std::int64_t to_count(std::string_view cell) {
+  // A double holds any 15 digits.
+  if (cell.empty() || cell.size() > 15) return -1;
+  std::int64_t count = 0;
+  for (const char byte : cell) {
+    if (!is_digit(byte)) return -1;
+    count = count * 10 + (byte - '0');
+  }
+  return count;
 }
 
 /// A finite decimal number, as a program writes it.

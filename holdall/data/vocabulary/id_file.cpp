@@ -8,6 +8,7 @@
 #include "holdall/base/text.h"
 #include "holdall/data/values/ids.h"
 #include "holdall/io/safetensors.h"
+#include "holdall/base/memory.h"
 
 namespace holdall::detail {
 namespace {
@@ -87,7 +88,9 @@ void IdCollector::add(std::size_t table, std::span<const std::uint32_t> rows,
                       std::span<const std::string_view> texts) {
   Records& its = records_[table];
   std::string found;
+  constexpr std::size_t kAhead = 24;
   for (std::size_t i = 0; i < rows.size(); ++i) {
+    if (i + kAhead < rows.size()) prefetch_line(&its.marks[rows[i + kAhead]]);
     const std::uint8_t mark = mark_of(texts[i]);
     // One test for both, as whether an id has a row is hard to predict.
     if ((its.marks[rows[i]].load(std::memory_order_relaxed) ^ mark) * std::uint64_t{rows[i]} == 0) continue;

@@ -37,7 +37,7 @@ class RunReader {
 
 }  // namespace
 
-void KeyCounter::insert(KeyCount item) {
+inline void KeyCounter::insert(KeyCount item) {
   const std::size_t mask = slots_.size() - 1;
   std::size_t slot = home_of(item.key);
   while (slots_[slot].count >= 0 && slots_[slot].key != item.key) slot = (slot + 1) & mask;
