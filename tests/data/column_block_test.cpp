@@ -1,121 +1,68 @@
 // The ways that work on many cells at once must agree with those that take one at a time.
 #include "holdall/data/source/column_block.h"
 
-#include <fmt/core.h>
-
 #include "holdall/base/random.h"
-#include "holdall/data/block_encoder.h"
-#include "holdall/data/record_features.h"
 #include "holdall/data/text/byte_search.h"
-#include "holdall/data/training/prepare.h"
+#include "holdall/data/text/cell_columns.h"
 #include "tests/data/reading.h"
 
 namespace holdall::test {
 namespace {
 
-using detail::FeatureType;
+using detail::Value;
+using detail::ValueType;
 
-std::string mixed_rows(int rows) {
+TEST(ColumnBlock, ComesBackFromItsBytesWithCodesOfAnyWidth) {
+  for (const std::int64_t distinct : {0, 1, 255, 256, 257, 65536, 65537}) {
+    detail::ColumnBuilder numbers(64);
+    detail::ColumnBuilder mixed;
+    detail::ColumnBlock block;
+    const std::string text(distinct % 1000 * 2, 'x');
+    for (std::int64_t row = 0; row < (distinct == 0 ? 0 : distinct + 3); ++row) {
+      numbers.add(Value::of(ValueType::int64, std::min(row, distinct - 1)));
+      mixed.add(row == 1 ? Value::text(text) : Value{ValueType::absent});
+      block.lines.push_back(distinct % 2 == 0 ? row + 5 : 2 * row);
+    }
+    block.columns = {numbers.finish(), {}, mixed.finish()};
+    block.columns.front().declared = ColumnKind::category;
+    const detail::ColumnBlock copy = detail::deserialise(detail::serialise(block));
+    EXPECT_TRUE(copy.lines == block.lines);
+    EXPECT_EQ(copy.columns[0].declared, ColumnKind::category);
+    EXPECT_EQ(copy.columns[0].values(), distinct);
+    for (std::int64_t row = 0; row < std::ssize(copy.lines); ++row) {
+      ASSERT_EQ(copy.columns[0][row].as<std::int64_t>(), std::min(row, distinct - 1));
+      ASSERT_EQ(copy.columns[2][row].type, row == 1 ? ValueType::text : ValueType::absent);
+      ASSERT_EQ(copy.columns[2][row].bytes, row == 1 ? text : "");
+    }
+  }
+}
+
+TEST(CellColumns, GiveBackEveryCellAndListMostValuesOnce) {
   detail::RandomStream random(9);
-  std::string text = "label,user,tags,price,day,item,words\n";
-  const auto some_items = [&] {
-    std::string items;
-    for (auto left = random.below(4); left > 0; --left) items += fmt::format("t{}|", random.below(40));
-    return items;
-  };
-  for (int row = 0; row < rows; ++row) {
-    text += fmt::format("{},u{},{},{},2024-05-1{},i{},{}\n", 1 + random.below(2), random.below(900),
-                        some_items(), row % 7 == 0 ? "" : fmt::format("{:.2f}", 50 * random.uniform()),
-                        random.below(9), random.below(5), some_items());
-  }
-  return text;
-}
-
-detail::TrainingData prepare_all(std::string_view text) {
-  const TempDir dir;
-  return detail::prepare_training({dir.write("in.csv", text)}, {{}, {.min_count = 2}, {}, 0, false, {}});
-}
-
-TEST(CodedBlock, GivesBackEveryCellWithCodesOfAnyWidth) {
-  const std::vector<detail::Feature> features = {{FeatureType::bag}, {FeatureType::category}};
-  for (const std::uint64_t distinct : {1, 256, 257, 65536, 65537}) {
-    std::vector<std::uint64_t> raw;
-    std::vector<std::uint64_t> keys;
-    for (std::uint64_t row = 0; row < distinct + 3; ++row) {
-      // Zero is a key like any other.
-      keys.push_back(std::min(row, distinct - 1));
-      raw.insert(raw.end(), {6, 0, 0, 0, 0, keys.back()});
+  std::string text(4000, 'a');
+  for (char& letter : text) letter = "ab\x01\xc3"[random.below(4)];
+  constexpr std::size_t kRows = 5000;
+  detail::CellColumns columns({1, 0, 1}, 0);
+  std::vector<std::array<std::string_view, 3>> rows(kRows);
+  for (std::size_t row = 0; row < kRows; ++row) {
+    if (row % 100 == 0) {
+      columns.add_empty();
+      continue;
     }
-    const std::vector<std::uint64_t> words = detail::code_rows(raw, features);
-    const detail::CodedBlock block(words, features);
-    EXPECT_EQ(block.features.front().cells.size(), 0);
-    EXPECT_EQ(block.features.back().cells.values().size(), distinct);
-    EXPECT_TRUE(block.features.back().cells.words() == keys) << distinct;
+    rows[row] = {std::string_view(text).substr(random.below(3000), random.below(20)), "unwanted",
+                 std::string_view(text).substr(0, 4 * random.below(5))};
+    columns.add(rows[row]);
   }
-  const std::vector<std::uint64_t> none = detail::code_rows({}, features);
-  EXPECT_EQ(detail::CodedBlock(none, features).rows(), 0);
+  const std::vector<detail::TypedColumn> read = columns.finish();
+  for (std::size_t row = 0; row < kRows; ++row) {
+    ASSERT_EQ(read[0][row].bytes, rows[row][0]);
+    ASSERT_EQ(read[2][row].bytes, rows[row][2]);
+  }
+  EXPECT_EQ(read[1].values(), 0);
+  EXPECT_EQ(read[2].values(), 5);
 }
 
-TEST(CodedBlock, IsEncodedAsItsRowsAre) {
-  std::string libfm;
-  for (int row = 0; row < 300; ++row) libfm += fmt::format("{} {}:{} 7:0.5\n", row % 2, row % 11, row);
-  for (const std::string& text : {mixed_rows(3000), libfm}) {
-    const detail::Encoder encoder = prepare_all(text).encoder;
-    const std::vector<std::uint64_t> raw = parse(text).words;
-    std::vector<std::uint32_t> expected;
-    detail::for_each_row(raw, [&](detail::RawRow row) { encoder.encode(row, expected); });
-    const std::vector<std::uint64_t> words = detail::code_rows(raw, encoder.features);
-    EXPECT_GE(encoder.count_of(FeatureType::bag), 2);
-    EXPECT_TRUE(detail::encode_block(encoder, {words, encoder.features}) == expected);
-  }
-}
-
-TEST(ExampleBatch, HoldsWhatItsExamplesWouldOneByOne) {
-  const detail::TrainingData data = prepare_all(mixed_rows(200));
-  const std::vector<detail::Feature>& features = data.encoder.features;
-  detail::ExampleStream stream(data.train);
-  const auto examples = stream.next(77);
-  detail::ExampleBatch batch;
-  batch.assemble(examples, features);
-  const auto bag = [](const detail::ExampleBatch& its, std::size_t index) {
-    std::vector<std::pair<int, float>> items;
-    for (int id = its.offsets[index]; id < its.offsets[index + 1]; ++id)
-      items.emplace_back(its.indices[id], its.id_weights[id]);
-    return items;
-  };
-  for (std::size_t row = 0; row < examples.size(); ++row) {
-    detail::ExampleBatch alone;
-    alone.assemble(examples.subspan(row, 1), features);
-    for (std::size_t feature = 0; feature < features.size(); ++feature)
-      ASSERT_EQ(bag(batch, feature * examples.size() + row), bag(alone, feature));
-    ASSERT_THAT(alone.ranks, ElementsAre(batch.ranks[2 * row], batch.ranks[2 * row + 1]));
-    ASSERT_THAT(alone.labels, ElementsAre(batch.labels[row]));
-  }
-}
-
-TEST(RecordFeatures, ReadANumberAsASingleCellIsRead) {
-  const Schema schema{.columns = {{"x", ColumnKind::number, "x"}}};
-  const detail::Binding binding{.column_cells = {0}};
-  detail::RandomStream random(5);
-  // The neighbours of the digits, and a byte to which adding carries.
-  constexpr std::string_view kLetters = "001234567899/:.-\xff";
-  std::string text;
-  while (text.size() < 2000) text += kLetters[random.below(random.below(4) == 0 ? kLetters.size() : 12)];
-  const detail::RecordFeatures features(schema, binding, text);
-  detail::IdLog log;
-  for (std::size_t start = 0; start <= text.size(); ++start) {
-    for (std::size_t size = 0; size <= 10; ++size) {
-      const std::string_view cell = std::string_view(text).substr(start, size);
-      std::vector<std::uint64_t> expected;
-      std::vector<std::uint64_t> words;
-      const bool suits = detail::push_feature(schema.columns[0], cell, {}, expected, log);
-      ASSERT_EQ(features.push({&cell, 1}, words, log).has_value(), !suits) << cell;
-      ASSERT_TRUE(!suits || words == expected) << cell;
-    }
-  }
-}
-
-TEST(LetterPlaces, AreFoundInTextsOfAnyLength) {
+TEST(BytePlaces, AreFoundInTextsOfAnyLength) {
   detail::RandomStream random(6);
   std::string text(600, ',');
   EXPECT_EQ(detail::count_of(',', text), 600);

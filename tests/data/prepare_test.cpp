@@ -1,10 +1,9 @@
 #include "holdall/data/training/prepare.h"
 
-#include <fmt/core.h>
-
 #include <numeric>
 
-#include "holdall/data/id_log.h"
+#include "holdall/base/random.h"
+#include "holdall/data/values/ids.h"
 #include "holdall/data/vocabulary/id_file.h"
 #include "tests/data/reading.h"
 
@@ -18,18 +17,30 @@ std::string numbered_rows(int rows, const char* ending = "\n") {
   return text;
 }
 
-detail::TrainingData prepare(std::string_view text, const DataOptions& data = {}, bool hold_back = false) {
+detail::TrainingData prepare(std::string_view text, const DataOptions& data = {.holdout = 0}) {
   const TempDir dir;
-  return detail::prepare_training({dir.write("in.csv", text)}, {{}, data, {}, 0, hold_back, {}});
+  return detail::prepare_training({{{dir.write("in.csv", text)}}}, {{}, data, {}, 0, {}});
+}
+
+std::string notes_of(const detail::TrainingData& data) {
+  std::string text;
+  for (const auto& [level, note] : data.notes) text += note + '\n';
+  return text;
 }
 
 std::vector<int> order_of(detail::ExampleStream stream, std::size_t batch_size = 100) {
   std::vector<int> labels;
   for (auto batch = stream.next(batch_size); !batch.empty(); batch = stream.next(batch_size)) {
-    for (const std::uint32_t* example : batch)
-      labels.push_back(static_cast<int>(std::bit_cast<float>(example[1])));
+    for (const detail::Example example : batch) labels.push_back(static_cast<int>(example.label()));
   }
   return labels;
+}
+
+detail::ExampleBatch whole(const detail::ExampleStore& store, const detail::Encoder& encoder) {
+  detail::ExampleStream stream(store);
+  detail::ExampleBatch batch;
+  batch.assemble(stream.next(store.size()), encoder.features);
+  return batch;
 }
 
 TEST(Prepare, TheShuffleDependsOnItsKeyAlone) {
@@ -52,21 +63,94 @@ TEST(Prepare, TheShuffleDependsOnItsKeyAlone) {
   EXPECT_TRUE(order == every);
 }
 
+TEST(Prepare, TheShuffleIsBoundedInBytes) {
+  const auto window = [](int items) {
+    const std::string tags = repeated("a|", items);
+    const detail::TrainingData data = prepare("label,tags\n" + repeated("1," + tags + "\n0," + tags + '\n', 50));
+    return detail::ExampleStream(data.train).bounded_in_bytes(100'000);
+  };
+  EXPECT_EQ(window(10), 100'000);
+  // An item takes 8 bytes, and a row may take 256.
+  EXPECT_NEAR(static_cast<double>(window(3200)), 1000, 10);
+}
+
 TEST(Prepare, HoldsBackTheLatestRowsAndDoesNotCountThem) {
-  const detail::TrainingData data = prepare(numbered_rows(1000), {.time = "when"}, true);
+  const detail::TrainingData data = prepare(numbered_rows(1000), {.time = "when"});
   std::vector<int> latest(100);
   std::iota(latest.begin(), latest.end(), 0);
-  EXPECT_EQ(order_of(detail::ExampleStream(data.held_back)), latest);
+  EXPECT_EQ(order_of(detail::ExampleStream(data.valid)), latest);
   EXPECT_EQ(data.encoder.tables.at(0).rows(), 1 + 900 / 4);
   EXPECT_NEAR(data.labels.mean, 549.5, 1e-9);
 }
 
 TEST(Prepare, HoldsBackARandomShare) {
-  const detail::TrainingData data = prepare(numbered_rows(10000), {.holdout = 0.25}, true);
-  const std::vector<int> held = order_of(detail::ExampleStream(data.held_back));
+  const detail::TrainingData data = prepare(numbered_rows(10000), {.holdout = 0.25});
+  const std::vector<int> held = order_of(detail::ExampleStream(data.valid));
   EXPECT_NEAR(static_cast<double>(held.size()), 2500, 200);
   EXPECT_NEAR(held[held.size() / 2], 5000, 400);
-  EXPECT_EQ(data.train.size() + data.held_back.size(), 10000);
+  EXPECT_EQ(data.train.size() + data.valid.size(), 10000);
+}
+
+TEST(Prepare, RowsThatAreCountsAreSplitAsTheirEventsWouldBe) {
+  std::string text = "label,ad,n\n";
+  for (int ad = 0; ad < 200; ++ad) text += fmt::format("1,a{0},{1}\n0,a{0},1000\n", ad, 100 + ad);
+  const detail::TrainingData data = prepare(text, {.weight = "n"});
+  EXPECT_EQ(data.encoder.schema.weight_use, WeightUse::count);
+  const std::vector<float> trained = whole(data.train, data.encoder).weights;
+  const std::vector<float> held = whole(data.valid, data.encoder).weights;
+  ASSERT_EQ(held.size(), 400);
+  for (std::size_t row = 1; row < held.size(); row += 2) {
+    EXPECT_EQ(trained[row] + held[row], 1000);
+    EXPECT_NEAR(held[row], 100, 45);
+  }
+}
+
+TEST(Prepare, RowsOfWeightZeroCountForNothing) {
+  std::string text = "label,user,price,w\n";
+  std::string padded = text;
+  for (int row = 0; row < 500; ++row) {
+    const std::string line = fmt::format("{},u{},{}.5,1.5\n", row % 2, row % 7, row);
+    text += line;
+    padded += line + "1,ghost,a word,0\n";
+  }
+  const detail::TrainingData plain = prepare(text, {.weight = "w"});
+  const detail::TrainingData data = prepare(padded, {.weight = "w"});
+  EXPECT_EQ(data.encoder.tables.front().vocabulary.row(detail::key_of("ghost")), 0);
+  EXPECT_EQ(whole(data.train, data.encoder).quantiles, whole(plain.train, plain.encoder).quantiles);
+  EXPECT_EQ(whole(data.valid, data.encoder).indices, whole(plain.valid, plain.encoder).indices);
+}
+
+TEST(Prepare, AColumnThatGivesARareLabelAwayIsNamed) {
+  detail::RandomStream random(1);
+  std::string text = "label,user,refund\n";
+  for (int row = 0; row < 200'000; ++row)
+    text += fmt::format("{},u{},{}\n", row % 1000 == 0 ? 1 : 0, random.below(5000), row % 1000 == 0 ? "a" : "b");
+  EXPECT_THAT(notes_of(prepare(text)), AllOf(HasSubstr("\"refund\""), Not(HasSubstr("\"user\""))));
+}
+
+TEST(Prepare, TellsOfTheIdsThatGetNoRow) {
+  const std::string text = "label,user\n" + repeated("1,a\n0,b\n1,c\n", 3) + "0,d\n1,e\n";
+  EXPECT_THAT(notes_of(prepare(text, {.holdout = 0, .max_vocabulary = 2})),
+              AllOf(HasSubstr("3 of 5 ids get no row"), HasSubstr("2 are rare"), HasSubstr("1 find no room")));
+}
+
+TEST(Prepare, AHeldOutFileAmongTheTrainingFilesIsNotTrainedOn) {
+  const TempDir dir;
+  dir.write("a.csv", "label,x\n1,a\n0,b\n");
+  const detail::Inputs valid = {{dir.write("b.csv", "label,x\n1,a\n0,b\n1,b\n")}};
+  const detail::Inputs test = {{dir.path() / "." / dir.write("c.csv", "label,x\n1,a\n").filename()}};
+  const detail::TrainingData data = detail::prepare_training({{{dir.path()}}, valid, test}, {{}, {}, {}, 0, {}});
+  EXPECT_THAT((std::array{data.train.size(), data.valid.size(), data.test.size()}), ElementsAre(2, 3, 1));
+  EXPECT_THAT(notes_of(data), AllOf(HasSubstr("b.csv"), HasSubstr("c.csv")));
+}
+
+TEST(Prepare, AFileThatChangesWhileItIsReadIsRefused) {
+  const ScopedThreads threads(1);
+  const TempDir dir;
+  const std::filesystem::path path = dir.write("in.csv", "label,x\n" + repeated("1,a\n0,b\n", 1'500'000));
+  const ProgressHandler append = [&](const Progress&) { std::ofstream(path, std::ios::app) << "1,c\n"; };
+  EXPECT_THAT(error_of([&] { detail::prepare_training({{{path}}}, {{}, {}, {}, 0, append}); }),
+              AllOf(HasSubstr("in.csv"), HasSubstr("changed while")));
 }
 
 TEST(Prepare, TheLabelsDecideTheTask) {
@@ -85,41 +169,72 @@ TEST(Prepare, DoubtfulLabelsAreRefused) {
               HasSubstr("subtract a constant"));
 }
 
-TEST(Prepare, LargeLibfmValuesAreScaled) {
-  const detail::TrainingData data = prepare("1 7:0.5 8:-4000\n0 7:0.25 8:1000\n");
-  detail::ExampleStream stream(data.train);
-  detail::ExampleBatch batch;
-  batch.assemble(stream.next(5), data.encoder.features);
-  EXPECT_THAT(batch.id_weights, ElementsAre(0.5, 0.25, -1, 0.25));
+TEST(Prepare, NeitherTheScaleOfLibffmValuesNorAnOutlierMatters) {
+  const auto weights = [](double scale, double last) {
+    std::string text;
+    for (int row = 0; row < 1000; ++row) text += fmt::format("{} 0:7:{}\n", row % 2, scale * (row % 2 == 0 ? 2 : 8));
+    const detail::TrainingData data = prepare(text + fmt::format("1 0:7:{}\n", last));
+    return whole(data.train, data.encoder).id_weights;
+  };
+  const std::vector<float> plain = weights(1, 4);
+  const std::vector<float> other = weights(1000, 1e12);
+  EXPECT_NEAR(plain[0], 0.5, 1e-6);
+  EXPECT_NEAR(other[0], plain[0], 0.02);
+  EXPECT_NEAR(other[1], plain[1], 0.03);
+  EXPECT_EQ(other.back(), 4);
 }
 
 TEST(Prepare, BatchesAreFeatureMajor) {
-  const detail::TrainingData data = prepare("label,tags,x,user\n1,a|a|a|b,0.5,u\n0,,,u\n", {.min_count = 1});
-  detail::ExampleStream stream(data.train);
-  detail::ExampleBatch batch;
-  batch.assemble(stream.next(5), data.encoder.features);
+  const detail::TrainingData data = prepare("label,tags,x,user\n1,a|a|a|b,0.5,u\n0,,,u\n", {.holdout = 0, .min_count = 1});
+  const detail::ExampleBatch batch = whole(data.train, data.encoder);
   EXPECT_THAT(batch.labels, ElementsAre(1, 0));
   EXPECT_THAT(batch.indices, ElementsAre(1, 1, 1, 2, 1, 0, 1, 1));
   EXPECT_THAT(batch.offsets, ElementsAre(0, 4, 4, 5, 6, 7, 8));
   EXPECT_THAT(batch.id_weights, ElementsAre(0.5, 0.5, 0.5, 0.5, 1, 1, 1, 1));
 }
 
+TEST(ExampleBatch, HoldsWhatItsExamplesWouldOneByOne) {
+  detail::RandomStream random(9);
+  std::string text = "label,user,tags,price,day,item,words\n";
+  const auto some_items = [&] {
+    std::string items;
+    for (auto left = random.below(4); left > 0; --left) items += fmt::format("t{}|", random.below(40));
+    return items;
+  };
+  for (int row = 0; row < 200; ++row) {
+    text += fmt::format("{},u{},{},{},2024-05-1{},i{},{}\n", 1 + random.below(2), random.below(90),
+                        some_items(), row % 7 == 0 ? "" : fmt::format("{:.2f}", 50 * random.uniform()),
+                        random.below(9), random.below(5), some_items());
+  }
+  const detail::TrainingData data = prepare(text);
+  const std::vector<detail::Feature>& features = data.encoder.features;
+  detail::ExampleStream stream(data.train);
+  const auto examples = stream.next(77);
+  detail::ExampleBatch batch;
+  batch.assemble(examples, features);
+  const auto bag = [](const detail::ExampleBatch& its, std::size_t index) {
+    std::vector<std::pair<int, float>> items;
+    for (int id = its.offsets[index]; id < its.offsets[index + 1]; ++id)
+      items.emplace_back(its.indices[id], its.id_weights[id]);
+    return items;
+  };
+  for (std::size_t row = 0; row < examples.size(); ++row) {
+    detail::ExampleBatch alone;
+    alone.assemble(examples.subspan(row, 1), features);
+    for (std::size_t feature = 0; feature < features.size(); ++feature)
+      ASSERT_EQ(bag(batch, feature * examples.size() + row), bag(alone, feature));
+    ASSERT_THAT(alone.quantiles, ElementsAre(batch.quantiles[2 * row], batch.quantiles[2 * row + 1]));
+    ASSERT_THAT(alone.labels, ElementsAre(batch.labels[row]));
+  }
+}
+
 TEST(IdTexts, AreKeptByRowAndASharedHashDrawsAWarning) {
-  const ReadOptions read;
-  const DataOptions data;
-  const ProgressHandler progress;
-  const detail::PrepareOptions options{read, data, {}, 0, false, progress};
-  detail::Encoder encoder({.columns = {{"user", ColumnKind::category, "users"}}});
-  encoder.tables.front().vocabulary = detail::Vocabulary({7, 8, 9});
-  std::array<detail::RawBlock, 1> blocks;
-  std::string& records = blocks.front().id_records.emplace_back();
-  for (const auto& [key, text] : {std::pair(9, "c"), {5, "rare"}, {7, "a"}, {9, "c"}, {7, "twin"}})
-    detail::add_id_record(records, key, text);
-  detail::IdCollector collector(encoder.schema, options);
-  collector.add(blocks);
+  const std::array<detail::TableCoding, 1> tables = {{{.name = "users", .vocabulary = detail::Vocabulary({7, 8, 9})}}};
+  detail::IdCollector collector(tables, "");
+  collector.add(0, std::to_array<std::uint32_t>({3, 0, 1, 3, 1}), std::to_array<std::string_view>({"c", "rare", "a", "c", "twin"}));
   const CapturedLog log;
   std::vector<std::string> texts;
-  if (const auto file = collector.finish(encoder))
+  if (const auto file = collector.finish(detail::Ranks(), nullptr))
     detail::read_id_texts(*file, "users", [&](std::string_view text) { texts.emplace_back(text); });
   EXPECT_THAT(texts, ElementsAre("a", "", "c"));
   EXPECT_THAT(log.lines, ElementsAre(HasSubstr(R"("a" and "twin" have the same 64-bit hash)")));

@@ -17,6 +17,8 @@ void replay(const char* target, void (*run)(std::string_view)) {
 
 TEST(Fuzzed, DataFilesAreReadOrRefused) { replay("reader", fuzz_reader); }
 
+TEST(Fuzzed, RequestsAreReadOrRefused) { replay("request", fuzz_request); }
+
 TEST(Fuzzed, ModelsAreLoadedOrRefused) { replay("model", fuzz_model); }
 
 }  // namespace

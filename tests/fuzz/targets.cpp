@@ -4,11 +4,13 @@
 #include <nlohmann/json.hpp>
 
 #include "holdall/base/log.h"
-#include "holdall/data/examples/encoder.h"
+#include "holdall/data/training/prepare.h"
 #include "holdall/io/checksum.h"
 #include "holdall/model/model.h"
 #include "holdall/model/sealed_json.h"
 #include "tests/data/reading.h"
+#include "holdall/serving/json_rows.h"
+#include "holdall/model/model_folder.h"
 
 namespace holdall::test {
 namespace {
@@ -66,15 +68,23 @@ void fuzz_reader(std::string_view input) {
   static const TempDir folder;
   const fs::path path = folder.write("data", input.substr(1));
   try {
-    detail::Source first(path, read);
-    const detail::Encoder encoder(detail::infer_schema(first, data, {}, detail::LabelNeed::optional));
-    for (const auto purpose : {detail::Purpose::prediction, detail::Purpose::training}) {
-      detail::Source source(path, read, &encoder.schema);
-      std::vector<std::uint32_t> examples;
-      detail::for_each_row(words_of(source, encoder.schema, purpose),
-                           [&](detail::RawRow row) { encoder.encode(row, examples); });
-    }
+    const Parsed parsed = parse_path(path, {read, data, {}, detail::LabelNeed::optional});
+    parse_as(parsed.encoder, input.substr(1), read);
+    const detail::TrainingData prepared = detail::prepare_training({{{path}}}, {read, data, {}, 0, {}});
+    parse_as(prepared.encoder, input.substr(1), read, detail::Purpose::evaluation);
   } catch (const ValueError&) {  // NOLINT(bugprone-empty-catch): a refusal is right
+  }
+}
+
+void fuzz_request(std::string_view input) {
+  static const detail::ServedModel model(detail::read_model(fs::path(HOLDALL_SOURCE_DIR) / "tests/cli/saved/version-5", {}));
+  std::string body(input);
+  body.reserve(body.size() + detail::kJsonPadding);
+  try {
+    detail::RequestRows request(model, 1000);
+    detail::read_json_rows(body, request);
+    request.finish();
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a refusal is right
   }
 }
 
@@ -107,8 +117,8 @@ extern "C" int LLVMFuzzerTestOneInput(const char* bytes, std::size_t count) {
     holdall::set_log_handler([](holdall::LogLevel, std::string_view) {});
     holdall::set_num_threads(1);
     const char* name = std::getenv("FUZZ_TARGET");
-    return name != nullptr && std::string_view(name) == "model" ? holdall::test::fuzz_model
-                                                                : holdall::test::fuzz_reader;
+    const std::string_view chosen = name != nullptr ? name : "";
+    return chosen == "model" ? holdall::test::fuzz_model : chosen == "request" ? holdall::test::fuzz_request : holdall::test::fuzz_reader;
   }();
   target({bytes, count});
   return 0;

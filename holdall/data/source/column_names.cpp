@@ -85,12 +85,15 @@ bool names_columns(std::span<const std::string> row, const Schema& schema) {
   const NameIndex cells(row);
   std::size_t names = 0;
   std::size_t words = 0;
+  bool has_all_features = true;
   for (const Column& column : schema.columns) {
-    if (!cells.find(column.name)) continue;
+    const bool is_named = cells.find(column.name).has_value();
+    has_all_features = has_all_features && (is_named || !column.is_feature());
+    if (!is_named) continue;
     ++names;
     words += to_number(column.name) ? 0 : 1;
   }
-  return names == row.size() || words * 2 > row.size();
+  return names == row.size() || words * 2 > row.size() || (has_all_features && words != 0);
 }
 
 int label_name_rank(std::string_view name) {
