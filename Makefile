@@ -153,7 +153,7 @@ sanitize-build:
 sanitize: sanitize-build ## Run the C++ tests under the address and undefined-behaviour sanitizers
 	$(CTEST) $(BUILD)/sanitize
 
-fuzz: ## Fuzz the readers and the model loader for FUZZ_SECONDS
+fuzz: ## Fuzz the readers of files, requests and models for FUZZ_SECONDS
 	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES) clang-22 libclang-rt-22-dev libomp-22-dev
 	@$(CONFIGURE) -B $(BUILD)/fuzz -DHOLDALL_BUILD_TESTS=ON -DHOLDALL_BUILD_CLI=OFF -DHOLDALL_SANITIZE=ON \
 		-DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_COMPILER=clang++-22 -DCMAKE_CXX_SCAN_FOR_MODULES=OFF \

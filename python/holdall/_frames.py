@@ -47,7 +47,8 @@ def _rows_of(data: Row, name: str, holds_lists: Mapping[str, bool] | None) -> It
             lengths[key] = rows
         else:
             raise ValueError(
-                f"{name}[{key!r}] may be one list for all {rows} rows, or a value for each; give a list of lists"
+                f"{name}[{key!r}] may be one list for all {rows} rows, or a value for each; "
+                "give a list of lists"
             )
     for key, length in lengths.items():
         if length != rows:

@@ -1,12 +1,17 @@
 """Files as people save them."""
 
+import bz2
 import codecs
 import csv
 import datetime
 import gzip
 import io
 import json
+import lzma
 import random
+import re
+import tarfile
+import zipfile
 
 import pyarrow as pa
 import pytest
@@ -39,6 +44,9 @@ def test_real_files_are_read_whole(holdall, real_data, tmp_path, name):
     if "short-header" in name:
         assert "read.unnamed_column=first" in holdall.error("inspect", *options)
         options += ["--set", "read.unnamed_column=first"]
+    if name.endswith(("latin1.csv", "u.item")):
+        assert "read.encoding" in holdall.error("inspect", *options)
+        options += ["--set", "read.encoding=latin1"]
     summary = holdall.json("inspect", *options)
     assert summary["rows"] == rows
     [mean] = [column["mean"] for column in summary["columns"] if column["kind"] == "label"]
@@ -86,14 +94,54 @@ def clean(holdall, table, tmp_path_factory):
     return folder / "run", holdall.predict(folder / "run", folder / "data.csv"), result
 
 
+def zipped(*contents):
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as file:
+        file.writestr("__MACOSX/._0.csv", "attributes")
+        for number, data in enumerate(contents):
+            file.writestr(f"{number}.csv", data)
+    return archive.getvalue()
+
+
+def tarred(data):
+    archive, entry = io.BytesIO(), tarfile.TarInfo("data.csv")
+    entry.size = len(data)
+    with tarfile.open(fileobj=archive, mode="w:gz") as file:
+        file.addfile(entry, io.BytesIO(data))
+    return archive.getvalue()
+
+
+def with_long_window(data):
+    """A frame that asks for 2 GiB, as `zstd --long=31` writes it, with one block of plain bytes."""
+    return b"\x28\xb5\x2f\xfd\x00" + bytes([21 << 3]) + (len(data) << 3 | 1).to_bytes(3, "little") + data
+
+
+PACKINGS = {
+    "gzip": gzip.compress,
+    "zstd": with_zstd,
+    "zstd --long": with_long_window,
+    "xz": lzma.compress,
+    "bzip2": bz2.compress,
+    "zip": zipped,
+    "tar.gz": tarred,
+}
+
 SAVINGS = {
-    "UTF-16": lambda table: text_of(table, delimiter="\t").encode("utf-16"),
-    "UTF-16 BE, gzipped": lambda table: gzip.compress(
-        codecs.BOM_UTF16_BE + text_of(table).encode("utf-16be")
-    ),
-    "UTF-32": lambda table: text_of(table).encode("utf-32"),
+    **{name: lambda table, pack=pack: pack(text_of(table).encode()) for name, pack in PACKINGS.items()},
+    "decomposed accents": lambda table: text_of(table).replace("é", "e\u0301").encode(),
+    "dollars": lambda table: text_of(
+        [table[0], *([*row[:3], row[3] and f"${row[3]:,.2f}", *row[4:]] for row in table[1:])]
+    ).encode(),
+    "totals": lambda table: text_of(
+        [
+            *table,
+            [sum(row[0] for row in table[1:]), "Total", "", sum(row[3] or 0 for row in table[1:]), "", ""],
+        ]
+    ).encode(),
     "a German spreadsheet": lambda table: in_german(table).encode("utf-8-sig"),
-    "zstd": lambda table: with_zstd(text_of(table[:9]).encode()) + with_zstd(text_of(table[9:]).encode()),
+    "two zstd frames": lambda table: (
+        with_zstd(text_of(table[:9]).encode()) + with_zstd(text_of(table[9:]).encode())
+    ),
     "quoted, with CR": lambda table: text_of(table, quoting=csv.QUOTE_ALL, lineterminator="\r").encode(),
     "row numbers": lambda table: text_of(
         [[number or "No.", *row] for number, row in enumerate(table)]
@@ -138,6 +186,52 @@ def test_values_in_another_spelling_and_swallowed_rows_draw_a_warning(holdall, t
     assert "look like 2 more rows" in holdall.run("inspect", "-", input=text).stderr
 
 
+def test_unknown_values_are_counted_over_the_whole_input(holdall, tmp_path):
+    def rows(users):
+        return "label,user\n" + "".join(f"{n % 2},{user}\n" for n, user in enumerate(users))
+
+    known = [f"ann{n}" for n in range(50)]
+    holdall.run("train", "-", "--epochs", 1, "--out", tmp_path / "run", input=rows(known * 40))
+    for users in (["new"], ["new"] * 5000, [*known, "new", "newer"]):
+        assert holdall.run("predict", tmp_path / "run", "-", input=rows(users)).stderr == ""
+    late = known * 3000 + [user.upper() for user in known] * 3000
+    [warning] = holdall.run("predict", tmp_path / "run", "-", input=rows(late)).stderr.splitlines()
+    assert re.search(r'"user" .* 150,000 of 300,000.*"ANN(\d+)" nearly matches the known "ann\1"', warning)
+
+
+@pytest.mark.parametrize("meaning", ["id", "amount"])
+def test_a_wrong_guess_about_whole_numbers_costs_nothing(holdall, tmp_path, meaning):
+    rng = random.Random(0)
+    effects = [rng.gauss(0, 2) for _ in range(3000)]
+    rows = [["label", "x"]]
+    for _ in range(20_000):
+        # Ids that are numbered by popularity look like counts, and even amounts look like ids.
+        value = int(300 ** rng.random()) if meaning == "id" else rng.randrange(3000)
+        effect = effects[value] if meaning == "id" else value / 750 - 2
+        rows.append([int(rng.gauss(effect, 1.5) > 0), value])
+    kind = "category" if meaning == "id" else "number"
+    guessed, told = (
+        holdall.json("train", "-", "--out", tmp_path / "run", *options, input=text_of(rows))["valid"]["auc"]
+        for options in ([], ["--kind", f"x={kind}"])
+    )
+    assert guessed > told - 0.005
+
+
+def test_a_libsvm_feature_survives_an_outlier_and_an_offset(holdall, tmp_path):
+    def auc(offset, first):
+        rng = random.Random(0)
+        values = [rng.gauss(0, 1) for _ in range(5000)]
+        lines = [
+            f"{int(rng.gauss(value, 1) > 0)} {rng.randrange(9)}:1 20:{value + offset}\n" for value in values
+        ]
+        text = f"1 1:1 20:{first}\n" + "".join(lines)
+        return holdall.json("train", "-", "--out", tmp_path / "run", input=text)["valid"]["auc"]
+
+    plain = auc(0, 1)
+    assert plain > 0.8
+    assert [auc(0, 1e9), auc(1e6, 1e6 + 1)] == pytest.approx([plain, plain], abs=0.005)
+
+
 def test_dates_become_features(holdall, clean):
     model, _, result = clean
     assert result["valid"]["auc"] > 0.8
@@ -145,15 +239,35 @@ def test_dates_become_features(holdall, clean):
     assert (rows["user"], rows["country"], rows["day[weekday]"], rows["day[month]"]) == (4, 3, 7, 10)
 
 
-def test_a_named_encoding_and_damaged_compression(holdall, table, clean, tmp_path):
+@pytest.mark.parametrize("encoding", ["GB18030", "UTF-16", "UTF-16BE", "UTF-32"])
+def test_another_encoding_must_be_named(holdall, table, clean, tmp_path, encoding):
     model, expected, _ = clean
     path = tmp_path / "copy"
-    path.write_bytes(text_of(table).encode("gb18030"))
-    assert holdall.predict(model, path, "--set", "read.encoding=GB18030") == expected
-    assert "read.encoding" in holdall.run("inspect", path).stderr
+    mark = codecs.BOM_UTF16_BE if encoding == "UTF-16BE" else b""
+    path.write_bytes(gzip.compress(mark + text_of(table).encode(encoding)))
+    assert holdall.predict(model, path, "--set", f"read.encoding={encoding}") == expected
+    for command in (["train", path], ["predict", model, path]):
+        assert re.search(r"copy:\d+: .* read.encoding", holdall.error(*command))
     assert "is unknown" in holdall.error("inspect", path, "--set", "read.encoding=klingon")
-    path.write_bytes(with_zstd(text_of(table).encode())[:-9])
-    assert "cut short" in holdall.error("inspect", path)
+
+
+@pytest.mark.parametrize("packing", sorted(PACKINGS.keys() - {"zstd --long"}))
+def test_damaged_compression_is_refused(holdall, table, tmp_path, packing):
+    data = PACKINGS[packing](text_of(table).encode())
+    middle = len(data) // 2
+    (tmp_path / "cut").write_bytes(data[:middle])
+    assert re.search("cut short|damaged", holdall.error("inspect", tmp_path / "cut"))
+    # That zstd frame has no checksum.
+    if packing != "zstd":
+        (tmp_path / "changed").write_bytes(data[:middle] + bytes([data[middle] ^ 1]) + data[middle + 1 :])
+        assert "changed" in holdall.error(
+            "inspect", tmp_path / "changed", "--set", "read.skip_bad_lines=true"
+        )
+
+
+def test_an_archive_of_several_files_is_refused(holdall, table, tmp_path):
+    (tmp_path / "both.zip").write_bytes(zipped(text_of(table), text_of(table)))
+    assert '"1.csv"' in holdall.error("inspect", tmp_path / "both.zip")
 
 
 def test_folders_patterns_and_standard_input(holdall, table, clean, tmp_path):
@@ -166,7 +280,7 @@ def test_folders_patterns_and_standard_input(holdall, table, clean, tmp_path):
         (tmp_path / name).write_text(text)
     (tmp_path / "a.csv").write_text(text_of(table[:1]))
     (tmp_path / "b.csv.gz").write_bytes(gzip.compress(b""))
-    assert '"month=' in holdall.run("inspect", tmp_path).stderr
+    assert holdall.json("inspect", tmp_path)["columns"][-1]["name"] == "month"
     assert holdall.predict(model, tmp_path) == holdall.predict(model, tmp_path / "month*/*.csv") == expected
     assert holdall.json("inspect", tmp_path)["rows"] == 600
     assert holdall.json("predict", model, "-", input=text_of(table))["predictions"] == expected
@@ -222,10 +336,11 @@ def test_numbers_with_a_unit_get_a_note(holdall):
     assert 'column "size" holds numbers with a unit' in note
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
-@pytest.mark.parametrize("line_end", ["\r\n", "\r"])
-def test_a_config_file_may_be_saved_any_way(holdall, tmp_path, encoding, line_end):
-    text = line_end.join(["# Größe", "[data]", 'label = "größe"', ""])
-    (tmp_path / "run.toml").write_bytes(text.encode(encoding))
+def test_a_config_file_is_utf_8_with_or_without_its_mark(holdall, tmp_path):
+    text = '# Größe\r\n[data]\r\nlabel = "größe"\r\n'
+    for encoding in ("utf-16", "cp1252"):
+        (tmp_path / "run.toml").write_bytes(text.encode(encoding))
+        assert re.search("run.toml:1:.* utf-8", holdall.error("config", "--config", tmp_path / "run.toml"))
+    (tmp_path / "run.toml").write_bytes(text.encode("utf-8-sig"))
     printed = holdall.run("config", "--config", tmp_path / "run.toml", "--json").stdout
     assert json.loads(printed)["data.label"]["value"] == "größe"

@@ -119,9 +119,25 @@ def test_a_boolean_takes_the_training_datas_word_or_is_refused(command, tmp_path
     with serving(command, tmp_path / "model") as server:
         assert server.predict(sent) == command.predict(tmp_path / "model", tmp_path / "data.csv")[:2]
         assert (
-            '["e"]: the training data had no words'
+            '["e"]: "False" is a flag, but the training data had no words'
             in server.ask({"rows": [sent[0] | {"e": False}]})[1]["error"]
         )
+
+
+def test_unknown_values_have_a_metric_and_draw_one_warning(command, tmp_path):
+    users = [f'Ann "{n}"' for n in range(40)]
+    lines = [f"{n % 2}\t{user}\n" for n, user in enumerate(users * 50)]
+    command.run(
+        "train", "-", "--epochs", 1, "--out", tmp_path / "model", input='label\tu"ser\n' + "".join(lines)
+    )
+    with serving(command, tmp_path / "model") as server, server.connect() as connection:
+        for user in [*users, *map(str.lower, users * 2)]:
+            server.predict([{'u"ser': user}], connection)
+        metrics = server.metrics(connection)
+        server.process.terminate()
+        log = server.process.stderr.read()
+    counts = [metrics[f'holdall_serve_{name}_total u"ser'] for name in ("values", "unknown_values")]
+    assert (counts, log.count("nearly matches the known")) == ([120, 80], 1)
 
 
 def second_row(text):

@@ -7,10 +7,10 @@
 #include "holdall/data/training/prepare.h"
 #include "holdall/io/checksum.h"
 #include "holdall/model/model.h"
-#include "holdall/model/sealed_json.h"
-#include "tests/data/reading.h"
-#include "holdall/serving/json_rows.h"
 #include "holdall/model/model_folder.h"
+#include "holdall/model/sealed_json.h"
+#include "holdall/serving/json_rows.h"
+#include "tests/data/reading.h"
 
 namespace holdall::test {
 namespace {
@@ -77,7 +77,8 @@ void fuzz_reader(std::string_view input) {
 }
 
 void fuzz_request(std::string_view input) {
-  static const detail::ServedModel model(detail::read_model(fs::path(HOLDALL_SOURCE_DIR) / "tests/cli/saved/version-5", {}));
+  static const detail::ServedModel model(
+      detail::read_model(fs::path(HOLDALL_SOURCE_DIR) / "tests/cli/saved/version-5", {}));
   std::string body(input);
   body.reserve(body.size() + detail::kJsonPadding);
   try {
@@ -103,8 +104,11 @@ void fuzz_model(std::string_view input) {
   }
   try {
     const Model model = Model::load(folder / "");
-    model.predict({folder.write("rows.csv",
-                                "user,price,tags,size,when,new\nu0,0.1,a|b,S,2024-03-02,yes\n2,1e9,,,,\n")});
+    model.predict(
+        {folder.write("rows", name.find("libfm") != std::string_view::npos
+                                  ? "0:1 3:1 9:20\n2:1 4:0 9:400 77:1\n"
+                                  : "user,price,tags,size,when,new,zip,x,rate,taste\n"
+                                    "u0,0.1,a|b,S,2024-03-02,yes,2134,101,9%,0.5|1\n2,1e9,,,,,,,,\n")});
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a refusal is right
   }
 }
@@ -118,7 +122,9 @@ extern "C" int LLVMFuzzerTestOneInput(const char* bytes, std::size_t count) {
     holdall::set_num_threads(1);
     const char* name = std::getenv("FUZZ_TARGET");
     const std::string_view chosen = name != nullptr ? name : "";
-    return chosen == "model" ? holdall::test::fuzz_model : chosen == "request" ? holdall::test::fuzz_request : holdall::test::fuzz_reader;
+    return chosen == "model"     ? holdall::test::fuzz_model
+           : chosen == "request" ? holdall::test::fuzz_request
+                                 : holdall::test::fuzz_reader;
   }();
   target({bytes, count});
   return 0;

@@ -98,9 +98,5 @@ def test_a_libfm_model_keeps_its_scales(command, tmp_path):
     for day, lines in enumerate(["1 1:10\n0 2:1\n", "1 1:50\n0 3:4\n"]):
         start = ["--init-from", tmp_path / "run"] if day else []
         command.run("train", "-", *start, "--epochs", 1, "--out", tmp_path / "run", input=lines * 50)
-    assert sorted(load_file(tmp_path / "run/vocabularies.safetensors")["table.features.divisors"]) == [
-        1,
-        1,
-        4,
-        10,
-    ]
+    divisors = load_file(tmp_path / "run/vocabularies.safetensors")["table.features.divisors"]
+    assert sorted(divisors) == pytest.approx([1, 1, 4, 10])

@@ -125,9 +125,10 @@ def test_a_loss_is_named_and_the_job_resumes_to_the_same_model(command, clicks, 
     assert command.predict(tmp_path / "run", clicks) == command.predict(tmp_path / "whole", clicks)
 
 
-def test_saves_of_version_1_resume(command, tmp_path):
-    """They hold the first epoch of this run. Never rewrite them."""
-    shutil.copytree(jobs.HERE.parent / "cli/saved/progress-1", tmp_path / "run/checkpoints")
+@pytest.mark.parametrize(("version", "seconds"), [(1, 0.020313253999999996), (2, 0.025726136000000007)])
+def test_saves_of_each_version_resume(command, tmp_path, version, seconds):
+    """They hold the start of this run. Never rewrite them."""
+    shutil.copytree(jobs.HERE.parent / f"cli/saved/progress-{version}", tmp_path / "run/checkpoints")
     lines = [f"{int((n * 7 % 5 < 2) ^ (n % 11 == 0))},u{n % 5},{n % 13 / 13:.2f}" for n in range(400)]
     (tmp_path / "rows.csv").write_text("\n".join(["click,user,price", *lines]))
     settings = ["--set", "model.dim=2", "--set", "train.patience=0", "--set", "train.batch_size=50"]
@@ -139,7 +140,7 @@ def test_saves_of_version_1_resume(command, tmp_path):
     result = jobs.train(command.program, 3, *arguments, tmp_path / "rows.csv")
     assert result["valid"]["logloss"] == pytest.approx(0.3696090, abs=1e-5)
     history = json.loads((tmp_path / "run/metrics.json").read_text())["history"]
-    assert history[0]["seconds"] == 0.020313253999999996
+    assert history[0]["seconds"] == seconds
 
 
 @pytest.mark.parametrize(

@@ -114,9 +114,15 @@ bool UnknownValues::is_unusual(Watched& watched) const {
   if (!watched.usual) {
     const std::int64_t uses =
         std::accumulate(table.row_counts.begin(), table.row_counts.end(), std::int64_t{0});
-    const double rare = uses == 0 ? 1 : share_of(table.row_counts.front(), uses);
+    // As Good and Turing found, the rarest values' share foretells that of the new ones.
+    const std::int64_t rare_uses =
+        std::accumulate(table.row_counts.begin() + 1, table.row_counts.end(), table.row_counts.front(),
+                        [](std::int64_t sum, std::int64_t count) { return sum + (count <= 2 ? count : 0); });
+    const double rare = uses == 0 ? 1 : share_of(rare_uses, uses);
     watched.usual = {rare, rare};
   }
+  // That is only an estimate, so it takes more.
+  if (!encoder_.schema.columns[feature.column].unknown && counts.unknown * 2 < counts.values) return false;
   const auto [usual_uses, usual_distinct] = *watched.usual;
   const double distinct = share_of(counts.sampled_unknown, counts.sampled);
   const double chance = 4 * std::sqrt(usual_distinct * (1 - usual_distinct) / counts.sampled);
@@ -156,8 +162,7 @@ void UnknownValues::warn(WarningsOnce& warnings, const File* ids, std::string_vi
                      "ones, where {:.1f}% were {}{}. Are they written as in training?",
                      input, input.empty() ? "" : ": ", quote(column.name), format_count(counts.unknown),
                      format_count(counts.values), 100 * share_of(counts.sampled_unknown, counts.sampled),
-                     100 * usual, column.unknown ? "unknown in validation" : "too rare for a row in training",
-                     example)});
+                     100 * usual, column.unknown ? "unknown in validation" : "rare in training", example)});
   }
 }
 

@@ -16,7 +16,7 @@ std::string RowFaults::message(std::size_t row, std::string_view column, Value v
   if (value.type == ValueType::absent && source_.kind == SourceKind::rows)
     return place + " is missing; give null or None if it has no value";
   if (value.type == ValueType::unreadable)
-    return fmt::format("{}: a {} is no value that a column can hold", place, printable(value.bytes));
+    return fmt::format("{}: no column can hold a value of type {}", place, printable(value.bytes));
   return fmt::format("{}: {} {}", place, value.is_empty() ? "an empty cell" : quote(text_of(value)), end);
 }
 
