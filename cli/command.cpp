@@ -20,7 +20,7 @@ std::vector<Argument> column_arguments() {
        "data.label"},
       {"--ignore", Arity::repeated, "COLUMN", "Leave a column out"},
       {"--kind", Arity::repeated, "COLUMN=KIND",
-       "Override a column's kind: number, category, list or ignored"},
+       "Override a column's kind: number, category, list, vector or ignored"},
       {"--weight", Arity::optional, "COLUMN", "The column with each row's weight", "data.weight"},
       {"--time", Arity::optional, "COLUMN", "Hold back the latest rows by this column, not random ones",
        "data.time"},

@@ -10,7 +10,7 @@ sys.path.append(str(Path(__file__).parent))
 project = html_title = "Holdall"
 release = holdall.__version__
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "manual"]
-include_patterns = ["README.md", "CONTRIBUTING.md", "docs/*.md", "docs/site/*.rst"]
+include_patterns = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "docs/*.md", "docs/site/*.rst"]
 # Sphinx would otherwise walk through them.
 exclude_patterns = [".*", "build*", "dist", "gpu-bundle"]
 root_doc = "README"

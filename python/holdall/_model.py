@@ -57,8 +57,8 @@ class Model:
     def predict(self, data: Data, *, config: Overrides = None) -> NDArray[np.float32]:
         """One number for each row, in order: a probability, or for a regression the label itself.
 
-        `data` is files, frames, a list of dicts, or one dict: of one row's values, or of columns. Among columns,
-        a single value is in every row.
+        `data` is files, frames, a list of dicts, or one dict: of one row's values, or of columns. Among
+        columns, a single value is in every row.
 
         Files are read as in training, except for the `read.*` keys changed in `holdall.config` or `config`.
         """

@@ -1,4 +1,4 @@
-// Internal: the kind that follows from what a column holds. docs/data.md states the rules.
+// Internal: the kind that follows from what a column holds. docs/columns.md states the rules.
 #pragma once
 
 #include <optional>
