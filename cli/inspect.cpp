@@ -21,12 +21,6 @@ std::string format_moment(double seconds) {
   return fmt::format("{:%Y-%m-%d %H:%M}", fmt::gmtime(static_cast<std::time_t>(seconds)));
 }
 
-bool is_model_folder(const std::filesystem::path& path) {
-  std::error_code ignored;
-  return std::filesystem::exists(path / detail::kManifest, ignored) ||
-         std::filesystem::exists(path / detail::kVocabularies, ignored);
-}
-
 // For a column or its summary. It adds the details to `json`.
 template <class Described>
 std::string describe_kind(const Described& column, Json& json) {
@@ -126,7 +120,7 @@ void show_model(const Model& model, bool json) {
 
 void run_inspect(Invocation& invocation) {
   const Paths paths = invocation.paths("PATH");
-  if (paths.size() == 1 && is_model_folder(paths.front())) {
+  if (paths.size() == 1 && detail::is_model_folder(paths.front())) {
     for (const config::Entry& entry : invocation.config.entries()) {
       const bool about_data = entry.key == "columns" || entry.key.find('.') != std::string::npos;
       if (about_data && entry.origin.starts_with("--"))

@@ -79,8 +79,7 @@ Subject subject_of_json(const std::filesystem::path& path, const Settings& setti
 Subject read_subject(Invocation& invocation) {
   const Paths paths = invocation.paths("PATH");
   const detail::ProgramSettings settings = invocation.config.values();
-  std::error_code ignored;
-  const bool is_model = paths.size() == 1 && std::filesystem::is_directory(paths.front(), ignored);
+  const bool is_model = paths.size() == 1 && detail::is_model_folder(paths.front());
   const bool is_json =
       !is_model && paths.size() == 1 && detail::lowercase(paths.front().extension().native()) == ".json";
   for (const config::Entry& entry : invocation.config.entries()) {

@@ -53,6 +53,7 @@ constexpr auto enum_names(IdForm) {
 /// Which spellings of a column's values mean the same. Training works it out from all rows. The defaults are
 /// what holds for the models that were saved without it.
 struct Normalisation {
+  /// And a no-break space is a space.
   bool composes_accents = false;
   IdForm id_form = IdForm::text;
   /// The lengths of the ids that had leading zeros.

@@ -67,6 +67,12 @@ bool is_mount_point(const fs::path& folder) {
 
 }  // namespace
 
+bool is_model_folder(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return std::filesystem::exists(path / kManifest, ignored) ||
+         std::filesystem::exists(path / kVocabularies, ignored);
+}
+
 bool is_model_file(std::string_view name) { return name == kReportFile || is_part_of_model(name); }
 
 // Links keep a file that is still being written.

@@ -23,6 +23,8 @@ inline constexpr std::string_view kReportFile = "report.html";
 
 /// Whether a model's folder needs this name.
 bool is_model_file(std::string_view name);
+/// Whether it holds a model, whole or not, and so no data.
+bool is_model_folder(const std::filesystem::path& path);
 
 /// A run, which holds the folder's lock, may also replace the checkpoints in it. One that is under way keeps
 /// whatever has appeared there meanwhile, such as its log, and does not throw its work away.

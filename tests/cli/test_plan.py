@@ -51,6 +51,11 @@ def test_the_plan_is_the_one_that_training_follows(holdall, ratings, tmp_path):
         } == placements
 
 
+def test_a_folder_of_data_is_planned_as_its_files(holdall, ratings):
+    options = ["--label", "rating", "--ranks", 2]
+    assert holdall.json("plan", ratings.parent, *options) == holdall.json("plan", ratings, *options)
+
+
 def test_it_takes_measured_traffic(holdall, ratings, tmp_path):
     params = tmp_path / "params.json"
     holdall.run("train", ratings, "--epochs", 1, "--set", f"monitor.params.path={params}")

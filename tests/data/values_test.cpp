@@ -15,7 +15,9 @@ Cells values_in(std::string_view name, const Cells& cells, const ReadSettings& s
   return parse(column_file(name, cells), settings).rows;
 }
 
-Cells prices(const Cells& cells, const ReadSettings& settings = {}) { return values_in("price", cells, settings); }
+Cells prices(const Cells& cells, const ReadSettings& settings = {}) {
+  return values_in("price", cells, settings);
+}
 
 // As a model reads them that knows the ids of `training`.
 Parsed later(std::string_view name, const Cells& training, const Cells& cells) {
@@ -52,7 +54,8 @@ TEST(Numbers, TheClearCellMayComeLast) {
 }
 
 TEST(Numbers, ADoubtNamesItsOption) {
-  EXPECT_THAT(error_of([] { prices({"7", "1,234"}); }), AllOf(HasSubstr("in.txt:3"), HasSubstr("set read.decimal")));
+  EXPECT_THAT(error_of([] { prices({"7", "1,234"}); }),
+              AllOf(HasSubstr("in.txt:3"), HasSubstr("set read.decimal")));
   EXPECT_THAT(error_of([] { prices({"1.5", "2,5"}); }), HasSubstr("set read.decimal"));
   const ReadSettings comma{.read = {.decimal = DecimalMark::comma}};
   EXPECT_THAT(prices({"7", "1,234"}, comma), ElementsAre("7", "1.234"));
@@ -68,7 +71,8 @@ TEST(Numbers, WholeOnesAreExactOrRoundedOnce) {
 }
 
 TEST(Numbers, MayHaveACurrencySign) {
-  EXPECT_THAT(values_in("x", {"$1,200.50", "-$3", "($4.25)", "US$ 5", "6"}), ElementsAre("1200.5", "-3", "-4.25", "5", "6"));
+  EXPECT_THAT(values_in("x", {"$1,200.50", "-$3", "($4.25)", "US$ 5", "6"}),
+              ElementsAre("1200.5", "-3", "-4.25", "5", "6"));
   EXPECT_THAT(values_in("x", {"1.200,50 €", "-3\u00a0€"}), ElementsAre("1200.5", "-3"));
   EXPECT_THAT(parse(column_file("x", {"$1", "€2"})).notes, HasSubstr("several currencies"));
 }
@@ -89,23 +93,31 @@ TEST(Numbers, AFloatHasTheDigitsThatItIsWrittenWith) {
 TEST(Ids, KeysNeverChange) { EXPECT_EQ(detail::key_of(""), 0x2D06800538D394C2U); }
 
 TEST(Ids, WordsStayExactButFlagsAreOneInAnySpelling) {
-  EXPECT_THAT(values_in("x", {"aB", "ab", "NA", "NO", "", "v1.0"}), ElementsAre("aB", "ab", "NA", "NO", "_", "v1.0"));
+  EXPECT_THAT(values_in("x", {"aB", "ab", "NA", "NO", "", "v1.0"}),
+              ElementsAre("aB", "ab", "NA", "NO", "_", "v1.0"));
   EXPECT_THAT(values_in("x", {"TRUE", "no", "Yes", "0"}), ElementsAre("1", "0", "1", "0"));
 }
 
 TEST(Ids, AWholeNumberIsOneIdInAnySpelling) {
-  EXPECT_THAT(values_in("item_id", {"1700", "1700.0", "1700.00", "1.7e3", "1.7E+03", "1700,0", "1,700"}), Each("1700"));
-  EXPECT_THAT(values_in("item_id", {"1", "2", "3", "4", "5", "1.5", "-1.0"}), ElementsAre("1", "2", "3", "4", "5", "1.5", "-1"));
-  EXPECT_THAT(later("item_id", {"1", "2"}, {"", "NA", "nan", "NaN", "null", "None", "\\N", "#N/A", "<NA>"}).rows, Each("_"));
+  EXPECT_THAT(values_in("item_id", {"1700", "1700.0", "1700.00", "1.7e3", "1.7E+03", "1700,0", "1,700"}),
+              Each("1700"));
+  EXPECT_THAT(values_in("item_id", {"1", "2", "3", "4", "5", "1.5", "-1.0"}),
+              ElementsAre("1", "2", "3", "4", "5", "1.5", "-1"));
+  EXPECT_THAT(
+      later("item_id", {"1", "2"}, {"", "NA", "nan", "NaN", "null", "None", "\\N", "#N/A", "<NA>"}).rows,
+      Each("_"));
   EXPECT_THAT(values_in("item_id", {"12345678901234567891", "12345678901234567892.0"}),
               ElementsAre("12345678901234567891", "12345678901234567892"));
 }
 
 TEST(Ids, LeadingZerosComeBackWhereOneKnownIdFits) {
-  EXPECT_THAT(later("zip", {"02134", "10001"}, {"2134", "2134.0", "10001"}).rows, ElementsAre("02134", "02134", "10001"));
-  EXPECT_THAT(later("code", {"007", "07", "0042", "5"}, {"7", "42", "05", "07"}).rows, ElementsAre("7", "0042", "5", "07"));
+  EXPECT_THAT(later("zip", {"02134", "10001"}, {"2134", "2134.0", "10001"}).rows,
+              ElementsAre("02134", "02134", "10001"));
+  EXPECT_THAT(later("code", {"007", "07", "0042", "5"}, {"7", "42", "05", "07"}).rows,
+              ElementsAre("7", "0042", "5", "07"));
   EXPECT_THAT(values_in("code", {"007", "7"}), ElementsAre("007", "7"));
-  EXPECT_THAT(parse_files({"label,zip\n1,02134\n0,10001\n", "label,zip\n1,2134\n"}).rows, ElementsAre("02134", "10001", "02134"));
+  EXPECT_THAT(parse_files({"label,zip\n1,02134\n0,10001\n", "label,zip\n1,2134\n"}).rows,
+              ElementsAre("02134", "10001", "02134"));
 }
 
 TEST(Ids, AccentsAreComposed) {
@@ -113,15 +125,23 @@ TEST(Ids, AccentsAreComposed) {
   EXPECT_THAT(values_in("x", {"a|e\u0301", "a|\u00e9"}), Each("[a \u00e9]"));
 }
 
+TEST(Ids, ANoBreakSpaceIsASpace) {
+  EXPECT_THAT(values_in("x", {"New York", "New\u00a0York", "\u00a0New York\u00a0"}), Each("New York"));
+}
+
 TEST(Ids, AUuidIsOneIdInAnySpelling) {
   const std::string id = "0f8fad5b-d9cb-469f-a165-70867728950e";
-  EXPECT_THAT(later("x", {id, id}, {"0F8FAD5B-D9CB-469F-A165-70867728950E", "0f8fad5bd9cb469fa16570867728950e", '{' + id + '}'}).rows,
-              Each(id));
+  EXPECT_THAT(
+      later("x", {id, id},
+            {"0F8FAD5B-D9CB-469F-A165-70867728950E", "0f8fad5bd9cb469fa16570867728950e", '{' + id + '}'})
+          .rows,
+      Each(id));
 }
 
 TEST(Ids, ThoseThatHaveLostDigitsDrawAWarning) {
   const Cells training = {"9007199254740993", "123456789012"};
-  EXPECT_THAT(later("user_id", training, {"9007199254740992.0"}).notes, AllOf(HasSubstr("\"user_id\""), HasSubstr("held as a float")));
+  EXPECT_THAT(later("user_id", training, {"9007199254740992.0"}).notes,
+              AllOf(HasSubstr("\"user_id\""), HasSubstr("held as a float")));
   EXPECT_THAT(later("user_id", training, {"1.23457E+11"}).notes, HasSubstr("spreadsheet"));
   EXPECT_THAT(later("user_id", training, {"123456789012.0", "9007199254740993"}).notes, IsEmpty());
 }
@@ -135,14 +155,18 @@ TEST(Ids, AModelWithoutANormalisationKeepsThemAsTheyWere) {
 }
 
 TEST(Lists, MayBeWrittenInAnyUsualWay) {
-  EXPECT_THAT(later("x", {"1|2", "2|3"}, {"1|2", "[1, 2]", "[1 2]", "['1', '2']", R"(["1","2"])", "{1,2}", "1;2", "1,2", "1 2", "[1.0, 2.0]"}).rows,
+  EXPECT_THAT(later("x", {"1|2", "2|3"},
+                    {"1|2", "[1, 2]", "[1 2]", "['1', '2']", R"(["1","2"])", "{1,2}", "1;2", "1,2", "1 2",
+                     "[1.0, 2.0]"})
+                  .rows,
               Each("[1 2]"));
   EXPECT_THAT(values_in("x", {"[1, 2]", "[]", "[3]", ""}), ElementsAre("[1 2]", "[]", "[3]", "[]"));
   EXPECT_THAT(values_in("x", {"['a|b', 'c, d']"}), ElementsAre("[a|b c, d]"));
 }
 
 TEST(Lists, NamesAreNotTakenApart) {
-  EXPECT_THAT(values_in("x", {"New York|Rome", "Paris, Texas"}), ElementsAre("[New York Rome]", "[Paris, Texas]"));
+  EXPECT_THAT(values_in("x", {"New York|Rome", "Paris, Texas"}),
+              ElementsAre("[New York Rome]", "[Paris, Texas]"));
   EXPECT_EQ(parse(column_file("x", {"[deleted]", "ann"})).kinds(), "label:label x:category");
 }
 
@@ -173,15 +197,17 @@ TEST(Dates, EverySpellingGivesTheSameMoment) {
 }
 
 TEST(Dates, ATimeInSecondsIsKnownHoweverItsDigitsAreGrouped) {
-  for (const char* time : {"964982703", "964,982,703", "964.982.703", "964 982 703", "964'982'703", "964982703,0"})
+  for (const char* time :
+       {"964982703", "964,982,703", "964.982.703", "964 982 703", "964'982'703", "964982703,0"})
     EXPECT_THAT(values_in("timestamp", {time}), ElementsAre("964982703 7 7 18")) << time;
 }
 
 TEST(Dates, GiveTheirMonthWeekdayAndHourInAnyUnitOrCompactForm) {
   // A Wednesday.
   const std::string expected = "1706706000 1 3 13";
-  const Cells times = {"2024-01-31 13:00", "1706706000", "1706706000000", "1706706000000000", "1706706000000000000", "20240131130000",
-                       "202401311300", "2024013113", "24013113", "20240131T130000"};
+  const Cells times = {
+      "2024-01-31 13:00", "1706706000",   "1706706000000", "1706706000000000", "1706706000000000000",
+      "20240131130000",   "202401311300", "2024013113",    "24013113",         "20240131T130000"};
   std::vector<std::string> files;
   for (const std::string& time : times) {
     EXPECT_THAT(values_in("time", {time}), ElementsAre(expected)) << time;

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cctype>
 #include <cmath>
-#include <numeric>
 
 #include "holdall/base/text.h"
 #include "holdall/base/unicode.h"
@@ -112,13 +111,15 @@ bool UnknownValues::is_unusual(Watched& watched) const {
   if (counts.sampled_unknown < std::clamp<std::int64_t>(table.rows() / 2, 2, 10)) return false;
   if (!watched.usual) watched.usual = encoder_.schema.columns[feature.column].unknown;
   if (!watched.usual) {
-    const std::int64_t uses =
-        std::accumulate(table.row_counts.begin(), table.row_counts.end(), std::int64_t{0});
     // As Good and Turing found, the rarest values' share foretells that of the new ones.
-    const std::int64_t rare_uses =
-        std::accumulate(table.row_counts.begin() + 1, table.row_counts.end(), table.row_counts.front(),
-                        [](std::int64_t sum, std::int64_t count) { return sum + (count <= 2 ? count : 0); });
-    const double rare = uses == 0 ? 1 : share_of(rare_uses, uses);
+    double uses = 0;
+    double rare_uses = 0;
+    for (std::size_t row = 0; row < table.row_counts.size(); ++row) {
+      const auto count = static_cast<double>(table.row_counts[row]);
+      uses += count;
+      rare_uses += row == 0 || count <= 2 ? count : 0;
+    }
+    const double rare = uses > 0 ? rare_uses / uses : 1;
     watched.usual = {rare, rare};
   }
   // That is only an estimate, so it takes more.

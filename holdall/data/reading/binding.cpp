@@ -200,7 +200,7 @@ Selection selection_for(const SourceInfo& source, const Schema& schema, const Bi
   // as to drop a row would shift all later ones.
   const bool has_all = std::ranges::count(schema.columns, false, &Column::is_partition) ==
                        static_cast<std::ptrdiff_t>(source.own_columns());
-  const std::size_t label = is_by_name(source, schema) || has_all
+  const std::size_t label = schema.label.column != kNoLabel && (is_by_name(source, schema) || has_all)
                                 ? match_columns(source, schema, Purpose::evaluation)[schema.label.column]
                                 : kAbsent;
   const std::vector<std::string>& first = source.first_rows.front();

@@ -68,6 +68,20 @@ std::optional<std::string> dashed_uuid(std::string_view cell) {
   return is_uuid(id) ? std::optional(std::move(id)) : std::nullopt;
 }
 
+// Text from a web page has spaces that do not break.
+std::string in_plain_form(std::string_view id) {
+  std::string text = composed(id);
+  constexpr std::string_view kNoBreak = "\u00a0";
+  if (text.find(kNoBreak) == std::string::npos) return text;
+  std::string plain;
+  for (std::size_t at = 0; at < text.size();) {
+    const bool is_space = text.compare(at, kNoBreak.size(), kNoBreak) == 0;
+    plain += is_space ? ' ' : text[at];
+    at += is_space ? kNoBreak.size() : 1;
+  }
+  return std::string(trim(plain));
+}
+
 // Nothing if the id has its usual spelling.
 std::optional<std::string> respelled(std::string_view id, bool is_text, const Column& column,
                                      const Style& style) {
@@ -88,7 +102,7 @@ std::optional<std::string> respelled(std::string_view id, bool is_text, const Co
     if (whole.size() < width && is_digits(whole)) return std::string(width - whole.size(), '0').append(whole);
     if (digits) return digits;
   }
-  return rules.composes_accents && !is_ascii(id) ? std::optional(composed(id)) : std::nullopt;
+  return rules.composes_accents && !is_ascii(id) ? std::optional(in_plain_form(id)) : std::nullopt;
 }
 
 template <class T>
