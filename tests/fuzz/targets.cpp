@@ -97,7 +97,9 @@ void fuzz_model(std::string_view input) {
       std::ranges::none_of(fs::recursive_directory_iterator(saved), is_named))
     return;
   const TempDir folder;
-  fs::copy((saved / name).parent_path(), folder / "");
+  // libFuzzer's timer would make `fs::copy` fail.
+  for (const fs::path& file : fs::directory_iterator((saved / name).parent_path()))
+    folder.write(file.filename().string(), contents(file));
   try {
     replace_and_seal(folder, fs::path(name).filename(), std::string(input.substr(name.size() + 1)));
   } catch (const Json::exception&) {  // NOLINT(bugprone-empty-catch): the loader gets it as it is
