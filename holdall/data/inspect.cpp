@@ -68,7 +68,8 @@ DataSummary inspect(const Paths& paths, const ReadOptions& read, const DataOptio
                     std::span<const ColumnOptions> columns, const ProgressHandler& progress) {
   config::validate(read);
   config::validate(data);
-  const detail::Inputs inputs = detail::expand(detail::inputs_of(paths));
+  detail::Inputs inputs = detail::expand(detail::inputs_of(paths));
+  if (const auto warning = detail::drop_repeats(inputs)) log(LogLevel::warning, *warning);
   if (inputs.empty()) detail::fail("there are no files to inspect");
   detail::InferredInput inferred = detail::infer_schema(
       inputs, {read, data.temp_dir, progress, detail::Ranks()}, {data, columns, detail::LabelNeed::optional});

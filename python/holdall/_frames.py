@@ -33,7 +33,8 @@ def _rows_of(data: Row, name: str, holds_lists: Mapping[str, bool] | None) -> It
         if not _is_sequence(value) or (holds_lists is not None and key not in holds_lists):
             return False
         is_list = holds_lists is not None and holds_lists[key]
-        return not is_list or any(map(_is_sequence, value))
+        is_series = hasattr(value, "__arrow_c_stream__")
+        return not is_list or is_series or any(map(_is_sequence, value))
 
     lengths = {key: len(value) for key, value in data.items() if is_column(key, value)}
     if not lengths:
@@ -64,12 +65,24 @@ def _dicts(rows: Iterable[Any], name: str) -> Iterator[dict[str, Any]]:
         yield row if isinstance(row, dict) else dict(row)
 
 
+def _without_objects(frame: Any) -> Any:
+    """Polars would export its Python objects, such as UUIDs, as their addresses. A file has their texts."""
+    polars = sys.modules.get("polars")
+    if polars is None or not isinstance(frame, polars.DataFrame) or polars.Object not in frame.dtypes:
+        return frame
+    return frame.with_columns(
+        polars.Series(name, [None if value is None else str(value) for value in frame[name]], polars.String)
+        for name, kind in frame.schema.items()
+        if kind == polars.Object
+    )
+
+
 def inputs_of(data: Data, name: str, holds_lists: Mapping[str, bool] | None = None) -> list[_core.Input]:
     """`holds_lists` says for each of a model's features whether one row's value may be a list."""
 
     def input_of(item: Any, role: str) -> _core.Input:
         if hasattr(item, "__arrow_c_stream__"):
-            return _core.Input.frame(item, f"the {type(item).__name__} given as {name}")
+            return _core.Input.frame(_without_objects(item), f"the {type(item).__name__} given as {name}")
         if sys.executable:
             _core.set_python_for_tables(sys.executable)
         return _core.Input.path(checked_path(item, role))

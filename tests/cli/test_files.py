@@ -4,6 +4,7 @@ import bz2
 import codecs
 import csv
 import datetime
+import functools
 import gzip
 import io
 import json
@@ -263,6 +264,31 @@ def test_damaged_compression_is_refused(holdall, table, tmp_path, packing):
         assert "changed" in holdall.error(
             "inspect", tmp_path / "changed", "--set", "read.skip_bad_lines=true"
         )
+
+
+@pytest.mark.parametrize(
+    "pack", [bz2.compress, lzma.compress, functools.partial(pa.compress, codec="lz4", asbytes=True)]
+)
+def test_a_later_stream_is_read_or_refused(holdall, table, tmp_path, pack):
+    first, second = pack(text_of(table[:300]).encode()), pack(text_of(table[300:]).encode())
+    (tmp_path / "data").write_bytes(first + second)
+    assert holdall.json("inspect", tmp_path / "data")["rows"] == 600
+    for rest in (b"?" + second[1:], b"\0" + second, second[:3], b"1,plain,text"):
+        (tmp_path / "data").write_bytes(first + rest)
+        assert "damaged or cut short" in holdall.error("inspect", tmp_path / "data")
+
+
+def test_numbers_in_another_unit_draw_a_warning(holdall, tmp_path):
+    def rows(percent, year):
+        lines = (f"{n % 2},{n % 40 * 10}% ,{year}-01-{1 + n % 28:02}\n" for n in range(2000))
+        text = "label,ratio,day\n" + "".join(lines)
+        return text if percent else re.sub(r"(\d+)% ", lambda match: str(int(match[1]) / 100), text)
+
+    holdall.run("train", "-", "--epochs", 1, "--out", tmp_path / "run", input=rows(False, 2024))
+    assert holdall.run("predict", tmp_path / "run", "-", input=rows(False, 2025)).stderr == ""
+    ratio, day = holdall.run("predict", tmp_path / "run", "-", input=rows(True, 2001)).stderr.splitlines()
+    assert re.search('"ratio" has values far outside .* from 0 to 3.9: 1,900 of 2,000', ratio)
+    assert re.search('"day" .* from 2024-01-01 to 2024-01-28: .* read as 2001-01-', day)
 
 
 def test_an_archive_of_several_files_is_refused(holdall, table, tmp_path):

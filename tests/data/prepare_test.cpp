@@ -66,7 +66,8 @@ TEST(Prepare, TheShuffleDependsOnItsKeyAlone) {
 TEST(Prepare, TheShuffleIsBoundedInBytes) {
   const auto window = [](int items) {
     const std::string tags = repeated("a|", items);
-    const detail::TrainingData data = prepare("label,tags\n" + repeated("1," + tags + "\n0," + tags + '\n', 50));
+    const detail::TrainingData data =
+        prepare("label,tags\n" + repeated("1," + tags + "\n0," + tags + '\n', 50));
     return detail::ExampleStream(data.train).bounded_in_bytes(100'000);
   };
   EXPECT_EQ(window(10), 100'000);
@@ -124,14 +125,16 @@ TEST(Prepare, AColumnThatGivesARareLabelAwayIsNamed) {
   detail::RandomStream random(1);
   std::string text = "label,user,refund\n";
   for (int row = 0; row < 200'000; ++row)
-    text += fmt::format("{},u{},{}\n", row % 1000 == 0 ? 1 : 0, random.below(5000), row % 1000 == 0 ? "a" : "b");
+    text +=
+        fmt::format("{},u{},{}\n", row % 1000 == 0 ? 1 : 0, random.below(5000), row % 1000 == 0 ? "a" : "b");
   EXPECT_THAT(notes_of(prepare(text)), AllOf(HasSubstr("\"refund\""), Not(HasSubstr("\"user\""))));
 }
 
 TEST(Prepare, TellsOfTheIdsThatGetNoRow) {
   const std::string text = "label,user\n" + repeated("1,a\n0,b\n1,c\n", 3) + "0,d\n1,e\n";
-  EXPECT_THAT(notes_of(prepare(text, {.holdout = 0, .max_vocabulary = 2})),
-              AllOf(HasSubstr("3 of 5 ids get no row"), HasSubstr("2 are rare"), HasSubstr("1 find no room")));
+  EXPECT_THAT(
+      notes_of(prepare(text, {.holdout = 0, .max_vocabulary = 2})),
+      AllOf(HasSubstr("3 of 5 ids get no row"), HasSubstr("2 are rare"), HasSubstr("1 find no room")));
 }
 
 TEST(Prepare, AHeldOutFileAmongTheTrainingFilesIsNotTrainedOn) {
@@ -139,9 +142,18 @@ TEST(Prepare, AHeldOutFileAmongTheTrainingFilesIsNotTrainedOn) {
   dir.write("a.csv", "label,x\n1,a\n0,b\n");
   const detail::Inputs valid = {{dir.write("b.csv", "label,x\n1,a\n0,b\n1,b\n")}};
   const detail::Inputs test = {{dir.path() / "." / dir.write("c.csv", "label,x\n1,a\n").filename()}};
-  const detail::TrainingData data = detail::prepare_training({{{dir.path()}}, valid, test}, {{}, {}, {}, 0, {}});
+  const detail::TrainingData data =
+      detail::prepare_training({{{dir.path()}}, valid, test}, {{}, {}, {}, 0, {}});
   EXPECT_THAT((std::array{data.train.size(), data.valid.size(), data.test.size()}), ElementsAre(2, 3, 1));
   EXPECT_THAT(notes_of(data), AllOf(HasSubstr("b.csv"), HasSubstr("c.csv")));
+}
+
+TEST(Prepare, AFileThatIsGivenTwiceIsTrainedOnOnce) {
+  const TempDir dir;
+  const detail::Inputs inputs = {{dir.path()}, {dir.write("a.csv", "label,x\n1,a\n0,b\n")}};
+  const detail::TrainingData data = detail::prepare_training({inputs}, {{}, {.holdout = 0}, {}, 0, {}});
+  EXPECT_EQ(data.train.size(), 2);
+  EXPECT_THAT(notes_of(data), HasSubstr("a.csv"));
 }
 
 TEST(Prepare, AFileThatChangesWhileItIsReadIsRefused) {
@@ -172,7 +184,8 @@ TEST(Prepare, DoubtfulLabelsAreRefused) {
 TEST(Prepare, NeitherTheScaleOfLibffmValuesNorAnOutlierMatters) {
   const auto weights = [](double scale, double last) {
     std::string text;
-    for (int row = 0; row < 1000; ++row) text += fmt::format("{} 0:7:{}\n", row % 2, scale * (row % 2 == 0 ? 2 : 8));
+    for (int row = 0; row < 1000; ++row)
+      text += fmt::format("{} 0:7:{}\n", row % 2, scale * (row % 2 == 0 ? 2 : 8));
     const detail::TrainingData data = prepare(text + fmt::format("1 0:7:{}\n", last));
     return whole(data.train, data.encoder).id_weights;
   };
@@ -185,7 +198,8 @@ TEST(Prepare, NeitherTheScaleOfLibffmValuesNorAnOutlierMatters) {
 }
 
 TEST(Prepare, BatchesAreFeatureMajor) {
-  const detail::TrainingData data = prepare("label,tags,x,user\n1,a|a|a|b,0.5,u\n0,,,u\n", {.holdout = 0, .min_count = 1});
+  const detail::TrainingData data =
+      prepare("label,tags,x,user\n1,a|a|a|b,0.5,u\n0,,,u\n", {.holdout = 0, .min_count = 1});
   const detail::ExampleBatch batch = whole(data.train, data.encoder);
   EXPECT_THAT(batch.labels, ElementsAre(1, 0));
   EXPECT_THAT(batch.indices, ElementsAre(1, 1, 1, 2, 1, 0, 1, 1));
@@ -229,9 +243,11 @@ TEST(ExampleBatch, HoldsWhatItsExamplesWouldOneByOne) {
 }
 
 TEST(IdTexts, AreKeptByRowAndASharedHashDrawsAWarning) {
-  const std::array<detail::TableCoding, 1> tables = {{{.name = "users", .vocabulary = detail::Vocabulary({7, 8, 9})}}};
+  const std::array<detail::TableCoding, 1> tables = {
+      {{.name = "users", .vocabulary = detail::Vocabulary({7, 8, 9})}}};
   detail::IdCollector collector(tables, "");
-  collector.add(0, std::to_array<std::uint32_t>({3, 0, 1, 3, 1}), std::to_array<std::string_view>({"c", "rare", "a", "c", "twin"}));
+  collector.add(0, std::to_array<std::uint32_t>({3, 0, 1, 3, 1}),
+                std::to_array<std::string_view>({"c", "rare", "a", "c", "twin"}));
   const CapturedLog log;
   std::vector<std::string> texts;
   if (const auto file = collector.finish(detail::Ranks(), nullptr))

@@ -83,7 +83,10 @@ TEST(Reader, BytesAreUtf8OrWhatTheOptionSays) {
   EXPECT_THAT(parse_error(text), AllOf(HasSubstr("in.txt:200002"), HasSubstr("read.encoding")));
   EXPECT_EQ(parse(text, {.read = {.encoding = "windows-1251"}}).rows.back(), "Иван");
   EXPECT_EQ(parse("label,user\n1,\xd6\xd0\n", {.read = {.encoding = "gbk"}}).rows.back(), "中");
-  const std::string wide("\xff\xfe" "1\0,\0\xe9\0\n\0", 10);
+  const std::string wide(
+      "\xff\xfe"
+      "1\0,\0\xe9\0\n\0",
+      10);
   EXPECT_THAT(parse_error(wide), HasSubstr("read.encoding"));
   EXPECT_EQ(parse(wide, {.read = {.encoding = "utf-16"}}).rows.back(), "é");
   EXPECT_THAT(parse_error(wide + 'a', {.read = {.encoding = "utf-16"}}), HasSubstr("in.txt:2"));
@@ -96,7 +99,11 @@ TEST(Reader, ALastLineOfTotalsIsNoRow) {
     EXPECT_EQ(parse(table + totals).rows, parse(table).rows) << totals;
     EXPECT_THAT(log.lines, ElementsAre(HasSubstr("in.txt:22: the last line holds totals")));
   }
-  for (const char* row : {"Total,2,0.5,1", "c,50,0.5,1", "a,50,20,1"}) EXPECT_EQ(parse(table + row).rows.size(), 21) << row;
+  for (const char* footer :
+       {"Total,50,20,10\nAverage,2.5,1,0.5", "Mean,2.5,1,0.5\nMax,3,1.5,1\nSum,50,20,10"})
+    EXPECT_EQ(parse(table + footer).rows, parse(table).rows) << footer;
+  for (const char* row : {"Total,,99.5,1", "Average,2,0.5,1", "Total,2,0.5,1", "c,50,0.5,1", "a,50,20,1"})
+    EXPECT_EQ(parse(table + row).rows.size(), 21) << row;
 }
 
 TEST(Reader, QuotedCellsSurviveTheEdgesOfBlocks) {
@@ -127,8 +134,7 @@ TEST(Reader, MalformedInputIsExplained) {
               HasSubstr("in.txt:3: the quote that opens cell 2 is never closed"));
   EXPECT_THAT(parse_error("label,a,a\n1,x,y\n"),
               HasSubstr("columns 2 and 3 of the header are both named \"a\""));
-  EXPECT_THAT(parse_error("1 3:1\n0 4:x\n"),
-              HasSubstr("in.txt:2: \"4:x\" is not libFM's id:value"));
+  EXPECT_THAT(parse_error("1 3:1\n0 4:x\n"), HasSubstr("in.txt:2: \"4:x\" is not libFM's id:value"));
   EXPECT_THAT(parse_error(std::string("l\0a\0", 4)), HasSubstr("set read.encoding"));
   EXPECT_THAT(parse_error(repeated("1,x\n", 500) + '\0'), HasSubstr("in.txt:501: the line holds a NUL"));
   EXPECT_THAT(parse_error(gzipped(kClean).substr(0, 40)), HasSubstr("cut short"));

@@ -51,18 +51,29 @@ TEST(Schema, AColumnOfALaterFileIsUsed) {
   EXPECT_THAT(parsed.rows, ElementsAre("a nan", "b 0.5"));
   EXPECT_THAT(parsed.notes, HasSubstr("\"price\" counts as empty in the 1 of 2 inputs"));
   EXPECT_THAT(parse_as(parsed.encoder, "user,x\nc,d\n").rows, ElementsAre("c nan"));
-  EXPECT_THAT(error_of([] { parse_files({"label,user\n1,a\n", "user,x\nb,0\n"}); }), HasSubstr("1.csv has no column \"label\""));
+  EXPECT_THAT(error_of([] { parse_files({"label,user\n1,a\n", "user,x\nb,0\n"}); }),
+              HasSubstr("1.csv has no column \"label\""));
 }
 
 TEST(Schema, FoldersNamedKeyEqualsValueAreColumns) {
   const TempDir dir;
-  for (const std::string folder : {"v=1/city=New%20York", "v=1/city=Rome", "v=1/city=__HIVE_DEFAULT_PARTITION__"}) {
+  for (const std::string folder :
+       {"v=1/city=New%20York", "v=1/city=Rome", "v=1/city=__HIVE_DEFAULT_PARTITION__"}) {
     std::filesystem::create_directories(dir / folder);
     dir.write(folder + "/part.csv", "label,user\n1,a\n");
   }
   const Parsed parsed = parse_path(dir.path());
   EXPECT_EQ(parsed.kinds(), "label:label user:category v:ignored city:category");
   EXPECT_THAT(parsed.rows, ElementsAre("a New York", "a Rome", "a _"));
+}
+
+TEST(Schema, AFoldersNumberSaysNothingOfItsFilesDecimalMark) {
+  const TempDir dir;
+  for (const std::string folder : {"price=1.5", "price=2.5"}) {
+    std::filesystem::create_directories(dir / folder);
+    dir.write(folder + "/part.csv", "label;x\n1;0,25\n");
+  }
+  EXPECT_THAT(parse_path(dir.path()).rows, ElementsAre("0.25 1.5", "0.25 2.5"));
 }
 
 TEST(Schema, RecognisesCriteosFormat) {

@@ -19,10 +19,12 @@ TEST(Libfm, ZerosAndTheOrderOfCellsMeanNothing) {
   std::string sorted;
   std::string shuffled;
   for (int row = 0; row < 300; ++row) {
-    const std::array cells = {fmt::format("{}:1", random.below(10)), fmt::format("{}:1", 10 + random.below(20)),
+    const std::array cells = {fmt::format("{}:1", random.below(10)),
+                              fmt::format("{}:1", 10 + random.below(20)),
                               fmt::format("40:{}", random.below(5))};
     sorted += fmt::format("{} {} {} {}\n", row % 2, cells[0], cells[1], cells[2] == "40:0" ? "" : cells[2]);
-    shuffled += fmt::format("{} {} 35:0 {} {}\n", row % 2, cells.at(row % 3), cells.at((row + 2) % 3), cells.at((row + 1) % 3));
+    shuffled += fmt::format("{} {} 35:0 {} {}\n", row % 2, cells.at(row % 3), cells.at((row + 2) % 3),
+                            cells.at((row + 1) % 3));
   }
   const Parsed parsed = parse(sorted);
   EXPECT_EQ(parsed.kinds(), "label:label f1:category f2:category x40:number");
@@ -50,6 +52,16 @@ TEST(Libfm, FieldsAreFoundFromTheIdsThatShareALine) {
     fields.insert({ids[0] % 3, ids[1] % 3, ids[2] % 3});
   }
   EXPECT_THAT(fields, ElementsAre(std::array{0, 1, 2}));
+}
+
+TEST(Libfm, EveryFeatureOfADenseFileIsANumber) {
+  std::string text;
+  for (int row = 0; row < 20; ++row) {
+    text += std::to_string(row % 2);
+    for (int id = 1; id <= 300; ++id) text += fmt::format(" {}:{}", id, 100 + row);
+    text += '\n';
+  }
+  EXPECT_EQ(parse(text).encoder.count_of(detail::FeatureType::number), 300);
 }
 
 TEST(Libffm, CellsGoToTheirFields) {

@@ -154,6 +154,24 @@ TEST(Ids, AModelWithoutANormalisationKeepsThemAsTheyWere) {
   EXPECT_EQ(detail::id_text(detail::Value::text("170.0"), column, {}, scratch), "170");
 }
 
+TEST(Ids, BothReadingsOfAWholeNumberAgreeInAnySpelling) {
+  for (const int lowest : {1000, -1000}) {
+    Cells training;
+    for (int row = 0; row < 400; ++row) training.push_back(std::to_string(lowest + row % 50 * 100));
+    for (const char* cell : {"3500", "3,500.00", "3500,0", "$3500", "3.5e3", "3.500,00 €"})
+      EXPECT_THAT(later("x", training, {cell}).rows, ElementsAre("3500 3500")) << cell;
+  }
+}
+
+TEST(Lists, OfIdsMayLookLikeFractions) {
+  EXPECT_THAT(values_in("tag_ids", {"1,1", "1,10", "2"}), ElementsAre("[1 1]", "[1 10]", "[2]"));
+}
+
+TEST(Lists, ThatNumPyHasCutShortAreRefused) {
+  EXPECT_THAT(error_of([] { values_in("x", {"[ 0.  0.5  1. ... 7.5  8.  8.5]"}); }),
+              HasSubstr("NumPy has cut"));
+}
+
 TEST(Lists, MayBeWrittenInAnyUsualWay) {
   EXPECT_THAT(later("x", {"1|2", "2|3"},
                     {"1|2", "[1, 2]", "[1 2]", "['1', '2']", R"(["1","2"])", "{1,2}", "1;2", "1,2", "1 2",
@@ -218,6 +236,11 @@ TEST(Dates, GiveTheirMonthWeekdayAndHourInAnyUnitOrCompactForm) {
   EXPECT_EQ(values_in("date", {"20240131"}), values_in("date", {"31 Jan 2024"}));
   for (const char* column : {"user_id\n1,1706706000", "phone\n1,1706706000", "time\n1,35", "hour\n1,13"})
     EXPECT_EQ(parse(std::string("label,") + column).column(1).time_format, TimeFormat::none) << column;
+}
+
+TEST(Dates, MillisecondsNear1970AreNoSecondsOfAFarYear) {
+  EXPECT_EQ(later("x", {"1960-01-01"}, {"31536000000", "-31536000000"}).rows,
+            values_in("x", {"1971-01-01", "1969-01-01"}));
 }
 
 TEST(Dates, AZoneOnOneSideOnlyDrawsAWarning) {

@@ -44,7 +44,7 @@ def test_a_dictionary_is_a_category_whatever_it_holds():
 def test_uuids_are_those_of_their_text(tmp_path):
     ids = [uuid.UUID(int=7919**9 + n) for n in range(4)]
     model, expected = tells_apart(pa.array([its.bytes for its in ids], pa.uuid()))
-    for data in (as_csv(tmp_path, [str(its).upper() for its in ids]), {"x": ids}):
+    for data in (as_csv(tmp_path, [str(its).upper() for its in ids]), {"x": ids}, pl.DataFrame({"x": ids})):
         np.testing.assert_array_equal(model.predict(data), expected)
 
 
@@ -60,7 +60,8 @@ def test_the_intervals_of_pandas_are_categories(tmp_path):
     model = holdall.train(frame, epochs=3)
     expected = model.predict(frame[:3])
     assert (model.columns["x"], len(set(expected))) == ("category", 3)
-    for data in (as_csv(tmp_path, frame.x[:3]), frame[:3].to_dict("records")):
+    frame[:3].to_feather(tmp_path / "rows.arrow")
+    for data in (as_csv(tmp_path, frame.x[:3]), frame[:3].to_dict("records"), tmp_path / "rows.arrow"):
         np.testing.assert_array_equal(model.predict(data), expected)
 
 
@@ -135,6 +136,8 @@ def test_a_dict_is_a_row_or_columns(shop):
     np.testing.assert_array_equal(
         model.predict({name: [row[name] for row in rows[:3]] for name in rows[0]}), expected
     )
+    series = {name: pd.Series([row[name] for row in rows[:3]]) for name in rows[0]}
+    np.testing.assert_array_equal(model.predict(series | {"tags": series["tags"].str.join("|")}), expected)
     candidates = [rows[0] | {"price": price} for price in (1, 90, 150)]
     np.testing.assert_array_equal(
         model.predict(rows[0] | {"price": np.array([1, 90, 150])}), model.predict(candidates)

@@ -101,7 +101,7 @@ class ArrowSource final : public Source {
       if (!columns_.emplace_back(ArrowColumn{child, arrow_type(its)}).type.read) {
         info_.warnings.push_back(
             fmt::format("{}: column {} has the Arrow type {}, which is read as empty cells", info_.name,
-                        quote(column), quote(its.format)));
+                        quote(column), quote((its.dictionary != nullptr ? *its.dictionary : its).format)));
       }
     }
     if (columns_.empty()) fail("{} has no columns", info_.name);

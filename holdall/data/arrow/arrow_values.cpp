@@ -303,7 +303,10 @@ std::pair<std::int64_t, std::int64_t> list_view_range(const ArrowArray& array, s
 }
 
 ArrowType dictionary_type(const ArrowSchema& schema) {
-  const ArrowType value = arrow_type(*schema.dictionary);
+  // In an Arrow file, the name of the values' extension type is on the column.
+  ArrowSchema values = *schema.dictionary;
+  if (values.metadata == nullptr) values.metadata = schema.metadata;
+  const ArrowType value = arrow_type(values);
   if (!value.read) return {};
   return by_integer_type(schema.format, [&]<class T>(T) {
     return unless_null(

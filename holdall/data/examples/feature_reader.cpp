@@ -10,8 +10,8 @@
 #include "holdall/data/values/ids.h"
 #include "holdall/data/values/labels.h"
 #include "holdall/data/values/lists.h"
-#include "holdall/data/values/words.h"
 #include "holdall/data/values/numbers.h"
+#include "holdall/data/values/words.h"
 
 namespace holdall::detail {
 namespace {
@@ -155,6 +155,7 @@ class FeatureReader {
     const Normalisation& rules = column.normalisation;
     const Style& style = source_.style;
     out.numbers.assign(values.values(), NAN);
+    std::string scratch;
     const bool takes_counts = column.time_format == TimeFormat::none && !rules.largest_percent;
     faults_.for_each_value(values, column.name, [&](std::size_t code, Value value) {
       const std::int64_t count = takes_counts && value.type == ValueType::text ? to_count(value.bytes) : -1;
@@ -168,8 +169,10 @@ class FeatureReader {
         out.numbers[code] = checked_time(value, *time, rules);
         return;
       }
-      const std::optional<Number> number = number_of(value, style);
-      // Among ids that are also read as amounts, a word is an id and no amount.
+      // The amount of an id is that of its one spelling, and a word has none.
+      const std::optional<double> of_id =
+          is_main ? std::nullopt : to_number(id_text(value, column, style, scratch));
+      const std::optional<Number> number = of_id ? Number{*of_id} : number_of(value, style);
       if (!number && !is_main) return;
       if (!number) refuse_number(column, number_fault(value, style));
       if (rules.largest_percent && !number->is_percent &&
@@ -197,6 +200,7 @@ class FeatureReader {
       const bool is_text = value.type == ValueType::text;
       if (is_text && is_missing_number(value.bytes)) return;
       const std::span<const Value> items = splitter.any(value, is_text ? likeliest_mark(value.bytes) : "");
+      refuse_if_cut_short(items);
       if (!items.empty() && std::ssize(items) != column.length)
         fail(
             "has {} numbers, but the column's vectors have {}; to read its items as names, train with --kind "

@@ -78,8 +78,15 @@ void IdReader::check_digits(Value value) {
 
 std::string_view IdReader::text_for(Value value, const Style& style) {
   if (value.type == ValueType::flag && !column_.is_flag) return word_for(value.as<bool>());
-  if (value.type == ValueType::list) fail("is a list, but the column holds one value in each row");
+  if (value.type == ValueType::list && source_.info.kind == SourceKind::rows)
+    fail("is a list, but the column holds one value in each row");
+  // A model without normalisations knows only the empty value in a column whose type it could not read.
+  if (value.type != ValueType::text && !rules_.composes_accents && known_.rows() == 2 && is_known(""))
+    return "";
   check_digits(value);
+  if (rules_.id_form == IdForm::whole_number && value.bytes.ends_with(".000")) {
+    if (const auto doubt = number_doubt(value, style)) faults_.doubt(Doubt::decimal_mark, *doubt);
+  }
   const std::string_view text = id_text(value, column_, style, scratch_);
   return may_have_other_zeros(text) ? with_known_zeros(text) : text;
 }
@@ -130,7 +137,10 @@ void IdReader::read_lists(const TypedColumn& values, FeatureValues& out) {
   const auto add_items = [&](Value value) {
     const bool is_joined =
         value.type == ValueType::text && !(rules_.reads_any_list && is_bracketed(value.bytes));
-    for (const Value item : is_joined ? cells.joined(value.bytes, rules_.separators) : cells.any(value, "")) {
+    const std::span<const Value> items =
+        is_joined ? cells.joined(value.bytes, rules_.separators) : cells.any(value, "");
+    if (!is_joined && value.type == ValueType::text) refuse_if_cut_short(items);
+    for (const Value item : items) {
       const bool is_text = item.type == ValueType::text;
       if (is_text && !is_joined && !rules_.reads_any_list) {
         std::ranges::for_each(pieces.joined(item.bytes, rules_.separators), add_item);

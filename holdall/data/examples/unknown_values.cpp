@@ -3,9 +3,11 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <bit>
 #include <cctype>
 #include <cmath>
 
+#include "holdall/base/random.h"
 #include "holdall/base/text.h"
 #include "holdall/base/unicode.h"
 #include "holdall/data/values/ids.h"
@@ -46,6 +48,25 @@ std::optional<std::pair<std::string, std::string>> near_match(
   return match;
 }
 
+// The numbers that are not far from the training data's. Another unit or spelling puts most outside.
+std::pair<double, double> known_range(const NumberBins& bins, const Column& column) {
+  constexpr double kTwoYears = 2 * 365.25 * 86400;
+  if (bins.edges().empty()) return {NAN, NAN};
+  const double lowest = bins.edges().front();
+  const double highest = bins.edges().back();
+  const double margin = column.time_format != TimeFormat::none
+                            ? std::max(highest - lowest, kTwoYears)
+                            : 3 * std::max({highest - lowest, std::abs(lowest), std::abs(highest)});
+  return {lowest - margin, highest + margin};
+}
+
+std::string number_text(double number, const Column& column) {
+  const Instant instant{static_cast<std::int64_t>(std::clamp(number, -1e15, 1e15))};
+  return column.time_format == TimeFormat::none || !instant.has_calendar_year()
+             ? fmt::format("{:g}", number)
+             : date_text(Value::of(ValueType::date, instant));
+}
+
 bool is_far_above(double share, double usual) { return share > std::min(2 * usual + 0.05, (1 + usual) / 2); }
 
 double share_of(std::int64_t part, std::int64_t whole) {
@@ -71,7 +92,8 @@ void UnknownValues::Counts::operator+=(const Counts& other) {
 UnknownValues::UnknownValues(const Encoder& encoder) : encoder_(encoder) {
   for (std::size_t index = 0; index < encoder.features.size(); ++index) {
     const Feature& feature = encoder.features[index];
-    if (feature.is_main && encoder.tables[feature.table].kind == TableKind::ids) watched_.emplace_back(index);
+    if (feature.is_main && encoder.tables[feature.table].kind != TableKind::vector)
+      watched_.emplace_back(index);
   }
 }
 
@@ -80,18 +102,29 @@ void UnknownValues::add(const FeatureBlock& block, std::span<const std::uint32_t
   for (Watched& watched : watched_) {
     const FeatureValues& values = block.features[watched.feature];
     const std::vector<std::int64_t> uses = values.uses(row_uses);
+    const Feature& feature = encoder_.features[watched.feature];
+    const Column& column = encoder_.schema.columns[feature.column];
     const std::scoped_lock lock(watched.mutex);
-    Counts& counts = watched.counts;
-    for (std::size_t item = 0; item < uses.size(); ++item) {
-      const std::uint64_t is_unknown = values.rows[item] == 0 ? 1 : 0;
+    const auto count = [&](std::size_t item, std::uint64_t key, bool is_unknown, const auto& text) {
+      Counts& counts = watched.counts;
       counts.values += uses[item];
       counts.unknown += uses[item] * static_cast<std::int64_t>(is_unknown);
-      const std::uint64_t marked_key = (values.keys[item] & ~std::uint64_t{1}) | is_unknown;
+      const std::uint64_t marked_key = (key & ~std::uint64_t{1}) | static_cast<std::uint64_t>(is_unknown);
       const std::size_t bucket = (marked_key >> 1) % kBuckets;
-      if (marked_key >= counts.lowest_keys[bucket] || uses[item] == 0) continue;
+      if (marked_key >= counts.lowest_keys[bucket] || uses[item] == 0) return;
       counts.set(bucket, marked_key);
       watched.texts.erase(bucket);
-      if (is_unknown != 0) watched.texts.emplace(bucket, values.texts[item].substr(0, kLongestText));
+      if (is_unknown) watched.texts.emplace(bucket, text());
+    };
+    for (std::size_t item = 0; item < values.keys.size(); ++item)
+      count(item, values.keys[item], values.rows[item] == 0,
+            [&] { return values.texts[item].substr(0, kLongestText); });
+    const auto [lowest, highest] = known_range(encoder_.tables[feature.table].bins, column);
+    for (std::size_t item = 0; item < values.numbers.size(); ++item) {
+      const double number = values.numbers[item];
+      if (!std::isnan(number))
+        count(item, mix64(std::bit_cast<std::uint64_t>(number)), number < lowest || number > highest,
+              [&] { return number_text(number, column); });
     }
   }
 }
@@ -110,6 +143,7 @@ bool UnknownValues::is_unusual(Watched& watched) const {
   // A few new users are no cause, but a flag has only two values to lose.
   if (counts.sampled_unknown < std::clamp<std::int64_t>(table.rows() / 2, 2, 10)) return false;
   if (!watched.usual) watched.usual = encoder_.schema.columns[feature.column].unknown;
+  if (!watched.usual && table.kind == TableKind::bins) watched.usual.emplace();
   if (!watched.usual) {
     // As Good and Turing found, the rarest values' share foretells that of the new ones.
     double uses = 0;
@@ -151,6 +185,17 @@ void UnknownValues::warn(WarningsOnce& warnings, const File* ids, std::string_vi
     const std::map<std::size_t, std::string> texts = watched.texts;
     const double usual = watched.usual.value_or(UnknownShares{}).uses;
     lock.unlock();
+    if (const std::vector<double>& edges = encoder_.tables[feature.table].bins.edges(); !edges.empty()) {
+      warnings.give(
+          {column.name, Doubt::unknown_values,
+           fmt::format(
+               "{}{}column {} has values far outside those of the training data, which went from {} to {}: "
+               "{} of {}{}{}. Are they in the same unit, and written as in training?",
+               input, input.empty() ? "" : ": ", quote(column.name), number_text(edges.front(), column),
+               number_text(edges.back(), column), format_count(counts.unknown), format_count(counts.values),
+               texts.empty() ? "" : "; one is read as ", texts.empty() ? "" : texts.begin()->second)});
+      continue;
+    }
     const auto match = near_match(texts, encoder_.tables[feature.table], ids);
     const std::string example =
         match ? fmt::format("; {} nearly matches the known {}", quote(match->first), quote(match->second))

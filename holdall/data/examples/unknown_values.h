@@ -13,7 +13,8 @@
 
 namespace holdall::detail {
 
-/// Counts the ids that have no row, by column. Threads may share it.
+/// Counts by column the ids that have no row, and the numbers that lie far outside the training data's.
+/// Threads may share it.
 class UnknownValues {
  public:
   explicit UnknownValues(const Encoder& encoder);

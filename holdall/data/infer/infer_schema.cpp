@@ -227,7 +227,8 @@ class SchemaBuilder {
       note(LogLevel::warning, "column {} has amounts in several currencies, whose signs are passed over",
            quote(column.name));
     if (evidence_[index].chosen) return;
-    if (column.kind == ColumnKind::list && all.items[Shape::amount] * 2 > all.items.all()) {
+    if (column.kind == ColumnKind::list && all.items[Shape::amount] * 2 > all.items.all() &&
+        all.shortest_list != all.longest_list) {
       note(LogLevel::warning,
            "column {} holds lists of {} to {} numbers; as a vector has one length, each number is read as a "
            "name",

@@ -114,6 +114,8 @@ std::optional<ColumnKind> evident_kind(std::string_view name, const ColumnEviden
   if (all.is_declared(ColumnKind::category)) return ColumnKind::category;
   const std::vector<std::string> words = words_of(name);
   if (holds_lists(all)) return holds_vectors(all, words) ? ColumnKind::vector : ColumnKind::list;
+  if (words.back() == "ids" && std::ranges::any_of(evidence.sources, &SourceStatistics::digit_joining_marks))
+    return ColumnKind::list;
   if (name.ends_with(":token") || !all.cells.are_numbers()) return ColumnKind::category;
   if (all.cells[Shape::amount] != 0)
     return is_among(words.back(), {"id", "code"}) ? ColumnKind::category : ColumnKind::number;

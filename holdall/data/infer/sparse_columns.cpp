@@ -17,6 +17,7 @@ constexpr double kSampledCells = 2'000'000;
 constexpr double kSampledLines = 200'000;
 // Each is looked up for every row, whether the row has it or not.
 constexpr std::size_t kMostNumberColumns = 256;
+constexpr std::size_t kMostDenseColumns = 4096;
 constexpr std::size_t kFewNumberColumns = 32;
 
 // Lines as the items of a list. They are chosen by their ids, so their order does not matter.
@@ -87,7 +88,9 @@ SparseColumns columns_of_ids(const StoredInput& input) {
   if (numbers.size() > kFewNumberColumns)
     std::erase_if(numbers, [&](const SampledId* id) { return id->uses * 20 < line_count; });
   std::ranges::stable_sort(numbers, std::greater(), &SampledId::uses);
-  numbers.resize(std::min(numbers.size(), kMostNumberColumns));
+  const std::size_t dense =
+      std::ranges::count_if(numbers, [&](const SampledId* id) { return id->uses * 2 >= line_count; });
+  numbers.resize(std::min(numbers.size(), std::clamp(dense, kMostNumberColumns, kMostDenseColumns)));
   std::ranges::sort(numbers, is_lower_id, &SampledId::text);
   constexpr std::uint32_t kIsNumber = UINT32_MAX;
   for (SampledId* id : numbers) id->position = kIsNumber;

@@ -227,7 +227,8 @@ StyleEvidence style_evidence(const ColumnBlock& block, const Schema& schema, con
   for (std::size_t index = 0; index < schema.columns.size(); ++index) {
     const Column& column = schema.columns[index];
     const bool has_times = column.time_format != TimeFormat::none || index == schema.time_column;
-    const bool has_numbers = !column.is_feature() || column.kind == ColumnKind::number;
+    const bool has_numbers =
+        !column.is_feature() || column.kind == ColumnKind::number || column.has_both_readings;
     if (binding.columns[index] == kAbsent || !(has_numbers || has_times)) continue;
     const TypedColumn& values = block.columns[binding.columns[index]];
     if (values.bytes.find_first_of(has_times ? ".,/-" : ".,") == std::string::npos) continue;

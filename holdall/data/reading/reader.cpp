@@ -9,6 +9,7 @@
 #include "holdall/data/source/column_names.h"
 #include "holdall/data/text/decompression.h"
 #include "holdall/data/text/text_source.h"
+#include "holdall/data/values/numbers.h"
 #include "holdall/data/values/style.h"
 
 namespace holdall::detail {
@@ -61,6 +62,7 @@ bool Reader::open_next(const Schema* known) {
   ++sources_;
   info_ = source_->info();
   has_warned_ = false;
+  is_at_start_ = true;
   for (const std::string& warning : info_.warnings) log(LogLevel::warning, warning);
   if (info_.format != FileFormat::delimited) return true;
   for (auto& [name, value] : inputs_[opened_ - 1].partition()) {
@@ -76,6 +78,7 @@ void Reader::fetch() {
     while (!failure_ && coming_.size() < blocks_per_round()) {
       std::unique_ptr<SourcePiece> piece = source_->next();
       if (!piece) break;
+      piece->is_first = std::exchange(is_at_start_, false);
       if (!ranks_.is_alone()) checksum_ = add_coordinate(checksum_, piece->checksum());
       if (ranks_.owns(pieces_++)) coming_.push_back(std::move(piece));
     }
@@ -87,18 +90,24 @@ void Reader::fetch() {
 ColumnBlock Reader::decode(SourcePiece& piece, const Selection& selection, Decoded& decoded) const {
   const bool may_have_totals =
       piece.is_last && !selection.keeps_totals && info_.format == FileFormat::delimited;
-  ColumnBlock block = piece.decode(
-      {may_have_totals ? Mask() : selection.columns, options_.skip_bad_lines, selection.has_empty_rows, selection.keeps_bad_lines},
-      decoded.warning);
-  if (may_have_totals && ends_in_totals(block)) {
-    decoded.note = info_.place(block.lines.back()) + ": the last line holds totals, so it is no row";
-    Mask kept(block.rows(), 1);
-    kept.back() = 0;
+  ColumnBlock block = piece.decode({may_have_totals ? Mask() : selection.columns, options_.skip_bad_lines,
+                                    selection.has_empty_rows, selection.keeps_bad_lines},
+                                   decoded.warning);
+  if (const std::size_t footer = may_have_totals ? footer_rows(block, piece.is_first) : 0; footer != 0) {
+    decoded.note = info_.place(block.lines[block.rows() - footer]) +
+                   (footer == 1 ? ": the last line holds totals, so it is no row"
+                                : ": the lines from here on hold totals and the like, so they are no rows");
+    Mask kept(block.rows() - footer, 1);
+    kept.resize(block.rows());
     block.keep_rows(kept);
   }
   block.columns.resize(info_.own_columns());
-  for (const std::string& value : info_.partition_values)
-    block.columns.push_back(constant_column(Value::text(value), block.rows()));
+  for (const std::string& value : info_.partition_values) {
+    // A folder's name has a decimal point, whatever the file has.
+    const bool is_fraction = value.find('.') != std::string::npos && to_number(value);
+    block.columns.push_back(
+        constant_column({is_fraction ? ValueType::numeral : ValueType::text, value}, block.rows()));
+  }
   for (std::size_t column = 0; column < selection.columns.size(); ++column) {
     if (selection.columns[column] == 0) block.columns[column] = {};
   }

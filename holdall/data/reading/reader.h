@@ -97,6 +97,7 @@ class Reader {
   /// A fault further on in the source waits until the rows before it have had their say.
   std::exception_ptr failure_;
   bool has_warned_ = false;
+  bool is_at_start_ = true;
 };
 
 /// Logs how many rows were skipped of `all`, and the first. `action` is such as "skipped".

@@ -5,7 +5,8 @@
 
 namespace holdall::detail {
 
-/// For the last block of a source, with all of its columns. docs/data.md has the rule.
-bool ends_in_totals(const ColumnBlock& block);
+/// How many rows hold totals and the like at the end of a source's last block, which has all of its columns.
+/// docs/data.md has the rule.
+std::size_t footer_rows(const ColumnBlock& block, bool is_whole_source);
 
 }  // namespace holdall::detail

@@ -125,6 +125,19 @@ Inputs expand(const Inputs& inputs) {
   return files;
 }
 
+std::optional<std::string> drop_repeats(Inputs& inputs) {
+  std::set<FileIdentity> identities;
+  std::vector<std::string> names;
+  std::erase_if(inputs, [&](const Input& input) {
+    const std::optional<FileIdentity> identity = identity_of(input);
+    const bool is_repeat = identity && !identities.insert(*identity).second;
+    if (is_repeat) names.push_back(input.name());
+    return is_repeat;
+  });
+  if (names.empty()) return {};
+  return fmt::format("a file that is given more than once is trained on once: {}", quote_some(names));
+}
+
 std::vector<std::string> leave_out(Inputs& training, const Inputs& held_out, std::string_view role) {
   std::set<FileIdentity> identities;
   for (const Input& input : held_out) {

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -34,6 +35,9 @@ Inputs inputs_of(std::span<const std::filesystem::path> paths);
 
 /// Puts a folder's files in its place, and a pattern's matches. docs/data.md has the rules.
 Inputs expand(const Inputs& inputs);
+
+/// Keeps each file once, however it is named. They are expanded. Returns a warning if any was repeated.
+std::optional<std::string> drop_repeats(Inputs& inputs);
 
 /// Removes from `training` the files that are among `held_out`, unless nothing would be left. Both are
 /// expanded. `role` is what those are for. Returns a warning about each such file.

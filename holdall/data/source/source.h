@@ -72,6 +72,8 @@ class SourcePiece {
 
   /// The last piece has at least some dozens of rows, if the source does.
   bool is_last = false;
+  /// The reader sets it.
+  bool is_first = false;
 };
 
 /// It is read once, so a pipe or a stream works too.

@@ -118,6 +118,7 @@ class ArchiveStream final : public Decompressor {
     try {
       const std::string_view some = self.input->peek();
       self.input->skip(some.size());
+      self.given_bytes_ += std::ssize(some);
       *bytes = some.data();
       return std::ssize(some);
     } catch (...) {
@@ -148,6 +149,15 @@ class ArchiveStream final : public Decompressor {
     }
   }
 
+  // After a stream of bzip2 or lz4, libarchive stops silently at anything but another one.
+  void check_nothing_follows() {
+    const int filter = archive_filter_code(archive_.get(), 0);
+    if (archive_format(archive_.get()) == ARCHIVE_FORMAT_RAW &&
+        (filter == ARCHIVE_FILTER_BZIP2 || filter == ARCHIVE_FILTER_LZ4) &&
+        (archive_filter_bytes(archive_.get(), -1) != given_bytes_ || !input->peek().empty()))
+      fail("{} is damaged or cut short: other bytes follow its compressed data", name());
+  }
+
   std::size_t fill(std::span<char> output) override {
     std::size_t done = 0;
     while (file_ && done < output.size()) {
@@ -155,6 +165,7 @@ class ArchiveStream final : public Decompressor {
           checked(archive_read_data(archive_.get(), &output[done], output.size() - done));
       done += count;
       if (count != 0) continue;
+      check_nothing_follows();
       if (const auto other = next_file())
         fail("{} holds several files, such as {} and {}; unpack it", name(), quote(*file_), quote(*other));
       file_.reset();
@@ -164,6 +175,7 @@ class ArchiveStream final : public Decompressor {
 
   std::unique_ptr<archive, decltype(&archive_read_free)> archive_{archive_read_new(), archive_read_free};
   std::exception_ptr input_failure_;
+  std::int64_t given_bytes_ = 0;
   /// Unset at the end.
   std::optional<std::string> file_;
 };

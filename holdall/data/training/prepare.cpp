@@ -106,6 +106,7 @@ class Preparation {
     const Inputs valid = expand(given.valid);
     const Inputs test = expand(given.test);
     if (train.empty()) fail("there are no training files");
+    if (auto warning = drop_repeats(train)) data_.notes.emplace_back(LogLevel::warning, std::move(*warning));
     for (const auto& [held_out, role] : {std::pair(&valid, "validation"), std::pair(&test, "test")}) {
       for (std::string& warning : leave_out(train, *held_out, role))
         data_.notes.emplace_back(LogLevel::warning, std::move(warning));

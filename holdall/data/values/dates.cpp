@@ -238,6 +238,11 @@ std::optional<double> time_of_number(double number, TimeFormat format, std::opti
   const bool is_compact = format >= TimeFormat::yyyymmdd;
   const std::optional<double> own = time_in_format(number, format);
   if (!latest || (own && is_compact)) return own;
+  // Around 1970, a small unit's numbers are as short as a larger one's for a far year.
+  constexpr double kYear2100 = 4.1e9;
+  const bool is_far =
+      own && std::abs(*own) > kYear2100 && !compact_time(number, 2) && !compact_time(number, 3);
+  if (is_far && std::abs(*own) < 1e11) return *own / 1000;
   if (number >= 1e7 && number < 1e8) {
     if (const auto day = compact_time(number, 0)) return day;
     // Where days are written so, a wrong one must not pass for an hour.

@@ -90,6 +90,12 @@ std::optional<std::string> respelled(std::string_view id, bool is_text, const Co
     if (const std::optional<bool> flag = to_short_flag(id)) return *flag ? "1" : "0";
   }
   if (rules.id_form != IdForm::text && !is_digits(id) && is_missing_number(id)) return "";
+  if (column.has_both_readings && is_text && !is_digits(id)) {
+    // Its two readings must agree, so what is a number is the id of that number.
+    const std::optional<Number> number = number_of(Value::text(id), style);
+    const bool is_amount = column.kind == ColumnKind::number || to_amount(id).number != id;
+    if (number && is_amount) return std::isnan(number->value) ? "" : fmt::format("{:.17g}", number->value);
+  }
   if (rules.id_form == IdForm::uuid) {
     if (auto uuid = dashed_uuid(id)) return uuid;
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "holdall/base/fail.h"
 #include "holdall/base/text.h"
 #include "holdall/data/values/numbers.h"
 
@@ -44,6 +45,11 @@ bool is_bracketed(std::string_view cell) {
   if (items.find('|') != std::string_view::npos) return false;
   return cell.front() != '(' || items.empty() ||
          (items.find(',') != std::string_view::npos && items.find(')') == std::string_view::npos);
+}
+
+void refuse_if_cut_short(std::span<const Value> items) {
+  if (items.size() == 7 && items[3].bytes == "..." && is_any_number(items[2].bytes))
+    fail("is an array that NumPy has cut to its first and last numbers; save it as a list, or in Parquet");
 }
 
 bool is_surely_bracketed(std::string_view cell) {

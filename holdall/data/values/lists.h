@@ -22,6 +22,9 @@ bool is_bracketed(std::string_view cell);
 /// The same, but false for what may as well be a name, such as "[deleted]".
 bool is_surely_bracketed(std::string_view cell);
 
+/// Throws ValueError for the items that NumPy prints of a long array.
+void refuse_if_cut_short(std::span<const Value> items);
+
 /// Keeps its memory from one list to the next.
 class ListSplitter {
  public:
