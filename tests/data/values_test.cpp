@@ -152,6 +152,9 @@ TEST(Ids, AModelWithoutANormalisationKeepsThemAsTheyWere) {
   for (const char* id : {"NA", "zoe\u0301", "1e3", "0170", "170.50", "170."})
     EXPECT_EQ(detail::id_text(detail::Value::text(id), column, {}, scratch), id);
   EXPECT_EQ(detail::id_text(detail::Value::text("170.0"), column, {}, scratch), "170");
+  std::string list;
+  for (const char* item : {"a", "b"}) detail::append_item(list, detail::Value::text(item));
+  EXPECT_EQ(detail::id_text({detail::ValueType::list, list}, column, {}, scratch), "a|b|");
 }
 
 TEST(Ids, BothReadingsOfAWholeNumberAgreeInAnySpelling) {

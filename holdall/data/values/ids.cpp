@@ -116,6 +116,14 @@ std::string number_text(T number) {
   return fmt::format(FMT_COMPILE("{}"), number);
 }
 
+// Without `reads_any_list`, a bar ends each item of a list that is one id.
+std::string with_ended_items(Value value) {
+  if (value.type != ValueType::list) return text_of(value);
+  std::string text;
+  for (std::string_view rest = value.bytes; !rest.empty();) text += with_ended_items(take_item(rest)) + '|';
+  return text;
+}
+
 }  // namespace
 
 std::uint64_t key_of(std::string_view text) {
@@ -151,7 +159,7 @@ std::string_view id_text(Value value, const Column& column, const Style& style, 
   const bool is_text = value.type == ValueType::text;
   std::string_view id = value.bytes;
   if (!is_text) {
-    scratch = text_of(value);
+    scratch = column.normalisation.reads_any_list ? text_of(value) : with_ended_items(value);
     // Another column holds a UUID as it holds any bytes.
     if (value.type == ValueType::uuid && column.normalisation.id_form != IdForm::uuid)
       std::erase(scratch, '-');
