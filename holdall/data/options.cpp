@@ -17,8 +17,7 @@ void describe(config::Fields& fields, ReadOptions& options) {
   fields.add("max_columns", options.max_columns, "Files with more columns are refused")
       .at_least(1)
       .at_most(1 << 16);
-  fields.add("encoding", options.encoding,
-             "Such as windows-1251 or UTF-16; UTF-8 if empty");
+  fields.add("encoding", options.encoding, "Such as windows-1251 or UTF-16; UTF-8 if empty");
   fields.add("skip_lines", options.skip_lines, "How many lines lie above the table; detected if unset")
       .at_least(0);
   fields.add("unnamed_column", options.unnamed_column,
@@ -53,7 +52,9 @@ void describe(config::Fields& fields, DataOptions& options) {
   fields.add("counting_bytes", options.counting_bytes, "Memory for counting values; the rest goes to disk")
       .at_least(4096)
       .unsaved();
-  fields.add("shuffle_rows", options.shuffle_rows, "How many rows are shuffled in memory at once; fewer if they have over 256 bytes each")
+  fields
+      .add("shuffle_rows", options.shuffle_rows,
+           "How many rows are shuffled in memory at once; fewer if they have over 256 bytes each")
       .at_least(1);
   fields.add("temp_dir", options.temp_dir, "Where parsed rows are kept; TMPDIR or /tmp if empty").unsaved();
 }

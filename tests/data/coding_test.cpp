@@ -64,7 +64,8 @@ TEST(Vocabulary, RareAndUnseenValuesShareRowZero) {
   const auto build = [&](std::int64_t min_count, std::int64_t max_size) {
     detail::KeyCounter counter(4096, spill);
     counter.add(once_each({5, 9, 9, 9, 7, 7, 6}));
-    return detail::Vocabulary(detail::commonest_keys(detail::CommonKeys::from(counter, min_count, max_size), max_size, counts));
+    return detail::Vocabulary(
+        detail::commonest_keys(detail::CommonKeys::from(counter, min_count, max_size), max_size, counts));
   };
   const detail::Vocabulary vocabulary = build(2, 100);
   EXPECT_THAT((std::array{vocabulary.row(9), vocabulary.row(7), vocabulary.row(5), vocabulary.row(1)}),

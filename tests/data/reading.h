@@ -73,8 +73,8 @@ inline void add_rows(const detail::StoredInput& input, bool skips_bad_rows, Pars
 
 inline Parsed parse_path(const std::filesystem::path& path, const ReadSettings& settings = {}) {
   const detail::Inputs inputs = detail::expand({{path}});
-  detail::InferredInput inferred =
-      detail::infer_schema(inputs, {settings.read, "", {}, detail::Ranks()}, {settings.data, settings.columns, settings.need});
+  detail::InferredInput inferred = detail::infer_schema(inputs, {settings.read, "", {}, detail::Ranks()},
+                                                        {settings.data, settings.columns, settings.need});
   Parsed parsed{detail::Encoder(std::move(inferred.schema), std::move(inferred.fields))};
   for (const auto& [level, note] : inferred.notes) parsed.notes += note + '\n';
   add_rows(inferred.input, settings.read.skip_bad_lines, parsed);
@@ -98,7 +98,8 @@ inline Parsed parse_as(const detail::Encoder& encoder, std::string_view text, co
                        detail::Purpose purpose = detail::Purpose::prediction) {
   const TempDir dir;
   Parsed parsed{encoder};
-  add_rows(detail::store_input({{dir.write("new.txt", text)}}, {read, "", {}, detail::Ranks()}, encoder.schema, purpose),
+  add_rows(detail::store_input({{dir.write("new.txt", text)}}, {read, "", {}, detail::Ranks()},
+                               encoder.schema, purpose),
            read.skip_bad_lines, parsed);
   return parsed;
 }

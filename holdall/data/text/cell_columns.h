@@ -11,8 +11,8 @@
 
 namespace holdall::detail {
 
-/// It gives what a ColumnBuilder for each column would, and is several times as fast. A short cell becomes one
-/// word while its line is in the cache, so that the search for equal cells reads consecutive words.
+/// It gives what a ColumnBuilder for each column would, and is several times as fast. A short cell becomes
+/// one word while its line is in the cache, so that the search for equal cells reads consecutive words.
 class CellColumns {
  public:
   /// `wanted` marks each of a record's cells. It has room for `rows` before it must grow.

@@ -8,12 +8,12 @@
 #include "holdall/base/fail.h"
 #include "holdall/base/text.h"
 #include "holdall/data/source/column_names.h"
+#include "holdall/data/text/byte_search.h"
+#include "holdall/data/text/cell_columns.h"
 #include "holdall/data/text/data_file.h"
 #include "holdall/data/values/numbers.h"
 #include "holdall/data/values/sparse_cells.h"
 #include "holdall/io/checksum.h"
-#include "holdall/data/text/cell_columns.h"
-#include "holdall/data/text/byte_search.h"
 
 namespace holdall::detail {
 namespace {
@@ -89,8 +89,8 @@ class TextPiece final : public SourcePiece {
                                std::string& warning) const {
     Mask wanted = options.columns;
     wanted.resize(layout_.cells, 1);
-    CellColumns columns(wanted,
-                        std::min<std::size_t>(count_of('\n', text_.text) + 1, text_.text.size() / layout_.cells));
+    CellColumns columns(
+        wanted, std::min<std::size_t>(count_of('\n', text_.text) + 1, text_.text.size() / layout_.cells));
     const auto add_row = [&] {
       const std::span<const std::string_view> cells = records.cells();
       if (!options.has_empty_rows && std::ranges::all_of(cells, &std::string_view::empty)) return false;

@@ -5,10 +5,10 @@
 
 #include "holdall/base/fail.h"
 #include "holdall/base/log.h"
+#include "holdall/base/memory.h"
 #include "holdall/base/text.h"
 #include "holdall/data/values/ids.h"
 #include "holdall/io/safetensors.h"
-#include "holdall/base/memory.h"
 
 namespace holdall::detail {
 namespace {

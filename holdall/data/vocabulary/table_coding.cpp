@@ -19,8 +19,7 @@ double TableCoding::scaled(std::uint32_t row, double value) const {
     if (row == 0 || std::isnan(value)) return row == 0 ? 1 : 0;
     const double deviations = (value - value_offsets[row]) / value_divisors[row];
     // A step moves all of a vector's rows at once, so their factors must shrink with their number.
-    return std::clamp(deviations, -kLargestScaled, kLargestScaled) /
-           std::sqrt(static_cast<double>(length));
+    return std::clamp(deviations, -kLargestScaled, kLargestScaled) / std::sqrt(static_cast<double>(length));
   }
   const double factor = value / value_divisors[row];
   if (!damps_outliers || std::abs(factor) <= 1) return factor;
