@@ -82,7 +82,7 @@ class ObjectReader {
   nb::callable describe_;
 };
 
-detail::Input rows_input(nb::iterable dicts, std::string name, nb::callable describe) {
+detail::Input rows_input(const nb::iterable& dicts, std::string name, nb::callable describe) {
   const ObjectReader reader(std::move(describe));
   detail::SourceInfo info{.name = std::move(name), .kind = detail::SourceKind::rows};
   std::unordered_map<std::string, std::size_t> positions;
@@ -112,7 +112,7 @@ detail::Input rows_input(nb::iterable dicts, std::string name, nb::callable desc
 
 void bind_data(nb::module_& module) {
   nb::enum_<ValueType>(module, "ValueType")
-      .value("name_", ValueType::name)
+      .value("id_text", ValueType::name)
       .value("numeral", ValueType::numeral)
       .value("float32", ValueType::float32)
       .value("date", ValueType::date)

@@ -68,7 +68,7 @@ Model train_model(const TrainFiles& files, const detail::TrainingInputs& inputs,
 
 ReadOptions read_options(const Model& model, const nb::dict& values) {
   // Building all the settings would take longer than predicting a row.
-  if (values.size() == 0) return model.read_options();
+  if (values.empty()) return model.read_options();
   config::Config<detail::ProgramSettings> config;
   config.update(to_values(values));
   return detail::read_options_for(model, config);

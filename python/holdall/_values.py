@@ -54,7 +54,7 @@ def describe(value: Any) -> Description:
     if name in ("NAType", "NaTType"):
         return _MISSING
     if name == "Interval":
-        return ValueType.name_, str(value).encode()
+        return ValueType.id_text, str(value).encode()
     if isinstance(value, np.ndarray | np.generic):
         return _describe_numpy(value)
     if isinstance(value, datetime.datetime):
@@ -81,7 +81,7 @@ def describe(value: Any) -> Description:
     if isinstance(value, uuid.UUID):
         return ValueType.uuid, value.bytes
     if isinstance(value, bytes | bytearray):
-        return (ValueType.name_, value.hex().encode()) if value else _MISSING
+        return (ValueType.id_text, value.hex().encode()) if value else _MISSING
     if isinstance(value, range | Set):
         return None, sorted(value, key=str) if isinstance(value, Set) else list(value)
     # Tensors, and the series of pandas and Polars.

@@ -126,7 +126,8 @@ class ArrowSource final : public Source {
         bytes += piece->add({oldest.batch, oldest.begin, oldest.begin + count});
         left -= count;
         waiting_rows_ -= count;
-        if ((oldest.begin += count) == oldest.end) waiting_.pop_front();
+        oldest.begin += count;
+        if (oldest.begin == oldest.end) waiting_.pop_front();
       }
     }
     next_row_ += piece->rows;

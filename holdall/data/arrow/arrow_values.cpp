@@ -62,7 +62,7 @@ Value number_value(T number, std::string& scratch) {
                ? Value()
                : stored(sizeof number == 4 ? ValueType::float32 : ValueType::float64, number, scratch);
   } else {
-    const auto narrow = static_cast<std::int64_t>(number);
+    const auto narrow = static_cast<std::int64_t>(+number);
     if (static_cast<T>(narrow) == number && (narrow >= 0 || T(-1) < 0))
       return stored(ValueType::int64, narrow, scratch);
     return {ValueType::numeral, scratch = fmt::format("{}", number)};

@@ -18,6 +18,7 @@ constexpr const char* kReaderProgram =
 // messages or to `serialise`.
 constexpr std::uint32_t kMessageMark = 0x484F4C01;
 
+// NOLINTNEXTLINE(performance-enum-size): a head has no padding, whose bytes would be sent unset
 enum class TableMessage : std::uint32_t { columns, block, last_block };
 
 struct MessageHead {

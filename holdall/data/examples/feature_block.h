@@ -36,8 +36,8 @@ struct FeatureValues {
 /// It refers to the block of columns that it was read from.
 struct FeatureBlock {
   FeatureBlock() = default;
-  FeatureBlock(FeatureBlock&&) = default;
-  FeatureBlock& operator=(FeatureBlock&&) = default;
+  FeatureBlock(FeatureBlock&&) noexcept = default;
+  FeatureBlock& operator=(FeatureBlock&&) noexcept = default;
 
   std::size_t rows() const { return labels.size(); }
 

@@ -72,7 +72,7 @@ void ExampleWriter::add_fixed(std::span<const std::uint32_t> codes, const Item* 
       [](std::size_t, std::pair<std::uint32_t*, Item> read) {
         std::memcpy(read.first, &read.second, sizeof(Item));
       });
-  ahead_ += sizeof(Item) / sizeof(std::uint32_t);
+  ahead_ += sizeof(Item) / 4;
 }
 
 void ExampleWriter::add_number(std::span<const std::uint32_t> codes,

@@ -131,6 +131,7 @@ void UnknownValues::add(const FeatureBlock& block, std::span<const std::uint32_t
 
 void UnknownValues::join(const Ranks& ranks) {
   std::vector<Counts> all;
+  all.reserve(watched_.size());
   for (const Watched& watched : watched_) all.push_back(watched.counts);
   ranks.merge_each("share_unknown_values()", all);
   for (std::size_t index = 0; index < all.size(); ++index) watched_[index].counts = all[index];

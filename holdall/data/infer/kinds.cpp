@@ -166,7 +166,7 @@ void settle_whole_numbers(Column& column, const ColumnEvidence& evidence, const 
                          distinct * 10 > survey.numbers * 8 ||
                          (distinct > kFewValues && looks_like_counts(survey));
   column.kind =
-      is_amount && !(are_row_numbers && survey.fractions == 0) ? ColumnKind::number : ColumnKind::category;
+      is_amount && (!are_row_numbers || survey.fractions != 0) ? ColumnKind::number : ColumnKind::category;
   // With few values, either reading gives each its own row.
   column.has_both_readings =
       survey.fractions == 0 && distinct > kFewValues && recurring * 10 >= survey.numbers;

@@ -78,7 +78,8 @@ double ValueSurvey::quantile(double share) const {
   std::size_t bucket = 0;
   for (auto left = static_cast<std::int64_t>(share * static_cast<double>(numbers));
        bucket + 1 < by_size.size(); ++bucket) {
-    if ((left -= by_size.at(bucket)) < 0) break;
+    left -= by_size.at(bucket);
+    if (left < 0) break;
   }
   return std::exp2(static_cast<double>(bucket + 1) / 4) - 1;
 }

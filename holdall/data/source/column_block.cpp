@@ -186,14 +186,14 @@ std::string serialise(const ColumnBlock& block) {
     std::uint32_t lengths = 0;
     for (std::size_t code = 0; code < column.values(); ++code) lengths |= length(code);
     const ValueType type = column.types.empty() ? ValueType::text : column.types.front();
-    const ColumnHead its{
-        static_cast<std::uint32_t>(column.codes.size()),
-        static_cast<std::uint32_t>(column.values()),
-        static_cast<std::uint32_t>(column.bytes.size()),
-        static_cast<std::uint8_t>(column.declared ? 1 + static_cast<int>(*column.declared) : 0),
-        static_cast<std::uint8_t>(width_for(lengths)),
-        type,
-        std::ranges::count(column.types, type) != std::ssize(column.types)};
+    const int declared = column.declared ? 1 + static_cast<int>(column.declared.value_or(ColumnKind{})) : 0;
+    const ColumnHead its{static_cast<std::uint32_t>(column.codes.size()),
+                         static_cast<std::uint32_t>(column.values()),
+                         static_cast<std::uint32_t>(column.bytes.size()),
+                         static_cast<std::uint8_t>(declared),
+                         static_cast<std::uint8_t>(width_for(lengths)),
+                         type,
+                         std::ranges::count(column.types, type) != std::ssize(column.types)};
     put_array(bytes, &its, 1);
     put_narrowed(bytes, its.rows, width_for(its.values),
                  [codes = column.codes.data()](std::size_t row) { return codes[row]; });

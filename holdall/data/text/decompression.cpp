@@ -143,7 +143,7 @@ class ArchiveStream final : public Decompressor {
       // It warns of a name that the locale cannot hold.
       if (checked(status == ARCHIVE_WARN ? ARCHIVE_OK : status) == ARCHIVE_EOF) return {};
       const char* path = archive_entry_pathname(entry);
-      const std::string file = std::filesystem::path(path != nullptr ? path : "a file").filename();
+      std::string file = std::filesystem::path(path != nullptr ? path : "a file").filename();
       if (archive_entry_filetype(entry) == AE_IFREG && !file.starts_with('.') && !file.starts_with('_'))
         return file;
     }
@@ -167,7 +167,8 @@ class ArchiveStream final : public Decompressor {
       if (count != 0) continue;
       check_nothing_follows();
       if (const auto other = next_file())
-        fail("{} holds several files, such as {} and {}; unpack it", name(), quote(*file_), quote(*other));
+        fail("{} holds several files, such as {} and {}; unpack it", name(), quote(file_.value_or("")),
+             quote(*other));
       file_.reset();
     }
     return done;

@@ -126,17 +126,18 @@ class Preparation {
   // Sets the encoder, without what it learns from these rows.
   StoredInput read(const Inputs& inputs) {
     const std::optional<ResumedReading>& resumed = options_.resumed;
-    if (options_.base == nullptr && !(resumed && resumed->schema)) {
+    const Schema* const saved = resumed && resumed->schema ? &*resumed->schema : nullptr;
+    if (options_.base == nullptr && saved == nullptr) {
       InferredInput inferred = infer_schema(inputs, store_, {options_.data, options_.columns}, !resumed);
       data_.encoder = Encoder(std::move(inferred.schema), std::move(inferred.fields));
       std::ranges::move(inferred.notes, std::back_inserter(data_.notes));
       return std::move(inferred.input);
     }
-    data_.encoder = options_.base != nullptr ? std::move(*options_.base) : Encoder(*resumed->schema);
+    data_.encoder = options_.base != nullptr ? std::move(*options_.base) : Encoder(*saved);
     Schema& schema = data_.encoder.schema;
-    schema.weight_use = !resumed          ? WeightUse::importance
-                        : resumed->schema ? resumed->schema->weight_use
-                                          : WeightUse::factor;
+    schema.weight_use = !resumed           ? WeightUse::importance
+                        : saved != nullptr ? saved->weight_use
+                                           : WeightUse::factor;
     // This run measures them anew.
     for (Column& column : schema.columns) column.unknown.reset();
     StoredInput input = store_input(inputs, store_, schema, Purpose::training);

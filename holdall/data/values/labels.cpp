@@ -64,7 +64,8 @@ double label_of(Value value, const Label& label, const Style& style) {
 
 double weight_of(Value value, const Style& style) {
   const double weight = plain_number_of(value, style).value_or(NAN);
-  if (!(weight >= 0 && weight <= kLargestValue)) fail("is not a weight, a number from 0 to 1e18");
+  if (std::isnan(weight) || weight < 0 || weight > kLargestValue)
+    fail("is not a weight, a number from 0 to 1e18");
   return weight;
 }
 

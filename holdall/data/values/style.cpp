@@ -124,12 +124,12 @@ std::string time_fault(Value value, const Style& style) {
 
 std::optional<std::string> number_doubt(Value value, const Style& style) {
   const bool has_borrowed_comma = style.is_decimal_borrowed && style.decimal == DecimalMark::comma;
-  if (value.type != ValueType::text || !(has_borrowed_comma || (style.has_semicolons && !style.decimal)))
-    return {};
+  const bool is_unsettled = has_borrowed_comma || (style.has_semicolons && !style.decimal);
+  if (value.type != ValueType::text || !is_unsettled) return {};
   StyleEvidence evidence;
   evidence.add_number(value.bytes, 1);
   if (evidence.decimal.doubtful == 0) return {};
-  if (has_borrowed_comma && !(style.takes_either_mark && value.bytes.find('.') != std::string_view::npos))
+  if (has_borrowed_comma && (!style.takes_either_mark || value.bytes.find('.') == std::string_view::npos))
     return "is read as in the training data, with read.decimal=comma";
   return style.takes_either_mark
              ? "is read with a decimal point, though the training data had decimal commas"

@@ -60,6 +60,7 @@ struct Value {
   template <class T>
   T as() const {
     T plain;
+    // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the type gives the size
     std::memcpy(&plain, bytes.data(), sizeof plain);
     return plain;
   }
