@@ -1,4 +1,5 @@
 // The same value means the same, however it is written.
+#include "holdall/base/random.h"
 #include "holdall/data/values/dates.h"
 #include "holdall/data/values/ids.h"
 #include "holdall/data/values/numbers.h"
@@ -68,6 +69,20 @@ TEST(Numbers, WholeOnesAreExactOrRoundedOnce) {
   for (const char* cell : {"0", "007", "999999999999999", "9007199254740993", "123456789012345678901"})
     EXPECT_EQ(detail::to_number(cell), std::strtod(cell, nullptr)) << cell;
   for (const char* cell : {"12a", "1/", "1:", ""}) EXPECT_FALSE(detail::to_number(cell)) << cell;
+}
+
+TEST(Numbers, ShortOnesAreReadAsTheCLibraryReadsThem) {
+  detail::RandomStream random(1);
+  for (int trial = 0; trial < 200'000; ++trial) {
+    std::string cell;
+    for (auto left = 1 + random.below(18); left > 0; --left)
+      cell += "0123456789.-/:"[random.below(random.below(4) == 0 ? 14 : 10)];
+    char* end = nullptr;
+    const double expected = std::strtod(cell.c_str(), &end);
+    const std::optional<double> number = detail::to_number(cell);
+    ASSERT_EQ(number, *end == '\0' ? std::optional(expected) : std::nullopt) << cell;
+    ASSERT_EQ(std::signbit(number.value_or(expected)), std::signbit(expected)) << cell;
+  }
 }
 
 TEST(Numbers, MayHaveACurrencySign) {

@@ -156,12 +156,14 @@ class FeatureReader {
     const Style& style = source_.style;
     out.numbers.assign(values.values(), NAN);
     std::string scratch;
-    const bool takes_counts = column.time_format == TimeFormat::none && !rules.largest_percent;
+    const bool takes_digits = column.time_format == TimeFormat::none && !rules.largest_percent;
+    // Otherwise 1.000 may be a thousand.
+    const bool takes_points =
+        is_main && style.decimal != DecimalMark::comma && (style.decimal || !style.has_semicolons);
     faults_.for_each_value(values, column.name, [&](std::size_t code, Value value) {
-      const std::int64_t count = takes_counts && value.type == ValueType::text ? to_count(value.bytes) : -1;
-      if (count >= 0) {
-        out.numbers[code] = static_cast<double>(count);
-        return;
+      if (takes_digits && value.type == ValueType::text && (takes_points || is_digits(value.bytes))) {
+        out.numbers[code] = to_short_number(value.bytes);
+        if (!std::isnan(out.numbers[code])) return;
       }
       if (column.time_format != TimeFormat::none) {
         const std::optional<Date> time = time_of(value, style, column.time_format, rules.latest_time);

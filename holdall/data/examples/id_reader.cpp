@@ -6,6 +6,7 @@
 #include <functional>
 
 #include "holdall/base/fail.h"
+#include "holdall/data/text/byte_search.h"
 #include "holdall/data/values/ids.h"
 #include "holdall/data/values/numbers.h"
 
@@ -132,7 +133,10 @@ void IdReader::read_lists(const TypedColumn& values, FeatureValues& out) {
   ListSplitter cells;
   ListSplitter pieces;
   const auto add_item = [&](Value item) {
-    if (const std::string_view text = text_for(item, {}); !text.empty()) add(text, values, out);
+    const bool is_plain = item.type == ValueType::text && are_plain_ids(item.bytes, column_) &&
+                          !may_have_other_zeros(item.bytes);
+    if (const std::string_view text = is_plain ? item.bytes : text_for(item, {}); !text.empty())
+      add(text, values, out);
   };
   const auto add_items = [&](Value value) {
     const bool is_joined =
@@ -144,7 +148,8 @@ void IdReader::read_lists(const TypedColumn& values, FeatureValues& out) {
       const bool is_text = item.type == ValueType::text;
       if (is_text && !is_joined && !rules_.reads_any_list) {
         std::ranges::for_each(pieces.joined(item.bytes, rules_.separators), add_item);
-      } else if (is_joined && item.bytes.find_first_of(other_marks) != std::string_view::npos &&
+      } else if (is_joined && !other_marks.empty() &&
+                 item.bytes.find_first_of(other_marks) != std::string_view::npos &&
                  !is_known(text_for(item, {})) &&
                  are_known(pieces.joined(item.bytes, likeliest_mark(item.bytes)))) {
         std::ranges::for_each(pieces.joined(item.bytes, likeliest_mark(item.bytes)), add_item);
@@ -154,6 +159,10 @@ void IdReader::read_lists(const TypedColumn& values, FeatureValues& out) {
     }
   };
   out.starts.assign(values.values() + 1, 0);
+  const std::size_t likely_items = values.values() + count_of('|', values.bytes);
+  out.keys.reserve(likely_items);
+  out.weights.reserve(likely_items);
+  out.texts.reserve(texts_ != nullptr ? likely_items : 0);
   const auto end_list = [&](std::size_t code) {
     out.starts[code + 1] = static_cast<std::uint32_t>(out.keys.size());
     // This keeps the sum of a long list about as large as one row.

@@ -4,7 +4,6 @@
 #include <bit>
 #include <cmath>
 #include <numeric>
-#include <tuple>
 
 #include "holdall/base/fail.h"
 #include "holdall/data/values/ids.h"
@@ -47,31 +46,22 @@ class SparseReader {
   void read() {
     std::vector<std::size_t> ends;
     for (std::size_t row = 0; row < block_.rows(); ++row) {
-      const std::size_t first = cells_.size();
       for (const SparseInput& input : source_.binding.sparse) add_cells(input, row);
-      if (schema_.normalises_sparse_rows) normalise(first);
       ends.push_back(cells_.size());
     }
-    std::vector<std::uint64_t> keys(cells_.size());
-    std::ranges::transform(cells_, keys.begin(), key_of, &SparseCell::id);
-    const std::vector<std::uint32_t> numbers = number_ids_.rows_of(keys);
-    const std::vector<std::uint32_t> placed = encoder_.fields.ids.rows_of(keys);
+    look_up_ids();
+    for (FeatureValues* field : fields_) {
+      if (field == nullptr) continue;
+      const std::size_t likely_items = cells_.size() / fields_.size();
+      field->starts.reserve(ends.size() + 1);
+      field->keys.reserve(likely_items);
+      field->weights.reserve(likely_items);
+      field->texts.reserve(likely_items);
+    }
     for (std::size_t row = 0, first = 0; row < ends.size(); first = ends[row++]) {
-      if (schema_.normalises_sparse_rows && schema_.format == FileFormat::libfm)
-        find_fields(first, ends[row], numbers, placed);
-      for (std::size_t i = first; i < ends[row]; ++i) {
-        FeatureValues* const out = numbers[i] != 0
-                                       ? numbers_[numbers[i] - 1]
-                                       : fields_[std::min<std::size_t>(cells_[i].field, fields_.size() - 1)];
-        if (out == nullptr) continue;
-        if (numbers[i] != 0) {
-          out->numbers[row] += cells_[i].value;
-          continue;
-        }
-        out->keys.push_back(keys[i]);
-        out->weights.push_back(cells_[i].value);
-        out->texts.push_back(cells_[i].id);
-      }
+      const std::span<Cell> cells = std::span(cells_).subspan(first, ends[row] - first);
+      if (schema_.normalises_sparse_rows) normalise(cells);
+      for (const Cell& cell : cells) add_to_feature(cell, row);
       for (FeatureValues* field : fields_) {
         if (field != nullptr) field->starts.push_back(static_cast<std::uint32_t>(field->keys.size()));
       }
@@ -79,11 +69,51 @@ class SparseReader {
   }
 
  private:
+  static constexpr std::uint32_t kNoField = UINT32_MAX;
+
+  struct Cell : SparseCell {
+    /// From 1, if the id is a column of numbers.
+    std::uint32_t number = 0;
+    std::uint64_t key = 0;
+  };
+
+  void add_cell(const SparseCell& cell) {
+    if (cell.value != 0 || !schema_.normalises_sparse_rows) cells_.push_back({cell});
+  }
+
+  void look_up_ids() {
+    std::vector<std::uint64_t> keys(cells_.size());
+    std::ranges::transform(cells_, keys.begin(), key_of, &Cell::id);
+    const std::vector<std::uint32_t> numbers =
+        numbers_.empty() ? std::vector<std::uint32_t>(keys.size()) : number_ids_.rows_of(keys);
+    const std::vector<std::uint32_t> placed = encoder_.fields.ids.rows_of(keys);
+    const bool maps_fields = schema_.normalises_sparse_rows && schema_.format == FileFormat::libfm;
+    for (std::size_t i = 0; i < cells_.size(); ++i) {
+      cells_[i].key = keys[i];
+      cells_[i].number = numbers[i];
+      if (maps_fields) cells_[i].field = placed[i] == 0 ? kNoField : encoder_.fields.fields[placed[i] - 1];
+    }
+  }
+
+  void add_to_feature(const Cell& cell, std::size_t row) {
+    FeatureValues* const out = cell.number != 0
+                                   ? numbers_[cell.number - 1]
+                                   : fields_[std::min<std::size_t>(cell.field, fields_.size() - 1)];
+    if (out == nullptr) return;
+    if (cell.number != 0) {
+      out->numbers[row] += cell.value;
+      return;
+    }
+    out->keys.push_back(cell.key);
+    out->weights.push_back(cell.value);
+    out->texts.push_back(cell.id);
+  }
+
   void add_cells(const SparseInput& input, std::size_t row) {
     const Value value = block_.columns[input.column][row];
     if (value.type == ValueType::sparse) {
       SparseLine line(value.bytes);
-      while (const SparseCell* cell = line.next()) cells_.push_back(*cell);
+      while (const SparseCell* cell = line.next()) add_cell(*cell);
     } else if (!value.is_empty() &&
                !(input.field ? add_field(value, *input.field) : add_number(value, input.id))) {
       faults_.refuse(row, source_.info.columns[input.column], value,
@@ -101,7 +131,7 @@ class SparseReader {
       std::optional<SparseCell> cell = item.type == ValueType::list ? std::nullopt : to_libfm_cell(text);
       if (!cell || std::abs(cell->value) > kLargestValue) return false;
       cell->field = field;
-      cells_.push_back(*cell);
+      add_cell(*cell);
     }
     return true;
   }
@@ -109,35 +139,26 @@ class SparseReader {
   bool add_number(Value value, std::string_view id) {
     const std::optional<Number> number = number_of(value, source_.style);
     if (!number || std::abs(number->value) > kLargestValue) return false;
-    if (!std::isnan(number->value)) cells_.push_back({id, number->value});
+    if (!std::isnan(number->value)) add_cell({id, number->value});
     return true;
   }
 
-  // A row's cells from `first` on lose their zeros and get one order, so that even their sums keep their
-  // bits.
-  void normalise(std::size_t first) {
-    const auto begin = cells_.begin() + static_cast<std::ptrdiff_t>(first);
-    cells_.erase(std::remove_if(begin, cells_.end(), [](const SparseCell& cell) { return cell.value == 0; }),
-                 cells_.end());
-    const auto is_before = [](const SparseCell& one, const SparseCell& other) {
+  // Where a row's cells share a feature they get one order, so that even their sums keep their bits. The ids
+  // that the map lacks then take the row's free fields, and after those the last one.
+  void normalise(std::span<Cell> cells) const {
+    std::uint64_t filled = 0;
+    for (const Cell& cell : cells)
+      filled |= cell.field == kNoField
+                    ? 0
+                    : std::uint64_t{1} << std::min<std::size_t>(cell.field, fields_.size() - 1) % 64;
+    if (std::popcount(filled) == std::ssize(cells)) return;
+    const auto is_before = [](const Cell& one, const Cell& other) {
       return one.id != other.id ? is_lower_id(one.id, other.id) : one.value < other.value;
     };
-    const auto row = std::span(cells_).subspan(first);
-    if (!std::ranges::is_sorted(row, is_before)) std::ranges::sort(row, is_before);
-  }
-
-  // The ids that the map lacks take the row's free fields in order, and then the last one.
-  void find_fields(std::size_t first, std::size_t end, std::span<const std::uint32_t> numbers,
-                   std::span<const std::uint32_t> placed) {
-    std::uint64_t filled = 0;
-    for (std::size_t i = first; i < end; ++i) {
-      if (placed[i] == 0) continue;
-      cells_[i].field = encoder_.fields.fields[placed[i] - 1];
-      filled |= std::uint64_t{1} << cells_[i].field % 64;
-    }
-    for (std::size_t i = first; i < end; ++i) {
-      if (placed[i] != 0 || numbers[i] != 0) continue;
-      cells_[i].field = std::countr_one(filled);
+    if (!std::ranges::is_sorted(cells, is_before)) std::ranges::sort(cells, is_before);
+    for (Cell& cell : cells) {
+      if (cell.field != kNoField || cell.number != 0) continue;
+      cell.field = std::countr_one(filled);
       filled |= filled + 1;
     }
   }
@@ -152,7 +173,7 @@ class SparseReader {
   std::vector<FeatureValues*> fields_;
   std::vector<FeatureValues*> numbers_;
   Vocabulary number_ids_;
-  std::vector<SparseCell> cells_;
+  std::vector<Cell> cells_;
   ListSplitter splitter_;
 };
 

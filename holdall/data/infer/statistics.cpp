@@ -179,6 +179,13 @@ class StatisticsBuilder {
     // Most ids end here.
     if ((classes & ~kExponentBit) == (kDigitBit | kLetterBit) && (cell.size() < 13 || cell[8] != 'T'))
       return Shape::word;
+    // And most numbers here. With three decimals, the point may separate thousands.
+    if (const double number = to_short_number(cell);
+        !std::isnan(number) && (cell.size() < 4 || cell[cell.size() - 4] != '.')) {
+      own_.style.decimal.only.front() +=
+          number != std::floor(number) || cell.find('.') != std::string_view::npos ? uses_ : 0;
+      return shape_of_number(number, false);
+    }
     const Amount amount = to_amount(cell);
     const std::optional<double> by_point = to_local_number(amount.number, DecimalMark::point);
     const std::int64_t doubtful = own_.style.decimal.doubtful;

@@ -21,6 +21,7 @@ struct BlockValues {
   /// Only for open tables: the keys in the order of the file.
   Lists<std::uint64_t> uses;
   LabelCensus labels;
+  bool has_factors = false;
 };
 
 class TableFitter {
@@ -54,8 +55,9 @@ class TableFitter {
         [&](BlockValues& values, const ColumnBlock& block, const StoredBlock& stored) {
           values = values_in(block, stored);
         },
-        [&](std::vector<BlockValues>& round) { add(round, result.labels); });
+        [&](std::vector<BlockValues>& round) { add(round, result); });
     result.labels.join(ranks_);
+    result.has_factors = ranks_.max<std::int64_t>(result.has_factors ? 1 : 0) != 0;
     ranks_.for_each(tables_.size(), [&](std::size_t index) {
       if (tables_[index].kind != TableKind::ids) return fit_to_sample(index);
       result.ids[index] = open_ ? open_->refit(index, tables_[index], counts_[index])
@@ -87,6 +89,8 @@ class TableFitter {
       std::vector<double>& sample = result.samples[table];
       if (tables_[table].kind == TableKind::ids) {
         count_keys(values, trained, result.counts[table]);
+        result.has_factors =
+            result.has_factors || std::ranges::count(values.weights, 1.0) != std::ssize(values.weights);
       } else if (tables_[table].kind == TableKind::bins) {
         for (const std::uint32_t row : number_rows) sample.push_back(values.numbers[values.codes[row]]);
       } else {
@@ -135,13 +139,14 @@ class TableFitter {
     return uses;
   }
 
-  void add(std::vector<BlockValues>& round, LabelCensus& labels) {
+  void add(std::vector<BlockValues>& round, FitResult& result) {
     std::vector<Lists<KeyCount>> counts;
     std::vector<Lists<std::uint64_t>> uses;
     for (BlockValues& values : round) {
       counts.push_back(std::move(values.counts));
       uses.push_back(std::move(values.uses));
-      labels.add(values.labels);
+      result.labels.add(values.labels);
+      result.has_factors = result.has_factors || values.has_factors;
       for (std::size_t table = 0; table < values.samples.size(); ++table)
         samples_[table].insert(samples_[table].end(), values.samples[table].begin(),
                                values.samples[table].end());

@@ -12,6 +12,8 @@ struct FitResult {
   LabelCensus labels;
   /// By table.
   std::vector<IdTally> ids;
+  /// Whether any id has a factor other than 1.
+  bool has_factors = false;
   /// With `data.eviction`, on the first rank.
   std::optional<File> admission;
 };

@@ -160,7 +160,8 @@ class Preparation {
     const Holdout holdout(input, encoder, held_share, options_.seed);
     FitResult fitted = fit_tables(input, holdout, options_, encoder);
     if (!encoder.schema.label.task) fitted.labels.settle(encoder.schema, options_.data.task);
-    if (encoder.schema.format != FileFormat::delimited) fit_value_divisors(input, holdout, encoder);
+    if (encoder.schema.format != FileFormat::delimited)
+      fit_value_divisors(input, holdout, fitted.has_factors, encoder);
     if (fitted.admission) data_.side_files.emplace(kAdmissionFile, std::move(*fitted.admission));
     if (std::string note = ids_without_rows(encoder, fitted.ids, options_.data); !note.empty())
       data_.notes.emplace_back(LogLevel::info, std::move(note));

@@ -27,7 +27,8 @@ struct Sized {
 
 }  // namespace
 
-void fit_value_divisors(const StoredInput& input, const Holdout& holdout, Encoder& encoder) {
+void fit_value_divisors(const StoredInput& input, const Holdout& holdout, bool has_factors,
+                        Encoder& encoder) {
   Lists<ValueSizes> sizes;
   for (const TableCoding& table : encoder.tables)
     sizes.emplace_back(table.kind == TableKind::ids ? table.rows() : 0);
@@ -47,11 +48,12 @@ void fit_value_divisors(const StoredInput& input, const Holdout& holdout, Encode
       }
     }
   };
-  input.blocks.scan("scaling values", std::vector<Sized>(), visit, [&](const Lists<Sized>& results) {
+  const auto gather = [&](const Lists<Sized>& results) {
     for (const std::vector<Sized>& found : results) {
       for (const Sized& its : found) sizes[its.table][its.row] += its.sizes;
     }
-  });
+  };
+  if (has_factors) input.blocks.scan("scaling values", std::vector<Sized>(), visit, gather);
 
   for (std::size_t index = 0; index < sizes.size(); ++index) {
     TableCoding& table = encoder.tables[index];

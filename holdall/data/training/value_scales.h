@@ -9,6 +9,6 @@ namespace holdall::detail {
 /// 50,000 would swamp everything else. So each id's are divided by their geometric mean, which one outlier
 /// hardly moves, if that is over 1. Where sparse rows are not normalised, it is the largest. Rows that have
 /// been trained keep their divisors.
-void fit_value_divisors(const StoredInput& input, const Holdout& holdout, Encoder& encoder);
+void fit_value_divisors(const StoredInput& input, const Holdout& holdout, bool has_factors, Encoder& encoder);
 
 }  // namespace holdall::detail

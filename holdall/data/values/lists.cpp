@@ -111,8 +111,10 @@ std::span<const Value> ListSplitter::bracketed(std::string_view cell) {
 std::span<const Value> ListSplitter::joined(std::string_view cell, std::string_view marks) {
   items_.clear();
   while (!cell.empty()) {
-    const std::size_t end =
-        std::min(marks.size() == 1 ? cell.find(marks.front()) : cell.find_first_of(marks), cell.size());
+    // Items are too short for a library's search to pay.
+    std::size_t end = 0;
+    if (marks.size() != 1) end = std::min(cell.find_first_of(marks), cell.size());
+    while (marks.size() == 1 && end < cell.size() && cell[end] != marks.front()) ++end;
     const std::string_view item = trim(cell.substr(0, end));
     if (!item.empty() || (end < cell.size() && cell[end] != ' ' && !items_.empty()))
       items_.push_back(Value::text(item));

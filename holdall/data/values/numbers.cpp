@@ -52,7 +52,7 @@ bool read_sign(std::string_view sign, Amount& amount) {
 }  // namespace
 
 std::optional<double> to_number(std::string_view cell) {
-  if (const std::int64_t count = to_count(cell); count >= 0) return static_cast<double>(count);
+  if (const double number = to_short_number(cell); !std::isnan(number)) return number;
   if (cell.starts_with('+') && !cell.starts_with("+-")) cell.remove_prefix(1);
   double number = 0;
   const char* end = std::to_address(cell.end());

@@ -1,6 +1,8 @@
 // Internal: numbers as programs, countries and spreadsheets write them.
 #pragma once
 
+#include <array>
+#include <cmath>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -25,16 +27,27 @@ constexpr bool is_digits(std::string_view text) {
   return !text.empty() && leading_digits(text) == text.size();
 }
 
-/// The number that a few digits spell, or -1. Most numbers in a log are such counts.
-constexpr std::int64_t to_count(std::string_view cell) {
-  // A double holds any 15 digits.
-  if (cell.empty() || cell.size() > 15) return -1;
-  std::int64_t count = 0;
-  for (const char byte : cell) {
-    if (!is_digit(byte)) return -1;
-    count = count * 10 + (byte - '0');
+/// Such as 17 or -0.25, with up to 15 digits, and otherwise NaN. Most numbers are written so.
+inline double to_short_number(std::string_view cell) {
+  static constexpr std::array<double, 16> kPowers = {1,   1e1, 1e2,  1e3,  1e4,  1e5,  1e6,  1e7,
+                                                     1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15};
+  if (cell.empty() || cell.size() > 17) return NAN;
+  const std::size_t sign = cell.front() == '-' ? 1 : 0;
+  std::size_t end = sign;
+  std::int64_t digits = 0;
+  const auto take_digits = [&] {
+    for (; end < cell.size() && is_digit(cell[end]); ++end) digits = digits * 10 + (cell[end] - '0');
+  };
+  take_digits();
+  const std::size_t point = end;
+  if (point + 1 < cell.size() && cell[point] == '.') {
+    ++end;
+    take_digits();
   }
-  return count;
+  const std::size_t decimals = end == point ? 0 : end - point - 1;
+  if (end != cell.size() || point == sign || point - sign + decimals > 15) return NAN;
+  // Both are exact, so their quotient is rounded once.
+  return static_cast<double>(digits) / kPowers[decimals] * (1 - 2 * static_cast<double>(sign));
 }
 
 /// A finite decimal number, as a program writes it.
