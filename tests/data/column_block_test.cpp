@@ -1,8 +1,8 @@
 // The ways that work on many cells at once must agree with those that take one at a time.
 #include "holdall/data/source/column_block.h"
 
+#include "holdall/base/byte_search.h"
 #include "holdall/base/random.h"
-#include "holdall/data/text/byte_search.h"
 #include "holdall/data/text/cell_columns.h"
 #include "tests/data/reading.h"
 

@@ -5,8 +5,8 @@
 #include <cmath>
 #include <functional>
 
+#include "holdall/base/byte_search.h"
 #include "holdall/base/fail.h"
-#include "holdall/data/text/byte_search.h"
 #include "holdall/data/values/ids.h"
 #include "holdall/data/values/numbers.h"
 

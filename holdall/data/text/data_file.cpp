@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
+#include "holdall/base/byte_search.h"
 #include "holdall/base/fail.h"
 #include "holdall/base/log.h"
 #include "holdall/base/text.h"
 #include "holdall/base/unicode.h"
-#include "holdall/data/text/byte_search.h"
 #include "holdall/data/text/table_start.h"
 #include "holdall/data/values/numbers.h"
 

@@ -4,8 +4,8 @@
 #include <bit>
 #include <span>
 
+#include "holdall/base/byte_search.h"
 #include "holdall/base/fail.h"
-#include "holdall/data/text/byte_search.h"
 
 namespace holdall::detail {
 namespace {

@@ -5,10 +5,10 @@
 #include <exception>
 #include <utility>
 
+#include "holdall/base/byte_search.h"
 #include "holdall/base/fail.h"
 #include "holdall/base/text.h"
 #include "holdall/data/source/column_names.h"
-#include "holdall/data/text/byte_search.h"
 #include "holdall/data/text/cell_columns.h"
 #include "holdall/data/text/data_file.h"
 #include "holdall/data/values/numbers.h"
