@@ -130,10 +130,18 @@ void IdReader::read_lists(const TypedColumn& values, FeatureValues& out) {
   std::erase_if(other_marks, [&](char mark) {
     return rules_.separators.find(mark) != std::string::npos || values.bytes.find(mark) == std::string::npos;
   });
+  // An escape in a quoted item may stand for any text.
+  const bool has_own_texts = values.is_all_text() && values.bytes.find('\\') == std::string::npos;
+  std::string digits_for_marks = has_own_texts ? values.bytes : "";
+  for (const char mark : rules_.separators)
+    std::ranges::transform(digits_for_marks, digits_for_marks.begin(),
+                           [mark](char byte) { return byte == mark ? '0' : byte; });
+  const bool are_all_plain = has_own_texts && are_plain_ids(digits_for_marks, column_);
   ListSplitter cells;
   ListSplitter pieces;
   const auto add_item = [&](Value item) {
-    const bool is_plain = item.type == ValueType::text && are_plain_ids(item.bytes, column_) &&
+    const bool is_plain = item.type == ValueType::text &&
+                          (are_all_plain || are_plain_ids(item.bytes, column_)) &&
                           !may_have_other_zeros(item.bytes);
     if (const std::string_view text = is_plain ? item.bytes : text_for(item, {}); !text.empty())
       add(text, values, out);

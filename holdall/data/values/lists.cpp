@@ -1,8 +1,10 @@
 #include "holdall/data/values/lists.h"
 
 #include <algorithm>
+#include <bit>
 #include <nlohmann/json.hpp>
 
+#include "holdall/base/byte_search.h"
 #include "holdall/base/fail.h"
 #include "holdall/base/text.h"
 #include "holdall/data/values/numbers.h"
@@ -110,16 +112,20 @@ std::span<const Value> ListSplitter::bracketed(std::string_view cell) {
 
 std::span<const Value> ListSplitter::joined(std::string_view cell, std::string_view marks) {
   items_.clear();
-  while (!cell.empty()) {
-    // Items are too short for a library's search to pay.
-    std::size_t end = 0;
-    if (marks.size() != 1) end = std::min(cell.find_first_of(marks), cell.size());
-    while (marks.size() == 1 && end < cell.size() && cell[end] != marks.front()) ++end;
-    const std::string_view item = trim(cell.substr(0, end));
-    if (!item.empty() || (end < cell.size() && cell[end] != ' ' && !items_.empty()))
-      items_.push_back(Value::text(item));
-    cell.remove_prefix(std::min(end + 1, cell.size()));
+  std::size_t start = 0;
+  // Looking at 64 bytes at once saves a mispredicted branch for each item.
+  for (std::size_t first = 0; first < cell.size(); first += 64) {
+    std::uint64_t places = 0;
+    for (const char mark : marks) places |= places_of(mark, cell.substr(first, 64));
+    for (; places != 0; places &= places - 1) {
+      const std::size_t end = first + std::countr_zero(places);
+      const std::string_view item = trim(cell.substr(start, end - start));
+      if (!item.empty() || (cell[end] != ' ' && !items_.empty())) items_.push_back(Value::text(item));
+      start = end + 1;
+    }
   }
+  if (const std::string_view last = trim(cell.substr(start)); !last.empty())
+    items_.push_back(Value::text(last));
   return items_;
 }
 
