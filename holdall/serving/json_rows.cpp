@@ -54,7 +54,8 @@ class JsonRowReader {
     is_in_rows_ = false;
   }
 
-  void read_row(json::value row) {
+  // simdjson's small structs are slow to copy, so they must stay in registers.
+  [[gnu::noinline]] void read_row(json::value row) {
     if (row.type().value() != json::json_type::object)
       fail("rows[{}] is no object; {}", request_.rows.row(), kRequestShape);
     strangers_.clear();
@@ -93,7 +94,7 @@ class JsonRowReader {
   }
 
   // A number keeps its own digits, so that a long id loses none.
-  Value single_value(json::value value) {
+  [[gnu::always_inline]] Value single_value(json::value& value) {
     static constexpr std::array kFlags = {false, true};
     const std::string_view token = value.raw_json_token();
     if (token.starts_with('"')) return cell_of_string(value.get_string(), scratch_);
@@ -113,7 +114,7 @@ class JsonRowReader {
     fail("{}: {} is not a JSON value; write null for a missing number", request_.place_of(key_), quote(word));
   }
 
-  Value value_of(json::value value, const RequestColumn& column) {
+  [[gnu::always_inline]] Value value_of(json::value& value, const RequestColumn& column) {
     if (!column.takes_lists || !value.raw_json_token().starts_with('[')) return single_value(value);
     list_.clear();
     for (json::value item : value.get_array()) append_item(list_, single_value(item));

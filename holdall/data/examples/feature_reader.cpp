@@ -130,6 +130,7 @@ class FeatureReader {
 
   // `RowFaults` has the words for these.
   void refuse_unusable(const Column& column, const TypedColumn& values) {
+    if (values.is_all_text()) return;
     faults_.for_each_value(values, column.name, [&](std::size_t, Value value) {
       if (value.type == ValueType::unreadable || (value.type == ValueType::absent && !column.is_optional))
         throw ValueError("");

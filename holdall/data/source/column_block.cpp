@@ -119,6 +119,13 @@ TypedColumn constant_column(Value value, std::size_t rows) {
           .bytes = std::string(value.bytes)};
 }
 
+void ColumnBuilder::reserve_values(std::size_t rows) {
+  reserve(rows);
+  column_.types.reserve(rows);
+  column_.starts.reserve(rows + 1);
+  column_.bytes.reserve(8 * rows);
+}
+
 void ColumnBuilder::add(Value value) {
   const auto code = static_cast<std::uint32_t>(column_.values());
   if (slots_.size() > 1) {

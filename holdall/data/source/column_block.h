@@ -51,6 +51,8 @@ class ColumnBuilder {
 
   std::size_t rows() const { return column_.codes.size(); }
   void reserve(std::size_t rows) { column_.codes.reserve(rows); }
+  /// For rows that each have their own short value.
+  void reserve_values(std::size_t rows);
   void add(Value value);
   /// Leaves it empty.
   TypedColumn finish();

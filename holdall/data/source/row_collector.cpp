@@ -12,8 +12,12 @@ void RowCollector::fill_up(ColumnBuilder& column) const {
 
 void RowCollector::set(std::size_t column, Value value) {
   if (column >= columns_.size()) columns_.resize(column + 1);
-  fill_up(columns_[column]);
-  columns_[column].add(value);
+  ColumnBuilder& its = columns_[column];
+  // A second row mostly means many, and growing to those step by step would take longer than reading them.
+  constexpr std::size_t kLikelyRows = 128;
+  if (its.rows() == 1 && columns_.size() <= 256) its.reserve_values(kLikelyRows);
+  if (its.rows() != rows_) fill_up(its);
+  its.add(value);
   bytes_ += value.bytes.size();
 }
 
@@ -40,7 +44,7 @@ Value cell_of_string(std::string_view text, std::string& scratch) {
   const auto is_space = [](char byte) { return byte == ' ' || byte == '\t' || byte == '\r'; };
   while (!text.empty() && is_space(text.front())) text.remove_prefix(1);
   while (!text.empty() && is_space(text.back())) text.remove_suffix(1);
-  if (text.find('\r') == std::string_view::npos) return Value::text(text);
+  if (std::ranges::find(text, '\r') == text.end()) return Value::text(text);
   scratch.clear();
   for (std::size_t i = 0; i < text.size(); ++i) {
     if (!text.substr(i).starts_with("\r\n")) scratch += text[i];
