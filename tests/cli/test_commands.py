@@ -4,6 +4,7 @@ import io
 import json
 import os
 import pty
+import shutil
 import subprocess
 
 import pytest
@@ -27,8 +28,9 @@ def test_train_reports_what_it_held_back(holdall, ratings):
     assert "\r" not in result.stderr
 
 
-def test_options_take_one_value_and_files_may_follow(holdall, ratings):
-    report = holdall.json("train", "--valid", ratings, ratings, ratings, "--ignore", "day", "--epochs", 1)
+def test_options_take_one_value_and_files_may_follow(holdall, ratings, tmp_path):
+    first, second = (shutil.copy(ratings, tmp_path / name) for name in ("first.csv", "second.csv"))
+    report = holdall.json("train", "--valid", ratings, first, second, "--ignore", "day", "--epochs", 1)
     assert (report["train"]["rows"], report["valid"]["rows"]) == (8000, 4000)
 
 

@@ -150,7 +150,8 @@ def test_only_the_same_run_resumes_and_nothing_else_destroys_it(
     folder = shutil.copytree(interrupted, tmp_path / "run")
     resume = [*options[1:], "--out", folder, "--resume"]
     assert "had train.seed = 0" in command.error("train", options[0], *resume, "--seed", 1)
-    assert "other training rows" in command.error("train", options[0], options[0], *resume)
+    more = shutil.copy(options[0], tmp_path / "more.csv")
+    assert "other training rows" in command.error("train", options[0], more, *resume)
     with pytest.raises(ValueError, match="holds an interrupted run"):
         holdall.load(model).save(folder)
     assert "starts anew" in command.error("train", tmp_path / "missing.csv", "--out", folder)
