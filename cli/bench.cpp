@@ -12,7 +12,7 @@
 #include "holdall/base/text.h"
 #include "holdall/base/threads.h"
 #include "holdall/model/defaults.h"
-#include "holdall/model/monitors.h"
+#include "holdall/model/training/monitors.h"
 
 namespace holdall::cli {
 namespace {

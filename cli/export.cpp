@@ -6,7 +6,7 @@
 #include "holdall/base/fail.h"
 #include "holdall/base/text.h"
 #include "holdall/config/codec.h"
-#include "holdall/model/model_folder.h"
+#include "holdall/model/storage/stored_model.h"
 
 namespace holdall::cli {
 namespace {

@@ -6,7 +6,7 @@
 #include "holdall/base/text.h"
 #include "holdall/distributed/exchange.h"
 #include "holdall/distributed/init.h"
-#include "holdall/model/model_folder.h"
+#include "holdall/model/storage/stored_model.h"
 
 namespace holdall::cli {
 

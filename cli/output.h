@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "holdall/model/metrics.h"
-#include "holdall/model/report_json.h"
+#include "holdall/model/storage/report_json.h"
 
 namespace holdall::cli {
 

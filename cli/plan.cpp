@@ -11,8 +11,8 @@
 #include "holdall/base/text.h"
 #include "holdall/data/training/prepare.h"
 #include "holdall/model/defaults.h"
-#include "holdall/model/model_folder.h"
-#include "holdall/model/model_tables.h"
+#include "holdall/model/inference/model_tables.h"
+#include "holdall/model/storage/stored_model.h"
 
 namespace holdall::cli {
 namespace {

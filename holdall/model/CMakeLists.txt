@@ -1,10 +1,10 @@
 holdall_library(model
-  SOURCES calibration.cpp checkpoints.cpp defaults.cpp dense_adam.cpp dense_kernels.cpp epochs.cpp
-          evaluation.cpp folder_guard.cpp forward_pass.cpp group_crew.cpp interactions.cpp layers.cpp
-          matrix.cpp model.cpp model_export.cpp model_folder.cpp model_saving.cpp model_state.cpp
-          model_tables.cpp monitors.cpp network.cpp prediction.cpp program_settings.cpp report_json.cpp run_folder.cpp
-          run_identity.cpp schema_json.cpp scorer.cpp sealed_json.cpp serve_options.cpp server_crew.cpp
-          server_training.cpp settings.cpp stored_rows.cpp stored_tensors.cpp train.cpp trainer.cpp
-          vocabulary_file.cpp warm_start.cpp
+  SOURCES objective/calibration.cpp storage/checkpoints.cpp defaults.cpp network/dense_adam.cpp network/dense_kernels.cpp training/epochs.cpp
+          inference/evaluation.cpp storage/model_folder.cpp inference/forward_pass.cpp training/group_coordinator.cpp network/interactions.cpp network/layers.cpp
+          network/matrix.cpp model.cpp storage/model_export.cpp storage/stored_model.cpp storage/model_saving.cpp model_state.cpp
+          inference/model_tables.cpp training/monitors.cpp network/network.cpp inference/prediction.cpp program_settings.cpp storage/report_json.cpp storage/run_folder.cpp
+          training/run_identity.cpp storage/schema_json.cpp objective/scorer.cpp storage/sealed_json.cpp serve_options.cpp training/server_coordinator.cpp
+          server_training.cpp settings.cpp storage/stored_rows.cpp storage/stored_tensors.cpp train.cpp training/trainer.cpp
+          storage/vocabulary_file.cpp warm_start.cpp
   PUBLIC holdall::config holdall::data holdall::embedding holdall::sharding
   PRIVATE holdall::io holdall::monitoring holdall_dnnl holdall_highway nlohmann_json::nlohmann_json)

@@ -1,9 +1,9 @@
 #include "holdall/model/model.h"
 
-#include "holdall/model/model_export.h"
-#include "holdall/model/model_folder.h"
-#include "holdall/model/model_saving.h"
-#include "holdall/model/prediction.h"
+#include "holdall/model/inference/prediction.h"
+#include "holdall/model/storage/model_export.h"
+#include "holdall/model/storage/model_saving.h"
+#include "holdall/model/storage/stored_model.h"
 
 namespace holdall {
 

@@ -10,7 +10,7 @@
 #include "holdall/embedding/embedding_tables.h"
 #include "holdall/embedding/gpu_embedding_tables.h"
 #include "holdall/model/defaults.h"
-#include "holdall/model/model_tables.h"
+#include "holdall/model/inference/model_tables.h"
 #include "holdall/sharding/sharded_tables.h"
 
 namespace holdall::detail {

@@ -11,13 +11,13 @@
 #include "holdall/data/examples/example_store.h"
 #include "holdall/data/vocabulary/side_files.h"
 #include "holdall/embedding/embedding_operator.h"
-#include "holdall/model/dense_adam.h"
 #include "holdall/model/metrics.h"
-#include "holdall/model/network.h"
-#include "holdall/model/rarity.h"
+#include "holdall/model/network/dense_adam.h"
+#include "holdall/model/network/network.h"
 #include "holdall/model/report.h"
-#include "holdall/model/stored_rows.h"
-#include "holdall/model/vocabulary_file.h"
+#include "holdall/model/storage/stored_rows.h"
+#include "holdall/model/storage/vocabulary_file.h"
+#include "holdall/model/training/rarity.h"
 
 namespace holdall::detail {
 

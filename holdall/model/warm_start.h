@@ -2,7 +2,7 @@
 #pragma once
 
 #include "holdall/config/value.h"
-#include "holdall/model/model_folder.h"
+#include "holdall/model/storage/stored_model.h"
 
 namespace holdall::detail {
 

@@ -6,8 +6,8 @@
 #include "holdall/base/version.h"
 #include "holdall/io/atomic.h"
 #include "holdall/io/output_kind.h"
-#include "holdall/model/folder_guard.h"
-#include "holdall/model/model_folder.h"
+#include "holdall/model/storage/model_folder.h"
+#include "holdall/model/storage/stored_model.h"
 #include "holdall/report/html.h"
 #include "holdall/report/sections.h"
 

@@ -11,8 +11,8 @@
 #include "holdall/base/log.h"
 #include "holdall/base/parallel.h"
 #include "holdall/base/text.h"
-#include "holdall/model/folder_guard.h"
-#include "holdall/model/model_folder.h"
+#include "holdall/model/storage/model_folder.h"
+#include "holdall/model/storage/stored_model.h"
 
 namespace holdall::detail {
 

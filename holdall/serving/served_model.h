@@ -7,7 +7,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "holdall/model/forward_pass.h"
+#include "holdall/model/inference/forward_pass.h"
 
 namespace holdall::detail {
 

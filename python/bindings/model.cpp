@@ -8,12 +8,12 @@
 #include <chrono>
 #include <nlohmann/json.hpp>
 
-#include "holdall/model/epochs.h"
-#include "holdall/model/prediction.h"
+#include "holdall/model/inference/prediction.h"
 #include "holdall/model/program_settings.h"
-#include "holdall/model/report_json.h"
-#include "holdall/model/schema_json.h"
+#include "holdall/model/storage/report_json.h"
+#include "holdall/model/storage/schema_json.h"
 #include "holdall/model/train.h"
+#include "holdall/model/training/epochs.h"
 #include "holdall/model/warm_start.h"
 #include "holdall/report/report.h"
 #include "python/bindings/shared_operator.h"

@@ -6,7 +6,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "holdall/config/codec.h"
-#include "holdall/model/model_tables.h"
+#include "holdall/model/inference/model_tables.h"
 #include "holdall/sharding/parameter_server.h"
 #include "holdall/sharding/servers/remote_operator.h"
 #include "holdall/sharding/sharded_tables.h"

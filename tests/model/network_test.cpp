@@ -1,5 +1,5 @@
 // Each network against its formula in double precision, and its gradients against that formula's slopes.
-#include "holdall/model/network.h"
+#include "holdall/model/network/network.h"
 
 #include <algorithm>
 #include <numeric>

@@ -1,9 +1,9 @@
-#include "holdall/model/scorer.h"
+#include "holdall/model/objective/scorer.h"
 
 #include <cmath>
 
 #include "holdall/base/random.h"
-#include "holdall/model/dense_adam.h"
+#include "holdall/model/network/dense_adam.h"
 #include "tests/support/support.h"
 
 namespace holdall::test {

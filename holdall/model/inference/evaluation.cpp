@@ -1,0 +1,88 @@
+#include "holdall/model/inference/evaluation.h"
+
+#include <bit>
+#include <cmath>
+
+#include "holdall/distributed/exchange.h"
+#include "holdall/model/inference/forward_pass.h"
+#include "holdall/model/objective/calibration.h"
+#include "holdall/model/objective/scorer.h"
+
+namespace holdall::detail {
+namespace {
+
+class UsedRows {
+ public:
+  explicit UsedRows(const Encoder& encoder) : features_(encoder.features) {
+    for (const TableCoding& table : encoder.tables) bits_.emplace_back(table.rows() / 64 + 1);
+  }
+
+  // The examples after the first `count` are padding.
+  void add(const ExampleBatch& batch, std::size_t count) {
+    for (std::size_t feature = 0; feature < features_.size(); ++feature) {
+      std::uint64_t* bits = bits_[features_[feature].table].data();
+      const std::int32_t end = batch.offsets[feature * batch.size() + count];
+      for (std::int32_t i = batch.offsets[feature * batch.size()]; i < end; ++i)
+        bits[batch.indices[i] >> 6] |= std::uint64_t{1} << (batch.indices[i] & 63);
+    }
+  }
+
+  void join(const distributed::ProcessGroup& group) {
+    for (std::vector<std::uint64_t>& bits : bits_) group.all_reduce(bits, distributed::ReduceOp::bor).wait();
+  }
+
+  std::vector<std::int64_t> counts() const {
+    std::vector<std::int64_t> by_table(bits_.size());
+    for (std::size_t table = 0; table < bits_.size(); ++table) {
+      for (const std::uint64_t word : bits_[table]) by_table[table] += std::popcount(word);
+    }
+    return by_table;
+  }
+
+ private:
+  std::span<const Feature> features_;
+  std::vector<std::vector<std::uint64_t>> bits_;
+};
+
+}  // namespace
+
+Metrics evaluate_constant(const ModelState& model, const ExampleStore& examples) {
+  Scorer scorer(model.task());
+  const float mean = model.prediction(0);
+  ExampleStream stream(examples);
+  for (auto some = stream.next(kPredictionBatch); !some.empty(); some = stream.next(kPredictionBatch)) {
+    for (const Example example : some) scorer.add(mean, example.label(), example.weight());
+  }
+  scorer.join(model.group);
+  return scorer.finish();
+}
+
+Evaluation evaluate(const ModelState& model, const ExampleStore& examples) {
+  Scorer scorer(model.task());
+  Calibration calibration;
+  UsedRows used(model.encoder);
+  const auto score_of = [&](double prediction) {
+    const bool is_regression = model.task() == Task::regression;
+    return ((is_regression ? prediction : std::log(prediction / (1 - prediction))) - model.output.offset) /
+           model.output.scale;
+  };
+  ForwardPass pass(model);
+  ExampleStream stream(examples);
+  // A rank that has run out of rows still serves the others' lookups.
+  const std::size_t most_rows = combined(model.group, examples.own_size(), distributed::ReduceOp::max);
+  for (std::size_t done = 0; done < most_rows; done += kPredictionBatch) {
+    const std::span<const float> predictions = pass.predict(stream.next(kPredictionBatch));
+    const ExampleBatch& batch = pass.batch;
+    used.add(batch, predictions.size());
+    for (std::size_t i = 0; i < predictions.size(); ++i) {
+      scorer.add(predictions[i], batch.labels[i], batch.weights[i]);
+      calibration.add(score_of(predictions[i]), predictions[i], batch.labels[i], batch.weights[i]);
+    }
+  }
+  scorer.join(model.group);
+  calibration.join(model.group);
+  used.join(model.group);
+  return {scorer.finish(), {calibration.finish(), used.counts()}};
+}
+
+}  // namespace holdall::detail

@@ -1,0 +1,72 @@
+#include "holdall/model/inference/forward_pass.h"
+
+#include <algorithm>
+
+#include "holdall/base/parallel.h"
+#include "holdall/base/round_up.h"
+
+namespace holdall::detail {
+namespace {
+
+// oneDNN's kernels take rows in fours or sixes, and add up the rows that are left over in another order.
+constexpr std::size_t kRowMultiple = 12;
+constexpr std::size_t kPredictionTile = 11 * kRowMultiple;
+
+}  // namespace
+
+std::size_t tile_rows_for(std::size_t examples) {
+  return std::max(examples <= 128 ? std::size_t{64} : 128, (examples + kMaxTiles - 1) / kMaxTiles);
+}
+
+std::size_t ForwardPass::look_up() {
+  const std::size_t count = batch.size();
+  pooled.resize(count * model_.tables.output_dim());
+  scores.resize(count);
+  model_.tables.forward({batch.indices, batch.offsets, batch.id_weights}, pooled.span(), lookup);
+  tile_rows = tile_rows_for(count);
+  if (count != batch.whole_size && count != 0) {
+    // A rank's share is seldom a round number, and a last tile of a few rows would cost nearly a whole one.
+    const std::size_t tiles = std::max<std::size_t>((count + tile_rows / 2) / tile_rows, 1);
+    tile_rows = (count + tiles - 1) / tiles;
+  }
+  return (count + tile_rows - 1) / tile_rows;
+}
+
+Matrix ForwardPass::rows_of(std::size_t tile, float* values, std::size_t columns) const {
+  const std::size_t first = tile * tile_rows;
+  return {values + first * columns, std::min(tile_rows, batch.size() - first), columns, columns};
+}
+
+void ForwardPass::score_tile(std::size_t index, Tile& tile) {
+  const Matrix score = rows_of(index, scores.data(), 1);
+  tile.rows = score.rows;
+  tile.parameters = model_.parameters.data();
+  model_.network.forward(tile, rows_of(index, pooled.data(), pooled.size() / batch.size()),
+                         rows_of(index, batch.quantiles.data(), batch.quantiles.size() / batch.size()),
+                         score);
+}
+
+std::span<const float> ForwardPass::predict(Examples examples) {
+  const int threads = get_num_threads();
+  tiles_.resize(threads);
+  padded_.clear();
+  std::ranges::copy_if(examples, std::back_inserter(padded_),
+                       [](Example example) { return static_cast<bool>(example); });
+  const std::size_t count = padded_.size();
+  padded_.resize(round_up(count, kRowMultiple), Example(blank_.data()));
+  batch.assemble(padded_, model_.encoder.features);
+  // Before, as a file that was cut short cannot be read; after, as one that changed gave wrong rows.
+  if (model_.mapped) model_.mapped->check_unchanged();
+  look_up();
+  if (model_.mapped) model_.mapped->check_unchanged();
+  tile_rows = kPredictionTile;
+  parallel_for(static_cast<std::int64_t>((batch.size() + tile_rows - 1) / tile_rows), threads,
+               [&](std::size_t index, int worker) {
+                 score_tile(index, tiles_[worker]);
+                 for (float& score : scores.span().subspan(index * tile_rows, tiles_[worker].rows))
+                   score = model_.prediction(score);
+               });
+  return scores.span().first(count);
+}
+
+}  // namespace holdall::detail

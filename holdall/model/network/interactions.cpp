@@ -1,0 +1,222 @@
+#include "holdall/model/network/interactions.h"
+
+#include <algorithm>
+#include <array>
+
+#include "holdall/model/network/dense_kernels.h"
+
+namespace holdall::detail {
+namespace {
+
+// The factorisation machine: the sum of the dot products of all pairs of fields.
+class PairwiseSum final : public Interaction {
+ public:
+  PairwiseSum(const InteractionShape& shape, NetworkLayout& layout)
+      : shape_(shape), sums_(layout.add_buffer()) {
+    // Dropout goes by a layer's buffer, so a seed keeps its meaning only if the numbers of those stay.
+    layout.add_buffer();
+  }
+
+  void forward(Tile& tile, const Matrix& input, const Matrix& score) const override {
+    add_pairwise_sum(input, shape_.fields, tile.buffer(sums_, shape_.dim), score);
+  }
+
+  void backward(Tile& tile, const Matrix& input, const Matrix& d_score,
+                const Matrix& d_input) const override {
+    add_pairwise_gradient(input, shape_.fields, tile.buffer(sums_, shape_.dim), d_score, d_input);
+  }
+
+ private:
+  InteractionShape shape_;
+  std::size_t sums_;
+};
+
+// Hidden layers, and one output.
+class Deep final : public Interaction {
+ public:
+  Deep(const ModelOptions& options, std::size_t inputs, NetworkLayout& layout)
+      : mlp_(layout, "deep", inputs, options.hidden, options.dropout),
+        head_(layout, "deep.head", mlp_.outputs(), 1),
+        d_hidden_(layout.add_buffer()) {}
+
+  void forward(Tile& tile, const Matrix& input, const Matrix& score) const override {
+    head_.forward(tile, mlp_.forward(tile, input), score, Write::add);
+  }
+
+  void backward(Tile& tile, const Matrix& input, const Matrix& d_score,
+                const Matrix& d_input) const override {
+    const Matrix d_hidden = tile.buffer(d_hidden_, mlp_.outputs());
+    head_.backward(tile, mlp_.output(tile, input), d_score, d_hidden);
+    mlp_.backward(tile, input, d_hidden, d_input, Write::add);
+  }
+
+ private:
+  Mlp mlp_;
+  Linear head_;
+  std::size_t d_hidden_;
+};
+
+// DLRM. The numbers pass through a bottom network and become one more field. The top network gets that
+// field and the dot product of each pair of fields.
+class PairwiseDots final : public Interaction {
+ public:
+  PairwiseDots(const ModelOptions& options, const InteractionShape& shape, NetworkLayout& layout)
+      : shape_(shape),
+        bottom_width_(shape.numbers != 0 ? shape.dim : 0),
+        vectors_(shape.fields + (shape.numbers != 0 ? 1 : 0)),
+        top_inputs_(bottom_width_ + vectors_ * (vectors_ + 1) / 2),
+        bottom_(layout, "bottom", shape.numbers, bottom_sizes(shape), 0),
+        top_(options, top_inputs_, layout) {
+    for (std::size_t& buffer : buffers_) buffer = layout.add_buffer();
+  }
+
+  void forward(Tile& tile, const Matrix& input, const Matrix& score) const override {
+    const std::size_t embedded = shape_.fields * shape_.dim;
+    const Matrix all = tile.buffer(buffers_[kAll], vectors_ * shape_.dim);
+    const Matrix top = tile.buffer(buffers_[kTop], top_inputs_);
+    copy(input.slice(0, embedded), all);
+    const Matrix bottom = bottom_.forward(tile, input.slice(embedded, shape_.numbers));
+    copy(bottom, all.slice(embedded, bottom_width_));
+    copy(bottom, top);
+    const Matrix dots = matrix_in(tile.buffers[buffers_[kDots]], vectors_, vectors_);
+    for (std::size_t row = 0; row < tile.rows; ++row) {
+      multiply(vectors_of(all, row), vectors_of(all, row).t(), dots);
+      float* next = top[row] + bottom_width_;
+      for (std::size_t i = 0; i < vectors_; ++i) next = std::copy_n(dots[i], i + 1, next);
+    }
+    top_.forward(tile, top, score);
+  }
+
+  void backward(Tile& tile, const Matrix& input, const Matrix& d_score,
+                const Matrix& d_input) const override {
+    const std::size_t embedded = shape_.fields * shape_.dim;
+    const Matrix all = tile.buffer(buffers_[kAll], vectors_ * shape_.dim);
+    const Matrix d_all = tile.buffer(buffers_[kAllGradient], all.columns);
+    const Matrix d_top = tile.buffer(buffers_[kTopGradient], top_inputs_);
+    fill(d_top, 0);
+    top_.backward(tile, tile.buffer(buffers_[kTop], top_inputs_), d_score, d_top);
+    const Matrix d_dots = matrix_in(tile.buffers[buffers_[kDots]], vectors_, vectors_);
+    for (std::size_t row = 0; row < tile.rows; ++row) {
+      const float* next = d_top[row] + bottom_width_;
+      for (std::size_t i = 0; i < vectors_; ++i) {
+        for (std::size_t j = 0; j < i; ++j) d_dots[i][j] = d_dots[j][i] = *next++;
+        d_dots[i][i] = 2 * *next++;
+      }
+      multiply(d_dots, vectors_of(all, row), vectors_of(d_all, row));
+    }
+    copy(d_all.slice(0, embedded), d_input, Write::add);
+    const Matrix d_bottom = d_all.slice(embedded, bottom_width_);
+    copy(d_top.slice(0, bottom_width_), d_bottom, Write::add);
+    bottom_.backward(tile, input.slice(embedded, shape_.numbers), d_bottom, {}, Write::add);
+  }
+
+ private:
+  enum Buffer : std::uint8_t { kAll, kAllGradient, kTop, kTopGradient, kDots, kBuffers };
+
+  static std::vector<int> bottom_sizes(const InteractionShape& shape) {
+    return shape.numbers != 0 ? std::vector{64, static_cast<int>(shape.dim)} : std::vector<int>();
+  }
+  Matrix vectors_of(const Matrix& all, std::size_t row) const {
+    return {all[row], vectors_, shape_.dim, shape_.dim};
+  }
+
+  InteractionShape shape_;
+  std::size_t bottom_width_;
+  std::size_t vectors_;
+  std::size_t top_inputs_;
+  Mlp bottom_;
+  Deep top_;
+  std::array<std::size_t, kBuffers> buffers_{};
+};
+
+// DCN-V2's cross network of low rank: x' = input * up(down(x)) + x, element by element.
+class Cross final : public Interaction {
+ public:
+  Cross(const ModelOptions& options, std::size_t width, NetworkLayout& layout)
+      : head_(layout, "cross.head", width, 1),
+        d_x_(layout.add_buffer()),
+        d_gate_(layout.add_buffer()),
+        d_low_(layout.add_buffer()) {
+    for (int index = 0; index < options.cross_layers; ++index) {
+      const std::string name = "cross." + std::to_string(index);
+      layers_.push_back({Linear(layout, name + ".down", width, options.cross_rank),
+                         Linear(layout, name + ".up", options.cross_rank, width), layout.add_buffer(),
+                         layout.add_buffer(), layout.add_buffer()});
+    }
+  }
+
+  void forward(Tile& tile, const Matrix& input, const Matrix& score) const override {
+    Matrix x = input;
+    for (const Layer& layer : layers_) {
+      const Matrix low = tile.buffer(layer.low, layer.down.outputs());
+      const Matrix gate = tile.buffer(layer.gate, input.columns);
+      const Matrix next = tile.buffer(layer.output, input.columns);
+      layer.down.forward(tile, x, low);
+      layer.up.forward(tile, low, gate);
+      copy(x, next);
+      add_product(input, gate, next);
+      x = next;
+    }
+    head_.forward(tile, x, score, Write::add);
+  }
+
+  void backward(Tile& tile, const Matrix& input, const Matrix& d_score,
+                const Matrix& d_input) const override {
+    const std::size_t width = input.columns;
+    const Matrix d_x = tile.buffer(d_x_, width);
+    const Matrix d_gate = tile.buffer(d_gate_, width);
+    head_.backward(tile, tile.buffer(layers_.back().output, width), d_score, d_x);
+    for (std::size_t index = layers_.size(); index-- > 0;) {
+      const Layer& layer = layers_[index];
+      const Matrix d_low = tile.buffer(d_low_, layer.down.outputs());
+      add_product(d_x, tile.buffer(layer.gate, width), d_input);
+      fill(d_gate, 0);
+      add_product(d_x, input, d_gate);
+      layer.up.backward(tile, tile.buffer(layer.low, layer.down.outputs()), d_gate, d_low);
+      layer.down.backward(tile, index == 0 ? input : tile.buffer(layers_[index - 1].output, width), d_low,
+                          d_x, Write::add);
+    }
+    copy(d_x, d_input, Write::add);
+  }
+
+ private:
+  struct Layer {
+    Linear down;
+    Linear up;
+    std::size_t low;
+    std::size_t gate;
+    std::size_t output;
+  };
+
+  static void add_product(const Matrix& left, const Matrix& right, const Matrix& sum) {
+    for (std::size_t row = 0; row < sum.rows; ++row) {
+      float* __restrict values = sum[row];
+      for (std::size_t column = 0; column < sum.columns; ++column)
+        values[column] += left[row][column] * right[row][column];
+    }
+  }
+
+  Linear head_;
+  std::size_t d_x_;
+  std::size_t d_gate_;
+  std::size_t d_low_;
+  std::vector<Layer> layers_;
+};
+
+}  // namespace
+
+std::vector<std::unique_ptr<Interaction>> make_interactions(const ModelOptions& options,
+                                                            const InteractionShape& shape,
+                                                            NetworkLayout& layout) {
+  using enum ModelKind;
+  const ModelKind kind = options.kind;
+  std::vector<std::unique_ptr<Interaction>> terms;
+  if (kind == fm || kind == deepfm) terms.push_back(std::make_unique<PairwiseSum>(shape, layout));
+  if (kind == deepfm || kind == dcnv2)
+    terms.push_back(std::make_unique<Deep>(options, shape.inputs(), layout));
+  if (kind == dlrm) terms.push_back(std::make_unique<PairwiseDots>(options, shape, layout));
+  if (kind == dcnv2) terms.push_back(std::make_unique<Cross>(options, shape.inputs(), layout));
+  return terms;
+}
+
+}  // namespace holdall::detail

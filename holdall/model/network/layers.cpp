@@ -1,0 +1,83 @@
+#include "holdall/model/network/layers.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "holdall/base/random.h"
+#include "holdall/base/round_up.h"
+#include "holdall/model/network/dense_kernels.h"
+
+namespace holdall::detail {
+
+ParameterBlock NetworkLayout::add_parameters(std::string name, std::size_t rows, std::size_t columns,
+                                             float init_bound) {
+  blocks.push_back({std::move(name), parameters, rows, columns, init_bound});
+  parameters += round_up(rows * columns, kCacheLine / sizeof(float));
+  return blocks.back();
+}
+
+Linear::Linear(NetworkLayout& layout, const std::string& name, std::size_t inputs, std::size_t outputs,
+               float gain)
+    : weight_(layout.add_parameters(name + ".weight", inputs, outputs,
+                                    gain / std::sqrt(static_cast<float>(inputs)))),
+      bias_(layout.add_parameters(name + ".bias", 1, outputs, 0)) {}
+
+void Linear::forward(const Tile& tile, const Matrix& x, const Matrix& y, Write write) const {
+  // With stride 0, the one row of the bias stands for every row.
+  copy({bias_.in(tile.parameters).data, y.rows, y.columns, 0}, y, write);
+  multiply(x, weight_.in(tile.parameters), y, Write::add);
+}
+
+void Linear::backward(const Tile& tile, const Matrix& x, const Matrix& dy, const Matrix& dx,
+                      Write write) const {
+  multiply(x.t(), dy, weight_.in(tile.gradients));
+  fill(bias_.in(tile.gradients), 0);
+  copy(dy, {bias_.in(tile.gradients).data, dy.rows, dy.columns, 0}, Write::add);
+  if (dx.columns != 0) multiply(dy, weight_.in(tile.parameters).t(), dx, write);
+}
+
+Mlp::Mlp(NetworkLayout& layout, const std::string& name, std::size_t inputs, std::span<const int> sizes,
+         float dropout)
+    : outputs_(inputs), dropout_(dropout) {
+  for (const int size : sizes) {
+    const Linear linear(layout, name + '.' + std::to_string(layers_.size()), std::exchange(outputs_, size),
+                        size);
+    layers_.push_back({linear, layout.add_buffer(), layout.add_buffer()});
+  }
+}
+
+Matrix Mlp::forward(Tile& tile, const Matrix& x) const {
+  Matrix input = x;
+  for (const Layer& layer : layers_) {
+    const Matrix y = tile.buffer(layer.output, layer.linear.outputs());
+    layer.linear.forward(tile, input, y);
+    tile.layer_keys.clear();
+    for (const auto [key, row] :
+         std::span(tile.dropout_keys).first(dropout_ > 0 ? tile.dropout_keys.size() : 0))
+      tile.layer_keys.push_back(static_cast<std::uint32_t>(random_bits(random_bits(key, layer.output), row)));
+    activate(y, tile.layer_keys, dropout_);
+    input = y;
+  }
+  return input;
+}
+
+Matrix Mlp::output(Tile& tile, const Matrix& x) const {
+  return layers_.empty() ? x : tile.buffer(layers_.back().output, outputs_);
+}
+
+void Mlp::backward(Tile& tile, const Matrix& x, Matrix dy, const Matrix& dx, Write write) const {
+  if (layers_.empty() && dx.columns != 0) copy(dy, dx, write);
+  const float scale = tile.dropout_keys.empty() ? 1 : 1 / (1 - dropout_);
+  for (std::size_t index = layers_.size(); index-- > 0;) {
+    const Layer& layer = layers_[index];
+    pass_back_through_activation(tile.buffer(layer.output, layer.linear.outputs()), scale, dy);
+    if (index == 0) return layer.linear.backward(tile, x, dy, dx, write);
+    const std::size_t inputs = layers_[index - 1].linear.outputs();
+    const Matrix d_input = tile.buffer(layer.gradient, inputs);
+    layer.linear.backward(tile, tile.buffer(layers_[index - 1].output, inputs), dy, d_input);
+    dy = d_input;
+  }
+}
+
+}  // namespace holdall::detail

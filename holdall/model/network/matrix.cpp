@@ -1,0 +1,43 @@
+#include "holdall/model/network/matrix.h"
+
+#include <oneapi/dnnl/dnnl.h>
+
+#include <algorithm>
+
+#include "holdall/base/fail.h"
+#include "holdall/base/parallel.h"
+#include "holdall/base/round_up.h"
+
+namespace holdall::detail {
+
+Matrix matrix_in(Scratch<float>& memory, std::size_t rows, std::size_t columns) {
+  const std::size_t stride = round_up(columns, kCacheLine / sizeof(float));
+  return {memory.resize(rows * stride), rows, columns, stride};
+}
+
+void multiply(const Matrix& left, const Matrix& right, const Matrix& product, Write write) {
+  const auto size = [](std::size_t value) { return static_cast<dnnl_dim_t>(value); };
+  const SerialScope serial;
+  const dnnl_status_t status = dnnl_sgemm(
+      left.transposed ? 'T' : 'N', right.transposed ? 'T' : 'N', size(product.rows), size(product.columns),
+      size(left.transposed ? left.rows : left.columns), 1, left.data, size(left.stride), right.data,
+      size(right.stride), write == Write::add ? 1 : 0, product.data, size(product.stride));
+  if (status != dnnl_success)
+    fail<Error>("oneDNN failed to multiply, with status {}", static_cast<int>(status));
+}
+
+void fill(const Matrix& matrix, float value) {
+  for (std::size_t row = 0; row < matrix.rows; ++row) std::fill_n(matrix[row], matrix.columns, value);
+}
+
+void copy(const Matrix& from, const Matrix& to, Write write) {
+  for (std::size_t row = 0; row < from.rows; ++row) {
+    if (write == Write::replace) {
+      std::copy_n(from[row], from.columns, to[row]);
+    } else {
+      std::transform(from[row], from[row] + from.columns, to[row], to[row], std::plus<>());
+    }
+  }
+}
+
+}  // namespace holdall::detail
