@@ -15,8 +15,8 @@
 #include "holdall/model/network/dense_adam.h"
 #include "holdall/model/network/network.h"
 #include "holdall/model/report.h"
-#include "holdall/model/storage/stored_rows.h"
-#include "holdall/model/storage/vocabulary_file.h"
+#include "holdall/model/inference/stored_rows.h"
+#include "holdall/model/inference/vocabulary_file.h"
 #include "holdall/model/training/rarity.h"
 
 namespace holdall::detail {

@@ -7,7 +7,7 @@
 #include "holdall/io/temporary_folder.h"
 #include "holdall/model/defaults.h"
 #include "holdall/model/storage/model_saving.h"
-#include "holdall/model/storage/run_folder.h"
+#include "holdall/model/storage/folder_lock.h"
 #include "holdall/model/training/epochs.h"
 #include "holdall/model/training/monitors.h"
 #include "holdall/model/training/server_coordinator.h"

@@ -8,7 +8,7 @@
 #include "holdall/distributed/exchange.h"
 #include "holdall/io/atomic.h"
 #include "holdall/model/storage/model_saving.h"
-#include "holdall/model/storage/run_folder.h"
+#include "holdall/model/storage/folder_lock.h"
 #include "holdall/model/storage/sealed_json.h"
 #include "holdall/model/storage/stored_model.h"
 

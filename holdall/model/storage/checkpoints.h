@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "holdall/model/training/coordinator.h"
-#include "holdall/model/training/run_identity.h"
+#include "holdall/model/run_identity.h"
 #include "holdall/model/training/snapshot.h"
 
 namespace holdall::detail {

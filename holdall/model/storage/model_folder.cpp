@@ -11,7 +11,7 @@
 #include "holdall/base/text.h"
 #include "holdall/io/file.h"
 #include "holdall/io/output_kind.h"
-#include "holdall/model/storage/run_folder.h"
+#include "holdall/model/storage/folder_lock.h"
 
 namespace holdall::detail {
 namespace {

@@ -12,7 +12,7 @@
 #include "holdall/model/defaults.h"
 #include "holdall/model/storage/model_folder.h"
 #include "holdall/model/storage/report_json.h"
-#include "holdall/model/storage/run_folder.h"
+#include "holdall/model/storage/folder_lock.h"
 #include "holdall/model/storage/schema_json.h"
 #include "holdall/model/storage/sealed_json.h"
 #include "holdall/model/storage/stored_tensors.h"

@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "holdall/model/storage/checkpoints.h"
-#include "holdall/model/storage/run_folder.h"
+#include "holdall/model/storage/folder_lock.h"
 #include "holdall/model/train.h"
 
 namespace holdall::detail {

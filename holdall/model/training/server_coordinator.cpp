@@ -13,7 +13,7 @@
 #include "holdall/model/storage/model_folder.h"
 #include "holdall/model/storage/model_saving.h"
 #include "holdall/model/storage/report_json.h"
-#include "holdall/model/storage/run_folder.h"
+#include "holdall/model/storage/folder_lock.h"
 #include "holdall/model/storage/schema_json.h"
 #include "holdall/model/storage/sealed_json.h"
 #include "holdall/rpc/worker_state.h"

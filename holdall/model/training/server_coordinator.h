@@ -3,7 +3,7 @@
 
 #include "holdall/model/server_training.h"
 #include "holdall/model/training/coordinator.h"
-#include "holdall/model/training/run_identity.h"
+#include "holdall/model/run_identity.h"
 #include "holdall/sharding/servers/remote_operator.h"
 
 namespace holdall::detail {

@@ -1,4 +1,4 @@
-#include "holdall/model/storage/run_folder.h"
+#include "holdall/model/storage/folder_lock.h"
 
 #include <sys/stat.h>
 

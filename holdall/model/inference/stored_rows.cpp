@@ -1,4 +1,4 @@
-#include "holdall/model/storage/stored_rows.h"
+#include "holdall/model/inference/stored_rows.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "holdall/model/training/run_identity.h"
+#include "holdall/model/run_identity.h"
 
 #include <nlohmann/json.hpp>
 

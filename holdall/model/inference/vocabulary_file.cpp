@@ -1,4 +1,4 @@
-#include "holdall/model/storage/vocabulary_file.h"
+#include "holdall/model/inference/vocabulary_file.h"
 
 #include <malloc.h>
 
