@@ -6,17 +6,10 @@
 #include "holdall/base/fail.h"
 #include "holdall/base/text.h"
 #include "holdall/config/codec.h"
-#include "holdall/model/storage/stored_model.h"
+#include "holdall/model/model_loading.h"
 
 namespace holdall::cli {
 namespace {
-
-std::size_t model_bytes(const std::filesystem::path& folder) {
-  std::size_t bytes = 0;
-  for (const auto& entry : std::filesystem::directory_iterator(folder))
-    bytes += detail::is_model_file(entry.path().filename().string()) ? entry.file_size() : 0;
-  return bytes;
-}
 
 void run_export(Invocation& invocation) {
   // A limit on file sizes then gives an error that names the file.
@@ -30,9 +23,9 @@ void run_export(Invocation& invocation) {
   }
   const std::string& out = invocation.one("--out");
   const Model model(detail::read_model(invocation.one("MODEL"), {}, detail::Weights::map));
-  const std::size_t before = model_bytes(invocation.one("MODEL"));
+  const std::size_t before = detail::StoredModel(invocation.one("MODEL")).bytes();
   model.export_to(out, options);
-  const std::size_t after = model_bytes(out);
+  const std::size_t after = detail::StoredModel(out).bytes();
   if (invocation.has("--json")) return print_json({{"out", out}, {"bytes", after}, {"source_bytes", before}});
   print(fmt::format("{}: {}, from {}\n", detail::printable(out), detail::format_bytes(after),
                     detail::format_bytes(before)));

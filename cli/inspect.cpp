@@ -9,8 +9,8 @@
 #include "cli/output.h"
 #include "holdall/base/fail.h"
 #include "holdall/base/text.h"
+#include "holdall/model/model_loading.h"
 #include "holdall/model/storage/model_folder.h"
-#include "holdall/model/storage/stored_model.h"
 
 namespace holdall::cli {
 namespace {

@@ -12,7 +12,7 @@
 #include "holdall/data/training/prepare.h"
 #include "holdall/model/defaults.h"
 #include "holdall/model/inference/model_tables.h"
-#include "holdall/model/storage/stored_model.h"
+#include "holdall/model/model_loading.h"
 
 namespace holdall::cli {
 namespace {
@@ -29,7 +29,8 @@ struct Subject {
 };
 
 Subject subject_of(const Settings& settings, const detail::Encoder& encoder, std::int64_t rows) {
-  return {settings, detail::tables_for(settings, encoder, false), detail::options_for(settings, encoder),
+  return {settings, detail::tables_for(settings.model, encoder, false),
+          detail::options_for(encoder, settings.sparse.stochastic_rounding, settings.train.seed),
           detail::traffic_for(encoder, rows), detail::batch_size_for(settings.train, rows)};
 }
 
@@ -40,7 +41,7 @@ Subject subject_of_model(const std::filesystem::path& folder, const config::Conf
   for (const config::Entry& entry : settings.entries()) {
     if (given.entry(entry.key).origin != "default") settings.set(entry.key, given.get(entry.key));
   }
-  return subject_of(settings.values(), model->encoder, model->report.rows);
+  return subject_of(settings.values(), model->inference.encoder, model->report.rows);
 }
 
 BenchmarkParams params_of(const bench::Workload& workload, Precision precision) {

@@ -7,13 +7,14 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/command.h"
-#include "cli/interruption.h"
 #include "cli/job.h"
 #include "cli/output.h"
 #include "holdall/base/fail.h"
 #include "holdall/base/log.h"
 #include "holdall/base/text.h"
+#include "holdall/io/stop_signals.h"
 #include "holdall/model/server_training.h"
+#include "holdall/model/training_run.h"
 #include "holdall/model/warm_start.h"
 
 namespace holdall::cli {
@@ -26,7 +27,8 @@ const Clock::time_point kProgramStart = Clock::now();
 
 void print_result(const TrainReport& report, bool json) {
   const double seconds = std::chrono::duration<double>(Clock::now() - kProgramStart).count();
-  const double speed = static_cast<double>(report.rows * std::ssize(report.epochs)) / seconds;
+  const double speed =
+      report.is_repeat ? 0 : static_cast<double>(report.rows * std::ssize(report.epochs)) / seconds;
   if (json) {
     Json result = detail::to_json(report);
     result.erase("history");
@@ -34,10 +36,15 @@ void print_result(const TrainReport& report, bool json) {
     return print_json(result);
   }
   const auto rows = [](std::int64_t count) { return detail::format_count(count) + " rows"; };
+  const std::string kept =
+      report.best_epoch == 0 ? fmt::format("kept the starting model after {} epoch(s)", report.epochs.size())
+                             : fmt::format("kept epoch {} of {}", report.best_epoch, report.epochs.size());
   std::vector<std::vector<std::string>> table = {
       {"train", rows(report.rows),
-       fmt::format("kept epoch {} of {}, {:.1f} s, {} examples/s", report.best_epoch, report.epochs.size(),
-                   seconds, detail::format_count(std::llround(speed)))}};
+       kept + (report.is_repeat ? ", in an earlier run"
+                                : fmt::format(", {:.1f} s, {} examples/s", seconds,
+                                              detail::format_count(std::llround(speed))))}};
+  if (report.start) table.push_back({"start", rows(report.start->rows), format_metrics(*report.start)});
   if (report.valid) table.push_back({"valid", rows(report.valid->rows), format_metrics(*report.valid)});
   if (report.test) table.push_back({"test", rows(report.test->rows), format_metrics(*report.test)});
   print_table(table);
@@ -57,47 +64,71 @@ TrainFiles files_of(const Invocation& invocation) {
   return files;
 }
 
-void inherit_settings(Invocation& invocation) {
-  for (const auto& [key, value] : detail::inherited_settings(invocation.one("--init-from"))) {
+detail::RunRequest request_of(Invocation& invocation) {
+  const TrainFiles files = files_of(invocation);
+  for (const auto& [key, value] : detail::inherited_settings(files)) {
     if (invocation.config.entry(key).origin == "default") invocation.config.set(key, value, "--init-from");
   }
+  detail::RunRequest request{.files = files,
+                             .inputs = detail::inputs_of(files),
+                             .settings = invocation.config.values(),
+                             .handlers = {invocation.progress.handler(), log_epoch},
+                             .returns_model = false,
+                             .on_unsaved = [json = invocation.has("--json")](const TrainReport& report) {
+                               print_result(report, json);
+                             }};
+  if (!files.out) request.settings.data.keep_ids = false;
+  return request;
+}
+
+// Unset on the ranks that print nothing.
+std::optional<TrainReport> train_as_rank(Invocation& invocation) {
+  if (invocation.config.values().servers.count != 0) {
+    detail::ServerJob job{.settings = invocation.config.values()};
+    if (detail::own_rank(job) != 0) invocation.progress.hide();
+    job.request = request_of(invocation);
+    job.settings = invocation.config.values();
+    return detail::run_server_job(job);
+  }
+  if (invocation.config.values().servers != detail::ServerOptions{})
+    detail::fail("the servers settings need servers.count");
+  join_job(invocation);
+  detail::RunRequest request = request_of(invocation);
+  if (invocation.group.rank() != 0) request.handlers.epoch = nullptr;
+  TrainReport report = detail::train_for_report(invocation.group, request);
+  return invocation.group.rank() == 0 ? std::optional(std::move(report)) : std::nullopt;
 }
 
 void conclude(const Invocation& invocation, const TrainReport& report) {
-  log(LogLevel::info, invocation.has("--out")
-                          ? "saved the model in " + detail::printable(invocation.one("--out"))
-                          : "the model was not saved; give --out DIR to keep it");
+  if (!invocation.has("--out")) {
+    log(LogLevel::info, "the model was not saved; give --out DIR to keep it");
+  } else if (!report.is_repeat) {
+    const std::string folder = detail::printable(invocation.one("--out"));
+    log(LogLevel::info,
+        report.best_epoch == 0 ? folder + " holds the starting model" : "saved the model in " + folder);
+  }
   print_result(report, invocation.has("--json"));
-}
-
-void run_with_servers(Invocation& invocation) {
-  const detail::ServerJob job{files_of(invocation), invocation.config.values()};
-  if (detail::own_rank(job) != 0) invocation.progress.hide();
-  const auto report = detail::run_server_job(job, {invocation.progress.handler(), log_epoch});
-  if (report) conclude(invocation, *report);
 }
 
 void run_train(Invocation& invocation) {
   // A limit on file sizes then gives an error that names the file. Ctrl-C also ends whatever reads the log.
   for (const int number : {SIGXFSZ, SIGPIPE}) std::signal(number, SIG_IGN);
-  if (invocation.config.values().servers.count != 0) return run_with_servers(invocation);
-  if (invocation.config.values().servers != detail::ServerOptions{})
-    detail::fail("the servers settings need servers.count");
-  join_job(invocation);
-  const distributed::ProcessGroup& group = invocation.group;
-  if (invocation.has("--init-from")) inherit_settings(invocation);
-  Settings settings = invocation.config.values();
-  if (!invocation.has("--out")) settings.data.keep_ids = false;
-  TrainHandlers handlers{invocation.progress.handler()};
-  if (invocation.has("--out")) handlers.progress = stopping_on_signal(handlers.progress);
-  if (group.rank() == 0) handlers.epoch = log_epoch;
+  const detail::StopSignals signals;
   try {
-    const Model model = train_on(group, files_of(invocation), settings, handlers);
-    if (group.rank() == 0) conclude(invocation, model.report());
-  } catch (const Interrupted&) {
+    if (const std::optional<TrainReport> report = train_as_rank(invocation)) conclude(invocation, *report);
+  } catch (const detail::Interrupted&) {
     invocation.progress.clear();
-    end_by_its_signal();
+    return;
+  } catch (const PeerError&) {
+    // The others have stopped, as this rank was asked to.
+    if (detail::StopSignals::has_come()) return;
+    throw;
+  } catch (const std::exception&) {
+    // The error says more than the signal.
+    detail::StopSignals::forget();
+    throw;
   }
+  detail::StopSignals::forget();
 }
 
 }  // namespace
@@ -109,8 +140,9 @@ Command train_command() {
       {"--valid", Arity::repeated, "FILE", "Stop early on this data (default: hold back a tenth of DATA)"},
       {"--test", Arity::repeated, "FILE", "Score the finished model on this data"},
       {"--out", Arity::optional, "DIR", "Save the model in this folder"},
-      {"--resume", Arity::flag, "", "Continue the interrupted run in --out, if there is one"},
-      {"--init-from", Arity::optional, "MODEL", "Train this model further; its settings become the defaults"},
+      {"--resume", Arity::flag, "", "Continue the interrupted run in --out; do nothing if it has finished"},
+      {"--init-from", Arity::optional, "MODEL",
+       "Train this model further, unless that makes it worse; its settings become the defaults"},
       {"--model", Arity::optional, "KIND", "linear, fm, deepfm (the default), dlrm or dcnv2", "model.kind"},
       {"--epochs", Arity::optional, "N", "The most passes over the data", "train.epochs"},
       {"--seed", Arity::optional, "N", "Decides everything random (default: 0)", "train.seed"}};
@@ -120,7 +152,7 @@ Command train_command() {
           "  holdall train clicks.csv --out run\n"
           "  holdall train ratings.csv --label 'rating>=4' --time timestamp --model fm\n"
           "  holdall train train.tsv.gz --valid valid.tsv.gz --set model.dim=32 --out run\n"
-          "  holdall train tuesday.csv --init-from monday --out tuesday\n"
+          "  holdall train today.csv --init-from run --out run --resume\n"
           "  holdall launch -n 4 -- holdall train clicks.csv --out run\n"
           "  holdall launch -n 4 -- holdall train clicks.csv --out run --set servers.count=2",
           std::move(arguments),

@@ -7,7 +7,7 @@
 #include "holdall/base/log.h"
 #include "holdall/base/text.h"
 #include "holdall/io/quoting.h"
-#include "holdall/model/storage/stored_model.h"
+#include "holdall/model/model_loading.h"
 
 namespace holdall::cli {
 namespace {

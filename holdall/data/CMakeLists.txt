@@ -11,15 +11,16 @@ holdall_library(data
           reading/totals.cpp
           vocabulary/feature.cpp vocabulary/field_map.cpp vocabulary/id_file.cpp vocabulary/key_counter.cpp
           vocabulary/number_bins.cpp vocabulary/open_tables.cpp vocabulary/table_coding.cpp
-          vocabulary/vocabulary.cpp
-          infer/column_survey.cpp infer/infer_schema.cpp infer/kinds.cpp infer/normalisation.cpp
-          infer/roles.cpp infer/sparse_columns.cpp infer/statistics.cpp infer/tables.cpp
-          infer/value_survey.cpp
+          vocabulary/vocabulary.cpp vocabulary/waiting_ids.cpp
+          infer/column_survey.cpp infer/infer_schema.cpp infer/kinds.cpp infer/new_columns.cpp
+          infer/normalisation.cpp infer/roles.cpp infer/sparse_columns.cpp infer/statistics.cpp
+          infer/tables.cpp infer/value_survey.cpp
           examples/batch_prefetcher.cpp examples/encoder.cpp examples/example_reader.cpp
           examples/example_store.cpp examples/feature_block.cpp examples/feature_reader.cpp
           examples/id_reader.cpp examples/layout.cpp examples/sparse_reader.cpp examples/unknown_values.cpp
-          training/fit_tables.cpp training/holdout.cpp training/label_census.cpp training/leaks.cpp
-          training/prepare.cpp training/training_rows.cpp training/value_scales.cpp training/weights.cpp
+          training/fit_tables.cpp training/held_back.cpp training/holdout.cpp training/label_census.cpp
+          training/leaks.cpp training/prepare.cpp training/training_rows.cpp training/value_scales.cpp
+          training/weights.cpp
   PUBLIC holdall::base holdall::config holdall::device holdall::distributed holdall::embedding
   PRIVATE holdall::io holdall_xxhash holdall_zstd FastFloat::fast_float LibArchive::LibArchive
           nlohmann_json::nlohmann_json ZLIB::ZLIB)

@@ -20,6 +20,7 @@
 #include "holdall/base/threads.h"
 #include "holdall/distributed/core_shares.h"
 #include "holdall/distributed/socket.h"
+#include "holdall/io/stop_signals.h"
 
 namespace holdall::detail {
 namespace {
@@ -213,7 +214,7 @@ int launch(std::span<const std::string> command, const LaunchOptions& options) {
 
   std::signal(SIGCHLD, SIG_DFL);
   std::signal(SIGPIPE, SIG_IGN);
-  for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
+  for (const int number : kStopSignals) {
     // As under nohup, a signal that was ignored stays so.
     if (std::signal(number, [](int received) { received_signal = received; }) == SIG_IGN)
       std::signal(number, SIG_IGN);

@@ -223,6 +223,8 @@ void EmbeddingOperator::set_seed(std::uint64_t seed) {
 
 std::vector<HeldShard> EmbeddingOperator::shards() { return core_->shards(); }
 
+TableChunks EmbeddingOperator::chunks() { return {core_->tables, core_->optimizer.kind, core_->access()}; }
+
 std::int64_t EmbeddingOperator::bounds_violations() const {
   if (core_->options.bounds_check != BoundsCheck::error) core_->finish_passes();
   return core_->violations;

@@ -13,6 +13,7 @@
 #include "holdall/embedding/optimizer.h"
 #include "holdall/embedding/options.h"
 #include "holdall/embedding/table.h"
+#include "holdall/embedding/table_chunks.h"
 
 namespace holdall {
 
@@ -118,6 +119,8 @@ class EmbeddingOperator {
 
   /// The parts of the tables that this process holds, with their own memory.
   std::vector<HeldShard> shards();
+  /// Reads and writes weights and optimizer state wherever they lie, on parameter servers too.
+  TableChunks chunks();
 
   /// The bad ids and offsets that were repaired so far.
   std::int64_t bounds_violations() const;

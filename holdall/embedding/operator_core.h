@@ -9,6 +9,7 @@
 #include "holdall/embedding/embedding_operator.h"
 #include "holdall/embedding/lookup_state.h"
 #include "holdall/embedding/observer_set.h"
+#include "holdall/embedding/shard_access.h"
 #include "holdall/embedding/table_storage.h"
 
 namespace holdall::detail {
@@ -44,6 +45,7 @@ class OperatorCore {
   /// If a device fills those in later, what keeps them.
   virtual std::shared_ptr<const void> late_memory() const { return nullptr; }
   virtual std::vector<HeldShard> shards() = 0;
+  virtual std::shared_ptr<const ShardAccess> access() { return access_to(shards()); }
   virtual std::size_t memory_bytes() const = 0;
   /// Of this process's part of a table, with its optimizer state.
   virtual std::size_t held_bytes(std::size_t table) const {

@@ -38,13 +38,10 @@ fs::path resolve(const fs::path& target) {
   return resolved;
 }
 
-std::string staging_stem(const fs::path& target) {
-  return fmt::format("{}{}-", kStagingPrefix, text_checksum(target.filename().native()));
-}
-
 fs::path staging_beside(const fs::path& target) {
   static std::atomic<int> counter{0};
-  return target.parent_path() / fmt::format("{}{}-{}", staging_stem(target), getpid(), counter++);
+  return target.parent_path() / fmt::format(".holdall-partial-{}-{}-{}",
+                                            text_checksum(target.filename().native()), getpid(), counter++);
 }
 
 File create_staging(const fs::path& staging, const fs::path& target) {
@@ -55,14 +52,6 @@ File create_staging(const fs::path& staging, const fs::path& target) {
   } catch (const IoError& error) {
     throw IoError("cannot write " + display(target), error.error_number());
   }
-}
-
-bool exchange([[maybe_unused]] const fs::path& first, [[maybe_unused]] const fs::path& second) {
-#ifdef RENAME_EXCHANGE
-  return renameat2(AT_FDCWD, first.c_str(), AT_FDCWD, second.c_str(), RENAME_EXCHANGE) == 0;
-#else
-  return false;
-#endif
 }
 
 }  // namespace
@@ -84,53 +73,6 @@ void AtomicFile::commit(Durability durability) {
   fs::rename(staging_, target_, error);
   check(error, target_);
   if (durability == Durability::synced) File::open(target_.parent_path()).sync();
-}
-
-AtomicDirectory::AtomicDirectory(const fs::path& target)
-    : target_(resolve(target)), staging_(staging_beside(target_)) {
-  std::error_code error;
-  fs::remove_all(staging_, error);
-  // A private folder stays private.
-  std::error_code ignored;
-  fs::is_directory(target_, ignored) ? fs::create_directory(staging_, target_, error)
-                                     : fs::create_directory(staging_, error);
-  check(error, target);
-}
-
-AtomicDirectory::~AtomicDirectory() {
-  std::error_code ignored;
-  fs::remove_all(staging_, ignored);
-}
-
-void AtomicDirectory::remove_leftovers(const fs::path& target) {
-  const fs::path resolved = resolve(target);
-  const std::string stem = staging_stem(resolved);
-  std::error_code ignored;
-  for (fs::directory_iterator entry(resolved.parent_path(), ignored), end; entry != end;
-       entry.increment(ignored)) {
-    if (entry->path().filename().native().starts_with(stem)) fs::remove_all(entry->path(), ignored);
-  }
-}
-
-void AtomicDirectory::commit() {
-  for (const auto& entry : fs::directory_iterator(staging_)) File::open(entry.path()).sync();
-  File::open(staging_).sync();
-  std::error_code error;
-  if (!fs::exists(target_, error)) {
-    fs::rename(staging_, target_, error);
-    check(error, target_);
-  } else if (!exchange(staging_, target_)) {
-    // Where the file system cannot swap, a crash between these renames leaves the old folder beside.
-    const fs::path old = staging_beside(target_);
-    fs::rename(target_, old, error);
-    check(error, target_);
-    fs::rename(staging_, target_, error);
-    std::error_code ignored;
-    if (error) fs::rename(old, target_, ignored);
-    check(error, target_);
-    staging_ = old;
-  }
-  File::open(target_.parent_path()).sync();
 }
 
 void write_atomically(const fs::path& target, std::string_view text) {

@@ -8,9 +8,6 @@
 
 namespace holdall::detail {
 
-/// The names of outputs that are not yet whole start with it.
-inline constexpr std::string_view kStagingPrefix = ".holdall-partial-";
-
 /// Whether a commit waits for the disk, so that the output also survives a crash of the machine.
 enum class Durability : std::uint8_t { synced, none };
 
@@ -29,26 +26,6 @@ class AtomicFile {
   std::filesystem::path target_;
   std::filesystem::path staging_;
   File file_;
-};
-
-/// A folder filled beside its target and swapped into its place by `commit`, which deletes the old one.
-class AtomicDirectory {
- public:
-  explicit AtomicDirectory(const std::filesystem::path& target);
-  ~AtomicDirectory();
-  AtomicDirectory(const AtomicDirectory&) = delete;
-  AtomicDirectory& operator=(const AtomicDirectory&) = delete;
-
-  /// Deletes what killed processes left beside `target`. No other process may be writing it.
-  static void remove_leftovers(const std::filesystem::path& target);
-
-  /// Where to write the contents.
-  const std::filesystem::path& path() const { return staging_; }
-  void commit();
-
- private:
-  std::filesystem::path target_;
-  std::filesystem::path staging_;
 };
 
 void write_atomically(const std::filesystem::path& target, std::string_view text);

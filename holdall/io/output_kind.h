@@ -18,13 +18,19 @@ constexpr auto enum_names(OutputKind) {
                                           "holdall-recording", "holdall-params", "holdall-report"});
 }
 
+/// Whether it is a regular file with this text near its start.
+bool is_marked(const std::filesystem::path& path, std::string_view mark);
+
 bool is_output(const std::filesystem::path& path, OutputKind kind);
 
-/// Makes the path's folder. Throws if it cannot be written, or holds anything but an earlier file of this
-/// kind.
+/// Throws if the path cannot be written, or holds anything but an earlier file of this kind. It changes
+/// nothing.
 void check_output(const std::filesystem::path& path, OutputKind kind);
 
-/// The absolute path, with `{rank}` filled in, and checked.
+/// With `{rank}` filled in.
+std::filesystem::path path_of_rank(const std::filesystem::path& path);
+
+/// The absolute path, with `{rank}` filled in, and checked. It makes the path's folder.
 std::filesystem::path prepare_output(const std::filesystem::path& path, OutputKind kind);
 
 }  // namespace holdall::detail

@@ -1,10 +1,17 @@
 holdall_library(model
-  SOURCES objective/calibration.cpp storage/checkpoints.cpp defaults.cpp network/dense_adam.cpp network/dense_kernels.cpp training/epochs.cpp
-          inference/evaluation.cpp storage/model_folder.cpp inference/forward_pass.cpp training/group_coordinator.cpp network/interactions.cpp network/layers.cpp
-          network/matrix.cpp model.cpp storage/model_export.cpp storage/stored_model.cpp storage/model_saving.cpp model_state.cpp
-          inference/model_tables.cpp training/monitors.cpp network/network.cpp inference/prediction.cpp program_settings.cpp storage/report_json.cpp storage/folder_lock.cpp
-          run_identity.cpp storage/schema_json.cpp objective/scorer.cpp storage/sealed_json.cpp serve_options.cpp training/server_coordinator.cpp
-          server_training.cpp settings.cpp inference/stored_rows.cpp storage/stored_tensors.cpp train.cpp training/trainer.cpp
-          inference/vocabulary_file.cpp warm_start.cpp
+  SOURCES defaults.cpp model.cpp model_loading.cpp model_state.cpp program_settings.cpp run_identity.cpp
+          serve_options.cpp server_training.cpp settings.cpp train.cpp training_log.cpp training_run.cpp
+          warm_start.cpp inference/evaluation.cpp inference/forward_pass.cpp inference/inference_model.cpp
+          inference/model_tables.cpp inference/prediction.cpp inference/stored_rows.cpp
+          inference/vocabulary_file.cpp network/dense_adam.cpp network/dense_kernels.cpp network/growth.cpp
+          network/interactions.cpp network/layers.cpp network/matrix.cpp network/network.cpp
+          objective/calibration.cpp objective/objective.cpp objective/scorer.cpp storage/checkpoint_store.cpp
+          storage/dense_table.cpp storage/folder_commit.cpp storage/folder_lock.cpp storage/manifest.cpp
+          storage/model_export.cpp storage/model_files.cpp storage/model_folder.cpp storage/model_saving.cpp
+          storage/report_json.cpp storage/schema_json.cpp storage/sealed_json.cpp storage/server_saves.cpp
+          storage/stored_model.cpp storage/stored_tensors.cpp training/checkpointer.cpp
+          training/disk_check.cpp training/epochs.cpp training/example_checksums.cpp
+          training/first_weights.cpp training/group_coordinator.cpp training/monitors.cpp
+          training/server_coordinator.cpp training/trainer.cpp training/verdict.cpp
   PUBLIC holdall::config holdall::data holdall::embedding holdall::sharding
   PRIVATE holdall::io holdall::monitoring holdall_dnnl holdall_highway nlohmann_json::nlohmann_json)

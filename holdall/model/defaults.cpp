@@ -60,6 +60,13 @@ void check_settings(const Settings& settings) {
   warn_if(model.kind != ModelKind::dcnv2 && model.cross_rank != usual.cross_rank, "model.cross_rank");
 }
 
+ReadOptions read_options_after_training(ReadOptions options) {
+  options.header.reset();
+  options.skip_lines.reset();
+  options.skip_bad_lines = false;
+  return options;
+}
+
 int batch_size_for(const TrainOptions& options, std::int64_t rows) {
   // A small file needs small batches to get enough steps out of an epoch.
   return options.batch_size.value_or(

@@ -72,8 +72,8 @@ class Model {
 
   static Model load(const std::filesystem::path& folder);
   static Model load_with(const std::filesystem::path& folder, const LoadOptions& options);
-  /// The folder appears whole or not at all. It replaces an earlier model, keeps monitors' files, and refuses
-  /// anything else.
+  /// The model appears whole or not at all. It replaces an earlier one, and all other files in the folder
+  /// stay.
   void save(const std::filesystem::path& folder) const;
   /// Saves only what predicting needs. Such a model's tables are mapped when it is loaded, and it cannot be
   /// trained. It replaces only an earlier export. This and `vectors` need a model in one process.

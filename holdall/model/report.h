@@ -73,11 +73,15 @@ struct TrainReport {
   /// The rows that were trained on.
   std::int64_t rows = 0;
   std::vector<EpochReport> epochs;
-  /// The epoch whose weights the model has.
+  /// The epoch whose weights the model has. It is 0 if no epoch was better than the starting model.
   int best_epoch = 0;
   std::optional<Metrics> valid;
   std::optional<Metrics> test;
   TrainProfile profile;
+  /// How the starting model does on the validation rows, if there is one.
+  std::optional<Metrics> start;
+  /// The run had finished before, so nothing was trained, and this is the report of the model in its folder.
+  bool is_repeat = false;
 };
 
 }  // namespace holdall

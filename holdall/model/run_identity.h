@@ -1,28 +1,63 @@
-// Internal: telling whether a run is the one that left a checkpoint.
+// Internal: what a run's folder holds of earlier runs, and whether this run is one of them.
 #pragma once
 
-#include <filesystem>
+#include <exception>
+#include <optional>
 #include <string>
 
-#include "holdall/model/model_state.h"
-#include "holdall/model/storage/json.h"
+#include "holdall/data/training/prepare.h"
+#include "holdall/model/storage/checkpoint_store.h"
+#include "holdall/model/train.h"
 
 namespace holdall::detail {
 
-class RunIdentity {
- public:
-  /// A collective, which reads all examples. The number of ranks makes no difference.
-  RunIdentity(const ModelState& model, const ExampleStore& train, const ExampleStore& valid);
+enum class Course : std::uint8_t {
+  start,
+  resume,
+  /// It starts, once the checkpoint of another run is set aside.
+  displace,
+  /// It has finished before.
+  repeat
+};
 
-  /// Adds "settings", "rows" and "valid_rows".
-  void write(Json& json) const;
-  /// Throws ValueError that names what differs. Only `train.epochs` and `read.encoding` may.
-  void check(const Json& saved, const std::filesystem::path& checkpoints) const;
+/// It changes no file, and is no collective. What the run must not do, it refuses by a ValueError.
+class EarlierRuns {
+ public:
+  /// `files.out` is set, and its lock is held.
+  EarlierRuns(const TrainFiles& files, const Settings& settings);
+
+  /// Set if the run to resume began in a release that read its rows in another way.
+  std::optional<ResumedReading> resumed_reading() const;
+
+  Course course_for(const RunInputs& inputs);
+  /// For `Course::resume`, once the rows are encoded.
+  Course confirm(const ExampleChecksums& examples);
+
+  /// Of an unfinished run, or null.
+  const Checkpoint* checkpoint() const { return checkpoint_ ? &*checkpoint_ : nullptr; }
+  /// Whether the run that left the folder's model ended before it had removed its checkpoint.
+  bool has_stale_checkpoint() const { return has_stale_checkpoint_; }
+
+  const CheckpointStore store;
+  /// For the user, about the course that was chosen. It may be empty.
+  std::string remark;
 
  private:
+  /// What the finished run had and this one has not, or empty.
+  std::string difference_from_finished(const RunInputs& inputs) const;
+  Course after_difference(const std::string& difference);
+
+  const std::filesystem::path folder_;
   const Settings& settings_;
-  std::string rows_;
-  std::string valid_rows_;
+  const bool resumes_;
+  const bool is_in_place_;
+  std::optional<Checkpoint> checkpoint_;
+  bool has_stale_checkpoint_ = false;
+  bool has_model_ = false;
+  /// Of that model, as far as it can be read.
+  std::optional<RunRecord> finished_;
+  Settings finished_settings_;
+  std::exception_ptr model_error_;
 };
 
 }  // namespace holdall::detail

@@ -4,12 +4,9 @@
 #include "holdall/base/log.h"
 #include "holdall/base/text.h"
 #include "holdall/distributed/init.h"
-#include "holdall/io/temporary_folder.h"
+#include "holdall/io/stop_signals.h"
 #include "holdall/model/defaults.h"
-#include "holdall/model/storage/model_saving.h"
 #include "holdall/model/storage/folder_lock.h"
-#include "holdall/model/training/epochs.h"
-#include "holdall/model/training/monitors.h"
 #include "holdall/model/training/server_coordinator.h"
 #include "holdall/rpc/worker_state.h"
 #include "holdall/sharding/parameter_server.h"
@@ -21,11 +18,6 @@ namespace {
 constexpr int kServerThreads = 4;
 // A rank that left with an error has said what is to be done.
 constexpr std::string_view kFailed = "it failed: ";
-
-bool has_saves(const ServerJob& job, std::string_view file = kProgressFile) {
-  std::error_code ignored;
-  return job.files.out && std::filesystem::exists(*job.files.out / kCheckpoints / file, ignored);
-}
 
 void check_job(const ServerJob& job) {
   const ProgramSettings& settings = job.settings;
@@ -42,23 +34,7 @@ void check_job(const ServerJob& job) {
     fail("servers.staleness needs servers.mode=async");
   if (settings.security != rpc::Security() && settings.servers.backend != ServerBackend::grpc)
     fail("the security settings need servers.backend=grpc; a process group trusts its network");
-  if (job.files.init_from)
-    fail("--init-from does not work with parameter servers; train on ranks without them");
-  if (settings.train.checkpoint_every)
-    fail("parameter servers save after each epoch, so train.checkpoint_every does not apply");
-  if (!job.files.out) {
-    if (job.files.resumes) fail("--resume needs --out, the folder with the run's checkpoint");
-    return;
-  }
-  const std::string checkpoints = display(*job.files.out / kCheckpoints);
-  if (has_saves(job, kRunFile))
-    fail(
-        "{} holds an interrupted run without parameter servers; resume it without them, or delete that "
-        "folder",
-        checkpoints);
-  if (!job.files.resumes && has_saves(job))
-    fail("{} holds an interrupted run; add --resume to go on with it, or delete that folder to start anew",
-         checkpoints);
+  check_needs_folder(job.request);
 }
 
 rpc::Worker join_workers(const ServerJob& job) {
@@ -80,17 +56,13 @@ rpc::Worker join_workers(const ServerJob& job) {
 }
 
 void serve_job(const rpc::Worker& worker, const ServerJob& job) {
-  // Without a model's folder, the best epoch waits here.
-  std::optional<TemporaryFolder> temporary;
-  const auto& out = job.files.out;
-  const std::filesystem::path saves =
-      out ? *out / kCheckpoints : temporary.emplace(job.settings.data.temp_dir, "holdall-saves-").path();
-  // The job cannot outlive a server, as it may a trainer.
-  std::optional<RunLock> lock;
-  if (out && worker.get_worker_info().name == "server0") lock.emplace(*out);
-  const ParameterServer server(worker, saves);
+  // The trainers ask, and save first.
+  if (job.request.files.out && job.settings.train.checkpoint_every != 0) StopSignals::defer();
+  worker.functions().expose(std::string(kWantsToStop), [] { return StopSignals::has_come(); });
   std::atomic<bool> has_succeeded = false;
   worker.functions().expose(std::string(kJobSucceeded), [&] { has_succeeded = true; });
+  // The best epoch waits in that folder.
+  const ParameterServer server(worker, job.settings.data.temp_dir);
   try {
     worker.shutdown(true, 0);
   } catch (const PeerError&) {
@@ -98,23 +70,16 @@ void serve_job(const rpc::Worker& worker, const ServerJob& job) {
   }
 }
 
-std::optional<TrainReport> train_job(const rpc::Worker& worker, const ServerJob& job,
-                                     TrainHandlers handlers) {
-  // Any trainer may come to write it.
-  if (job.files.out) {
-    check_can_write_model(*job.files.out, {}, starting_writer(*job.files.out));
-    check_monitor_paths(job.settings.monitor, *job.files.out);
-  }
-  ServerCrew crew(worker, job);
-  if (handlers.epoch) {
-    handlers.epoch = [&crew, report = handlers.epoch](const EpochReport& epoch) {
-      if (crew.leads()) report(epoch);
-    };
-  }
-  const std::shared_ptr<ModelState> model =
-      run_training(crew, job.files, inputs_of(job.files), job.settings, handlers);
-  crew.finish();
-  return crew.leads() ? std::optional(model->report) : std::nullopt;
+std::optional<TrainReport> train_job(const rpc::Worker& worker, const ServerJob& job) {
+  ServerCoordinator coordinator(worker, job.settings.servers, job.settings.dense,
+                                job.settings.distributed.timeout);
+  RunRequest request = job.request;
+  request.handlers.epoch = [&](const EpochReport& epoch) {
+    if (coordinator.leads() && job.request.handlers.epoch) job.request.handlers.epoch(epoch);
+  };
+  const RunOutcome outcome = run_training(coordinator, request);
+  coordinator.finish();
+  return coordinator.leads() ? std::optional(outcome.report) : std::nullopt;
 }
 
 }  // namespace
@@ -130,24 +95,36 @@ int own_rank(const ServerJob& job) {
   return request.rank;
 }
 
-std::optional<TrainReport> run_server_job(const ServerJob& job, const TrainHandlers& handlers) {
+std::optional<TrainReport> run_server_job(const ServerJob& job) {
   set_log_rank(own_rank(job));
   check_job(job);
+  const std::optional<std::filesystem::path>& folder = job.request.files.out;
+  // The first server has the lock before any trainer looks, and tells them if it cannot get it.
+  std::optional<FolderLock> lock;
+  std::exception_ptr refusal;
+  try {
+    if (folder && own_rank(job) == request_for(job.settings.distributed).size - job.settings.servers.count)
+      lock.emplace(*folder, LockHolder::run);
+  } catch (const Error&) {
+    refusal = std::current_exception();
+  }
   const rpc::Worker worker = join_workers(job);
   std::optional<TrainReport> report;
   try {
+    if (refusal) std::rethrow_exception(refusal);
     if (worker.get_worker_info().name.starts_with("server")) {
       serve_job(worker, job);
+      if (lock) lock->begin_writing();
       return {};
     }
-    report = train_job(worker, job, handlers);
+    report = train_job(worker, job);
   } catch (const std::exception& error) {
     WorkerState::of(worker).close(fmt::format("{}{:.1000}", kFailed, printable(error.what())));
-    if (dynamic_cast<const PeerError*>(&error) == nullptr || !has_saves(job) ||
+    if (dynamic_cast<const PeerError*>(&error) == nullptr || !folder ||
+        !CheckpointStore(*folder).holds_checkpoint() ||
         std::string_view(error.what()).find(kFailed) != std::string_view::npos)
       throw;
-    fail<PeerError>("{}. To go on from the last finished epoch, start the job again with --resume",
-                    error.what());
+    fail<PeerError>("{}. To go on from the last checkpoint, start the job again with --resume", error.what());
   }
   try {
     worker.shutdown(true, job.settings.distributed.timeout);

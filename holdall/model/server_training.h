@@ -5,11 +5,12 @@
 
 #include "holdall/model/program_settings.h"
 #include "holdall/model/train.h"
+#include "holdall/model/training_run.h"
 
 namespace holdall::detail {
 
 struct ServerJob {
-  TrainFiles files;
+  RunRequest request;
   ProgramSettings settings;
 };
 
@@ -17,6 +18,6 @@ struct ServerJob {
 int own_rank(const ServerJob& job);
 
 /// Plays this rank's part. One trainer gets the report, and its handler the epochs.
-std::optional<TrainReport> run_server_job(const ServerJob& job, const TrainHandlers& handlers);
+std::optional<TrainReport> run_server_job(const ServerJob& job);
 
 }  // namespace holdall::detail

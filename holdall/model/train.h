@@ -18,10 +18,11 @@ struct TrainFiles {
   Paths test;
   /// The folder for the finished model, and for checkpoints until then. No other run can use it meanwhile.
   std::optional<std::filesystem::path> out;
-  /// Goes on from the checkpoint in `out`, if there is one.
+  /// Goes on from the checkpoint in `out`, if there is one. If this run has finished there, it does nothing.
   bool resumes = false;
-  /// A model to train further. It keeps its schema, bins and optimizer state, and admits new values. The
-  /// settings must fit it, so start from its own.
+  /// A model to train further, which is the result unless training makes it better. It keeps its bins and
+  /// optimizer state, and takes up new values and columns. The settings must fit it, so start from its own.
+  /// It may be missing if it is `out`.
   std::optional<std::filesystem::path> init_from;
 };
 

@@ -1,15 +1,26 @@
 // Internal: the settings of a run that starts from an earlier model.
 #pragma once
 
+#include <filesystem>
+#include <optional>
+
 #include "holdall/config/value.h"
 #include "holdall/model/storage/stored_model.h"
+#include "holdall/model/train.h"
 
 namespace holdall::detail {
 
-/// By dotted key, what such a run takes over where the user gives nothing else.
-config::Values inherited_settings(const std::filesystem::path& model_folder);
+/// Whether the run is to replace the model that it starts from.
+bool is_in_place(const TrainFiles& files);
 
-/// Throws ValueError for a setting that would need another schema, or other arrays.
-void check_fits_base(const Settings& settings, const BaseModel& base);
+/// Unset without `init_from`, and on the first night of a run in place, when there is no model yet.
+std::optional<StoredModel> open_starting_model(const TrainFiles& files);
+
+/// By dotted key, what a run takes over from its starting model where the user gives nothing else.
+config::Values inherited_settings(const TrainFiles& files);
+
+/// Adds what the starting model says about columns to what the user says about others. Throws ValueError for
+/// a setting that would need another schema, or other arrays.
+Settings fitted_to(const StoredModel& start, Settings settings);
 
 }  // namespace holdall::detail

@@ -6,8 +6,8 @@
 #include "holdall/base/version.h"
 #include "holdall/io/atomic.h"
 #include "holdall/io/output_kind.h"
+#include "holdall/model/model_loading.h"
 #include "holdall/model/storage/model_folder.h"
-#include "holdall/model/storage/stored_model.h"
 #include "holdall/report/html.h"
 #include "holdall/report/sections.h"
 
@@ -45,8 +45,9 @@ std::string page(const detail::ModelState& model, const std::string& name) {
   using fmt::arg;
   return fmt::format(
       fmt::runtime(kPage), arg("format", name_of(detail::OutputKind::report)), arg("name", html_text(name)),
-      arg("style", kStyle), arg("task", model.task() == Task::regression ? "Regression" : "Classification"),
-      arg("label", html_text(model.encoder.schema.label_text())),
+      arg("style", kStyle),
+      arg("task", model.inference.task() == Task::regression ? "Regression" : "Classification"),
+      arg("label", html_text(model.inference.encoder.schema.label_text())),
       arg("kind", name_of(model.settings.model.kind)), arg("rows", detail::format_count(model.report.rows)),
       arg("optimizer", name_of(model.settings.sparse.optimizer)),
       arg("sections", detail::run_sections(model) + detail::table_section(model)), arg("version", version()));

@@ -32,8 +32,8 @@ std::string headline(const ModelState& model) {
   };
   if (const std::optional<Metrics>& metrics = report.test ? report.test : report.valid) {
     const std::string rows = report.test ? "Test " : "Validation ";
-    if (model.task() == Task::classification) add(format_metric(metrics->auc), rows + "AUC");
-    add(format_metric(metrics->loss()), rows + loss_name(model.task()));
+    if (model.inference.task() == Task::classification) add(format_metric(metrics->auc), rows + "AUC");
+    add(format_metric(metrics->loss()), rows + loss_name(model.inference.task()));
   }
   add(fmt::format("{} of {}", report.best_epoch, report.epochs.size()), "Epoch kept");
   double seconds = 0;
@@ -42,7 +42,7 @@ std::string headline(const ModelState& model) {
   add(format_short(examples / (seconds - report.profile.time.validation)), "Examples per second");
   add(format_seconds(seconds + report.profile.time.reading), "Run time");
   std::size_t bytes = 0;
-  for (std::size_t table = 0; table < model.encoder.tables.size(); ++table)
+  for (std::size_t table = 0; table < model.inference.encoder.tables.size(); ++table)
     bytes += training_bytes(model, table);
   add(format_bytes(bytes), "Table memory");
   return "<dl class=\"wide\">" + tiles + "</dl>\n";
@@ -108,9 +108,9 @@ std::string loss_card(const ModelState& model) {
   const Series validation = validation_series(report, loss);
   std::string note = "Lower is better.";
   if (drop_high_start(training, validation)) note += " The first steps lie above the chart.";
-  return card(model.task() == Task::regression ? "RMSE" : "Log loss", note,
+  return card(model.inference.task() == Task::regression ? "RMSE" : "Log loss", note,
               draw({.x_label = "epoch",
-                    .y_label = loss_name(model.task()),
+                    .y_label = loss_name(model.inference.task()),
                     .series = {training, validation, test_series(report, loss)},
                     .kept_epoch = report.best_epoch}));
 }
@@ -211,8 +211,9 @@ std::string time_cards(const TimeSplit& time) {
 
 std::string run_sections(const ModelState& model) {
   const TrainReport& report = model.report;
-  return headline(model) + loss_card(model) + (model.task() == Task::classification ? auc_card(report) : "") +
-         calibration_card(report) + throughput_card(report) + time_cards(report.profile.time);
+  return headline(model) + loss_card(model) +
+         (model.inference.task() == Task::classification ? auc_card(report) : "") + calibration_card(report) +
+         throughput_card(report) + time_cards(report.profile.time);
 }
 
 }  // namespace holdall::detail

@@ -45,8 +45,8 @@ std::string skew_cell(std::vector<std::int64_t> counts) {
 }
 
 std::string table_row(const ModelState& model, std::size_t index, std::size_t most_bytes) {
-  const Table& table = model.tables.tables()[index];
-  const std::vector<std::int64_t>& counts = model.encoder.tables[index].row_counts;
+  const Table& table = model.inference.tables.tables()[index];
+  const std::vector<std::int64_t>& counts = model.inference.encoder.tables[index].row_counts;
   const std::vector<std::int64_t>& held_out = model.report.profile.held_out.used_rows;
   const auto share = [](std::int64_t part, std::int64_t whole) {
     return whole > 0 ? format_share(static_cast<double>(part) / static_cast<double>(whole)) : "";
@@ -70,11 +70,11 @@ std::string table_row(const ModelState& model, std::size_t index, std::size_t mo
 }  // namespace
 
 std::size_t training_bytes(const ModelState& model, std::size_t table) {
-  return table_bytes(model.tables.tables()[table], model.settings.sparse.optimizer);
+  return table_bytes(model.inference.tables.tables()[table], model.settings.sparse.optimizer);
 }
 
 std::string table_section(const ModelState& model) {
-  std::vector<std::size_t> order(model.encoder.tables.size());
+  std::vector<std::size_t> order(model.inference.encoder.tables.size());
   std::iota(order.begin(), order.end(), 0);
   const auto bytes_of = [&](std::size_t table) { return training_bytes(model, table); };
   std::ranges::stable_sort(order, std::greater{}, bytes_of);

@@ -65,7 +65,8 @@ void Batcher::run(std::span<Job* const> jobs) {
   ServedModel& model = jobs.front()->model;
   try {
     std::unique_lock lock(model.mutex);
-    if (model.spare_passes.empty()) model.spare_passes.push_back(std::make_unique<ForwardPass>(*model.state));
+    if (model.spare_passes.empty())
+      model.spare_passes.push_back(std::make_unique<ForwardPass>(model.state->inference));
     std::unique_ptr<ForwardPass> pass = std::move(model.spare_passes.back());
     model.spare_passes.pop_back();
     lock.unlock();

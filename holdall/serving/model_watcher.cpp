@@ -11,12 +11,12 @@
 #include "holdall/base/log.h"
 #include "holdall/base/parallel.h"
 #include "holdall/base/text.h"
+#include "holdall/model/model_loading.h"
 #include "holdall/model/storage/model_folder.h"
-#include "holdall/model/storage/stored_model.h"
 
 namespace holdall::detail {
 
-// "." would stay the folder that a swap has moved away.
+// "." would stay the folder that someone has moved away.
 ModelWatcher::ModelWatcher(std::filesystem::path folder, double interval)
     : folder_(folder.lexically_normal() == "." ? std::filesystem::current_path() : std::move(folder)),
       last_stamp_(stamp()),
@@ -37,7 +37,7 @@ std::string ModelWatcher::stamp() const {
        entry.increment(error)) {
     struct stat status{};
     const std::string name = entry->path().filename();
-    if (is_model_file(name) && stat(entry->path().c_str(), &status) == 0)
+    if ((is_model_file(name) || name == kIncomingFolder) && stat(entry->path().c_str(), &status) == 0)
       files.insert(fmt::format("{} {} {} {}.{}", name, status.st_ino, status.st_size, status.st_ctim.tv_sec,
                                status.st_ctim.tv_nsec));
   }
@@ -45,7 +45,7 @@ std::string ModelWatcher::stamp() const {
 }
 
 std::shared_ptr<ServedModel> ModelWatcher::load() const {
-  return std::make_shared<ServedModel>(read_model(folder_, {.optimizer_state = false}));
+  return std::make_shared<ServedModel>(read_model(folder_, {.optimizer_state = false}, Weights::copy));
 }
 
 bool ModelWatcher::reload() { return try_swap(true); }
@@ -56,8 +56,7 @@ bool ModelWatcher::try_swap(bool is_asked_for) {
   if (std::exchange(last_stamp_, before) == before && !is_asked_for) return true;
   const std::string version = current()->state->identity;
   try {
-    const auto mapped = current()->state->mapped;
-    if (model_identity(folder_) == version && !(mapped && mapped->were_written_to())) {
+    if (StoredModel(folder_).identity() == version) {
       if (is_asked_for)
         log(LogLevel::info, fmt::format("{} still holds the model {}", display(folder_), version));
       return true;

@@ -95,7 +95,7 @@ std::string Predictor::metrics_text() const {
       metric_head("holdall_serve_values_total", "counter", "Ids that the model in use was given.");
   std::string unknown =
       metric_head("holdall_serve_unknown_values_total", "counter", "Those of them that it does not know.");
-  for (const UnknownValues::Total& total : model->state->watch->unknown.totals()) {
+  for (const UnknownValues::Total& total : model->state->inference.watch->unknown.totals()) {
     const std::string label = prometheus_label(total.column);
     values += fmt::format("holdall_serve_values_total{{column={}}} {}\n", label, total.values);
     unknown += fmt::format("holdall_serve_unknown_values_total{{column={}}} {}\n", label, total.unknown);

@@ -17,8 +17,9 @@ void RequestRows::end_row() {
 }
 
 void RequestRows::encode_rows() {
-  InputWatch& watch = *model.state->watch;
-  EncodedBlock block = encode_block(model.state->encoder, model.requests, rows.take(), false, watch.unknown);
+  InputWatch& watch = *model.state->inference.watch;
+  EncodedBlock block =
+      encode_block(model.state->inference.encoder, model.requests, rows.take(), false, watch.unknown);
   for (const ColumnWarning& warning : block.warnings) watch.warnings.give(warning);
   if (words_.empty()) return words_.swap(block.words);
   words_.insert(words_.end(), block.words.begin(), block.words.end());
@@ -26,8 +27,8 @@ void RequestRows::encode_rows() {
 
 ExampleWords RequestRows::finish() {
   encode_rows();
-  InputWatch& watch = *model.state->watch;
-  watch.unknown.warn(watch.warnings, model.state->id_file());
+  InputWatch& watch = *model.state->inference.watch;
+  watch.unknown.warn(watch.warnings, model.state->inference.id_file());
   return std::move(words_);
 }
 

@@ -10,21 +10,19 @@ std::vector<ShardArray> shard_arrays(const std::string& table, Precision precisi
                                      const Shard& shard, bool of_state) {
   const char* dtype = std::array{"F32", "F16", "BF16"}.at(static_cast<std::size_t>(precision));
   if (!of_state)
-    return {
-        {{table_tensor(table, "weight"), dtype, {shard.rows, shard.columns}}, bytes_per_value(precision)}};
+    return {{TableArray::weights,
+             {table_tensor(table, "weight"), dtype, {shard.rows, shard.columns}},
+             bytes_per_value(precision)}};
   std::vector<ShardArray> arrays;
   for (const std::size_t floats : state_dims(optimizer, 2)) {
     if (floats == 0) break;
-    arrays.push_back({{table_tensor(table, kStateNames.at(arrays.size())), "F32", {shard.rows}},
+    arrays.push_back({static_cast<TableArray>(1 + arrays.size()),
+                      {table_tensor(table, kStateNames.at(arrays.size())), "F32", {shard.rows}},
                       sizeof(float),
                       floats == 2});
     if (floats == 2) arrays.back().info.shape.push_back(shard.columns);
   }
   return arrays;
-}
-
-std::span<std::byte> array_bytes(const HeldShard& shard, bool of_state, std::size_t array) {
-  return of_state ? std::as_writable_bytes(shard.memory.state[array]) : shard.memory.weights;
 }
 
 std::string tensor_file(bool holds_state, std::optional<int> rank) {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "holdall/embedding/optimizer.h"
-#include "holdall/embedding/table.h"
+#include "holdall/embedding/table_chunks.h"
 #include "holdall/io/safetensors.h"
 
 namespace holdall::detail {
@@ -17,6 +17,7 @@ inline constexpr std::array kStateNames = {"momentum1", "momentum2"};
 
 /// The weights or one state array of a shard.
 struct ShardArray {
+  TableArray array;
   TensorInfo info;
   std::size_t value_bytes = sizeof(float);
   /// Otherwise it has one value for each row, and is never cut by column.
@@ -25,7 +26,6 @@ struct ShardArray {
 
 std::vector<ShardArray> shard_arrays(const std::string& table, Precision precision, OptimizerKind optimizer,
                                      const Shard& shard, bool of_state);
-std::span<std::byte> array_bytes(const HeldShard& shard, bool of_state, std::size_t array);
 
 /// "weights.safetensors" or "optimizer.safetensors", and for a rank's shards "weights-3.safetensors".
 std::string tensor_file(bool holds_state, std::optional<int> rank = {});

@@ -13,7 +13,7 @@
 #include "holdall/model/storage/report_json.h"
 #include "holdall/model/storage/schema_json.h"
 #include "holdall/model/train.h"
-#include "holdall/model/training/epochs.h"
+#include "holdall/model/training_run.h"
 #include "holdall/model/warm_start.h"
 #include "holdall/report/report.h"
 #include "python/bindings/shared_operator.h"
@@ -57,7 +57,7 @@ Model train_model(const TrainFiles& files, const detail::TrainingInputs& inputs,
   // Monitors hold their locks when they call Python, so those calls wait for the step's end.
   const Postponement postponement;
   try {
-    Model model = detail::train_on_inputs(group, files, inputs, settings, handlers);
+    Model model = detail::train_for_model(group, {files, inputs, settings, handlers});
     Postponement::catch_up();
     return model;
   } catch (const Error&) {
@@ -82,7 +82,7 @@ Result<float> predict(const Model& model, const detail::Inputs& inputs, const nb
     const auto keep = [&](const Predictions& some) {
       all.insert(all.end(), some.values.begin(), some.values.end());
     };
-    detail::predict_inputs(model.state(), inputs, read, {}, keep, interruptible());
+    detail::predict_inputs(model.state().inference, inputs, read, {}, keep, interruptible());
   }
   return adopt(std::move(all));
 }
@@ -90,7 +90,8 @@ Result<float> predict(const Model& model, const detail::Inputs& inputs, const nb
 std::string evaluate(const Model& model, const detail::Inputs& inputs, const nb::dict& values) {
   const ReadOptions read = read_options(model, values);
   const Waiting waiting;
-  return dump(detail::to_json(detail::evaluate_inputs(model.state(), inputs, read, interruptible())));
+  return dump(
+      detail::to_json(detail::evaluate_inputs(model.state().inference, inputs, read, interruptible())));
 }
 
 Model load_model(const std::filesystem::path& folder, const distributed::ProcessGroup& group,
@@ -157,7 +158,7 @@ void bind_model(nb::module_& module) {
       .def_rw("resumes", &TrainFiles::resumes)
       .def_rw("init_from", &TrainFiles::init_from);
   module.def("inherited_settings",
-             [](const std::filesystem::path& folder) { return to_dict(detail::inherited_settings(folder)); });
+             [](const TrainFiles& files) { return to_dict(detail::inherited_settings(files)); });
   module.def("train", train_model, "files"_a, "inputs"_a, "settings"_a, "on_epoch"_a, "monitors"_a,
              "group"_a);
   module.def("write_report", &write_report, "folder"_a, Wait());

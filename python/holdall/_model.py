@@ -69,10 +69,7 @@ class Model:
         return dict(json.loads(self._run(self._core.evaluate, data, config)))
 
     def save(self, folder: Path) -> None:
-        """Writes the folder whole or not at all.
-
-        It replaces an earlier model, keeps monitors' files, and refuses anything else.
-        """
+        """Writes the model whole or not at all. It replaces an earlier one, and all other files stay."""
         self._core.save(checked_path(folder, "folder"))
 
     def export(self, folder: Path, precision: RowFormat | None = None, *, ids: bool = True) -> None:
@@ -188,8 +185,10 @@ def train(
         seed: Decides everything random.
         out: Saves the model in this folder, which is checked before the work starts. Checkpoints go there
             meanwhile, also on Ctrl-C.
-        resume: Goes on from the checkpoint in `out`, if there is one.
-        init_from: A model's folder, to train that model further. Its settings become the defaults.
+        resume: Goes on from the checkpoint in `out`, if there is one. If this run has finished there, it
+            only loads the model.
+        init_from: A model's folder, to train that model further. Its settings become the defaults, and it is
+            the result unless training makes it better. It may be missing if it is `out`.
         threads: How many threads to use.
         device: Where the tables lie: "cpu", "cuda", "opencl" or "xpu", perhaps with ":N", or "auto".
         config: Settings by dotted key, such as `{"model.dim": 32}`, or a config object or TOML file.
@@ -204,14 +203,15 @@ def train(
     settings = copy.copy(_config)
     settings.update(overrides)
     _add_column_settings(settings, [ignore] if isinstance(ignore, str) else list(ignore), kind or {})
-    if init_from is not None:
-        init_from = checked_path(init_from, "init_from")
-        for key, value in _core.inherited_settings(init_from).items():
-            is_given = key in overrides or store.find(settings, key).value != store.default_of(settings, key)
-            if not is_given and _config.get_origin(key) == "default":
-                settings.update({key: value})
+    files = _core.TrainFiles()
+    files.out = None if out is None else checked_path(out, "out")
+    files.init_from = None if init_from is None else checked_path(init_from, "init_from")
+    files.resumes = bool(resume)
+    for key, value in _core.inherited_settings(files).items():
+        is_given = key in overrides or store.find(settings, key).value != store.default_of(settings, key)
+        if not is_given and _config.get_origin(key) == "default":
+            settings.update({key: value})
     ranks = group_for_training(group, settings.distributed.get_config_copy())
-    out = None if out is None else checked_path(out, "out")
     if on_epoch is not None and not callable(on_epoch):
         raise TypeError(f"on_epoch must be callable, not {on_epoch!r:.80}")
 
@@ -226,8 +226,6 @@ def train(
     kept = [monitors] if isinstance(monitors, Monitor) else list(monitors)
     observers = [observer_of(monitor) for monitor in kept]
     with _process_patch(overrides):
-        files = _core.TrainFiles()
-        files.out, files.resumes, files.init_from = out, bool(resume), init_from
         inputs = _core.TrainingInputs(
             inputs_of(data, "data"),
             [] if valid is None else inputs_of(valid, "valid"),

@@ -79,17 +79,17 @@ TEST(Prepare, HoldsBackTheLatestRowsAndDoesNotCountThem) {
   const detail::TrainingData data = prepare(numbered_rows(1000), {.time = "when"});
   std::vector<int> latest(100);
   std::iota(latest.begin(), latest.end(), 0);
-  EXPECT_EQ(order_of(detail::ExampleStream(data.valid)), latest);
+  EXPECT_EQ(order_of(detail::ExampleStream(data.held_out.valid)), latest);
   EXPECT_EQ(data.encoder.tables.at(0).rows(), 1 + 900 / 4);
   EXPECT_NEAR(data.labels.mean, 549.5, 1e-9);
 }
 
 TEST(Prepare, HoldsBackARandomShare) {
   const detail::TrainingData data = prepare(numbered_rows(10000), {.holdout = 0.25});
-  const std::vector<int> held = order_of(detail::ExampleStream(data.valid));
+  const std::vector<int> held = order_of(detail::ExampleStream(data.held_out.valid));
   EXPECT_NEAR(static_cast<double>(held.size()), 2500, 200);
   EXPECT_NEAR(held[held.size() / 2], 5000, 400);
-  EXPECT_EQ(data.train.size() + data.valid.size(), 10000);
+  EXPECT_EQ(data.train.size() + data.held_out.valid.size(), 10000);
 }
 
 TEST(Prepare, RowsThatAreCountsAreSplitAsTheirEventsWouldBe) {
@@ -98,7 +98,7 @@ TEST(Prepare, RowsThatAreCountsAreSplitAsTheirEventsWouldBe) {
   const detail::TrainingData data = prepare(text, {.weight = "n"});
   EXPECT_EQ(data.encoder.schema.weight_use, WeightUse::count);
   const std::vector<float> trained = whole(data.train, data.encoder).weights;
-  const std::vector<float> held = whole(data.valid, data.encoder).weights;
+  const std::vector<float> held = whole(data.held_out.valid, data.encoder).weights;
   ASSERT_EQ(held.size(), 400);
   for (std::size_t row = 1; row < held.size(); row += 2) {
     EXPECT_EQ(trained[row] + held[row], 1000);
@@ -118,7 +118,8 @@ TEST(Prepare, RowsOfWeightZeroCountForNothing) {
   const detail::TrainingData data = prepare(padded, {.weight = "w"});
   EXPECT_EQ(data.encoder.tables.front().vocabulary.row(detail::key_of("ghost")), 0);
   EXPECT_EQ(whole(data.train, data.encoder).quantiles, whole(plain.train, plain.encoder).quantiles);
-  EXPECT_EQ(whole(data.valid, data.encoder).indices, whole(plain.valid, plain.encoder).indices);
+  EXPECT_EQ(whole(data.held_out.valid, data.encoder).indices,
+            whole(plain.held_out.valid, plain.encoder).indices);
 }
 
 TEST(Prepare, AColumnThatGivesARareLabelAwayIsNamed) {
@@ -144,7 +145,8 @@ TEST(Prepare, AHeldOutFileAmongTheTrainingFilesIsNotTrainedOn) {
   const detail::Inputs test = {{dir.path() / "." / dir.write("c.csv", "label,x\n1,a\n").filename()}};
   const detail::TrainingData data =
       detail::prepare_training({{{dir.path()}}, valid, test}, {{}, {}, {}, 0, {}});
-  EXPECT_THAT((std::array{data.train.size(), data.valid.size(), data.test.size()}), ElementsAre(2, 3, 1));
+  EXPECT_THAT((std::array{data.train.size(), data.held_out.valid.size(), data.held_out.test.size()}),
+              ElementsAre(2, 3, 1));
   EXPECT_THAT(notes_of(data), AllOf(HasSubstr("b.csv"), HasSubstr("c.csv")));
 }
 

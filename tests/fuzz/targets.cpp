@@ -7,8 +7,8 @@
 #include "holdall/data/training/prepare.h"
 #include "holdall/io/checksum.h"
 #include "holdall/model/model.h"
+#include "holdall/model/model_loading.h"
 #include "holdall/model/storage/sealed_json.h"
-#include "holdall/model/storage/stored_model.h"
 #include "holdall/serving/json_rows.h"
 #include "tests/data/reading.h"
 

@@ -23,22 +23,6 @@ TEST(Atomic, AFileChangesOnlyWhenCommitted) {
   EXPECT_EQ(entries_in(dir.path()), 1);
 }
 
-TEST(Atomic, AFolderIsReplacedWhole) {
-  const TempDir dir;
-  const auto fill = [&](const char* name, bool commit) {
-    detail::AtomicDirectory folder(dir / "run/");
-    detail::File::create(folder.path() / name).write(name);
-    if (commit) folder.commit();
-  };
-  fill("first", true);
-  fill("second", false);
-  EXPECT_EQ(contents(dir / "run/first"), "first");
-  fill("third", true);
-  EXPECT_EQ(contents(dir / "run/third"), "third");
-  EXPECT_EQ(entries_in(dir / "run"), 1);
-  EXPECT_EQ(entries_in(dir.path()), 1);
-}
-
 TEST(Atomic, ALinkKeepsPointingAtTheOutput) {
   const TempDir dir;
   fs::create_symlink(dir.write("real", "old"), dir / "link");

@@ -29,6 +29,17 @@ Encoder::Encoder(Schema its_schema, FieldMap its_fields)
   }
 }
 
+void Encoder::grow(Schema wider) {
+  Encoder grown(std::move(wider), std::move(fields));
+  std::map<std::string, TableCoding*> by_name;
+  for (TableCoding& table : grown.tables) by_name[table.name] = &table;
+  for (TableCoding& table : tables) {
+    TableCoding& target = *by_name.at(table.name);
+    target = std::move(table);
+  }
+  *this = std::move(grown);
+}
+
 FeatureBlock Encoder::read(const BoundSource& source, const ColumnBlock& block, Depth depth) const {
   return read_features(*this, source, block, depth);
 }

@@ -21,6 +21,9 @@ struct Encoder {
   /// The tables have their names, and no values yet.
   explicit Encoder(Schema its_schema, FieldMap its_fields = {});
 
+  /// For a schema with more features. The tables that it has keep their values.
+  void grow(Schema wider);
+
   /// A row that cannot be read is marked as bad.
   FeatureBlock read(const BoundSource& source, const ColumnBlock& block, Depth depth) const;
   /// The same, but it throws ValueError for the first bad row.

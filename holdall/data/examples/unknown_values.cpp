@@ -36,7 +36,10 @@ std::optional<std::pair<std::string, std::string>> near_match(
   };
   // Reading a larger table's texts would hold up a server.
   constexpr std::int64_t kMostReadRows = 1 << 20;
-  if (ids != nullptr && table.rows() <= kMostReadRows) read_id_texts(*ids, table.name, compare);
+  try {
+    if (ids != nullptr && table.rows() <= kMostReadRows) read_id_texts(*ids, table.name, compare);
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a file that was written over costs only this hint
+  }
   for (const auto& [form, text] : by_form) {
     std::string upper(text);
     std::ranges::transform(upper, upper.begin(), [](unsigned char byte) { return std::toupper(byte); });

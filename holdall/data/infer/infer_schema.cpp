@@ -68,6 +68,7 @@ class SchemaBuilder {
     for (const ColumnOptions& its : roles_.columns)
       is_configured_[names.find_or_count(its.name).value_or(0)] = true;
     ignore_unmeant_columns();
+    if (roles_.earlier != nullptr) ignore_scarce_columns();
     choose_criteo_kinds(names);
 
     std::vector<SurveyRequest> requests;
@@ -103,6 +104,22 @@ class SchemaBuilder {
       if (has_row_numbers)
         note(LogLevel::info, "ignoring the first column, which has no name, as row numbers");
     }
+  }
+
+  // A kind that joins a model stays, so a few cells must not settle it.
+  void ignore_scarce_columns() {
+    std::vector<std::string> names;
+    for (std::size_t index = 0; index < evidence_.size(); ++index) {
+      ColumnEvidence& its = evidence_[index];
+      if (its.chosen == ColumnKind::ignored ||
+          input_.blocks.rows() - its.all.cells[Shape::empty] >= kFewestOneOffRows)
+        continue;
+      its.chosen = ColumnKind::ignored;
+      names.push_back(schema_.columns[index].name);
+    }
+    if (!names.empty())
+      note(LogLevel::info, "leaving out {} for now: a column is taken up once a run has {} values of it",
+           quote_some(names), kFewestOneOffRows);
   }
 
   // Wherever they stand, and whatever stands beside them.
@@ -195,7 +212,8 @@ class SchemaBuilder {
       return std::ranges::count(schema_.columns, schema_.columns[index].name, &Column::table) != 0;
     });
     if (one_offs_.empty() ||
-        std::ranges::count_if(schema_.columns, &Column::is_feature) == std::ssize(one_offs_))
+        (roles_.earlier == nullptr &&
+         std::ranges::count_if(schema_.columns, &Column::is_feature) == std::ssize(one_offs_)))
       return;
     std::vector<std::string> names;
     for (const std::size_t index : one_offs_) {
@@ -282,14 +300,19 @@ void forget_normalisations(Schema& schema) {
 
 }  // namespace
 
+void settle_columns(InferredInput& result, ColumnSurvey& survey, const StoreOptions& store,
+                    const RoleOptions& roles) {
+  SchemaBuilder builder(result, survey, store, roles);
+  result.schema.format == FileFormat::delimited ? builder.build_delimited() : builder.build_sparse();
+}
+
 InferredInput infer_schema(const Inputs& inputs, const StoreOptions& store, const RoleOptions& roles,
                            bool normalises) {
   ColumnSurvey survey(inputs, roles, store.read, !normalises);
   InferredInput result{store_input(inputs, store, survey), survey.schema};
   result.schema.normalises_sparse_rows = normalises && result.schema.format != FileFormat::delimited;
   result.schema.weight_use = normalises ? WeightUse::importance : WeightUse::factor;
-  SchemaBuilder builder(result, survey, store, roles);
-  result.schema.format == FileFormat::delimited ? builder.build_delimited() : builder.build_sparse();
+  settle_columns(result, survey, store, roles);
   if (!normalises) forget_normalisations(result.schema);
   assign_tables(result.schema, result.input.name);
   return result;

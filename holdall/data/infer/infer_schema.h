@@ -27,4 +27,10 @@ struct InferredInput {
 InferredInput infer_schema(const Inputs& inputs, const StoreOptions& store, const RoleOptions& roles,
                            bool normalises = true);
 
+class ColumnSurvey;
+
+/// Its middle step: the columns' kinds and normalisations, for an input that the survey has seen.
+void settle_columns(InferredInput& result, ColumnSurvey& survey, const StoreOptions& store,
+                    const RoleOptions& roles);
+
 }  // namespace holdall::detail

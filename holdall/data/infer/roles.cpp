@@ -33,6 +33,7 @@ class RoleAssigner {
     for (const std::string& name : data.ignore) {
       if (const auto column = find_if_there(name, "to ignore")) chosen_[*column] = ColumnKind::ignored;
     }
+    if (options_.earlier != nullptr) return ignore_used(*options_.earlier);
     choose_label();
     if (!data.weight.empty()) schema_.weight_column = set_aside(data.weight, "for the weight");
     if (!data.time.empty()) schema_.time_column = set_aside(data.time, "for the time");
@@ -46,7 +47,26 @@ class RoleAssigner {
   }
 
   std::optional<std::size_t> find_if_there(const std::string& name, std::string_view purpose) const {
+    if (const Schema* earlier = options_.earlier) {
+      // The user's names and numbers go by that schema, whose columns these rows may lack or have elsewhere.
+      if (const auto known = NameIndex(names_of(*earlier)).find_or_count(name))
+        return index_.find(earlier->columns[*known].name);
+    }
     return context_.has_all_columns ? find(name, purpose) : index_.find_or_count(name);
+  }
+
+  std::vector<std::optional<ColumnKind>> ignore_used(const Schema& earlier) {
+    schema_.label.column = kNoLabel;
+    for (std::size_t known = 0; known < earlier.columns.size(); ++known) {
+      const Column& its = earlier.columns[known];
+      const std::optional<std::size_t> column = index_.find(its.name);
+      if (!column ||
+          (its.kind == ColumnKind::ignored && known != earlier.weight_column && known != earlier.time_column))
+        continue;
+      chosen_[*column] = ColumnKind::ignored;
+    }
+    if (std::ranges::count(chosen_, ColumnKind::label) != 0) fail("more than one column is set as the label");
+    return std::move(chosen_);
   }
 
   // The column is no feature, unless the user gave it a kind.

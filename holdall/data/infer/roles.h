@@ -17,6 +17,8 @@ struct RoleOptions {
   const DataOptions& data;
   std::span<const ColumnOptions> columns;
   LabelNeed need = LabelNeed::required;
+  /// If set, only the columns that this schema has no use for are open, and the others count as ignored.
+  const Schema* earlier = nullptr;
 };
 
 /// What is known of the input when the roles are given.

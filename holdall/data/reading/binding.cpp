@@ -78,7 +78,9 @@ std::vector<std::size_t> order_by_position(const SourceInfo& source, const Schem
   for (std::size_t column = 0; column < schema.columns.size(); ++column) {
     if (!schema.columns[column].is_partition) order.push_back(column);
   }
+  // With a column that inputs may lack, nothing tells which one is missing.
   if (purpose == Purpose::prediction && schema.label.column != kNoLabel &&
+      std::ranges::none_of(schema.columns, &Column::is_optional) &&
       !schema.columns[schema.label.column].is_partition && source.own_columns() + 1 == order.size()) {
     check_lacks_label(source, schema, order);
     std::erase(order, schema.label.column);

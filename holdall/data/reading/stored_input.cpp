@@ -1,40 +1,44 @@
 #include "holdall/data/reading/stored_input.h"
 
-#include <mutex>
+#include <atomic>
 
 #include "holdall/base/fail.h"
+#include "holdall/data/values/ids.h"
 
 namespace holdall::detail {
 namespace {
 
-class StyleSurvey final : public RowSurvey {
- public:
-  StyleSurvey(const Schema& schema, Purpose purpose) : schema_(schema), purpose_(purpose) {}
-
-  const Schema* known() const override { return &schema_; }
-
-  Selection open(BoundSource& source, bool) override {
-    evidence.emplace_back();
-    source.binding = bind_columns(source.info, schema_, purpose_);
-    return selection_for(source.info, schema_, source.binding);
+// A column goes by its name, or without a header by its place.
+std::vector<std::uint64_t> column_keys(const SourceInfo& source, const Mask& selected) {
+  std::vector<std::uint64_t> keys(selected.size());
+  for (std::size_t column = 0; column < keys.size(); ++column) {
+    if (selected[column] != 0)
+      keys[column] = key_of(source.has_header ? source.columns[column] : std::to_string(column)) | 1;
   }
-
-  void add(const BoundSource& source, const ColumnBlock& block) override {
-    const StyleEvidence its = style_evidence(block, schema_, source.binding);
-    const std::scoped_lock lock(mutex_);
-    evidence.back() += its;
-  }
-
-  /// By source.
-  std::vector<StyleEvidence> evidence;
-
- private:
-  const Schema& schema_;
-  Purpose purpose_;
-  std::mutex mutex_;
-};
+  return keys;
+}
 
 }  // namespace
+
+Selection StyleSurvey::open(BoundSource& source, bool) {
+  evidence.emplace_back();
+  source.binding = bind_columns(source.info, schema_, purpose_);
+  return selection_for(source.info, schema_, source.binding);
+}
+
+void StyleSurvey::add(const BoundSource& source, const ColumnBlock& block) {
+  const StyleEvidence its = style_evidence(block, schema_, source.binding);
+  const std::scoped_lock lock(mutex_);
+  evidence.back() += its;
+}
+
+void StyleSurvey::set_styles(StoredInput& input, const StoreOptions& options, const Schema& schema) {
+  options.ranks.merge_each("share_styles()", evidence);
+  for (std::size_t index = 0; index < input.sources.size(); ++index) {
+    BoundSource& source = input.sources[index];
+    source.style = style_for(source.info, options.read, evidence[index], schema);
+  }
+}
 
 StoredInput store_input(const Inputs& inputs, const StoreOptions& options, RowSurvey& survey) {
   StoredInput stored{.blocks = BlockStore(options.temp_dir, options.ranks, options.progress),
@@ -42,21 +46,25 @@ StoredInput store_input(const Inputs& inputs, const StoreOptions& options, RowSu
   Reader reader(inputs, options.read, options.ranks, options.progress);
   std::vector<StoredBlock> blocks;
   bool has_weights = false;
+  std::atomic<std::uint64_t> checksum = 0;
   while (reader.open_next(survey.known())) {
     BoundSource& source = stored.sources.emplace_back(BoundSource{reader.source()});
     const Selection selection = survey.open(source, reader.is_at_last_source());
     has_weights = selection.weight_column != kAbsent;
     source.info.first_rows = {};
+    const std::vector<std::uint64_t> keys = column_keys(source.info, selection.columns);
     reader.read(
         selection,
         [&](const ColumnBlock& block) {
           survey.add(source, block);
+          if (options.takes_checksum) checksum += sum_of_rows(block, keys);
           return stored.blocks.write(block, stored.sources.size() - 1);
         },
         [&](const std::vector<StoredBlock>& some) { blocks.insert(blocks.end(), some.begin(), some.end()); });
   }
   reader.finish();
   stored.blocks.assign(std::move(blocks));
+  stored.checksum = options.ranks.sum(checksum.load());
   stored.bad_lines = reader.bad_lines;
   if (stored.blocks.rows() != 0) return stored;
   warn_of_bad_rows(reader.bad_lines, reader.bad_lines.count, "skipped");
@@ -70,11 +78,7 @@ StoredInput store_input(const Inputs& inputs, const StoreOptions& options, const
                         Purpose purpose) {
   StyleSurvey survey(schema, purpose);
   StoredInput stored = store_input(inputs, options, survey);
-  options.ranks.merge_each("share_styles()", survey.evidence);
-  for (std::size_t index = 0; index < stored.sources.size(); ++index) {
-    BoundSource& source = stored.sources[index];
-    source.style = style_for(source.info, options.read, survey.evidence[index], schema);
-  }
+  survey.set_styles(stored, options, schema);
   return stored;
 }
 

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "holdall/base/fail.h"
+#include "holdall/base/random.h"
 
 namespace holdall::detail {
 namespace {
@@ -112,6 +113,34 @@ bool TypedColumn::is_all_text() const {
   return others == 0;
 }
 
+TypedColumn TypedColumn::select(std::span<const std::uint32_t> rows) const {
+  TypedColumn result{.declared = declared, .codes = std::vector<std::uint32_t>(rows.size())};
+  // One more than each value's new code, and the other way round.
+  std::vector<std::uint32_t> places(values());
+  std::vector<std::uint32_t> used(rows.size());
+  std::uint32_t count = 0;
+  std::size_t size = 0;
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    const std::uint32_t code = codes[rows[i]];
+    const std::uint32_t is_new = places[code] == 0 ? 1 : 0;
+    used[count] = code;
+    count += is_new;
+    size += std::size_t{is_new} * (starts[code + 1] - starts[code]);
+    places[code] += is_new * count;
+    result.codes[i] = places[code] - 1;
+  }
+  result.types.resize(count);
+  result.starts.resize(count + 1);
+  result.bytes.resize(size);
+  for (std::uint32_t code = 0; code < count; ++code) {
+    const Value its = value(used[code]);
+    result.types[code] = its.type;
+    result.starts[code + 1] =
+        result.starts[code] + its.bytes.copy(&result.bytes[result.starts[code]], its.bytes.size());
+  }
+  return result;
+}
+
 TypedColumn constant_column(Value value, std::size_t rows) {
   return {.codes = std::vector<std::uint32_t>(rows),
           .types = {value.type},
@@ -172,6 +201,30 @@ void ColumnBlock::keep_rows(const Mask& kept) {
   keep_marked(lines, kept);
   // Last, as it may be `kept` itself.
   keep_marked(is_good, Mask(kept));
+}
+
+ColumnBlock ColumnBlock::select(std::span<const std::uint32_t> some) const {
+  ColumnBlock result;
+  for (const TypedColumn& column : columns)
+    result.columns.push_back(column.codes.empty() ? TypedColumn() : column.select(some));
+  for (const std::uint32_t row : some) result.lines.push_back(lines[row]);
+  return result;
+}
+
+std::uint64_t sum_of_rows(const ColumnBlock& block, std::span<const std::uint64_t> column_keys) {
+  std::vector<std::uint64_t> by_row(block.rows());
+  std::vector<std::uint64_t> by_value;
+  for (std::size_t index = 0; index < column_keys.size(); ++index) {
+    const TypedColumn& column = block.columns[index];
+    if (column_keys[index] == 0) continue;
+    by_value.resize(column.values());
+    for (std::size_t code = 0; code < by_value.size(); ++code) {
+      const std::string_view bytes = column.value(code).bytes;
+      by_value[code] = XXH3_64bits_withSeed(bytes.data(), bytes.size(), column_keys[index]);
+    }
+    for (std::size_t row = 0; row < by_row.size(); ++row) by_row[row] += by_value[column.codes[row]];
+  }
+  return std::transform_reduce(by_row.begin(), by_row.end(), std::uint64_t{0}, std::plus(), mix64);
 }
 
 std::string serialise(const ColumnBlock& block) {

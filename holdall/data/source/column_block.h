@@ -27,6 +27,8 @@ struct TypedColumn {
   /// How many rows have each value. It may be none.
   std::vector<std::uint32_t> uses() const;
   bool is_all_text() const;
+  /// These rows, and no value that only the others have.
+  TypedColumn select(std::span<const std::uint32_t> rows) const;
 
   /// The kind that the source's type for the column settles.
   std::optional<ColumnKind> declared;
@@ -87,6 +89,8 @@ struct ColumnBlock {
   std::size_t rows() const { return lines.size(); }
   /// Removes the rows that are not marked.
   void keep_rows(const Mask& kept);
+  /// As for a column. The rows must be good.
+  ColumnBlock select(std::span<const std::uint32_t> some) const;
 
   /// In the source's order. One that nobody wants may be empty.
   std::vector<TypedColumn> columns;
@@ -97,7 +101,11 @@ struct ColumnBlock {
   BadRows bad_rows;
 };
 
-/// The columns and the lines as bytes for this very program, on disk or through a pipe.
+/// The sum of a hash of each row, so that their order and their cutting into blocks make no difference. A
+/// column counts with its key, and not at all if that is 0.
+std::uint64_t sum_of_rows(const ColumnBlock& block, std::span<const std::uint64_t> column_keys);
+
+/// The columns and the lines as bytes. Models keep their held-back rows so, which makes it a stored format.
 std::string serialise(const ColumnBlock& block);
 ColumnBlock deserialise(std::string_view bytes);
 

@@ -6,6 +6,7 @@
 #include "holdall/data/training/training_rows.h"
 #include "holdall/data/vocabulary/open_tables.h"
 #include "holdall/data/vocabulary/shared_counts.h"
+#include "holdall/data/vocabulary/waiting_ids.h"
 
 namespace holdall::detail {
 namespace {
@@ -37,8 +38,11 @@ class TableFitter {
         counts_(tables_.size(), std::ranges::count(tables_, TableKind::ids, &TableCoding::kind), options.data,
                 ranks_),
         samples_(tables_.size()) {
-    if (options.data.eviction)
+    if (options.data.eviction) {
       open_.emplace(tables_, options.data, ranks_, options.base_file(kAdmissionFile));
+    } else if (options.looks_ahead || options.base != nullptr) {
+      waiting_.emplace(tables_, options.data, ranks_, options.base_file(kWaitingFile));
+    }
     double vector_values = 1;
     for (const TableCoding& table : tables_) vector_values += table.length;
     const auto share_of = [&](double rows) {
@@ -60,10 +64,11 @@ class TableFitter {
     result.has_factors = ranks_.max<std::int64_t>(result.has_factors ? 1 : 0) != 0;
     ranks_.for_each(tables_.size(), [&](std::size_t index) {
       if (tables_[index].kind != TableKind::ids) return fit_to_sample(index);
-      result.ids[index] = open_ ? open_->refit(index, tables_[index], counts_[index])
-                                : grow_vocabulary(tables_[index], counts_[index]);
+      result.ids[index] =
+          open_ ? open_->refit(index, tables_[index], counts_[index]) : grow_vocabulary(index);
     });
-    if (open_) result.admission = open_->save();
+    if (auto file = open_ ? open_->save() : waiting_ ? waiting_->save() : std::nullopt)
+      result.files.emplace(open_ ? kAdmissionFile : kWaitingFile, std::move(*file));
     return result;
   }
 
@@ -156,7 +161,8 @@ class TableFitter {
   }
 
   // The known values keep their rows, and the new ones that are common enough get rows after those.
-  IdTally grow_vocabulary(TableCoding& table, KeyCounter& counter) const {
+  IdTally grow_vocabulary(std::size_t index) {
+    TableCoding& table = tables_[index];
     std::vector<std::int64_t> uses(table.rows());
     const std::int64_t room = std::max<std::int64_t>(options_.data.max_vocabulary - (table.rows() - 1), 0);
     std::int64_t known = 0;
@@ -166,8 +172,12 @@ class TableFitter {
       known += row != 0 ? 1 : 0;
       return row != 0;
     };
-    CommonKeys common = CommonKeys::from(counter, options_.data.min_count, room,
-                                         table.rows() == 1 ? std::function<bool(KeyCount)>() : is_known);
+    std::optional<WaitingList> waiting;
+    if (waiting_) waiting = waiting_->open(index);
+    CommonKeys common = CommonKeys::from(counts_[index], options_.data.min_count, room,
+                                         table.rows() == 1 ? std::function<bool(KeyCount)>() : is_known,
+                                         waiting ? &*waiting : nullptr);
+    if (waiting_ && waiting) waiting_->close(index, std::move(*waiting));
     ranks_.sum_each(uses);
     common.keys = ranks_.gather("share_keys()", std::move(common.keys));
     common.all_uses = ranks_.sum(common.all_uses);
@@ -179,6 +189,8 @@ class TableFitter {
     uses.front() = new_counts.front();
     std::ranges::transform(uses, table.row_counts, new_counts.insert(new_counts.begin(), uses.size() - 1, 0),
                            std::plus<>());
+    // The earlier uses of an id that has waited move to its row.
+    new_counts.front() = std::max<std::int64_t>(new_counts.front(), 0);
     table.row_counts = std::move(new_counts);
     keys.insert(keys.begin(), table.vocabulary.keys().begin(), table.vocabulary.keys().end());
     table.vocabulary = Vocabulary(std::move(keys));
@@ -189,13 +201,14 @@ class TableFitter {
     TableCoding& table = tables_[index];
     std::vector<double> sample = ranks_.gather("share_numbers()", std::move(samples_[index]));
     std::vector<std::int64_t> counts(table.rows());
+    const bool is_new = table.kind == TableKind::vector ? table.value_offsets.empty() : table.rows() == 1;
     if (table.kind == TableKind::vector) {
-      if (options_.base == nullptr) table.fit_to_vectors(sample);
+      if (is_new) table.fit_to_vectors(sample);
       for (std::size_t i = 0; i < sample.size(); ++i) {
         if (!std::isnan(sample[i])) ++counts[1 + i % table.length];
       }
       counts.front() = std::ssize(sample) / table.length - std::ranges::max(counts);
-    } else if (options_.base != nullptr) {
+    } else if (!is_new) {
       for (const double value : sample) ++counts[table.bins.code(value).row];
     } else {
       const Feature& feature =
@@ -218,6 +231,7 @@ class TableFitter {
   std::vector<TableCoding>& tables_;
   SharedCounts counts_;
   std::optional<OpenTables> open_;
+  std::optional<WaitingIds> waiting_;
   Lists<double> samples_;
   double number_share_ = 1;
   double vector_share_ = 1;

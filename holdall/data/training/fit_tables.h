@@ -14,8 +14,8 @@ struct FitResult {
   std::vector<IdTally> ids;
   /// Whether any id has a factor other than 1.
   bool has_factors = false;
-  /// With `data.eviction`, on the first rank.
-  std::optional<File> admission;
+  /// What the next run needs to go on counting.
+  SideFiles files;
 };
 
 /// A collective. If the encoder is an earlier model's, its bins and scales stay, and its vocabularies grow.

@@ -29,8 +29,18 @@ double binomial(RandomStream random, double trials, double chance) {
 
 }  // namespace
 
-Holdout::Holdout(const StoredInput& input, const Encoder& encoder, double share, std::uint64_t seed)
+std::vector<std::uint32_t> RowShare::rows() const {
+  std::vector<std::uint32_t> result;
+  for (std::uint32_t row = 0; row < weights.size(); ++row) {
+    if (weights[row] >= 0) result.push_back(row);
+  }
+  return result;
+}
+
+Holdout::Holdout(const StoredInput& input, const Encoder& encoder, double share, std::uint64_t seed,
+                 bool may_share_a_time)
     : share_(share),
+      rows_(input.blocks.rows()),
       key_(random_bits(seed, 'h')),
       are_weights_counts_(encoder.schema.weight_use == WeightUse::count) {
   const Schema& schema = encoder.schema;
@@ -48,6 +58,7 @@ Holdout::Holdout(const StoredInput& input, const Encoder& encoder, double share,
       });
   std::ranges::sort(times);
   const auto later = std::ranges::upper_bound(times, times.front());
+  if (later == times.end() && may_share_a_time) return;
   if (later == times.end())
     fail("column {} has one time only, so no rows are the latest",
          quote(schema.columns[*schema.time_column].name));
@@ -69,8 +80,10 @@ Split Holdout::split(const FeatureBlock& block, std::int64_t first_row) const {
           are_weights_counts_ ? static_cast<std::uint32_t>(std::clamp(weight, 1.0, kMostUses)) : 1;
     };
     const double weight = block.weights[row];
-    if (share_ == 0 || from_time_) {
-      put(from_time_ && block.times[row] >= *from_time_ ? result.held : result.trained, weight);
+    if (share_ == 0 || first_row >= rows_) {
+      put(result.trained, weight);
+    } else if (from_time_) {
+      put(block.times[row] >= *from_time_ ? result.held : result.trained, weight);
     } else if (const std::uint64_t bits = random_bits(key_, first_row + row); !are_weights_counts_) {
       put(unit_interval(bits) < share_ ? result.held : result.trained, weight);
     } else {

@@ -9,8 +9,10 @@
 #include "holdall/base/fail.h"
 #include "holdall/base/text.h"
 #include "holdall/data/examples/example_reader.h"
+#include "holdall/data/infer/new_columns.h"
 #include "holdall/data/infer/sparse_columns.h"
 #include "holdall/data/training/fit_tables.h"
+#include "holdall/data/training/held_back.h"
 #include "holdall/data/training/leaks.h"
 #include "holdall/data/training/training_rows.h"
 #include "holdall/data/training/value_scales.h"
@@ -45,7 +47,7 @@ struct RunningMoments {
   double squares = 0;
 };
 
-LabelMoments checked_moments(const RunningMoments& moments, const Schema& schema, std::int64_t rows) {
+void check_labels_vary(const RunningMoments& moments, const Schema& schema, std::int64_t rows) {
   const double deviation = std::sqrt(moments.squares / moments.weight);
   if (schema.label.task == Task::regression && std::abs(moments.mean) > 1e5 * deviation && rows > 1) {
     fail(
@@ -59,7 +61,6 @@ LabelMoments checked_moments(const RunningMoments& moments, const Schema& schema
         "0?",
         quote(schema.label_text()), rows);
   }
-  return {moments.mean, deviation, moments.weight / static_cast<double>(rows)};
 }
 
 std::string ids_without_rows(const Encoder& encoder, std::span<const IdTally> by_table,
@@ -94,41 +95,58 @@ std::string ids_without_rows(const Encoder& encoder, std::span<const IdTally> by
                      join(causes, ", and "));
 }
 
-class Preparation {
+std::string checksum_text(const StoredInput& input) { return fmt::format("{:016x}", input.checksum); }
+
+}  // namespace
+
+class Preparation::Steps {
  public:
-  explicit Preparation(const PrepareOptions& options)
+  Steps(const TrainingInputs& given, const PrepareOptions& options)
       : options_(options),
         ranks_(options.ranks),
-        store_{options.read, options.data.temp_dir, options.progress, options.ranks} {}
-
-  TrainingData prepare(const TrainingInputs& given) {
+        store_{options.read, options.data.temp_dir, options.progress, options.ranks,
+               options.looks_ahead || options.base != nullptr} {
     Inputs train = expand(given.train);
     const Inputs valid = expand(given.valid);
-    const Inputs test = expand(given.test);
+    test_inputs_ = expand(given.test);
     if (train.empty()) fail("there are no training files");
     if (auto warning = drop_repeats(train)) data_.notes.emplace_back(LogLevel::warning, std::move(*warning));
-    for (const auto& [held_out, role] : {std::pair(&valid, "validation"), std::pair(&test, "test")}) {
+    for (const auto& [held_out, role] :
+         {std::pair<const Inputs*, const char*>(&valid, "validation"), {&test_inputs_, "test"}}) {
       for (std::string& warning : leave_out(train, *held_out, role))
         data_.notes.emplace_back(LogLevel::warning, std::move(warning));
     }
-    prepare_rows(train, valid.empty() ? options_.data.holdout : 0);
-    if (!valid.empty()) {
+    train_input = std::make_unique<StoredInput>(read(train));
+    valid_input = read_held_out(valid);
+  }
+
+  TrainingData finish() {
+    std::unique_ptr<StoredInput> test = options_.base != nullptr ? read_held_out(test_inputs_) : nullptr;
+    prepare_rows(*train_input, test.get());
+    train_input.reset();
+    if (valid_input) {
       InputWatch watch(data_.encoder);
-      data_.valid = prepare_evaluation(valid, watch);
+      data_.held_out.valid = encode_watched(*valid_input, watch);
       watch.unknown.store_in(data_.encoder.schema);
+      valid_input.reset();
     }
+    if (!test) test = read_held_out(test_inputs_);
     InputWatch watch(data_.encoder);
-    if (!test.empty()) data_.test = prepare_evaluation(test, watch);
+    if (test) data_.held_out.test = encode_watched(*test, watch);
     return std::move(data_);
   }
+
+  std::unique_ptr<StoredInput> train_input;
+  std::unique_ptr<StoredInput> valid_input;
 
  private:
   // Sets the encoder, without what it learns from these rows.
   StoredInput read(const Inputs& inputs) {
     const std::optional<ResumedReading>& resumed = options_.resumed;
     const Schema* const saved = resumed && resumed->schema ? &*resumed->schema : nullptr;
+    const RoleOptions roles{options_.data, options_.columns};
     if (options_.base == nullptr && saved == nullptr) {
-      InferredInput inferred = infer_schema(inputs, store_, {options_.data, options_.columns}, !resumed);
+      InferredInput inferred = infer_schema(inputs, store_, roles, !resumed);
       data_.encoder = Encoder(std::move(inferred.schema), std::move(inferred.fields));
       std::ranges::move(inferred.notes, std::back_inserter(data_.notes));
       return std::move(inferred.input);
@@ -140,14 +158,22 @@ class Preparation {
                                            : WeightUse::factor;
     // This run measures them anew.
     for (Column& column : schema.columns) column.unknown.reset();
-    StoredInput input = store_input(inputs, store_, schema, Purpose::training);
+    GrownInput grown = grow_schema(inputs, store_, schema, roles, !resumed);
+    std::ranges::move(grown.notes, std::back_inserter(data_.notes));
+    taken_up_ = std::move(grown.taken_up);
+    if (!taken_up_.empty()) data_.encoder.grow(std::move(grown.schema));
     if (options_.base == nullptr && schema.format == FileFormat::libfm && schema.normalises_sparse_rows)
-      data_.encoder.fields = columns_of_ids(input).fields;
-    return input;
+      data_.encoder.fields = columns_of_ids(grown.input).fields;
+    return std::move(grown.input);
   }
 
-  void prepare_rows(const Inputs& inputs, double held_share) {
-    StoredInput input = read(inputs);
+  std::unique_ptr<StoredInput> read_held_out(const Inputs& inputs) const {
+    if (inputs.empty()) return nullptr;
+    return std::make_unique<StoredInput>(
+        store_input(inputs, store_, data_.encoder.schema, Purpose::evaluation));
+  }
+
+  void prepare_rows(StoredInput& input, StoredInput* test) {
     Encoder& encoder = data_.encoder;
     drop_bad_rows(input, encoder, options_.read);
     if (encoder.schema.weight_column && !options_.resumed && are_weights_counts(input, encoder)) {
@@ -157,18 +183,81 @@ class Preparation {
           fmt::format("the weights in {} are taken as counts, so each row stands for that many",
                       quote(encoder.schema.columns[encoder.schema.weight_column.value_or(0)].name)));
     }
-    const Holdout holdout(input, encoder, held_share, options_.seed);
+    const Holdout holdout(input, encoder, valid_input ? 0 : options_.data.holdout, options_.seed,
+                          options_.base != nullptr);
+    HeldBackRows held_back(options_.base_file(kHeldBackFile), checksum_text(input), holdout.holds_any(),
+                           options_.data.temp_dir);
+    StoredInput judges{.blocks = BlockStore(options_.data.temp_dir, ranks_, options_.progress)};
+    if (options_.base != nullptr) {
+      held_back.add_judges(judges, encoder.schema);
+      encode_at_start(input, holdout, judges, test);
+      data_.due_rows = -input.blocks.rows();
+      held_back.add_due(input, encoder.schema);
+      data_.due_rows += input.blocks.rows();
+    }
     FitResult fitted = fit_tables(input, holdout, options_, encoder);
     if (!encoder.schema.label.task) fitted.labels.settle(encoder.schema, options_.data.task);
     if (encoder.schema.format != FileFormat::delimited)
       fit_value_divisors(input, holdout, fitted.has_factors, encoder);
-    if (fitted.admission) data_.side_files.emplace(kAdmissionFile, std::move(*fitted.admission));
+    data_.side_files = std::move(fitted.files);
     if (std::string note = ids_without_rows(encoder, fitted.ids, options_.data); !note.empty())
       data_.notes.emplace_back(LogLevel::info, std::move(note));
-    encode(input, holdout, fitted.labels);
+
+    // The rows hold the texts of the ids.
+    const bool keeps_rows = options_.looks_ahead && options_.data.keep_ids && holdout.holds_any();
+    encode(input, holdout, fitted.labels, keeps_rows ? &held_back : nullptr);
+    data_.held_out.earlier = encode_plainly(judges, {});
+    if (auto file = keeps_rows ? held_back.save(input, encoder.schema) : std::nullopt)
+      data_.side_files.emplace(kHeldBackFile, std::move(*file));
+    data_.is_held_back_by_time = holdout.is_by_time();
   }
 
-  void encode(const StoredInput& input, const Holdout& holdout, const LabelCensus& census) {
+  // Before the vocabularies grow.
+  void encode_at_start(const StoredInput& input, const Holdout& holdout, const StoredInput& judges,
+                       StoredInput* test) {
+    HeldOut& held_out = data_.held_out_at_start.emplace(options_.data.temp_dir);
+    for (StoredInput* its : {valid_input.get(), test}) {
+      if (its != nullptr) drop_bad_rows(*its, data_.encoder, options_.read);
+    }
+    if (valid_input) held_out.valid = encode_plainly(*valid_input, taken_up_);
+    if (holdout.holds_any()) held_out.valid = encode_plainly(input, taken_up_, &holdout);
+    held_out.earlier = encode_plainly(judges, taken_up_);
+    if (test != nullptr) held_out.test = encode_plainly(*test, taken_up_);
+  }
+
+  // As if the `hidden` columns were missing. With a holdout, only the rows that it holds back.
+  ExampleStore encode_plainly(const StoredInput& input, std::span<const std::size_t> hidden,
+                              const Holdout* holdout = nullptr) const {
+    const Encoder& encoder = data_.encoder;
+    std::vector<BoundSource> sources = input.sources;
+    for (BoundSource& source : sources) {
+      for (const std::size_t column : hidden) source.binding.columns[column] = kAbsent;
+    }
+    ExampleStore examples(options_.data.temp_dir);
+    const auto visit = [&](ExampleWords& words, ColumnBlock& block, const StoredBlock& stored) {
+      const BoundSource& source = sources[stored.source];
+      std::vector<double> weights;
+      if (holdout != nullptr) {
+        const RowShare held =
+            holdout->split(encoder.read_strictly(source, block, Depth::labels), stored.first_row).held;
+        const std::vector<std::uint32_t> rows = held.rows();
+        if (rows.empty()) return;
+        block = block.select(rows);
+        for (const std::uint32_t row : rows) weights.push_back(held.weights[row]);
+      }
+      FeatureBlock features = encoder.read_strictly(source, block, Depth::features);
+      if (holdout != nullptr) features.weights = std::move(weights);
+      words = encoder.encode(features);
+    };
+    input.blocks.scan("encoding", ExampleWords(), visit, [&](const std::vector<ExampleWords>& round) {
+      for (const ExampleWords& words : round) examples.append(words);
+    });
+    examples.finish(ranks_);
+    return examples;
+  }
+
+  void encode(const StoredInput& input, const Holdout& holdout, const LabelCensus& census,
+              HeldBackRows* held_back) {
     const Encoder& encoder = data_.encoder;
     std::optional<IdCollector> ids;
     if (options_.data.keep_ids) ids.emplace(encoder.tables, options_.data.temp_dir);
@@ -180,13 +269,14 @@ class Preparation {
     struct Parts {
       ExampleWords trained;
       ExampleWords held;
+      std::vector<char> packed;
       std::vector<ColumnWarning> warnings;
     };
     const auto visit = [&](Parts& parts, const ColumnBlock& block, const StoredBlock& stored) {
       FeatureBlock features =
           encoder.read_strictly(input.sources[stored.source], block,
                                 ids || holdout.holds_any() ? Depth::id_texts : Depth::features);
-      parts = {encoder.encode(features), {}, features.warnings};
+      parts = {encoder.encode(features), {}, {}, features.warnings};
       leaks.add(features, stored.first_row);
       for (std::size_t index = 0; ids && index < features.features.size(); ++index) {
         const int table = encoder.features[index].table;
@@ -196,27 +286,37 @@ class Preparation {
       if (!holdout.holds_any()) return;
       const Split split = holdout.split(features, stored.first_row);
       unknown.add(features, split.held.uses);
+      if (held_back != nullptr)
+        parts.packed = HeldBackRows::pack(block, stored.source, input.sources[stored.source], encoder.schema,
+                                          split.held);
       parts.held = select_examples(parts.trained, split.held.weights);
       parts.trained = select_examples(parts.trained, split.trained.weights);
     };
     const auto gather = [&](std::vector<Parts>& round) {
       std::vector<ExampleWords> blocks;
+      std::vector<Lists<char>> packed;
       for (Parts& parts : round) {
         for_each_example(parts.trained, [&](Example example) { moments.front().add(example); });
         blocks.push_back(std::move(parts.trained));
-        data_.valid.append(parts.held);
+        data_.held_out.valid.append(parts.held);
+        packed.emplace_back().push_back(std::move(parts.packed));
         for (ColumnWarning& warning : parts.warnings) {
           warnings.try_emplace({warning.column, warning.doubt}, std::move(warning.text));
         }
       }
       data_.train.deal(ranks_, std::move(blocks));
+      if (held_back != nullptr) held_back->keep(ranks_, std::move(packed));
     };
     input.blocks.scan("encoding", Parts(), visit, gather, true);
     for (auto& [about, text] : warnings) data_.notes.emplace_back(LogLevel::warning, std::move(text));
     data_.train.finish(ranks_);
-    data_.valid.finish(ranks_);
+    data_.held_out.valid.finish(ranks_);
     ranks_.merge_each("share_label_moments()", moments);
-    data_.labels = checked_moments(moments.front(), encoder.schema, data_.train.size());
+    const RunningMoments& labels = moments.front();
+    // An earlier model knows both classes already.
+    if (options_.base == nullptr) check_labels_vary(labels, encoder.schema, data_.train.size());
+    data_.labels = {labels.mean, std::sqrt(labels.squares / labels.weight),
+                    labels.weight / static_cast<double>(data_.train.size())};
     unknown.join(ranks_);
     unknown.store_in(data_.encoder.schema);
     for (std::string& warning : leaks.warnings(ranks_))
@@ -225,10 +325,9 @@ class Preparation {
       data_.side_files.emplace(kIdFile, std::move(*file));
   }
 
-  ExampleStore prepare_evaluation(const Inputs& inputs, InputWatch& watch) const {
+  ExampleStore encode_watched(StoredInput& input, InputWatch& watch) const {
     const Encoder& encoder = data_.encoder;
-    StoredInput input = store_input(inputs, store_, encoder.schema, Purpose::evaluation);
-    drop_bad_rows(input, encoder, options_.read);
+    if (options_.base == nullptr) drop_bad_rows(input, encoder, options_.read);
     ExampleStore examples(options_.data.temp_dir);
     input.blocks.scan(
         "encoding", EncodedBlock(),
@@ -243,26 +342,30 @@ class Preparation {
         });
     examples.finish(ranks_);
     watch.unknown.join(ranks_);
-    const auto ids = data_.side_files.find(kIdFile);
     if (ranks_.is_first())
-      watch.unknown.warn(watch.warnings, ids == data_.side_files.end() ? nullptr : &ids->second, input.name);
+      watch.unknown.warn(watch.warnings, find_file(data_.side_files, kIdFile), input.name);
     return examples;
   }
 
-  const PrepareOptions& options_;
-  const Ranks& ranks_;
+  const PrepareOptions options_;
+  const Ranks ranks_;
   StoreOptions store_;
-  TrainingData data_{Encoder({}),
-                     {},
-                     ExampleStore(options_.data.temp_dir),
-                     ExampleStore(options_.data.temp_dir),
-                     ExampleStore(options_.data.temp_dir)};
+  Inputs test_inputs_;
+  std::vector<std::size_t> taken_up_;
+  TrainingData data_{Encoder({}), {}, ExampleStore(options_.data.temp_dir), HeldOut(options_.data.temp_dir)};
 };
 
-}  // namespace
+Preparation::Preparation(const TrainingInputs& inputs, const PrepareOptions& options)
+    : steps_(std::make_unique<Steps>(inputs, options)) {}
 
-TrainingData prepare_training(const TrainingInputs& inputs, const PrepareOptions& options) {
-  return Preparation(options).prepare(inputs);
+Preparation::~Preparation() = default;
+
+std::string Preparation::rows_checksum() const { return checksum_text(*steps_->train_input); }
+
+std::string Preparation::valid_checksum() const {
+  return steps_->valid_input ? checksum_text(*steps_->valid_input) : "";
 }
+
+TrainingData Preparation::finish() && { return steps_->finish(); }
 
 }  // namespace holdall::detail

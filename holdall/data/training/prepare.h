@@ -1,8 +1,8 @@
 // Internal: from the training input to examples on disk.
 #pragma once
 
-#include <cstdint>
-#include <span>
+#include <memory>
+#include <optional>
 
 #include "holdall/data/examples/encoder.h"
 #include "holdall/data/examples/example_store.h"
@@ -20,7 +20,7 @@ struct TrainingInputs {
   Inputs test;
 };
 
-/// How an interrupted run has read its rows. To go on, it must read them so again.
+/// How an interrupted run of an earlier release has read its rows. To go on, it must read them so again.
 struct ResumedReading {
   /// Unset for a save that does not hold it, which is one from before schemas had normalisations.
   std::optional<Schema> schema;
@@ -34,15 +34,18 @@ struct PrepareOptions {
   const ProgressHandler& progress;
   /// They split the rows, and all get the same encoder.
   Ranks ranks{};
-  /// An earlier model's encoder, which training takes away. Its schema and bins stay, and its vocabularies
-  /// grow.
+  /// Whether to gather what a later run needs: the rows' checksums, the counts of the ids that wait for a
+  /// row, and with `data.keep_ids` the rows that are held back.
+  bool looks_ahead = false;
+  /// An earlier model's encoder, which training takes away. Its bins stay, and its vocabularies and its
+  /// columns grow.
   Encoder* base = nullptr;
   const SideFiles* base_files = nullptr;
   std::optional<ResumedReading> resumed;
 
   /// Null if there is none.
   const File* base_file(std::string_view name) const {
-    return base_files != nullptr && base_files->contains(name) ? &base_files->at(name) : nullptr;
+    return base_files == nullptr ? nullptr : find_file(*base_files, name);
   }
 };
 
@@ -53,18 +56,55 @@ struct LabelMoments {
   double mean_weight = 1;
 };
 
+/// The examples that are not trained on.
+struct HeldOut {
+  explicit HeldOut(const std::string& temp_dir) : valid(temp_dir), earlier(temp_dir), test(temp_dir) {}
+
+  std::int64_t validation_rows() const { return valid.size() + earlier.size(); }
+
+  /// The validation input's rows, or else those that are held back.
+  ExampleStore valid;
+  /// Those that earlier runs held back. They validate too.
+  ExampleStore earlier;
+  ExampleStore test;
+};
+
 struct TrainingData {
   Encoder encoder;
   LabelMoments labels;
   ExampleStore train;
-  /// The validation input's rows, or else those that are held back.
-  ExampleStore valid;
-  ExampleStore test;
+  HeldOut held_out;
+  /// For a run from an earlier model, the same rows as that model sees them: without the new ids and columns.
+  std::optional<HeldOut> held_out_at_start;
+  /// How many of the rows in `train` earlier runs held back.
+  std::int64_t due_rows = 0;
+  bool is_held_back_by_time = false;
   Notes notes;
   SideFiles side_files;
 };
 
-/// A collective. It parses the input once. Vocabularies and bins come from the rows that are trained on.
-TrainingData prepare_training(const TrainingInputs& inputs, const PrepareOptions& options);
+/// Its methods are collectives. It parses each input once.
+class Preparation {
+ public:
+  /// Reads the training and the validation rows.
+  Preparation(const TrainingInputs& inputs, const PrepareOptions& options);
+  ~Preparation();
+
+  /// These go by the rows' cells, and not by their order or the encoder. The second is empty without
+  /// validation input.
+  std::string rows_checksum() const;
+  std::string valid_checksum() const;
+
+  /// Vocabularies and bins come from the rows that are trained on.
+  TrainingData finish() &&;
+
+ private:
+  class Steps;
+  std::unique_ptr<Steps> steps_;
+};
+
+inline TrainingData prepare_training(const TrainingInputs& inputs, const PrepareOptions& options) {
+  return Preparation(inputs, options).finish();
+}
 
 }  // namespace holdall::detail

@@ -8,6 +8,7 @@
 
 namespace holdall::detail {
 
+/// Models keep their held-back rows with these numbers, so a new type goes at the end.
 enum class ValueType : std::uint8_t {
   /// A cell or a string. Only text is parsed, and only text needs a guess. Empty text is a missing value.
   text,

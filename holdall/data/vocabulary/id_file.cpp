@@ -8,6 +8,7 @@
 #include "holdall/base/memory.h"
 #include "holdall/base/text.h"
 #include "holdall/data/values/ids.h"
+#include "holdall/data/vocabulary/side_files.h"
 #include "holdall/io/safetensors.h"
 
 namespace holdall::detail {
@@ -69,13 +70,6 @@ class RowTexts {
   bool has_warned_ = false;
 };
 
-StreamedTensor spilled_tensor(TensorInfo info, const Spill& spill, Spill::Extent extent) {
-  return {std::move(info), extent.bytes, [&spill, extent](std::size_t done, std::vector<std::byte>& buffer) {
-            buffer = spill.read<std::byte>({extent.offset + done, std::min(extent.bytes - done, 1UL << 20)});
-            return std::span<const std::byte>(buffer);
-          }};
-}
-
 }  // namespace
 
 IdCollector::IdCollector(std::span<const TableCoding> tables, const std::string& temp_dir)
@@ -105,7 +99,7 @@ void IdCollector::add(std::size_t table, std::span<const std::uint32_t> rows,
 }
 
 std::array<Spill::Extent, 2> IdCollector::sort_table(std::size_t index, const Ranks& ranks,
-                                                     const File* earlier) {
+                                                     const SafetensorsReader* earlier) {
   const TableCoding& table = tables_[index];
   RowTexts texts(table);
   for (const Spill::Extent& extent : records_[index].spilled) texts.add_records(spill_.read<char>(extent));
@@ -115,8 +109,9 @@ std::array<Spill::Extent, 2> IdCollector::sort_table(std::size_t index, const Ra
   for (const Lists<char>& some : ranks.route<char>("send_ids()", {std::move(own)}, [](char) { return 0U; }))
     texts.add_records(some.front());
   if (!ranks.is_first()) return {};
-  if (earlier != nullptr) {
-    read_id_texts(*earlier, table.name, [&](std::string_view text) {
+  // A column that is new has no texts there.
+  if (earlier != nullptr && earlier->has(table_tensor(table.name, "text"))) {
+    read_id_texts(earlier->file(), table.name, [&](std::string_view text) {
       if (const std::uint32_t row = table.vocabulary.row(key_of(text)); row != 0) texts.add(row, text);
     });
   }
@@ -132,8 +127,10 @@ std::array<Spill::Extent, 2> IdCollector::sort_table(std::size_t index, const Ra
 
 std::optional<File> IdCollector::finish(const Ranks& ranks, const File* earlier) {
   std::vector<std::array<Spill::Extent, 2>> extents(tables_.size());
+  const auto reader =
+      earlier == nullptr ? nullptr : std::make_unique<SafetensorsReader>(earlier->duplicate());
   ranks.for_each(tables_.size(), [&](std::size_t table) {
-    if (tables_[table].kind == TableKind::ids) extents[table] = sort_table(table, ranks, earlier);
+    if (tables_[table].kind == TableKind::ids) extents[table] = sort_table(table, ranks, reader.get());
   });
   if (!ranks.is_first()) return {};
   std::vector<StreamedTensor> tensors;

@@ -9,6 +9,7 @@
 #include "holdall/data/source/ranks.h"
 #include "holdall/data/source/spill.h"
 #include "holdall/data/vocabulary/table_coding.h"
+#include "holdall/io/safetensors.h"
 
 namespace holdall::detail {
 
@@ -34,7 +35,8 @@ class IdCollector {
   };
 
   /// The length of each row's text, and those texts.
-  std::array<Spill::Extent, 2> sort_table(std::size_t index, const Ranks& ranks, const File* earlier);
+  std::array<Spill::Extent, 2> sort_table(std::size_t index, const Ranks& ranks,
+                                          const SafetensorsReader* earlier);
 
   std::span<const TableCoding> tables_;
   std::string temp_dir_;

@@ -16,6 +16,9 @@ struct KeyCount {
   std::int64_t count = 0;
 };
 
+/// For `Ranks::owns`. A counter goes by a key's high bits, so ranks go by the low ones.
+constexpr std::int64_t owner_of_key(std::uint64_t key) { return static_cast<std::int64_t>(key & UINT32_MAX); }
+
 /// Counts in a hash table. When that would outgrow its memory, it goes to disk as a sorted run. The keys
 /// must be hashes: their high bits choose their slots.
 class KeyCounter {

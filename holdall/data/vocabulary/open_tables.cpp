@@ -16,6 +16,8 @@ VocabularyState first_state(const TableCoding& table, const File* saved) {
   VocabularyState state{table.rows() - 1};
   if (saved != nullptr) {
     const SafetensorsReader reader(saved->duplicate());
+    // That of a new column.
+    if (!reader.has(table_tensor(table.name, "keys"))) return state;
     state.keys = reader.read_vector<std::int64_t>(table_tensor(table.name, "keys"), "U64");
     state.counts = reader.read_vector<std::int64_t>(table_tensor(table.name, "counts"), "I64");
     state.last_uses = reader.read_vector<std::int64_t>(table_tensor(table.name, "last_uses"), "I64");

@@ -21,9 +21,8 @@ class SharedCounts {
   /// A collective. Each block has a list for each table, or none at all.
   void add(std::vector<Lists<KeyCount>> blocks) {
     for (Lists<KeyCount>& block : blocks) block.resize(counters_.size());
-    // The counter goes by a key's high bits.
     blocks =
-        ranks_.route("deal_keys()", std::move(blocks), [](KeyCount item) { return item.key & UINT32_MAX; });
+        ranks_.route("deal_keys()", std::move(blocks), [](KeyCount item) { return owner_of_key(item.key); });
     parallel_for(std::ssize(counters_), [&](std::size_t table) {
       for (const Lists<KeyCount>& block : blocks) counters_[table].add(block[table]);
     });

@@ -8,6 +8,7 @@
 
 #include "holdall/base/memory.h"
 #include "holdall/base/read_then_write.h"
+#include "holdall/data/vocabulary/waiting_ids.h"
 
 namespace holdall::detail {
 namespace {
@@ -32,12 +33,16 @@ void keep_commonest(std::vector<KeyCount>& keys, std::int64_t max_size) {
 }  // namespace
 
 CommonKeys CommonKeys::from(KeyCounter& counter, std::int64_t min_count, std::int64_t max_size,
-                            const std::function<bool(KeyCount)>& is_taken) {
+                            const std::function<bool(KeyCount)>& is_taken, WaitingList* waiting) {
   CommonKeys common;
   counter.drain([&](KeyCount item) {
     ++common.ids.distinct;
     if (is_taken && is_taken(item)) return;
     common.all_uses += item.count;
+    if (waiting != nullptr && item.count != 0) {
+      item.count += waiting->take(item.key);
+      if (item.count < min_count) waiting->put(item);
+    }
     common.ids.rare += item.count < min_count ? 1 : 0;
     if (item.count >= min_count) common.keys.push_back(item);
     if (std::ssize(common.keys) > 2 * max_size) keep_commonest(common.keys, max_size);

@@ -9,6 +9,8 @@
 
 namespace holdall::detail {
 
+class WaitingList;
+
 /// How many of a table's ids a run has met, and how many of those got no row.
 struct IdTally {
   void operator+=(const IdTally& other) {
@@ -25,9 +27,10 @@ struct IdTally {
 
 struct CommonKeys {
   /// The `max_size` commonest keys that occur `min_count` times. It drains the counter. Keys that
-  /// `is_taken` holds for are not counted at all.
+  /// `is_taken` holds for are not counted at all. With a `waiting` list, a key's earlier uses count too, and
+  /// the keys that are too rare join it.
   static CommonKeys from(KeyCounter& counter, std::int64_t min_count, std::int64_t max_size,
-                         const std::function<bool(KeyCount)>& is_taken = {});
+                         const std::function<bool(KeyCount)>& is_taken = {}, WaitingList* waiting = nullptr);
 
   /// In no order.
   std::vector<KeyCount> keys;

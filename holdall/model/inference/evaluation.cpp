@@ -44,45 +44,60 @@ class UsedRows {
   std::vector<std::vector<std::uint64_t>> bits_;
 };
 
-}  // namespace
-
-Metrics evaluate_constant(const ModelState& model, const ExampleStore& examples) {
-  Scorer scorer(model.task());
-  const float mean = model.prediction(0);
+template <class Visit>
+void visit_own_examples(const ExampleStore& examples, const Visit& visit) {
   ExampleStream stream(examples);
-  for (auto some = stream.next(kPredictionBatch); !some.empty(); some = stream.next(kPredictionBatch)) {
-    for (const Example example : some) scorer.add(mean, example.label(), example.weight());
-  }
-  scorer.join(model.group);
-  return scorer.finish();
+  for (auto some = stream.next(kPredictionBatch); !some.empty(); some = stream.next(kPredictionBatch))
+    std::ranges::for_each(some, visit);
 }
 
-Evaluation evaluate(const ModelState& model, const ExampleStore& examples) {
-  Scorer scorer(model.task());
+}  // namespace
+
+float mean_label(const distributed::ProcessGroup& group, const ExampleStore& examples) {
+  double sum = 0;
+  double weight = 0;
+  visit_own_examples(examples, [&](Example example) {
+    sum += static_cast<double>(example.weight()) * example.label();
+    weight += example.weight();
+  });
+  sum = combined(group, sum);
+  return static_cast<float>(sum / combined(group, weight));
+}
+
+Metrics evaluate_constant(const InferenceModel& model, const Stores& stores, float prediction) {
+  const std::unique_ptr<Scorer> scorer = model.objective->scorer();
+  for (const ExampleStore* examples : stores)
+    visit_own_examples(*examples,
+                       [&](Example example) { scorer->add(prediction, example.label(), example.weight()); });
+  scorer->join(model.group);
+  return scorer->finish();
+}
+
+Evaluation evaluate(const InferenceModel& model, const Stores& stores) {
+  const Objective& objective = *model.objective;
+  const std::unique_ptr<Scorer> scorer = objective.scorer();
   Calibration calibration;
   UsedRows used(model.encoder);
-  const auto score_of = [&](double prediction) {
-    const bool is_regression = model.task() == Task::regression;
-    return ((is_regression ? prediction : std::log(prediction / (1 - prediction))) - model.output.offset) /
-           model.output.scale;
-  };
   ForwardPass pass(model);
-  ExampleStream stream(examples);
-  // A rank that has run out of rows still serves the others' lookups.
-  const std::size_t most_rows = combined(model.group, examples.own_size(), distributed::ReduceOp::max);
-  for (std::size_t done = 0; done < most_rows; done += kPredictionBatch) {
-    const std::span<const float> predictions = pass.predict(stream.next(kPredictionBatch));
-    const ExampleBatch& batch = pass.batch;
-    used.add(batch, predictions.size());
-    for (std::size_t i = 0; i < predictions.size(); ++i) {
-      scorer.add(predictions[i], batch.labels[i], batch.weights[i]);
-      calibration.add(score_of(predictions[i]), predictions[i], batch.labels[i], batch.weights[i]);
+  for (const ExampleStore* examples : stores) {
+    ExampleStream stream(*examples);
+    // A rank that has run out of rows still serves the others' lookups.
+    const std::size_t most_rows = combined(model.group, examples->own_size(), distributed::ReduceOp::max);
+    for (std::size_t done = 0; done < most_rows; done += kPredictionBatch) {
+      const std::span<const float> predictions = pass.predict(stream.next(kPredictionBatch));
+      const ExampleBatch& batch = pass.batch;
+      used.add(batch, predictions.size());
+      for (std::size_t i = 0; i < predictions.size(); ++i) {
+        scorer->add(predictions[i], batch.labels[i], batch.weights[i]);
+        calibration.add(objective.score_of(predictions[i]), predictions[i], batch.labels[i],
+                        batch.weights[i]);
+      }
     }
   }
-  scorer.join(model.group);
+  scorer->join(model.group);
   calibration.join(model.group);
   used.join(model.group);
-  return {scorer.finish(), {calibration.finish(), used.counts()}};
+  return {scorer->finish(), {calibration.finish(), used.counts()}};
 }
 
 }  // namespace holdall::detail

@@ -63,8 +63,7 @@ std::span<const float> ForwardPass::predict(Examples examples) {
   parallel_for(static_cast<std::int64_t>((batch.size() + tile_rows - 1) / tile_rows), threads,
                [&](std::size_t index, int worker) {
                  score_tile(index, tiles_[worker]);
-                 for (float& score : scores.span().subspan(index * tile_rows, tiles_[worker].rows))
-                   score = model_.prediction(score);
+                 model_.objective->link(scores.span().subspan(index * tile_rows, tiles_[worker].rows));
                });
   return scores.span().first(count);
 }

@@ -4,9 +4,14 @@
 #include <span>
 #include <vector>
 
-#include "holdall/model/model_state.h"
+#include "holdall/model/inference/inference_model.h"
 
 namespace holdall::detail {
+
+/// The examples that a rank predicts at once.
+inline constexpr std::size_t kPredictionBatch = 2048;
+/// A batch is cut into at most this many, each with a dense gradient of its own.
+inline constexpr std::size_t kMaxTiles = 32;
 
 /// The examples in each tile of a batch that one process has whole.
 std::size_t tile_rows_for(std::size_t examples);
@@ -15,7 +20,7 @@ std::size_t tile_rows_for(std::size_t examples);
 class ForwardPass {
  public:
   /// The tables' monitors do not see it, unless its `lookup` is told otherwise.
-  explicit ForwardPass(const ModelState& model) : model_(model) { lookup.set_observed(false); }
+  explicit ForwardPass(const InferenceModel& model) : model_(model) { lookup.set_observed(false); }
 
   /// Looks up the rows of the batch that it holds. Returns the number of tiles.
   std::size_t look_up();
@@ -36,7 +41,7 @@ class ForwardPass {
   std::size_t tile_rows = 0;
 
  private:
-  const ModelState& model_;
+  const InferenceModel& model_;
   std::vector<Tile> tiles_;
   std::vector<Example> padded_;
   ExampleWords blank_ = blank_example(model_.encoder.features);

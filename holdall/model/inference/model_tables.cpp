@@ -12,22 +12,20 @@
 
 namespace holdall::detail {
 
-std::vector<Table> tables_for(const Settings& settings, const Encoder& encoder, bool random_start) {
+std::vector<Table> tables_for(const ModelOptions& options, const Encoder& encoder, bool random_start) {
   // DLRM sees embeddings only through their products, whose gradient vanishes near zero.
-  const float init_bound = settings.model.kind == ModelKind::dlrm ? 0.1F : 0.01F;
+  const float init_bound = options.kind == ModelKind::dlrm ? 0.1F : 0.01F;
   std::vector<Table> tables;
   tables.reserve(encoder.tables.size());
   for (const TableCoding& table : encoder.tables) {
-    tables.push_back({table.name, table.rows(),
-                      static_cast<std::int64_t>(table_dim(settings.model, table.width)),
-                      settings.model.precision, random_start ? init_bound : 0});
+    tables.push_back({table.name, table.rows(), static_cast<std::int64_t>(table_dim(options, table.width)),
+                      options.precision, random_start ? init_bound : 0});
   }
   return tables;
 }
 
-EmbeddingOptions options_for(const Settings& settings, const Encoder& encoder) {
-  EmbeddingOptions options{.stochastic_rounding = settings.sparse.stochastic_rounding,
-                           .seed = static_cast<std::uint64_t>(settings.train.seed)};
+EmbeddingOptions options_for(const Encoder& encoder, bool stochastic_rounding, std::uint64_t seed) {
+  EmbeddingOptions options{.stochastic_rounding = stochastic_rounding, .seed = seed};
   for (const Feature& feature : encoder.features) options.feature_tables.push_back(feature.table);
   return options;
 }

@@ -10,8 +10,8 @@
 namespace holdall::detail {
 
 /// With `random_start` off, all weights start at zero.
-std::vector<Table> tables_for(const Settings& settings, const Encoder& encoder, bool random_start);
-EmbeddingOptions options_for(const Settings& settings, const Encoder& encoder);
+std::vector<Table> tables_for(const ModelOptions& options, const Encoder& encoder, bool random_start);
+EmbeddingOptions options_for(const Encoder& encoder, bool stochastic_rounding, std::uint64_t seed);
 
 /// The traffic that the counts of `rows` training rows stand for.
 BenchmarkParams traffic_for(const Encoder& encoder, std::int64_t rows);

@@ -18,7 +18,7 @@ namespace {
 using Consumer = std::function<void(Examples, std::span<const std::uint8_t> is_good, const Predictions&)>;
 
 // Every rank parses all rows, predicts its slice of them, and gets the others' predictions.
-void run_on_inputs(ModelState& model, const Inputs& given, const ReadOptions& read, Purpose purpose,
+void run_on_inputs(InferenceModel& model, const Inputs& given, const ReadOptions& read, Purpose purpose,
                    std::span<const std::string> keep, const ProgressHandler& progress,
                    const Consumer& consume) {
   const distributed::ProcessGroup& group = model.group;
@@ -61,8 +61,8 @@ void run_on_inputs(ModelState& model, const Inputs& given, const ReadOptions& re
     });
     std::optional<InputWatch> own_watch;
     InputWatch& watch = are_rows ? *model.watch : own_watch.emplace(model.encoder);
-    read_examples(inputs, {model.encoder, read, purpose, keep, model.settings.data.temp_dir, progress, watch,
-                           predict_block});
+    read_examples(inputs,
+                  {model.encoder, read, purpose, keep, model.temp_dir, progress, watch, predict_block});
     if (group.rank() == 0) watch.unknown.warn(watch.warnings, model.id_file());
   } catch (const std::exception& error) {
     if (ranks > 1 && !is_in_collective) GroupState::of(group).refuse(error.what());
@@ -73,7 +73,7 @@ void run_on_inputs(ModelState& model, const Inputs& given, const ReadOptions& re
 
 }  // namespace
 
-void predict_inputs(ModelState& model, const Inputs& inputs, const ReadOptions& read,
+void predict_inputs(InferenceModel& model, const Inputs& inputs, const ReadOptions& read,
                     std::span<const std::string> keep, const std::function<void(const Predictions&)>& consume,
                     const ProgressHandler& progress) {
   run_on_inputs(
@@ -81,19 +81,19 @@ void predict_inputs(ModelState& model, const Inputs& inputs, const ReadOptions& 
       [&](Examples, std::span<const std::uint8_t>, const Predictions& predictions) { consume(predictions); });
 }
 
-Metrics evaluate_inputs(ModelState& model, const Inputs& inputs, const ReadOptions& read,
+Metrics evaluate_inputs(InferenceModel& model, const Inputs& inputs, const ReadOptions& read,
                         const ProgressHandler& progress) {
   if (inputs.empty()) fail("there are no files to evaluate on");
-  Scorer scorer(model.task());
+  const std::unique_ptr<Scorer> scorer = model.objective->scorer();
   run_on_inputs(
       model, inputs, read, Purpose::evaluation, {}, progress,
       [&](Examples examples, std::span<const std::uint8_t> is_good, const Predictions& predictions) {
         for (std::size_t i = 0; i < examples.size(); ++i) {
           if (is_good.empty() || is_good[i] != 0)
-            scorer.add(predictions.values[i], examples[i].label(), examples[i].weight());
+            scorer->add(predictions.values[i], examples[i].label(), examples[i].weight());
         }
       });
-  const Metrics metrics = scorer.finish();
+  const Metrics metrics = scorer->finish();
   if (metrics.rows == 0)
     fail("{} has no rows{}", inputs.front().name(),
          model.encoder.schema.weight_column ? ", or only those of weight 0" : "");

@@ -5,16 +5,16 @@
 #include <span>
 #include <string>
 
+#include "holdall/model/inference/inference_model.h"
 #include "holdall/model/model.h"
-#include "holdall/model/model_state.h"
 
 namespace holdall::detail {
 
-void predict_inputs(ModelState& model, const Inputs& inputs, const ReadOptions& read,
+void predict_inputs(InferenceModel& model, const Inputs& inputs, const ReadOptions& read,
                     std::span<const std::string> keep, const std::function<void(const Predictions&)>& consume,
                     const ProgressHandler& progress);
 
-Metrics evaluate_inputs(ModelState& model, const Inputs& inputs, const ReadOptions& read,
+Metrics evaluate_inputs(InferenceModel& model, const Inputs& inputs, const ReadOptions& read,
                         const ProgressHandler& progress);
 
 }  // namespace holdall::detail

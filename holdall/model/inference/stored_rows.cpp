@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "holdall/base/fail.h"
-#include "holdall/model/model_state.h"
+#include "holdall/model/inference/inference_model.h"
 #include "holdall/sharding/shard_arrays.h"
 
 namespace holdall::detail {
@@ -18,19 +18,22 @@ TensorInfo weight_tensor(const std::string& table, RowFormat format, const Shard
 
 void MappedTables::add(const SafetensorsReader& reader, std::span<const Shard> shards,
                        std::span<const Table> tables, std::span<const RowFormat> formats) {
-  const MappedFile& file = files_.emplace_back(reader.file().duplicate());
+  if (!copies_) files_.emplace_back(reader.file().duplicate());
   for (const Shard& shard : shards) {
     const RowFormat format = formats[shard.table];
     const std::size_t bytes = shard.rows * row_bytes(format, shard.columns);
-    const std::uint64_t offset =
-        reader.verified_offset(weight_tensor(tables[shard.table].name, format, shard), bytes);
+    const TensorInfo tensor = weight_tensor(tables[shard.table].name, format, shard);
+    if (copies_) {
+      const std::span<std::byte> copy(copied_.emplace_back(bytes).data(), bytes);
+      reader.read({tensor, copy});
+      rows_.push_back({shard, format, copy});
+      continue;
+    }
+    const MappedFile& file = files_.back();
+    const std::uint64_t offset = reader.verified_offset(tensor, bytes);
     if (offset + bytes > file.bytes().size()) fail("{} changed while it was opened", file.name());
     rows_.push_back({shard, format, file.bytes().subspan(offset, bytes)});
   }
-}
-
-bool MappedTables::were_written_to() const {
-  return std::ranges::any_of(files_, &MappedFile::was_written_to);
 }
 
 void MappedTables::check_unchanged() const {
@@ -41,7 +44,7 @@ void MappedTables::check_unchanged() const {
         changed->name());
 }
 
-std::vector<StoredRows> stored_rows_of(ModelState& model, std::size_t table) {
+std::vector<StoredRows> stored_rows_of(InferenceModel& model, std::size_t table) {
   std::vector<StoredRows> rows;
   if (model.mapped) {
     model.mapped->check_unchanged();
@@ -49,8 +52,12 @@ std::vector<StoredRows> stored_rows_of(ModelState& model, std::size_t table) {
   } else if (model.group.size() > 1) {
     fail("this model lies on several ranks; save it, and use that folder in one process");
   } else {
-    for (const HeldShard& shard : model.tables.shards())
-      rows.push_back({shard, row_format_of(model.settings.model.precision), shard.memory.weights});
+    const TableChunks chunks = model.tables.chunks();
+    const Shard& whole = chunks.shards().at(table);
+    // Tables that one process holds are read where they lie.
+    std::vector<std::byte> unused;
+    rows.push_back({whole, row_format_of(model.options.precision),
+                    chunks.read({.shard = table, .rows = whole.rows}, unused)});
   }
   std::erase_if(rows, [&](const StoredRows& its) { return its.shard.table != table; });
   return rows;

@@ -4,13 +4,14 @@
 #include <span>
 #include <vector>
 
+#include "holdall/base/memory.h"
 #include "holdall/embedding/quantized_tables.h"
 #include "holdall/io/mapped_file.h"
 #include "holdall/io/safetensors.h"
 
 namespace holdall::detail {
 
-struct ModelState;
+struct InferenceModel;
 
 struct StoredRows {
   Shard shard;
@@ -22,22 +23,26 @@ TensorInfo weight_tensor(const std::string& table, RowFormat format, const Shard
 
 class MappedTables {
  public:
+  /// With `copies`, the rows are read into the process's own memory, where no write to the files harms them.
+  explicit MappedTables(bool copies) : copies_(copies) {}
+
   /// Maps the file, and verifies these shards of it. `formats` is by table.
   void add(const SafetensorsReader& reader, std::span<const Shard> shards, std::span<const Table> tables,
            std::span<const RowFormat> formats);
 
   const std::vector<StoredRows>& rows() const { return rows_; }
-  bool were_written_to() const;
-  /// Throws if they were.
+  /// Throws if a file that is mapped was written to.
   void check_unchanged() const;
 
  private:
+  bool copies_;
+  std::vector<Memory> copied_;
   std::vector<MappedFile> files_;
   std::vector<StoredRows> rows_;
 };
 
 /// Throws for a model whose tables are in the memory of several ranks.
-std::vector<StoredRows> stored_rows_of(ModelState& model, std::size_t table);
+std::vector<StoredRows> stored_rows_of(InferenceModel& model, std::size_t table);
 
 /// Whole rows from `first_row` on, out of all parts of one table.
 void read_stored_rows(std::span<const StoredRows> parts, std::int64_t dim, std::int64_t first_row,

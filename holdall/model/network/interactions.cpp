@@ -17,6 +17,8 @@ class PairwiseSum final : public Interaction {
     layout.add_buffer();
   }
 
+  bool is_shared() const override { return true; }
+
   void forward(Tile& tile, const Matrix& input, const Matrix& score) const override {
     add_pairwise_sum(input, shape_.fields, tile.buffer(sums_, shape_.dim), score);
   }
@@ -31,12 +33,12 @@ class PairwiseSum final : public Interaction {
   std::size_t sums_;
 };
 
-// Hidden layers, and one output.
+// Hidden layers, and a head with the outputs.
 class Deep final : public Interaction {
  public:
-  Deep(const ModelOptions& options, std::size_t inputs, NetworkLayout& layout)
+  Deep(const ModelOptions& options, Extent inputs, std::size_t outputs, NetworkLayout& layout)
       : mlp_(layout, "deep", inputs, options.hidden, options.dropout),
-        head_(layout, "deep.head", mlp_.outputs(), 1),
+        head_(layout, "deep.head", mlp_.outputs(), {outputs}),
         d_hidden_(layout.add_buffer()) {}
 
   void forward(Tile& tile, const Matrix& input, const Matrix& score) const override {
@@ -45,7 +47,7 @@ class Deep final : public Interaction {
 
   void backward(Tile& tile, const Matrix& input, const Matrix& d_score,
                 const Matrix& d_input) const override {
-    const Matrix d_hidden = tile.buffer(d_hidden_, mlp_.outputs());
+    const Matrix d_hidden = tile.buffer(d_hidden_, mlp_.outputs().size);
     head_.backward(tile, mlp_.output(tile, input), d_score, d_hidden);
     mlp_.backward(tile, input, d_hidden, d_input, Write::add);
   }
@@ -62,11 +64,11 @@ class PairwiseDots final : public Interaction {
  public:
   PairwiseDots(const ModelOptions& options, const InteractionShape& shape, NetworkLayout& layout)
       : shape_(shape),
-        bottom_width_(shape.numbers != 0 ? shape.dim : 0),
-        vectors_(shape.fields + (shape.numbers != 0 ? 1 : 0)),
-        top_inputs_(bottom_width_ + vectors_ * (vectors_ + 1) / 2),
-        bottom_(layout, "bottom", shape.numbers, bottom_sizes(shape), 0),
-        top_(options, top_inputs_, layout) {
+        bottom_width_(shape.bottom_width()),
+        vectors_(shape.vectors()),
+        top_inputs_(shape.place_of_pair(vectors_, 0)),
+        bottom_(layout, "bottom", {shape.numbers, ExtentKind::numbers}, bottom_sizes(shape), 0),
+        top_(options, {top_inputs_, ExtentKind::pairs}, shape.outputs, layout) {
     for (std::size_t& buffer : buffers_) buffer = layout.add_buffer();
   }
 
@@ -132,16 +134,17 @@ class PairwiseDots final : public Interaction {
 // DCN-V2's cross network of low rank: x' = input * up(down(x)) + x, element by element.
 class Cross final : public Interaction {
  public:
-  Cross(const ModelOptions& options, std::size_t width, NetworkLayout& layout)
-      : head_(layout, "cross.head", width, 1),
+  Cross(const ModelOptions& options, Extent width, std::size_t outputs, NetworkLayout& layout)
+      : head_(layout, "cross.head", width, {outputs}),
         d_x_(layout.add_buffer()),
         d_gate_(layout.add_buffer()),
         d_low_(layout.add_buffer()) {
+    const Extent rank{static_cast<std::size_t>(options.cross_rank)};
     for (int index = 0; index < options.cross_layers; ++index) {
       const std::string name = "cross." + std::to_string(index);
-      layers_.push_back({Linear(layout, name + ".down", width, options.cross_rank),
-                         Linear(layout, name + ".up", options.cross_rank, width), layout.add_buffer(),
-                         layout.add_buffer(), layout.add_buffer()});
+      layers_.push_back({Linear(layout, name + ".down", width, rank),
+                         Linear(layout, name + ".up", rank, width), layout.add_buffer(), layout.add_buffer(),
+                         layout.add_buffer()});
     }
   }
 
@@ -210,12 +213,13 @@ std::vector<std::unique_ptr<Interaction>> make_interactions(const ModelOptions& 
                                                             NetworkLayout& layout) {
   using enum ModelKind;
   const ModelKind kind = options.kind;
+  const Extent inputs{shape.inputs(), ExtentKind::inputs};
   std::vector<std::unique_ptr<Interaction>> terms;
   if (kind == fm || kind == deepfm) terms.push_back(std::make_unique<PairwiseSum>(shape, layout));
   if (kind == deepfm || kind == dcnv2)
-    terms.push_back(std::make_unique<Deep>(options, shape.inputs(), layout));
+    terms.push_back(std::make_unique<Deep>(options, inputs, shape.outputs, layout));
   if (kind == dlrm) terms.push_back(std::make_unique<PairwiseDots>(options, shape, layout));
-  if (kind == dcnv2) terms.push_back(std::make_unique<Cross>(options, shape.inputs(), layout));
+  if (kind == dcnv2) terms.push_back(std::make_unique<Cross>(options, inputs, shape.outputs, layout));
   return terms;
 }
 

@@ -12,9 +12,17 @@ struct InteractionShape {
   std::size_t fields = 0;
   std::size_t dim = 0;
   std::size_t numbers = 0;
+  std::size_t outputs = 1;
 
   /// The input is the fields, then the quantiles of the numbers.
   std::size_t inputs() const { return fields * dim + numbers; }
+  /// DLRM makes one more vector of the numbers. Its top layers get that, then each pair's product, row by row
+  /// of a lower triangle.
+  std::size_t vectors() const { return fields + (numbers != 0 ? 1 : 0); }
+  std::size_t bottom_width() const { return numbers != 0 ? dim : 0; }
+  std::size_t place_of_pair(std::size_t later, std::size_t earlier) const {
+    return bottom_width() + later * (later + 1) / 2 + earlier;
+  }
 };
 
 /// One term of a model's score.
@@ -22,7 +30,9 @@ class Interaction {
  public:
   virtual ~Interaction() = default;
 
-  /// Adds the term to `score`, a single column.
+  /// A term without parameters is the same for all outputs, so its `score` has a single column.
+  virtual bool is_shared() const { return false; }
+  /// Adds the term to `score`, which has a column for each output.
   virtual void forward(Tile& tile, const Matrix& input, const Matrix& score) const = 0;
   /// Adds to `d_input`.
   virtual void backward(Tile& tile, const Matrix& input, const Matrix& d_score,

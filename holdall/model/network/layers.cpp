@@ -10,18 +10,18 @@
 
 namespace holdall::detail {
 
-ParameterBlock NetworkLayout::add_parameters(std::string name, std::size_t rows, std::size_t columns,
+ParameterBlock NetworkLayout::add_parameters(std::string name, Extent rows, Extent columns,
                                              float init_bound) {
-  blocks.push_back({std::move(name), parameters, rows, columns, init_bound});
-  parameters += round_up(rows * columns, kCacheLine / sizeof(float));
+  blocks.push_back(
+      {std::move(name), parameters, rows.size, columns.size, init_bound, rows.kind, columns.kind});
+  parameters += round_up(rows.size * columns.size, kCacheLine / sizeof(float));
   return blocks.back();
 }
 
-Linear::Linear(NetworkLayout& layout, const std::string& name, std::size_t inputs, std::size_t outputs,
-               float gain)
+Linear::Linear(NetworkLayout& layout, const std::string& name, Extent inputs, Extent outputs, float gain)
     : weight_(layout.add_parameters(name + ".weight", inputs, outputs,
-                                    gain / std::sqrt(static_cast<float>(inputs)))),
-      bias_(layout.add_parameters(name + ".bias", 1, outputs, 0)) {}
+                                    gain / std::sqrt(static_cast<float>(inputs.size)))),
+      bias_(layout.add_parameters(name + ".bias", {1}, outputs, 0)) {}
 
 void Linear::forward(const Tile& tile, const Matrix& x, const Matrix& y, Write write) const {
   // With stride 0, the one row of the bias stands for every row.
@@ -37,12 +37,13 @@ void Linear::backward(const Tile& tile, const Matrix& x, const Matrix& dy, const
   if (dx.columns != 0) multiply(dy, weight_.in(tile.parameters).t(), dx, write);
 }
 
-Mlp::Mlp(NetworkLayout& layout, const std::string& name, std::size_t inputs, std::span<const int> sizes,
+Mlp::Mlp(NetworkLayout& layout, const std::string& name, Extent inputs, std::span<const int> sizes,
          float dropout)
     : outputs_(inputs), dropout_(dropout) {
   for (const int size : sizes) {
-    const Linear linear(layout, name + '.' + std::to_string(layers_.size()), std::exchange(outputs_, size),
-                        size);
+    const Extent units{static_cast<std::size_t>(size)};
+    const Linear linear(layout, name + '.' + std::to_string(layers_.size()), std::exchange(outputs_, units),
+                        units);
     layers_.push_back({linear, layout.add_buffer(), layout.add_buffer()});
   }
 }
@@ -63,7 +64,7 @@ Matrix Mlp::forward(Tile& tile, const Matrix& x) const {
 }
 
 Matrix Mlp::output(Tile& tile, const Matrix& x) const {
-  return layers_.empty() ? x : tile.buffer(layers_.back().output, outputs_);
+  return layers_.empty() ? x : tile.buffer(layers_.back().output, outputs_.size);
 }
 
 void Mlp::backward(Tile& tile, const Matrix& x, Matrix dy, const Matrix& dx, Write write) const {

@@ -11,6 +11,14 @@
 
 namespace holdall::detail {
 
+/// What the rows or the columns of a matrix of parameters stand for. All but `fixed` grow with the features.
+enum class ExtentKind : std::uint8_t { fixed, inputs, numbers, pairs };
+
+struct Extent {
+  std::size_t size = 0;
+  ExtentKind kind = ExtentKind::fixed;
+};
+
 /// A named matrix within the flat array.
 struct ParameterBlock {
   std::string name;
@@ -19,13 +27,15 @@ struct ParameterBlock {
   std::size_t columns = 0;
   /// It starts uniform in (-init_bound, init_bound).
   float init_bound = 0;
+  ExtentKind row_kind = ExtentKind::fixed;
+  ExtentKind column_kind = ExtentKind::fixed;
 
   Matrix in(float* flat) const { return {flat + offset, rows, columns, columns}; }
 };
 
 /// Hands out parameters and buffers while a network is put together.
 struct NetworkLayout {
-  ParameterBlock add_parameters(std::string name, std::size_t rows, std::size_t columns, float init_bound);
+  ParameterBlock add_parameters(std::string name, Extent rows, Extent columns, float init_bound);
   std::size_t add_buffer() { return buffers++; }
 
   std::vector<ParameterBlock> blocks;
@@ -57,8 +67,7 @@ struct Tile {
 /// y = x W + b.
 class Linear {
  public:
-  Linear(NetworkLayout& layout, const std::string& name, std::size_t inputs, std::size_t outputs,
-         float gain = 1);
+  Linear(NetworkLayout& layout, const std::string& name, Extent inputs, Extent outputs, float gain = 1);
 
   void forward(const Tile& tile, const Matrix& x, const Matrix& y, Write write = Write::replace) const;
   /// An empty `dx` is skipped.
@@ -75,7 +84,7 @@ class Linear {
 /// Linear layers, each followed by ReLU and dropout. With none, it passes its input on.
 class Mlp {
  public:
-  Mlp(NetworkLayout& layout, const std::string& name, std::size_t inputs, std::span<const int> sizes,
+  Mlp(NetworkLayout& layout, const std::string& name, Extent inputs, std::span<const int> sizes,
       float dropout);
 
   Matrix forward(Tile& tile, const Matrix& x) const;
@@ -84,7 +93,7 @@ class Mlp {
   /// Overwrites `dy`. An empty `dx` is skipped.
   void backward(Tile& tile, const Matrix& x, Matrix dy, const Matrix& dx, Write write) const;
 
-  std::size_t outputs() const { return outputs_; }
+  Extent outputs() const { return outputs_; }
 
  private:
   struct Layer {
@@ -93,7 +102,7 @@ class Mlp {
     std::size_t gradient;
   };
   std::vector<Layer> layers_;
-  std::size_t outputs_;
+  Extent outputs_;
   float dropout_;
 };
 

@@ -1,4 +1,4 @@
-// Internal: from pooled embeddings to a score.
+// Internal: from pooled embeddings to scores.
 #pragma once
 
 #include <memory>
@@ -20,12 +20,16 @@ inline bool has_first_order(ModelKind kind) { return kind != ModelKind::dcnv2; }
 std::size_t embedding_width(const ModelOptions& options, int column_width);
 std::size_t table_dim(const ModelOptions& options, int column_width);
 
+/// Of the layer that brings a field of another width to the model's.
+inline std::string projection_name(std::size_t field) { return "projection." + std::to_string(field); }
+
 class Network {
  public:
-  /// `widths` has each feature's `Column::width`.
-  Network(const ModelOptions& options, std::span<const int> widths, std::size_t numbers);
+  /// `widths` has each feature's `Column::width`. The outputs share the tables and all layers but the last.
+  Network(const ModelOptions& options, std::span<const int> widths, std::size_t numbers,
+          std::vector<std::string> outputs = {"score"});
 
-  /// Writes one score for each row.
+  /// Writes a score for each row and output.
   void forward(Tile& tile, const Matrix& pooled, const Matrix& quantiles, const Matrix& score) const;
   /// Writes `d_pooled` and `tile.gradients`, after `forward` on the same tile.
   void backward(Tile& tile, const Matrix& pooled, const Matrix& quantiles, const Matrix& d_score,
@@ -33,6 +37,9 @@ class Network {
 
   void initialise(std::span<float> parameters, std::uint64_t seed) const;
   const NetworkLayout& layout() const { return layout_; }
+  const InteractionShape& shape() const { return shape_; }
+  /// The names of the columns of `score`.
+  const std::vector<std::string>& outputs() const { return outputs_; }
 
  private:
   struct Run {
@@ -46,6 +53,10 @@ class Network {
     std::optional<Linear> projection;
   };
 
+  /// For the terms that all outputs have in common. With one output it is `all` itself.
+  Matrix shared_part(Tile& tile, const Matrix& all) const;
+
+  std::vector<std::string> outputs_;
   NetworkLayout layout_;
   InteractionShape shape_;
   bool first_order_;
@@ -56,6 +67,7 @@ class Network {
   ParameterBlock bias_;
   std::size_t input_;
   std::size_t d_input_;
+  std::size_t shared_ = 0;
 };
 
 }  // namespace holdall::detail

@@ -10,20 +10,34 @@
 
 namespace holdall::detail {
 
-void Scorer::add(float prediction, float label, float weight) {
-  ++rows_;
-  weight_ += weight;
-  const double predicted = prediction;
-  if (task_ == Task::regression) {
-    loss_ += weight * (predicted - label) * (predicted - label);
-    return;
-  }
-  loss_ -= weight * std::log(label != 0 ? predicted : 1 - predicted);
-  if (!std::isnan(prediction)) (label != 0 ? positives_ : negatives_).push_back({prediction, weight});
-  if (rows_ > kMostExactRows && rows_ % 4096 == 1) move_to_bins();
+void Scorer::join(const distributed::ProcessGroup& group) {
+  rows_ = combined(group, rows_);
+  weight_ = combined(group, weight_);
+  loss_ = combined(group, loss_);
 }
 
-void Scorer::move_to_bins() {
+double Scorer::mean_loss() const {
+  if (rows_ != 0 && weight_ == 0) fail("all {} rows to be scored have weight 0", rows_);
+  return loss_ / weight_;
+}
+
+void RegressionScorer::add(float prediction, float label, float weight) {
+  const double error = static_cast<double>(prediction) - label;
+  add_loss(weight * error * error, weight);
+}
+
+Metrics RegressionScorer::finish() {
+  return {.task = Task::regression, .rows = rows(), .rmse = std::sqrt(mean_loss())};
+}
+
+void ClassificationScorer::add(float prediction, float label, float weight) {
+  const double predicted = prediction;
+  add_loss(-weight * std::log(label != 0 ? predicted : 1 - predicted), weight);
+  if (!std::isnan(prediction)) (label != 0 ? positives_ : negatives_).push_back({prediction, weight});
+  if (rows() > kMostExactRows && rows() % 4096 == 1) move_to_bins();
+}
+
+void ClassificationScorer::move_to_bins() {
   // Predictions are clamped to logits within this.
   constexpr double kLargestLogit = 16;
   constexpr double kBins = 1 << 20;
@@ -37,7 +51,7 @@ void Scorer::move_to_bins() {
   }
 }
 
-double Scorer::area_from_bins() {
+double ClassificationScorer::area_from_bins() {
   move_to_bins();
   double below = 0;
   double area = 0;
@@ -50,11 +64,9 @@ double Scorer::area_from_bins() {
   return area / (positive_weight * below);
 }
 
-void Scorer::join(const distributed::ProcessGroup& group) {
-  rows_ = combined(group, rows_);
-  weight_ = combined(group, weight_);
-  loss_ = combined(group, loss_);
-  if (task_ == Task::classification && rows_ > kMostExactRows) {
+void ClassificationScorer::join(const distributed::ProcessGroup& group) {
+  Scorer::join(group);
+  if (rows() > kMostExactRows) {
     move_to_bins();
     return group.all_reduce(bins_).wait();
   }
@@ -63,7 +75,7 @@ void Scorer::join(const distributed::ProcessGroup& group) {
 }
 
 // The chance that a positive row outranks a negative one, with ties as halves.
-double Scorer::area_under_curve() {
+double ClassificationScorer::area_under_curve() {
   parallel_for(2, [&](std::int64_t side) {
     std::ranges::sort(side == 0 ? negatives_ : positives_, {}, &Scored::prediction);
   });
@@ -84,13 +96,10 @@ double Scorer::area_under_curve() {
   return area / (positive_weight * not_above);
 }
 
-Metrics Scorer::finish() {
-  if (rows_ != 0 && weight_ == 0) fail("all {} rows to be scored have weight 0", rows_);
-  if (task_ == Task::regression) return {.task = task_, .rows = rows_, .rmse = std::sqrt(loss_ / weight_)};
-  return {.task = task_,
-          .rows = rows_,
-          .auc = rows_ > kMostExactRows ? area_from_bins() : area_under_curve(),
-          .logloss = loss_ / weight_};
+Metrics ClassificationScorer::finish() {
+  return {.rows = rows(),
+          .auc = rows() > kMostExactRows ? area_from_bins() : area_under_curve(),
+          .logloss = mean_loss()};
 }
 
 }  // namespace holdall::detail

@@ -8,32 +8,57 @@
 
 namespace holdall::detail {
 
-/// Past a number of rows it keeps their weights in narrow bins, so that its memory does not follow the file.
 class Scorer {
+ public:
+  virtual ~Scorer() = default;
+
+  virtual void add(float prediction, float label, float weight) = 0;
+  /// Adds the other ranks' rows, so that all get the same metrics.
+  virtual void join(const distributed::ProcessGroup& group);
+  virtual Metrics finish() = 0;
+
+ protected:
+  void add_loss(double weighted_loss, float weight) {
+    ++rows_;
+    weight_ += weight;
+    loss_ += weighted_loss;
+  }
+  std::int64_t rows() const { return rows_; }
+  /// Throws if the rows have no weight.
+  double mean_loss() const;
+
+ private:
+  std::int64_t rows_ = 0;
+  double weight_ = 0;
+  double loss_ = 0;
+};
+
+class RegressionScorer final : public Scorer {
+ public:
+  void add(float prediction, float label, float weight) override;
+  Metrics finish() override;
+};
+
+/// Past a number of rows it keeps their weights in narrow bins, so that its memory does not follow the file.
+class ClassificationScorer final : public Scorer {
  public:
   static constexpr std::int64_t kMostExactRows = 1 << 20;
 
-  explicit Scorer(Task task) : task_(task) {}
-
-  /// For a classifier, `prediction` is a probability strictly between 0 and 1.
-  void add(float prediction, float label, float weight);
-  /// Adds the other ranks' rows, so that all get the same metrics.
-  void join(const distributed::ProcessGroup& group);
-  Metrics finish();
+  /// `prediction` is a probability strictly between 0 and 1.
+  void add(float prediction, float label, float weight) override;
+  void join(const distributed::ProcessGroup& group) override;
+  Metrics finish() override;
 
  private:
   struct Scored {
     float prediction;
     float weight;
   };
+
   double area_under_curve();
   void move_to_bins();
   double area_from_bins();
 
-  Task task_;
-  std::int64_t rows_ = 0;
-  double weight_ = 0;
-  double loss_ = 0;
   std::vector<Scored> negatives_;
   std::vector<Scored> positives_;
   /// The weight of the negatives and of the positives in each bin of the logit.

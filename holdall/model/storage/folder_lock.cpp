@@ -1,100 +1,98 @@
 #include "holdall/model/storage/folder_lock.h"
 
 #include <sys/stat.h>
+#include <unistd.h>
 
-#include <algorithm>
-#include <array>
+#include <chrono>
 
 #include "holdall/base/fail.h"
-#include "holdall/io/atomic.h"
+#include "holdall/base/sleep.h"
 
 namespace holdall::detail {
-namespace {
 
 namespace fs = std::filesystem;
 
-[[noreturn]] void fail_in_use(const fs::path& model_folder) {
-  fail("another run is training into {}; wait for it, or choose another folder", display(model_folder));
-}
+namespace {
 
-bool holds_checkpoint(const fs::path& checkpoints) {
-  std::error_code ignored;
-  return fs::exists(checkpoints / kRunFile, ignored) || fs::exists(checkpoints / kProgressFile, ignored);
-}
+// It has one byte while a run holds it, and none while a saver does.
+constexpr std::string_view kLockFile = ".holdall-lock";
+constexpr std::chrono::minutes kLongestLockWait{30};
 
 }  // namespace
 
-RunLock::RunLock(const fs::path& model_folder) : checkpoints_(model_folder / kCheckpoints) {
-  files_to_keep(model_folder, starting_writer(model_folder));
-  std::error_code error;
-  has_made_model_folder_ = !fs::exists(model_folder, error);
-  fs::create_directories(checkpoints_, error);
-  if (error) throw IoError("cannot write " + display(model_folder), error.value());
-  file_ = File::open_to_write(checkpoints_ / kLockFile);
-  if (!file_->try_lock_alone() || !is_in_place()) fail_in_use(model_folder);
-  AtomicDirectory::remove_leftovers(model_folder);
-  const bool has_checkpoint = holds_checkpoint(checkpoints_);
-  remove_from_checkpoints(checkpoints_, [&](const std::string& name) {
-    return (!has_checkpoint && is_stored_model(name)) || name.starts_with(kStagingPrefix);
-  });
-}
-
-RunLock::~RunLock() {
-  if (!is_in_place() || holds_checkpoint(checkpoints_)) return;
-  std::error_code ignored;
-  remove_from_checkpoints(checkpoints_, [](const std::string&) { return true; });
-  fs::remove(checkpoints_ / kLockFile, ignored);
-  fs::remove(checkpoints_, ignored);
-  if (has_made_model_folder_) fs::remove(checkpoints_.parent_path(), ignored);
-}
-
-// A run that ends takes its lock file away.
-bool RunLock::is_in_place() const {
-  struct stat own{};
-  struct stat named{};
-  return file_ && fstat(file_->descriptor(), &own) == 0 &&
-         stat((checkpoints_ / kLockFile).c_str(), &named) == 0 && own.st_ino == named.st_ino;
-}
-
-Writer starting_writer(const fs::path& model_folder) {
-  std::error_code ignored;
-  return fs::exists(model_folder / kCheckpoints / kLockFile, ignored) ||
-                 holds_checkpoint(model_folder / kCheckpoints)
-             ? Writer::run_under_way
-             : Writer::new_run;
-}
-
-void remove_from_checkpoints(const fs::path& checkpoints,
-                             const std::function<bool(const std::string&)>& is_unwanted) {
-  std::error_code ignored;
-  for (fs::directory_iterator entry(checkpoints, ignored), end; entry != end; entry.increment(ignored)) {
-    const std::string name = entry->path().filename();
-    if (is_checkpoint_name(name) && name != kLockFile && is_unwanted(name))
-      fs::remove_all(entry->path(), ignored);
+FolderLock::FolderLock(const fs::path& folder, LockHolder holder) : folder_(folder) {
+  if (folder.empty()) fail("the output path is empty");
+  const auto deadline = std::chrono::steady_clock::now() + kLongestLockWait;
+  try {
+    while (!try_lock()) {
+      if (std::chrono::steady_clock::now() > deadline)
+        fail<TimeoutError>("another process has been saving a model in {} for {} minutes", display(folder),
+                           kLongestLockWait.count());
+      pause_for(std::chrono::milliseconds(20));
+    }
+    const std::uint64_t size = holder == LockHolder::run ? 1 : 0;
+    if (file_ && file_->size() != size) file_->truncate(size);
+  } catch (const IoError& error) {
+    remove_made_folders();
+    throw IoError("cannot write " + display(folder), error.error_number());
   }
 }
 
-bool is_stored_model(std::string_view name) {
-  return (name.starts_with("step-") || name.starts_with("best-")) && name.size() > 14 &&
-         name[name.size() - 9] == '.' &&
-         name.find_first_not_of("0123456789abcdef.", 5) == std::string_view::npos;
+FolderLock::~FolderLock() {
+  if (removes_file_) unlink((folder_ / kLockFile).c_str());
+  remove_made_folders();
 }
 
-bool is_checkpoint_name(std::string_view name) {
-  constexpr auto kNames =
-      std::to_array<std::string_view>({kLockFile, kRunFile, kProgressFile, "sparse", "dense"});
-  return is_stored_model(name) || std::ranges::count(kNames, name) != 0 || name.starts_with(kStagingPrefix);
+void FolderLock::make_folders() {
+  std::error_code error;
+  if (fs::exists(folder_, error) && !fs::is_directory(folder_, error))
+    fail("{} is a file; a model needs a folder", display(folder_));
+  // A link may point at a folder that is yet to be made.
+  const fs::path target =
+      fs::is_symlink(folder_, error) ? folder_.parent_path() / fs::read_symlink(folder_) : folder_;
+  for (fs::path path = target; path.has_relative_path() && !fs::exists(path, error);
+       path = path.parent_path())
+    made_.push_back(path);
+  fs::create_directories(target, error);
+  if (error) throw IoError("cannot make " + display(folder_), error.value());
 }
 
-void check_no_run_in(const fs::path& model_folder) {
-  const fs::path checkpoints = model_folder / kCheckpoints;
+bool FolderLock::try_lock() {
+  make_folders();
+  const fs::path path = folder_ / kLockFile;
   std::error_code ignored;
-  if (fs::exists(checkpoints / kLockFile, ignored) &&
-      !File::open_to_write(checkpoints / kLockFile).try_lock_alone())
-    fail_in_use(model_folder);
-  if (holds_checkpoint(checkpoints))
-    fail("{} holds an interrupted run, which would be lost; resume it, or delete {}", display(model_folder),
-         display(checkpoints));
+  removes_file_ = !fs::exists(path, ignored);
+  try {
+    file_ = File::open_to_write(path);
+  } catch (const IoError& error) {
+    // Another holder has just removed the folder that it made.
+    if (error.error_number() == ENOENT && !fs::exists(folder_, ignored)) return false;
+    throw;
+  }
+  if (!file_->try_lock_alone()) {
+    if (file_->size() == 0) return false;
+    fail("another run is training into {}; wait for it, or choose another folder", display(folder_));
+  }
+  // A holder that ends takes its file away.
+  struct stat own{};
+  struct stat named{};
+  return fstat(file_->descriptor(), &own) == 0 && stat(path.c_str(), &named) == 0 &&
+         own.st_ino == named.st_ino;
+}
+
+void FolderLock::remove_made_folders() const {
+  for (const fs::path& path : made_) rmdir(path.c_str());
+}
+
+bool FolderLock::is_there(const fs::path& folder) {
+  std::error_code ignored;
+  return fs::exists(folder / kLockFile, ignored);
+}
+
+void FolderLock::check_is_seen(const fs::path& folder) {
+  if (!is_there(folder))
+    fail("this rank does not see what another writes in {}; the ranks need a folder that they all share",
+         display(folder));
 }
 
 }  // namespace holdall::detail

@@ -1,51 +1,45 @@
-// Internal: a model's folder while a run trains into it.
+// Internal: one writer at a time in a model's folder.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
-#include <functional>
 #include <optional>
+#include <vector>
 
 #include "holdall/io/file.h"
-#include "holdall/model/storage/model_folder.h"
 
 namespace holdall::detail {
 
-/// Within the model's folder. It goes when the finished model takes that folder's place.
-inline constexpr std::string_view kCheckpoints = "checkpoints";
-inline constexpr std::string_view kLockFile = "lock";
-/// Written last: of a run on its own ranks, and of one on parameter servers.
-inline constexpr std::string_view kRunFile = "run.json";
-inline constexpr std::string_view kProgressFile = "progress.json";
+/// A saver has the folder briefly, so others wait for it. They do not wait for a run.
+enum class LockHolder : std::uint8_t { saver, run };
 
-/// Keeps other runs out while it lives.
-class RunLock {
+class FolderLock {
  public:
-  /// Throws ValueError if another run has the folder, or if it holds what a model would destroy.
-  explicit RunLock(const std::filesystem::path& model_folder);
-  /// Removes the folders that it made, unless they hold a checkpoint.
-  ~RunLock();
-  RunLock(const RunLock&) = delete;
-  RunLock& operator=(const RunLock&) = delete;
+  /// Makes the folder if it is missing. Throws ValueError if a run has it.
+  FolderLock(const std::filesystem::path& folder, LockHolder holder);
+  /// Removes the lock's file, and the folders that it made if they are empty.
+  ~FolderLock();
+  FolderLock(const FolderLock&) = delete;
+  FolderLock& operator=(const FolderLock&) = delete;
+
+  /// Until then, the file of a holder that was killed stays, so that a refused command changes nothing.
+  void begin_writing() { removes_file_ = true; }
+
+  /// Whether someone holds it, or was killed while holding it.
+  static bool is_there(const std::filesystem::path& folder);
+  /// Throws ValueError unless this process sees the lock that another rank holds.
+  static void check_is_seen(const std::filesystem::path& folder);
 
  private:
-  bool is_in_place() const;
+  void make_folders();
+  bool try_lock();
+  void remove_made_folders() const;
 
-  std::filesystem::path checkpoints_;
-  bool has_made_model_folder_ = false;
+  std::filesystem::path folder_;
+  /// The innermost first.
+  std::vector<std::filesystem::path> made_;
   std::optional<File> file_;
+  bool removes_file_ = false;
 };
-
-/// For a run that starts in that folder.
-Writer starting_writer(const std::filesystem::path& model_folder);
-
-/// Whether a run gives its files there such a name.
-bool is_checkpoint_name(std::string_view name);
-bool is_stored_model(std::string_view name);
-/// Only what has such a name goes, and never the lock.
-void remove_from_checkpoints(const std::filesystem::path& checkpoints,
-                             const std::function<bool(const std::string&)>& is_unwanted);
-
-/// Throws ValueError if a run has the folder, or has left a checkpoint in it.
-void check_no_run_in(const std::filesystem::path& model_folder);
 
 }  // namespace holdall::detail

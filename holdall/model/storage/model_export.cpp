@@ -7,6 +7,7 @@
 #include "holdall/base/text.h"
 #include "holdall/data/values/ids.h"
 #include "holdall/data/vocabulary/id_file.h"
+#include "holdall/model/storage/model_files.h"
 #include "holdall/model/storage/model_saving.h"
 #include "holdall/model/storage/stored_model.h"
 
@@ -48,7 +49,7 @@ std::size_t table_named(const Encoder& encoder, std::string_view name) {
   fail("the model has no table {}; it has {}", quote(name), quote_some(names, 40));
 }
 
-std::vector<std::optional<std::string>> ids_of(const ModelState& model, const TableCoding& table) {
+std::vector<std::optional<std::string>> ids_of(const InferenceModel& model, const TableCoding& table) {
   std::vector<std::optional<std::string>> ids;
   for (std::int64_t row = 1; table.kind != TableKind::ids && row < table.rows(); ++row)
     ids.emplace_back(table.kind == TableKind::bins ? fmt::format("{}", table.bins.edges()[row - 1])
@@ -70,37 +71,41 @@ std::vector<std::optional<std::string>> ids_of(const ModelState& model, const Ta
 
 }  // namespace
 
-void export_model(ModelState& model, const std::filesystem::path& folder, const ExportOptions& options) {
-  if (may_be_trainable_model(folder))
-    fail(
-        "{} holds a model that can still be trained, or one that cannot be read, which an export would "
-        "replace; name another folder",
-        display(folder));
+void export_model(const ModelParts& parts, const std::filesystem::path& folder,
+                  const ExportOptions& options) {
+  InferenceModel& model = parts.inference;
   ExportedTables exported{.keeps_ids = options.ids};
   std::size_t narrow_tables = 0;
   for (std::size_t index = 0; index < model.tables.tables().size(); ++index) {
     const Table& table = model.tables.tables()[index];
-    std::vector<StoredRows> parts = stored_rows_of(model, index);
-    RowFormat format = options.precision.value_or(parts.front().format);
+    std::vector<StoredRows> rows = stored_rows_of(model, index);
+    RowFormat format = options.precision.value_or(rows.front().format);
     if (is_integer(format) && row_bytes(format, table.dim) >= row_bytes(RowFormat::fp16, table.dim)) {
       format = RowFormat::fp16;
       ++narrow_tables;
     }
     exported.formats.push_back(format);
-    exported.tensors.push_back(converted(table, std::move(parts), format));
+    exported.tensors.push_back(converted(table, std::move(rows), format));
   }
   if (narrow_tables != 0)
     log(LogLevel::info, fmt::format("{} table(s) have rows so short that fp16 is no larger, and more exact, "
                                     "so they are stored as fp16",
                                     narrow_tables));
-  write_export(model, folder, std::move(exported));
+  save_model({}, folder, [&](const std::filesystem::path& staged) {
+    if (may_be_trainable_model(folder))
+      fail(
+          "{} holds a model that can still be trained, or one that cannot be read, which an export would "
+          "replace; name another folder",
+          display(folder));
+    write_export_files(parts, staged, std::move(exported));
+  });
 }
 
-TableVectors table_vectors(ModelState& model, std::string_view name) {
+TableVectors table_vectors(InferenceModel& model, std::string_view name) {
   const std::size_t index = table_named(model.encoder, name);
   const std::vector<StoredRows> parts = stored_rows_of(model, index);
   const Table& table = model.tables.tables()[index];
-  const bool has_linear_weight = has_first_order(model.settings.model.kind);
+  const bool has_linear_weight = has_first_order(model.options.kind);
   TableVectors result{ids_of(model, model.encoder.tables[index]), table.dim - (has_linear_weight ? 1 : 0)};
   result.vectors.reserve(result.ids.size() * result.dim);
   std::vector<float> values;

@@ -2,13 +2,13 @@
 #pragma once
 
 #include "holdall/model/model.h"
-#include "holdall/model/model_state.h"
+#include "holdall/model/storage/model_parts.h"
 
 namespace holdall::detail {
 
 /// It converts a few rows at a time.
-void export_model(ModelState& model, const std::filesystem::path& folder, const ExportOptions& options);
+void export_model(const ModelParts& parts, const std::filesystem::path& folder, const ExportOptions& options);
 
-TableVectors table_vectors(ModelState& model, std::string_view name);
+TableVectors table_vectors(InferenceModel& model, std::string_view name);
 
 }  // namespace holdall::detail

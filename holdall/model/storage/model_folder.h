@@ -1,13 +1,10 @@
-// Internal: which files belong in a model's folder, so that saving destroys no others.
+// Internal: the names of a model's files, and where in its folder each may lie.
 #pragma once
 
+#include <array>
 #include <filesystem>
 #include <string>
 #include <string_view>
-
-#include "holdall/data/options.h"
-#include "holdall/data/vocabulary/side_files.h"
-#include "holdall/sharding/shard_arrays.h"
 
 namespace holdall::detail {
 
@@ -20,19 +17,21 @@ inline constexpr std::string_view kVocabularies = "vocabularies.safetensors";
 inline constexpr std::size_t kMaxTextBytes = std::size_t{64} << 20;
 /// It describes one model, so it goes when that is replaced.
 inline constexpr std::string_view kReportFile = "report.html";
+/// Subfolders: for a model that is being written, and for a whole one whose files are moving into place.
+inline constexpr std::string_view kPartialFolder = ".holdall-partial";
+inline constexpr std::string_view kIncomingFolder = ".holdall-incoming";
 
-/// Whether a model's folder needs this name.
+/// What a file is called where another has its usual name: "config.holdall.toml" for "config.toml".
+std::string spare_name(std::string_view name);
+/// In the order in which a reader tries them, which is also the one in which files move.
+std::array<std::filesystem::path, 3> places_of(const std::filesystem::path& folder, std::string_view name);
+
+/// Whether a model's folder may need this name.
 bool is_model_file(std::string_view name);
 /// Whether it holds a model, whole or not, and so no data.
 bool is_model_folder(const std::filesystem::path& path);
 
-/// A run, which holds the folder's lock, may also replace the checkpoints in it. One that is under way keeps
-/// whatever has appeared there meanwhile, such as its log, and does not throw its work away.
-enum class Writer : std::uint8_t { anyone, new_run, run_under_way };
-
-/// Returns what monitors wrote, which stays. Throws for anything else that is no part of an earlier model.
-Paths files_to_keep(const std::filesystem::path& folder, Writer writer);
-/// Puts one of those in the new folder.
-void carry_over(const std::filesystem::path& source, const std::filesystem::path& folder);
+/// What a manifest lists for such a file. Throws if it cannot be read.
+std::string checksum_of_file(const std::filesystem::path& path);
 
 }  // namespace holdall::detail

@@ -1,28 +1,22 @@
-// Internal: writing a model's folder, whole or not at all. With several ranks these are collectives.
+// Internal: saving a model in a folder, whole or not at all. With several ranks these are collectives.
 #pragma once
 
 #include <filesystem>
+#include <functional>
 
-#include "holdall/model/model_state.h"
-#include "holdall/model/storage/model_folder.h"
+#include "holdall/distributed/process_group.h"
 
 namespace holdall::detail {
 
-void check_can_write_model(const std::filesystem::path& folder, const distributed::ProcessGroup& group,
-                           Writer writer = Writer::anyone);
-void write_model(ModelState& model, const std::filesystem::path& folder, Writer writer = Writer::anyone);
-/// For one process whose tables lie on parameter servers, which have saved them in `shards`.
-void write_model_from_shards(ModelState& model, const std::filesystem::path& folder,
-                             const std::filesystem::path& shards, int servers);
+/// Writes a model's files into the empty folder that it is given.
+using WriteFiles = std::function<void(const std::filesystem::path&)>;
 
-struct ExportedTables {
-  /// These two are by table.
-  std::vector<RowFormat> formats;
-  std::vector<StreamedTensor> tensors;
-  bool keeps_ids = true;
-};
+/// For a run, which holds the folder's lock.
+void commit_model(const distributed::ProcessGroup& group, const std::filesystem::path& folder,
+                  const WriteFiles& write);
 
-/// For one process. The model gives all but its tables.
-void write_export(ModelState& model, const std::filesystem::path& folder, ExportedTables exported);
+/// For anyone else. It refuses a folder that holds an unfinished run. Without `write`, it only checks.
+void save_model(const distributed::ProcessGroup& group, const std::filesystem::path& folder,
+                const WriteFiles& write);
 
 }  // namespace holdall::detail

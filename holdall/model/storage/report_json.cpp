@@ -63,6 +63,8 @@ Json to_json(const TrainReport& report) {
   Json json = {
       {"train",
        {{"rows", report.rows}, {"epochs", report.epochs.size()}, {"best_epoch", report.best_epoch}}}};
+  if (report.is_repeat) json["train"]["repeat"] = true;
+  if (report.start) json["start"] = to_json(*report.start);
   if (report.valid) json["valid"] = to_json(*report.valid);
   if (report.test) json["test"] = to_json(*report.test);
   Json& history = json["history"] = Json::array();
@@ -89,7 +91,8 @@ TrainReport report_from_json(const Json& json) {
   TrainReport report{.rows = json.at("train").at("rows"),
                      .best_epoch = json.at("train").at("best_epoch"),
                      .valid = metrics_from(json, "valid"),
-                     .test = metrics_from(json, "test")};
+                     .test = metrics_from(json, "test"),
+                     .start = metrics_from(json, "start")};
   for (const Json& epoch : json.at("history")) {
     report.epochs.push_back({epoch.at("epoch"), real_from(epoch.at("train_loss")),
                              metrics_from(epoch, "valid"), epoch.at("prior"), epoch.at("seconds")});

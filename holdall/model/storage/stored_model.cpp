@@ -1,291 +1,232 @@
 #include "holdall/model/storage/stored_model.h"
 
+#include <exception>
 #include <nlohmann/json.hpp>
 
 #include "holdall/base/fail.h"
 #include "holdall/base/text.h"
-#include "holdall/config/config.h"
-#include "holdall/distributed/exchange.h"
 #include "holdall/embedding/embedding_tables.h"
-#include "holdall/embedding/fresh_rows.h"
+#include "holdall/embedding/quantized_tables.h"
 #include "holdall/io/checksum.h"
-#include "holdall/model/defaults.h"
+#include "holdall/io/output_kind.h"
+#include "holdall/model/storage/checkpoint_store.h"
+#include "holdall/model/storage/folder_lock.h"
 #include "holdall/model/storage/model_folder.h"
 #include "holdall/model/storage/report_json.h"
-#include "holdall/model/storage/folder_lock.h"
-#include "holdall/model/storage/schema_json.h"
 #include "holdall/model/storage/sealed_json.h"
 #include "holdall/model/storage/stored_tensors.h"
+#include "holdall/sharding/shard_arrays.h"
 
 namespace holdall::detail {
-namespace {
 
 namespace fs = std::filesystem;
 
-Json read_manifest(const fs::path& folder) {
+StoredModel::StoredModel(fs::path folder) : folder_(std::move(folder)) {
   std::error_code ignored;
-  if (!fs::exists(folder, ignored)) throw IoError("cannot open the model " + display(folder), ENOENT);
-  const fs::path path = folder / kManifest;
-  if (!fs::exists(path, ignored) && fs::exists(folder / kCheckpoints, ignored))
+  if (!fs::exists(folder_, ignored)) throw IoError("cannot open the model " + display(folder_), ENOENT);
+  for (const fs::path& place : places_of(folder_, kManifest)) {
+    const bool is_usual = place == folder_ / kManifest;
+    try {
+      if (is_usual ? !fs::exists(place, ignored) : !is_marked(place, kModelFormat)) continue;
+      naming_damage(place, [&] {
+        const Json json = read_sealed(place, {kModelFormat, kModelVersion});
+        manifest_ = manifest_from_json(json);
+        identity_ = text_checksum(json.dump());
+      });
+    } catch (const IoError& error) {
+      // It has just moved on.
+      if (error.error_number() == ENOENT) continue;
+      throw;
+    }
+    manifest_path_ = place;
+    return;
+  }
+  if (CheckpointStore(folder_).holds_checkpoint() || FolderLock::is_there(folder_))
     fail("{} holds no finished model: its run is under way, or was interrupted and needs --resume",
-         display(folder));
-  if (!fs::exists(path, ignored)) fail("{} is not a model folder: it has no {}", display(folder), kManifest);
-  return read_sealed(path, {kModelFormat, kModelVersion});
+         display(folder_));
+  fail("{} is not a model folder: it has no {}", display(folder_), kManifest);
 }
 
-// Whatever it reads is checked against the manifest.
-class StoredModel {
- public:
-  /// Given the encoder of the model that it is to fill, it leaves the vocabularies on disk.
-  explicit StoredModel(fs::path folder, const Encoder* known = nullptr)
-      : folder_(std::move(folder)), manifest_(read_manifest(folder_)) {
-    config::Config<Settings> config;
-    config.load(read_checked(kConfigFile), display(folder_ / kConfigFile));
-    settings_ = config.values();
-    // Up to format version 4, these two of Python's names for encodings were taken too.
-    if (lowercase(settings_.read.encoding) == "latin-1") settings_.read.encoding = "latin1";
-    if (lowercase(settings_.read.encoding) == "utf-8-sig") settings_.read.encoding = "UTF-8";
-    report_ = report_from_json(parse_json(read_checked(kMetricsFile)));
-    if (known == nullptr) {
-      encoder_ = Encoder(schema_from_json(manifest_.at("schema")));
-      read_vocabularies(open(kVocabularies), encoder_);
-    } else {
-      open(kVocabularies).verify_all();
-    }
-    ranks_ = manifest_.value("ranks", 1);
-    if (is_export()) {
-      for (const TableCoding& table : encoder_.tables)
-        formats_.push_back(
-            config::Codec<RowFormat>::decode(manifest_["row_formats"].at(table.name).get<std::string>()));
-    }
-    if (is_export() || !manifest_.contains("placements")) return;
-    for (const TableCoding& table : (known == nullptr ? encoder_ : *known).tables) {
-      const Json& its = manifest_["placements"].at(table.name);
-      placements_.push_back({config::Codec<ShardingKind>::decode(its.at("kind").get<std::string>()),
-                             its.at("ranks").get<std::vector<int>>()});
+void StoredModel::find(std::string_view name, const std::function<std::string(const fs::path&)>& read) const {
+  const auto listed = manifest_.files.find(name);
+  if (listed == manifest_.files.end())
+    fail("{} is damaged: it does not list {}", display(manifest_path_), name);
+  std::exception_ptr first_error;
+  for (const fs::path& place : places_of(folder_, name)) {
+    std::error_code ignored;
+    const bool is_usual = place == folder_ / name;
+    try {
+      if (!is_usual && !fs::exists(place, ignored)) continue;
+      if (fs::is_other(place, ignored)) fail("{} is no ordinary file", display(place));
+      if (read(place) == listed->second) return;
+      fail("{} is damaged, was edited, or belongs to another model: it fails its checksum", display(place));
+    } catch (const Error&) {
+      if (!first_error) first_error = std::current_exception();
     }
   }
+  std::rethrow_exception(first_error);
+}
 
-  std::string identity() const { return text_checksum(manifest_.dump()); }
+fs::path StoredModel::locate(std::string_view name) const {
+  fs::path found;
+  find(name, [&](const fs::path& place) { return checksum_of_file(found = place); });
+  return found;
+}
 
-  /// A collective.
-  std::shared_ptr<ModelState> make(const LoadOptions& options, Weights weights) {
-    const bool has_weights = weights == Weights::load;
-    ModelSetup setup{
-        .group = options.group,
-        .has_optimizer_state = options.optimizer_state && has_weights && manifest_.contains("optimizer"),
-        .has_weights = has_weights,
-        .rows = report_.rows};
-    if (setup.has_optimizer_state)
-      setup.optimizer.kind =
-          config::Codec<OptimizerKind>::decode(manifest_["optimizer"].at("kind").get<std::string>());
-    // Each rank then reads its own files alone.
-    if (ranks_ == options.group.size() && options.sharding == ShardingOptions{})
-      setup.placements = placements_;
-    const auto mapped = weights == Weights::map ? std::make_shared<MappedTables>() : nullptr;
-    if (mapped) {
-      setup.make_tables = [&](const std::vector<Table>& tables, const Optimizer&,
-                              const EmbeddingOptions& its) { return map_tables(tables, its, mapped); };
+SafetensorsReader StoredModel::open(std::string_view name) const {
+  std::unique_ptr<SafetensorsReader> reader;
+  find(name, [&](const fs::path& place) {
+    reader = std::make_unique<SafetensorsReader>(place);
+    return reader->header_checksum();
+  });
+  return std::move(*reader);
+}
+
+std::string StoredModel::read_checked(std::string_view name) const {
+  std::string text;
+  find(name, [&](const fs::path& place) { return text_checksum(text = read_text(place, kMaxTextBytes)); });
+  return text;
+}
+
+SafetensorsReader StoredModel::open_shards(bool of_state, int rank) const {
+  return open(tensor_file(of_state, manifest_.is_sharded() ? std::optional(rank) : std::nullopt));
+}
+
+std::uint64_t StoredModel::bytes() const {
+  std::uint64_t sum = File::open(manifest_path_).size();
+  for (const auto& [name, checksum] : manifest_.files) {
+    for (const fs::path& place : places_of(folder_, name)) {
+      std::error_code error;
+      const std::uint64_t size = fs::file_size(place, error);
+      if (error) continue;
+      sum += size;
+      break;
     }
-    settings_.sharding = options.sharding;
-    settings_.data.temp_dir = options.temp_dir;
-    settings_.device = options.device;
-    auto model = std::make_shared<ModelState>(std::move(settings_), std::move(encoder_), output(), setup);
-    model->report = std::move(report_);
-    model->mapped = mapped;
-    model->row_formats = formats_;
-    return model;
   }
+  return sum;
+}
 
-  SideFiles side_files() const {
-    SideFiles files;
-    for (const std::string_view name : {kIdFile, kAdmissionFile}) {
-      if (!manifest_.at("files").contains(name)) continue;
-      const SafetensorsReader reader = open(name);
-      reader.verify_all();
-      files.emplace(name, reader.file().duplicate());
+std::string StoredModel::config() const { return read_checked(kConfigFile); }
+
+TrainReport StoredModel::report() const {
+  TrainReport report;
+  naming_damage(folder_ / kMetricsFile,
+                [&] { report = report_from_json(parse_json(read_checked(kMetricsFile))); });
+  return report;
+}
+
+Encoder StoredModel::encoder() const {
+  Encoder encoder(manifest_.schema);
+  read_vocabularies(open(kVocabularies), encoder);
+  return encoder;
+}
+
+SideFiles StoredModel::side_files(bool for_training) const {
+  SideFiles files;
+  for (const std::string_view name : {kIdFile, kAdmissionFile, kWaitingFile, kHeldBackFile}) {
+    if (!manifest_.files.contains(name) || (!for_training && (name == kWaitingFile || name == kHeldBackFile)))
+      continue;
+    const SafetensorsReader reader = open(name);
+    reader.verify_all();
+    files.emplace(name, reader.file().duplicate());
+  }
+  return files;
+}
+
+void StoredModel::verify_description() const {
+  config();
+  report();
+  open(kVocabularies).verify_all();
+  side_files(true);
+}
+
+template <class Value, class Tables>
+std::vector<Value> StoredModel::in_order(const std::map<std::string, Value>& by_name,
+                                         const Tables& tables) const {
+  std::vector<Value> values;
+  if (by_name.empty()) return values;
+  for (const auto& table : tables) {
+    const auto found = by_name.find(table.name);
+    if (found == by_name.end())
+      fail("{} is damaged: it lacks the table {}", display(manifest_path_), quote(table.name));
+    values.push_back(found->second);
+  }
+  return values;
+}
+
+std::vector<Placement> StoredModel::placements(const Encoder& encoder) const {
+  return in_order(manifest_.placements, encoder.tables);
+}
+
+std::vector<RowFormat> StoredModel::row_formats(const Encoder& encoder) const {
+  return in_order(manifest_.row_formats, encoder.tables);
+}
+
+void StoredModel::read_dense(const Network& network, std::span<float> parameters,
+                             DenseAdam* optimizer) const {
+  const SafetensorsReader weights = open(tensor_file(false));
+  for (const Tensor& tensor : dense_tensors(network, parameters)) weights.read(tensor);
+  if (optimizer == nullptr || !manifest_.optimizer) return;
+  const SafetensorsReader state = open(tensor_file(true));
+  for (const Tensor& tensor : dense_tensors(network, *optimizer)) state.read(tensor);
+  optimizer->steps = manifest_.optimizer->dense_step;
+}
+
+void StoredModel::read_tables(std::span<const Table> stored, EmbeddingOperator& tables,
+                              bool with_state) const {
+  std::map<std::string, std::size_t> numbers;
+  for (std::size_t table = 0; table < tables.tables().size(); ++table)
+    numbers[tables.tables()[table].name] = table;
+  const std::vector<std::size_t> targets = in_order(numbers, stored);
+  const std::vector<Placement> its_placements = in_order(manifest_.placements, stored);
+  if (manifest_.is_sharded()) validate(its_placements, stored, tables.optimizer(), manifest_.ranks);
+  for (const bool of_state : tensor_kinds(with_state && manifest_.optimizer)) {
+    for (int rank = 0; rank < (manifest_.is_sharded() ? manifest_.ranks : 1); ++rank) {
+      std::vector<Shard> shards = stored_shards(stored, its_placements, rank);
+      for (Shard& shard : shards) shard.table = targets[shard.table];
+      read_shards([&] { return open_shards(of_state, rank); }, shards, tables, of_state);
     }
-    return files;
   }
+  if (with_state && manifest_.optimizer) tables.set_step(manifest_.optimizer->step);
+}
 
-  BaseModel take_as_base() {
-    if (is_export())
-      fail("{} is an export, which cannot be trained; start from the model that it came from",
-           display(folder_));
-    BaseModel base{folder_, identity(), std::move(settings_), std::move(encoder_), output()};
-    for (const TableCoding& table : base.encoder.tables) base.rows.push_back(table.rows());
-    base.has_optimizer_state = manifest_.contains("optimizer");
-    if (report_.best_epoch >= 1 && report_.best_epoch <= std::ssize(report_.epochs))
-      base.prior = static_cast<float>(report_.epochs[report_.best_epoch - 1].prior);
-    base.side_files = side_files();
-    return base;
-  }
+void StoredModel::fill(InferenceModel& model, TrainingState& training) const {
+  DenseAdam* const optimizer = training.dense_optimizer ? &*training.dense_optimizer : nullptr;
+  read_dense(model.network, model.parameters.span(), optimizer);
+  if (!model.mapped) read_tables(model.tables.tables(), model.tables, optimizer != nullptr);
+}
 
-  /// The model may have more rows than `rows`, the stored tables'. Those stay as they are.
-  void fill(ModelState& model, std::span<const std::int64_t> rows = {}) const {
-    std::vector<Table> tables = model.tables.tables();
-    for (std::size_t table = 0; table < rows.size(); ++table) tables[table].rows = rows[table];
-    if (!placements_.empty()) validate(placements_, tables, model.tables.optimizer(), ranks_);
-    const bool has_state = model.dense_optimizer && manifest_.contains("optimizer");
-    for (const bool of_state : tensor_kinds(has_state)) {
-      const SafetensorsReader common = open(tensor_file(of_state));
-      for (const Tensor& tensor : dense_tensors(model, of_state)) common.read(tensor);
-      for (int rank = 0; rank < ranks_ && !model.mapped; ++rank) {
-        const std::vector<Shard> needed = needed_shards(model, stored_shards(tables, placements_, rank));
-        if (!needed.empty()) read_shards(open_shards(of_state, rank), needed, model, of_state);
-      }
-    }
-    if (!has_state || !model.dense_optimizer) return;
-    model.tables.set_step(manifest_.at("optimizer").at("step"));
-    model.dense_optimizer->steps = manifest_.at("optimizer").at("dense_step");
-  }
-
-  const TrainReport& report() const { return report_; }
-  bool is_sharded() const { return !placements_.empty(); }
-  bool is_export() const { return manifest_.contains("row_formats"); }
-
- private:
-  EmbeddingOperator map_tables(const std::vector<Table>& tables, const EmbeddingOptions& options,
-                               const std::shared_ptr<MappedTables>& mapped) const {
-    if (is_sharded()) validate(placements_, tables, {}, ranks_);
-    const auto formats =
-        is_export() ? formats_ : std::vector(tables.size(), row_format_of(tables.at(0).precision));
-    for (int rank = 0; rank < (is_sharded() ? ranks_ : 1); ++rank)
-      mapped->add(open_shards(false, rank), stored_shards(tables, placements_, rank), tables, formats);
-    if (!is_export()) return EmbeddingTables::without_memory(tables, {}, options);
-    std::vector<QuantizedTable> packed;
-    for (const auto& [shard, format, bytes] : mapped->rows())
-      packed.push_back({tables[shard.table].name, shard.rows, shard.columns, format, bytes});
-    return QuantizedEmbeddingTables(packed, options, mapped);
-  }
-
-  SafetensorsReader open_shards(bool of_state, int rank) const {
-    return open(tensor_file(of_state, is_sharded() ? std::optional(rank) : std::nullopt));
-  }
-
-  OutputScale output() const {
-    return {manifest_.at("output").at("offset"), manifest_.at("output").at("scale")};
-  }
-
-  void check(std::string_view name, const std::string& actual) const {
-    if (manifest_.at("files").at(std::string(name)) != actual)
-      fail("{} is damaged, was edited, or belongs to another model: it fails its checksum",
-           display(folder_ / name));
-  }
-
-  std::string read_checked(std::string_view name) const {
-    std::string text = read_text(folder_ / name, kMaxTextBytes);
-    check(name, text_checksum(text));
-    return text;
-  }
-
-  SafetensorsReader open(std::string_view name) const {
-    SafetensorsReader reader(folder_ / name);
-    check(name, reader.header_checksum());
-    return reader;
-  }
-
-  fs::path folder_;
-  Json manifest_;
-  Settings settings_;
-  TrainReport report_;
-  Encoder encoder_{{}};
-  int ranks_ = 1;
-  std::vector<Placement> placements_;
-  std::vector<RowFormat> formats_;
-};
-
-}  // namespace
+EmbeddingOperator StoredModel::map_tables(const std::vector<Table>& tables, const EmbeddingOptions& options,
+                                          const std::shared_ptr<MappedTables>& mapped) const {
+  const std::vector<Placement> its_placements = in_order(manifest_.placements, tables);
+  if (manifest_.is_sharded()) validate(its_placements, tables, {}, manifest_.ranks);
+  const auto formats = manifest_.is_export()
+                           ? in_order(manifest_.row_formats, tables)
+                           : std::vector(tables.size(), row_format_of(tables.at(0).precision));
+  for (int rank = 0; rank < (manifest_.is_sharded() ? manifest_.ranks : 1); ++rank)
+    mapped->add(open_shards(false, rank), stored_shards(tables, its_placements, rank), tables, formats);
+  if (!manifest_.is_export()) return EmbeddingTables::without_memory(tables, {}, options);
+  std::vector<QuantizedTable> packed;
+  for (const auto& [shard, format, bytes] : mapped->rows())
+    packed.push_back({tables[shard.table].name, shard.rows, shard.columns, format, bytes});
+  return QuantizedEmbeddingTables(packed, options, mapped);
+}
 
 bool may_be_trainable_model(const fs::path& folder) {
   try {
-    return !read_manifest(folder).contains("row_formats");
+    return !StoredModel(folder).manifest().is_export();
   } catch (const std::exception&) {
     // It may be from a newer release.
-    std::error_code ignored;
-    return fs::exists(folder / kManifest, ignored);
+    return is_model_folder(folder);
   }
 }
 
 bool is_saved_in_shards(const fs::path& folder) {
   try {
-    return read_manifest(folder).contains("placements");
+    return StoredModel(folder).manifest().is_sharded();
   } catch (const std::exception&) {
     return false;
   }
-}
-
-std::string model_identity(const fs::path& folder) {
-  std::string identity;
-  naming_damage(folder / kManifest, [&] { identity = text_checksum(read_manifest(folder).dump()); });
-  return identity;
-}
-
-Schema stored_schema(const fs::path& folder) {
-  Schema schema;
-  naming_damage(folder / kManifest, [&] { schema = schema_from_json(read_manifest(folder).at("schema")); });
-  return schema;
-}
-
-TrainReport fill_model(ModelState& model, const fs::path& folder) {
-  TrainReport report;
-  naming_damage(folder / kManifest, [&] {
-    const StoredModel stored(folder, &model.encoder);
-    stored.fill(model);
-    // The run has made its own, but damage must not go unnoticed.
-    if (model.group.rank() == 0) stored.side_files();
-    report = stored.report();
-  });
-  return report;
-}
-
-BaseModel read_base_model(const fs::path& folder) {
-  BaseModel base;
-  naming_damage(folder / kManifest, [&] { base = StoredModel(folder).take_as_base(); });
-  return base;
-}
-
-void fill_from_base(ModelState& model, const BaseModel& base) {
-  naming_damage(base.folder / kManifest, [&] {
-    const StoredModel stored(base.folder, &model.encoder);
-    if (stored.identity() != base.identity)
-      fail("{} was replaced while the data was read", display(base.folder));
-    stored.fill(model, base.rows);
-  });
-  for (const HeldShard& shard : model.tables.shards()) {
-    const Table& table = model.tables.tables()[shard.table];
-    std::vector<FreshRow> rows;
-    for (const std::uint32_t row : model.encoder.tables[shard.table].reused_rows)
-      rows.push_back({row, static_cast<std::int32_t>(row)});
-    start_rows(shard, table.precision, rows, model.tables.options().seed, table.init_bound);
-  }
-}
-
-std::shared_ptr<ModelState> read_model(const fs::path& folder, LoadOptions options, Weights weights) {
-  options.group = duplicate(options.group, "model");
-  if (options.device.empty()) options.device = "cpu";
-  const auto together = [&](const char* what, const auto& body) {
-    on_all_or_none(options.group, what, [&] { naming_damage(folder / kManifest, body); });
-  };
-  std::unique_ptr<StoredModel> stored;
-  together("open_model()", [&] { stored = std::make_unique<StoredModel>(folder); });
-  agree(options.group, fmt::format("load(the model with the checksum {})", stored->identity()));
-  if (weights == Weights::verify_if_whole) weights = stored->is_sharded() ? Weights::skip : Weights::map;
-  if (weights == Weights::load && stored->is_export()) weights = Weights::map;
-  if (weights == Weights::map) require_cpu(options.device, "an exported model");
-  if (weights == Weights::map && options.group.size() > 1)
-    fail(
-        "{} is an export, which is not spread over ranks; the processes of a machine share its memory anyway",
-        display(folder));
-  std::shared_ptr<ModelState> model;
-  naming_damage(folder / kManifest, [&] { model = stored->make(options, weights); });
-  model->identity = stored->identity();
-  if (weights == Weights::skip) return model;
-  together("read_shards()", [&] {
-    stored->fill(*model);
-    if (options.group.rank() == 0) model->side_files = stored->side_files();
-  });
-  return model;
 }
 
 }  // namespace holdall::detail

@@ -1,50 +1,74 @@
-// Internal: reading a model's folder. docs/model-format.md describes the files. With several ranks these are
-// collectives.
+// Internal: reading a model's folder. docs/model-format.md describes the files.
 #pragma once
 
 #include <filesystem>
 #include <memory>
+#include <span>
+#include <string>
+#include <vector>
 
-#include "holdall/model/model.h"
-#include "holdall/model/model_state.h"
-#include "holdall/model/storage/model_folder.h"
+#include "holdall/model/storage/model_parts.h"
 
 namespace holdall::detail {
 
-/// Describing a model needs no weights, and those of a sharded one may not fit in one process. Tables that
-/// are mapped can be exported, and only those of an exported model can be looked up.
-enum class Weights : std::uint8_t { load, verify_if_whole, map, skip };
+/// Whatever it reads is checked against the manifest. None of its methods is a collective.
+class StoredModel {
+ public:
+  /// Reads the manifest alone. Throws for what is no model.
+  explicit StoredModel(std::filesystem::path folder);
+
+  const std::filesystem::path& folder() const { return folder_; }
+  const Manifest& manifest() const { return manifest_; }
+  /// Changes with any part of a model.
+  const std::string& identity() const { return identity_; }
+
+  /// Where the file with this usual name lies at the moment.
+  std::filesystem::path locate(std::string_view name) const;
+  SafetensorsReader open(std::string_view name) const;
+  /// The size of all its files.
+  std::uint64_t bytes() const;
+
+  std::string config() const;
+  TrainReport report() const;
+  Encoder encoder() const;
+  /// Without `for_training`, it leaves out what only helps the next run.
+  SideFiles side_files(bool for_training) const;
+
+  /// Reads all files but those of the weights and the state, only to find damage.
+  void verify_description() const;
+
+  /// These two are by table, and empty for a model without any.
+  std::vector<Placement> placements(const Encoder& encoder) const;
+  std::vector<RowFormat> row_formats(const Encoder& encoder) const;
+
+  /// Without an optimizer here or in the folder, it reads only the parameters.
+  void read_dense(const Network& network, std::span<float> parameters, DenseAdam* optimizer) const;
+  /// `stored` are the folder's tables. The operator has each under its name, perhaps with more rows.
+  void read_tables(std::span<const Table> stored, EmbeddingOperator& tables, bool with_state) const;
+  /// Both of those, for a model of the same shapes.
+  void fill(InferenceModel& model, TrainingState& training) const;
+  /// Only an export's operator can look rows up.
+  EmbeddingOperator map_tables(const std::vector<Table>& tables, const EmbeddingOptions& options,
+                               const std::shared_ptr<MappedTables>& mapped) const;
+
+ private:
+  /// Calls `read` on each of the file's places, until it returns the manifest's checksum.
+  void find(std::string_view name,
+            const std::function<std::string(const std::filesystem::path&)>& read) const;
+  std::string read_checked(std::string_view name) const;
+  SafetensorsReader open_shards(bool of_state, int rank) const;
+  /// The entries for these tables or their codings, in their order.
+  template <class Value, class Tables>
+  std::vector<Value> in_order(const std::map<std::string, Value>& by_name, const Tables& tables) const;
+
+  std::filesystem::path folder_;
+  std::filesystem::path manifest_path_;
+  Manifest manifest_;
+  std::string identity_;
+};
 
 /// Also for a model that cannot be read.
 bool may_be_trainable_model(const std::filesystem::path& folder);
 bool is_saved_in_shards(const std::filesystem::path& folder);
-/// Not a collective. Gives a model the weights and the state of one with the same shapes, and returns its
-/// report.
-TrainReport fill_model(ModelState& model, const std::filesystem::path& folder);
-
-/// What a run that starts from an earlier model needs before it makes its own.
-struct BaseModel {
-  std::filesystem::path folder;
-  std::string identity;
-  Settings settings;
-  Encoder encoder{{}};
-  OutputScale output;
-  /// By table.
-  std::vector<std::int64_t> rows;
-  bool has_optimizer_state = false;
-  /// That of its best epoch.
-  std::optional<float> prior;
-  SideFiles side_files;
-};
-
-/// These two are no collectives.
-BaseModel read_base_model(const std::filesystem::path& folder);
-void fill_from_base(ModelState& model, const BaseModel& base);
-
-Schema stored_schema(const std::filesystem::path& folder);
-/// Changes with any part of a model. Throws for what is no model.
-std::string model_identity(const std::filesystem::path& folder);
-std::shared_ptr<ModelState> read_model(const std::filesystem::path& folder, LoadOptions options,
-                                       Weights weights = Weights::load);
 
 }  // namespace holdall::detail

@@ -1,7 +1,6 @@
 #include "holdall/model/storage/stored_tensors.h"
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 #include <map>
 #include <numeric>
@@ -11,16 +10,27 @@
 namespace holdall::detail {
 namespace {
 
-std::vector<ShardArray> arrays_of(const ModelState& model, const Shard& shard, bool of_state) {
-  const Table& table = model.tables.tables()[shard.table];
-  return shard_arrays(table.name, table.precision, model.tables.optimizer().kind, shard, of_state);
+void add_dense_tensors(const Network& network, std::span<float> flat, const std::string& suffix,
+                       std::vector<Tensor>& tensors) {
+  for (const ParameterBlock& block : network.layout().blocks) {
+    tensors.push_back({{"dense." + block.name + suffix,
+                        "F32",
+                        {static_cast<std::int64_t>(block.rows), static_cast<std::int64_t>(block.columns)}},
+                       std::as_writable_bytes(flat.subspan(block.offset, block.rows * block.columns))});
+  }
 }
 
-// A rank holds at most one shard of a table.
-std::map<std::size_t, HeldShard> held_by_table(ModelState& model) {
-  std::map<std::size_t, HeldShard> held;
-  for (HeldShard& shard : model.tables.shards()) held[shard.table] = std::move(shard);
-  return held;
+std::vector<ShardArray> arrays_of(const EmbeddingOperator& tables, const Shard& shard, bool of_state) {
+  const Table& table = tables.tables()[shard.table];
+  return shard_arrays(table.name, table.precision, tables.optimizer().kind, shard, of_state);
+}
+
+// Positions in `chunks.shards()`.
+std::map<std::size_t, std::vector<std::size_t>> shards_by_table(const TableChunks& chunks) {
+  std::map<std::size_t, std::vector<std::size_t>> by_table;
+  for (std::size_t index = 0; index < chunks.shards().size(); ++index)
+    by_table[chunks.shards()[index].table].push_back(index);
+  return by_table;
 }
 
 // The first column that two shards have in common, and the end of those.
@@ -29,51 +39,54 @@ std::pair<std::int64_t, std::int64_t> common_columns(const Shard& first, const S
           std::min(first.first_column + first.columns, second.first_column + second.columns)};
 }
 
-void read_overlap(const SafetensorsReader& reader, const ShardArray& array, Shard stored, Shard held,
-                  std::span<std::byte> target) {
+bool may_overlap(const Shard& first, const Shard& second) {
+  const auto [begin, end] = common_columns(first, second);
+  return begin < end && (first.first_row - second.first_row) % std::gcd(first.row_step, second.row_step) == 0;
+}
+
+// `bytes` has whole rows of `stored`, from its `first_row` on.
+void copy_overlap(const ShardArray& array, Shard stored, std::int64_t first_row,
+                  std::span<const std::byte> bytes, const TableChunks& chunks, std::size_t index) {
+  Shard held = chunks.shards()[index];
   if (!array.has_columns) stored.columns = held.columns = 1;
-  const auto [first, end] = common_columns(stored, held);
   const std::size_t row_bytes = stored.columns * array.value_bytes;
-  const std::size_t copied_bytes = (end - first) * array.value_bytes;
-  const std::size_t from = (first - stored.first_column) * array.value_bytes;
-  const std::size_t to = (first - held.first_column) * array.value_bytes;
-  reader.read_rows(array.info, row_bytes, [&](std::int64_t first_row, std::span<const std::byte> bytes) {
-    for (std::int64_t i = 0; i < static_cast<std::int64_t>(bytes.size() / row_bytes); ++i) {
-      const std::int64_t row = stored.first_row + (first_row + i) * stored.row_step;
-      if (row % held.row_step != held.first_row) continue;
-      std::memcpy(&target[row / held.row_step * held.columns * array.value_bytes + to],
+  const auto rows = static_cast<std::int64_t>(bytes.size() / row_bytes);
+  if (rows == 0) return;
+  if (held.first_row == stored.first_row && held.row_step == stored.row_step &&
+      held.first_column == stored.first_column && held.columns == stored.columns)
+    return chunks.write({index, array.array, first_row, rows}, bytes);
+
+  const auto row_at = [&](std::int64_t i) { return stored.first_row + (first_row + i) * stored.row_step; };
+  const auto held_before = [&](std::int64_t row) {
+    return (row - held.first_row + held.row_step - 1) / held.row_step;
+  };
+  const std::int64_t first_held = held_before(row_at(0));
+  const auto [begin, end] = common_columns(stored, held);
+  const std::size_t copied_bytes = (end - begin) * array.value_bytes;
+  const std::size_t from = (begin - stored.first_column) * array.value_bytes;
+  const std::size_t to = (begin - held.first_column) * array.value_bytes;
+  const auto edit = [&](std::span<std::byte> target) {
+    for (std::int64_t i = 0; i < rows; ++i) {
+      if (row_at(i) % held.row_step != held.first_row) continue;
+      std::memcpy(&target[(row_at(i) / held.row_step - first_held) * held.columns * array.value_bytes + to],
                   &bytes[i * row_bytes + from], copied_bytes);
     }
-  });
+  };
+  chunks.change({index, array.array, first_held, held_before(row_at(rows - 1) + 1) - first_held}, edit);
 }
 
 }  // namespace
 
-std::vector<Tensor> dense_tensors(ModelState& model, bool of_state) {
+std::vector<Tensor> dense_tensors(const Network& network, std::span<float> parameters) {
   std::vector<Tensor> tensors;
-  for (const ParameterBlock& block : model.network.layout().blocks) {
-    const auto add = [&](const std::string& suffix, const Scratch<float>& flat) {
-      tensors.push_back(
-          {{"dense." + block.name + suffix,
-            "F32",
-            {static_cast<std::int64_t>(block.rows), static_cast<std::int64_t>(block.columns)}},
-           std::as_writable_bytes(flat.span().subspan(block.offset, block.rows * block.columns))});
-    };
-    if (!of_state) add("", model.parameters);
-    for (std::size_t slot = 0; of_state && model.dense_optimizer && slot < kStateNames.size(); ++slot)
-      add(std::string(".") + kStateNames[slot], model.dense_optimizer->moments[slot]);
-  }
+  add_dense_tensors(network, parameters, "", tensors);
   return tensors;
 }
 
-std::vector<Tensor> shard_tensors(ModelState& model, bool of_state) {
-  const std::map<std::size_t, HeldShard> held = held_by_table(model);
+std::vector<Tensor> dense_tensors(const Network& network, const DenseAdam& optimizer) {
   std::vector<Tensor> tensors;
-  for (const Shard& shard : stored_shards(model.tables.tables(), model.placements, model.group.rank())) {
-    const std::vector<ShardArray> arrays = arrays_of(model, shard, of_state);
-    for (std::size_t array = 0; array < arrays.size(); ++array)
-      tensors.push_back({arrays[array].info, array_bytes(held.at(shard.table), of_state, array)});
-  }
+  for (std::size_t slot = 0; slot < kStateNames.size(); ++slot)
+    add_dense_tensors(network, optimizer.moments[slot].span(), std::string(".") + kStateNames[slot], tensors);
   return tensors;
 }
 
@@ -91,31 +104,42 @@ std::vector<Shard> stored_shards(std::span<const Table> tables, std::span<const 
   return shards;
 }
 
-std::vector<Shard> needed_shards(ModelState& model, std::vector<Shard> stored) {
-  const std::map<std::size_t, HeldShard> held = held_by_table(model);
-  std::erase_if(stored, [&](const Shard& shard) {
-    const auto own = held.find(shard.table);
-    if (own == held.end()) return true;
-    const auto [first, end] = common_columns(shard, own->second);
-    return first >= end ||
-           (shard.first_row - own->second.first_row) % std::gcd(shard.row_step, own->second.row_step) != 0;
-  });
-  return stored;
+std::vector<StreamedTensor> shard_tensors(EmbeddingOperator& tables, std::span<const Shard> shards,
+                                          bool of_state) {
+  const TableChunks chunks = tables.chunks();
+  const auto by_table = shards_by_table(chunks);
+  std::vector<StreamedTensor> tensors;
+  for (const Shard& shard : shards) {
+    const std::size_t index = *std::ranges::find_if(
+        by_table.at(shard.table), [&](std::size_t its) { return chunks.shards()[its] == shard; });
+    for (const ShardArray& array : arrays_of(tables, shard, of_state)) {
+      const std::size_t row_bytes = chunks.row_bytes(index, array.array);
+      const auto next = [chunks, row_bytes, pieces = chunks.cut(index, array.array)](
+                            std::size_t done, std::vector<std::byte>& buffer) {
+        return chunks.read(pieces[done / row_bytes / pieces.front().rows], buffer);
+      };
+      tensors.emplace_back(array.info, shard.rows * row_bytes, next);
+    }
+  }
+  return tensors;
 }
 
-void read_shards(const SafetensorsReader& reader, std::span<const Shard> needed, ModelState& model,
-                 bool of_state) {
-  const std::map<std::size_t, HeldShard> held = held_by_table(model);
-  for (const Shard& shard : needed) {
-    const HeldShard& own = held.at(shard.table);
-    const std::vector<ShardArray> arrays = arrays_of(model, shard, of_state);
-    for (std::size_t array = 0; array < arrays.size(); ++array) {
-      const std::span<std::byte> target = array_bytes(own, of_state, array);
-      if (shard == own) {
-        reader.read({arrays[array].info, target});
-      } else {
-        read_overlap(reader, arrays[array], shard, own, target);
-      }
+void read_shards(const std::function<SafetensorsReader()>& open, std::span<const Shard> stored,
+                 EmbeddingOperator& tables, bool of_state) {
+  const TableChunks chunks = tables.chunks();
+  auto by_table = shards_by_table(chunks);
+  std::optional<SafetensorsReader> reader;
+  for (const Shard& shard : stored) {
+    std::vector<std::size_t> targets = by_table[shard.table];
+    std::erase_if(targets, [&](std::size_t index) { return !may_overlap(shard, chunks.shards()[index]); });
+    if (targets.empty()) continue;
+    if (!reader) reader = open();
+    for (const ShardArray& array : arrays_of(tables, shard, of_state)) {
+      reader->read_rows(array.info, (array.has_columns ? shard.columns : 1) * array.value_bytes,
+                        [&](std::int64_t first_row, std::span<const std::byte> bytes) {
+                          for (const std::size_t index : targets)
+                            copy_overlap(array, shard, first_row, bytes, chunks, index);
+                        });
     }
   }
 }

@@ -1,11 +1,14 @@
 // Internal: a model's arrays as the tensors of its files.
 #pragma once
 
-#include <optional>
+#include <span>
 #include <vector>
 
+#include "holdall/embedding/embedding_operator.h"
 #include "holdall/io/safetensors.h"
-#include "holdall/model/model_state.h"
+#include "holdall/model/network/dense_adam.h"
+#include "holdall/model/network/network.h"
+#include "holdall/sharding/plan.h"
 
 namespace holdall::detail {
 
@@ -14,17 +17,21 @@ inline std::vector<bool> tensor_kinds(bool has_state) {
   return has_state ? std::vector{false, true} : std::vector{false};
 }
 
-/// The weights, or else the optimizer's state: of the dense layers, and of the shards that this rank stores.
-std::vector<Tensor> dense_tensors(ModelState& model, bool of_state);
-std::vector<Tensor> shard_tensors(ModelState& model, bool of_state);
+std::vector<Tensor> dense_tensors(const Network& network, std::span<float> parameters);
+std::vector<Tensor> dense_tensors(const Network& network, const DenseAdam& optimizer);
 
 /// The shards in the file of a rank, or without any placements the whole tables. Rank 0 stores the replicas.
 std::vector<Shard> stored_shards(std::span<const Table> tables, std::span<const Placement> placements,
                                  int rank);
-/// Leaves out those that have nothing in common with this rank's.
-std::vector<Shard> needed_shards(ModelState& model, std::vector<Shard> stored);
-/// Copies what this rank holds of those, however they were cut. It needs little memory of its own.
-void read_shards(const SafetensorsReader& reader, std::span<const Shard> needed, ModelState& model,
-                 bool of_state);
+
+/// The weights, or else the optimizer's state, of some of the shards that the operator reaches.
+std::vector<StreamedTensor> shard_tensors(EmbeddingOperator& tables, std::span<const Shard> shards,
+                                          bool of_state);
+
+/// Copies what the operator reaches of these stored shards, however they were cut, to its tables of the same
+/// numbers. Those may have more rows. It needs little memory, and opens the file only if it has any such
+/// part.
+void read_shards(const std::function<SafetensorsReader()>& open, std::span<const Shard> stored,
+                 EmbeddingOperator& tables, bool of_state);
 
 }  // namespace holdall::detail

@@ -1,59 +1,66 @@
-// Internal: the processes that train one model, as a run sees them.
+// Internal: how the processes that train one model keep together.
 #pragma once
 
+#include <functional>
+#include <string>
+
 #include "holdall/data/examples/batch_prefetcher.h"
-#include "holdall/data/training/prepare.h"
 #include "holdall/model/training/trainer.h"
 
 namespace holdall::detail {
 
-/// What a run must know to go on, beside the model and its report.
-struct RunProgress {
-  float prior = 0;
-  int last_real_gain = 0;
-  /// The steps of the epoch that is under way.
-  StepResult of_epoch;
-  double epoch_seconds = 0;
-};
+enum class ModelAccess : std::uint8_t { read, change };
 
-/// All of its processes make the same calls in the same order.
-class Crew {
+/// All of the processes make the same calls in the same order.
+class Coordinator {
  public:
-  virtual ~Crew() = default;
+  using Action = std::function<std::string()>;
+
+  virtual ~Coordinator() = default;
 
   virtual int rank() const = 0;
   /// Whether this process speaks for all.
   virtual bool leads() const = 0;
-  /// Set if it takes up an earlier run.
-  virtual std::optional<ResumedReading> resumed_reading() = 0;
-  /// Where the model is to lie.
-  virtual ModelSetup setup() = 0;
-  /// It may take up an earlier run, with its report and progress.
-  virtual void begin(ModelState& model, const TrainingData& data, RunProgress& progress) = 0;
+  /// The ranks that split the rows and hold the tables. A trainer of parameter servers is alone in it.
+  virtual const distributed::ProcessGroup& group() const = 0;
+  /// Whether each process reads all of the rows.
+  virtual bool repeats_reading() const = 0;
+
+  /// The leader runs it while the others wait, and all get its result. If the leader is lost, the next one
+  /// runs it again.
+  virtual std::string once(const Action& action) = 0;
+  /// Throws ValueError unless all give the same text. `what` says what it stands for.
+  virtual void agree(const std::string& what, const std::string& text) = 0;
+
+  /// Keeps other writers out of the folder while the run lasts, and checks that all see it.
+  virtual void take_folder(const std::filesystem::path& folder) = 0;
+  /// The run is past all its refusals.
+  virtual void begin_writing() {}
+
+  /// Says where the tables are to lie.
+  virtual void place(TableSetup& setup) = 0;
+  /// What follows is about this model, which must outlive those calls.
+  virtual void attach(const ModelParts& model) = 0;
+  /// Like `once`, but it runs on all ranks of the leader's `group`, while the model's parts are up to date.
+  virtual std::string with_model(ModelAccess access, const Action& action) = 0;
 
   /// For the next epoch.
   virtual BatchShare share() const { return {}; }
   virtual SharedDenseLayers* dense_layers() { return nullptr; }
-  /// Within an epoch.
-  virtual bool makes_checkpoints() const { return false; }
-  /// Whether this process would like a checkpoint, by its own clock.
-  virtual bool is_checkpoint_overdue() const { return false; }
-  virtual void end_step(const RunProgress&, Pause) {}
-  /// Makes an epoch's sums those of all processes, and the model the same on all.
-  virtual void end_steps(StepResult&) {}
+  /// Makes the sums of this process's steps those of all, and the model the same on all.
+  virtual void join(StepSums&) {}
   virtual void agree_on(Metrics&) {}
+  /// The strongest wish of any process, as far as it holds for this one.
+  virtual Pause agree_on(Pause own) = 0;
+  /// The same after a step, from its result. It may leave a wish for a later step.
+  virtual Pause pause_after(std::int64_t step, Pause result) = 0;
+  virtual bool saves_each_epoch() const { return false; }
+
   virtual void keep_as_best() = 0;
   /// Without `with_state`, the optimizers keep what they have learnt since.
   virtual void restore_best(bool with_state) = 0;
-  virtual void end_epoch(const RunProgress&) {}
-  virtual bool are_weights_finite() = 0;
+  /// Frees the disk that the best epoch takes.
+  virtual void forget_best() {}
 };
-
-/// For a resumed run, whose threads and ranks may differ from the saved one's.
-inline void take_over_report(TrainReport& report, TrainReport saved) {
-  saved.profile.threads = report.profile.threads;
-  saved.profile.ranks = report.profile.ranks;
-  report = std::move(saved);
-}
 
 }  // namespace holdall::detail

@@ -5,21 +5,21 @@
 #include <exception>
 #include <utility>
 
+#include <atomic>
 #include "holdall/base/fail.h"
 #include "holdall/base/log.h"
+#include "holdall/base/parallel.h"
 #include "holdall/base/random.h"
 #include "holdall/base/sleep.h"
 #include "holdall/distributed/exchange.h"
-#include "holdall/model/defaults.h"
+#include "holdall/embedding/row_format.h"
+#include "holdall/io/stop_signals.h"
 #include "holdall/model/inference/evaluation.h"
 #include "holdall/model/training/stopwatch.h"
 
 namespace holdall::detail {
 namespace {
 
-// No one strength suits all data: a strong prior is best for noisy clicks, and wipes out interactions that
-// a small file only just shows. So it starts weak, and grows each time the model overfits.
-constexpr float kFirstPrior = 4;
 constexpr float kPriorGrowth = 4;
 constexpr float kLargestPrior = 256;
 // A smaller share of the validation loss is not worth more epochs.
@@ -31,7 +31,7 @@ constexpr std::int64_t kFewestPointRows = 8192;
 
 // The steps since the curve's last point.
 struct Stretch {
-  StepResult sum;
+  StepSums sum;
   Stopwatch watch;
 };
 
@@ -45,72 +45,80 @@ bool overfits(const EpochReport& worse, const EpochReport& best) {
   fail<Error>("{} became NaN or infinite {}; lower sparse.learning_rate or dense.learning_rate", what, when);
 }
 
-class Run {
- public:
-  Run(ModelState& model, Crew& crew, const TrainingData& data, const TrainHandlers& handlers)
-      : model_(model),
-        crew_(crew),
-        settings_(model.settings),
-        data_(data),
-        valid_(data.valid),
-        handlers_(handlers),
-        trainer_(model) {}
+bool are_finite(std::span<const float> values) {
+  return std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
+}
 
-  void run(float first_prior) {
-    TrainReport& report = model_.report;
-    report.rows = data_.train.size();
-    const bool stops_early = valid_.size() != 0 && settings_.train.patience != 0;
-    progress_.prior = settings_.sparse.prior.value_or(first_prior);
-    crew_.begin(model_, data_, progress_);
-    if (std::ssize(report.epochs) + (progress_.of_epoch.rows == 0 ? 0 : 1) > settings_.train.epochs)
-      fail("the run that is resumed is already past {} epoch(s); raise --epochs", settings_.train.epochs);
-    trainer_.share_dense_layers(crew_.dense_layers());
-    const auto has_run_out_of_patience = [&] {
-      return stops_early && std::ssize(report.epochs) - progress_.last_real_gain >= settings_.train.patience;
-    };
-    while (std::ssize(report.epochs) < settings_.train.epochs && !has_run_out_of_patience()) {
-      const int epoch = static_cast<int>(report.epochs.size()) + 1;
-      const EpochReport result = report.epochs.emplace_back(run_epoch(epoch));
-      const double gain = report.valid && result.valid ? 1 - result.valid->loss() / report.valid->loss() : 1;
-      if (gain > 0 || !stops_early) {
-        report.best_epoch = epoch;
-        report.valid = result.valid;
-        report.profile.held_out = last_held_out_;
-        if (stops_early) crew_.keep_as_best();
-      }
-      if (gain > kRealGain) progress_.last_real_gain = epoch;
-      if (report.best_epoch != epoch && !has_run_out_of_patience() && !settings_.sparse.prior &&
-          overfits(result, report.epochs[report.best_epoch - 1])) {
-        crew_.restore_best(false);
-        progress_.prior = std::min(progress_.prior * kPriorGrowth, kLargestPrior);
-      }
-      crew_.end_epoch(progress_);
-      tell(handlers_.epoch, result);
+bool are_weights_finite(InferenceModel& model) {
+  std::atomic<bool> all_finite = are_finite(model.parameters.span());
+  const TableChunks chunks = model.tables.chunks();
+  std::vector<Chunk> all;
+  for (std::size_t shard = 0; shard < chunks.shards().size(); ++shard)
+    std::ranges::copy(chunks.cut(shard, TableArray::weights), std::back_inserter(all));
+  parallel_for(std::ssize(all), model.servers == 0 ? get_num_threads() : 1, [&](std::size_t index, int) {
+    const std::int64_t columns = chunks.shards()[all[index].shard].columns;
+    std::vector<std::byte> buffer;
+    std::vector<float> values(all[index].rows * columns);
+    dequantize_rows(chunks.read(all[index], buffer), columns, row_format_of(model.options.precision), values);
+    if (!are_finite(values)) all_finite = false;
+  });
+  return combined<bool>(model.group, all_finite, distributed::ReduceOp::min);
+}
+
+class Epochs {
+ public:
+  Epochs(const EpochRun& run, const EpochOptions& options, const RunProgress& progress)
+      : model_(run.model.inference),
+        report_(run.model.report),
+        data_(run.data),
+        coordinator_(run.coordinator),
+        checkpointer_(run.checkpointer),
+        options_(options),
+        trainer_(run.model, run.rarity, options.seed),
+        progress_(progress) {}
+
+  void run() {
+    trainer_.share_dense_layers(coordinator_.dense_layers());
+    while (!is_done()) {
+      const EpochReport result =
+          report_.epochs.emplace_back(run_epoch(static_cast<int>(report_.epochs.size()) + 1));
+      judge(result);
+      if (!is_done() && checkpointer_ != nullptr && checkpointer_->is_due_after_epoch())
+        checkpointer_->save(progress_);
+      tell(options_.on_epoch, result);
+      // Past the last epoch, the model is as quickly saved as a checkpoint, so a signal waits for that.
+      if (checkpointer_ != nullptr)
+        pause(coordinator_.agree_on(is_done() && !interruption_ ? Pause::none : own_wish()));
     }
-    if (crew_.makes_checkpoints() &&
-        combined<bool>(model_.group, interruption_ != nullptr, distributed::ReduceOp::max))
-      stop();
-    if (report.best_epoch != std::ssize(report.epochs)) crew_.restore_best(true);
-    warn_if_useless();
-    if (!crew_.are_weights_finite())
-      fail_diverged("a weight", fmt::format("by the end of epoch {}", report.best_epoch));
+    if (report_.best_epoch != std::ssize(report_.epochs)) coordinator_.restore_best(true);
+    coordinator_.forget_best();
+    if (coordinator_.with_model(ModelAccess::read, [&] { return are_weights_finite(model_) ? "yes" : ""; })
+            .empty())
+      fail_diverged("a weight", fmt::format("by the end of epoch {}", report_.best_epoch));
   }
 
  private:
-  void warn_if_useless() const {
-    const std::optional<Metrics>& reached = model_.report.valid;
-    if (!reached) return;
-    const double constant = evaluate_constant(model_, valid_).loss();
-    if (reached->loss() > 1.02 * constant && crew_.leads()) {
-      log(LogLevel::warning, fmt::format("the validation loss, {:.4g}, is worse than always predicting the "
-                                         "mean, {:.4g}; try a lower sparse.learning_rate or a simpler model",
-                                         reached->loss(), constant));
-    }
+  bool has_run_out_of_patience() const {
+    return options_.patience != 0 &&
+           std::ssize(report_.epochs) - progress_.last_real_gain >= options_.patience;
   }
 
-  // From the sum of the weighted losses of rows with this weight in all.
-  double mean_loss(double sum, double weight) const {
-    return model_.task() == Task::regression ? std::sqrt(sum / weight) * model_.output.scale : sum / weight;
+  bool is_done() const { return std::ssize(report_.epochs) >= options_.epochs || has_run_out_of_patience(); }
+
+  void judge(const EpochReport& result) {
+    const double gain = report_.valid && result.valid ? 1 - result.valid->loss() / report_.valid->loss() : 1;
+    if (gain > 0 || options_.patience == 0) {
+      report_.best_epoch = result.epoch;
+      report_.valid = result.valid;
+      report_.profile.held_out = last_held_out_;
+      if (options_.patience != 0) coordinator_.keep_as_best();
+    }
+    if (gain > kRealGain) progress_.last_real_gain = result.epoch;
+    if (report_.best_epoch != result.epoch && !has_run_out_of_patience() && options_.adapts_prior &&
+        overfits(result, report_.epochs[report_.best_epoch - 1])) {
+      coordinator_.restore_best(false);
+      progress_.prior = std::min(progress_.prior * kPriorGrowth, kLargestPrior);
+    }
   }
 
   // Its exception waits for a checkpoint, and with several ranks for the step that tells the others.
@@ -119,48 +127,56 @@ class Run {
     try {
       if (handler && !interruption_) handler(news);
     } catch (const std::exception&) {
-      if (!crew_.makes_checkpoints()) throw;
+      if (checkpointer_ == nullptr) throw;
       interruption_ = std::current_exception();
     }
-    if (interruption_ && model_.group.size() == 1) stop();
-  }
-
-  [[noreturn]] void stop() {
-    crew_.end_step(progress_, Pause::stop);
-    if (interruption_) std::rethrow_exception(interruption_);
-    throw PeerError("another rank was interrupted");
   }
 
   Pause own_wish() const {
-    if (interruption_) return Pause::stop;
-    return crew_.is_checkpoint_overdue() ? Pause::checkpoint : Pause::none;
+    if (checkpointer_ == nullptr) {
+      if (StopSignals::has_come()) throw Interrupted();
+      return Pause::none;
+    }
+    if (interruption_ || StopSignals::has_come()) return Pause::stop;
+    return checkpointer_->is_overdue() ? Pause::checkpoint : Pause::none;
   }
 
-  void add_to_curve(int epoch, const StepResult& step, Stretch& stretch) {
+  void pause(Pause agreed) {
+    if (agreed == Pause::none) return;
+    checkpointer_->save(progress_);
+    if (agreed == Pause::checkpoint) return;
+    if (coordinator_.leads())
+      log(LogLevel::info, fmt::format("saved a checkpoint after step {}; --resume goes on from there",
+                                      report_.profile.time.steps));
+    if (interruption_) std::rethrow_exception(interruption_);
+    if (StopSignals::has_come()) throw Interrupted();
+    throw PeerError("another rank was interrupted");
+  }
+
+  void add_to_curve(int epoch, const StepSums& step, Stretch& stretch) {
     const std::int64_t rows = data_.train.size();
     const std::int64_t points = std::max<std::int64_t>(
-        1, std::min({kMostEpochPoints, kMostCurvePoints / settings_.train.epochs, rows / kFewestPointRows}));
+        1, std::min({kMostEpochPoints, kMostCurvePoints / options_.epochs, rows / kFewestPointRows}));
     stretch.sum += step;
     const std::int64_t done = progress_.of_epoch.rows;
     if (done * points / rows == (done - step.rows) * points / rows) return;
-    model_.report.profile.curve.push_back({epoch - 1 + static_cast<double>(done) / static_cast<double>(rows),
-                                           mean_loss(stretch.sum.loss, stretch.sum.weight),
-                                           static_cast<double>(stretch.sum.rows) / stretch.watch.lap()});
+    report_.profile.curve.push_back({epoch - 1 + static_cast<double>(done) / static_cast<double>(rows),
+                                     model_.objective->mean_loss(stretch.sum.loss, stretch.sum.weight),
+                                     static_cast<double>(stretch.sum.rows) / stretch.watch.lap()});
     stretch = {};
   }
 
   void run_steps(int epoch) {
-    const int batch_size = batch_size_for(settings_.train, data_.train.size());
+    const int batch_size = options_.batch_size;
     StepOptions options{.loss_scale = static_cast<float>(1 / (batch_size * data_.labels.mean_weight)),
                         .prior = progress_.prior / static_cast<float>(batch_size),
-                        .dense = settings_.dense};
+                        .dense = options_.dense};
     const std::string stage = fmt::format("epoch {}", epoch);
-    StepResult& total = progress_.of_epoch;
+    StepSums& total = progress_.of_epoch;
     Stopwatch watch;
-    ExampleStream examples(data_.train, random_bits(settings_.train.seed, 's', epoch),
-                           settings_.data.shuffle_rows);
+    ExampleStream examples(data_.train, random_bits(options_.seed, 's', epoch), options_.shuffle_rows);
     examples.skip(total.rows);
-    BatchPrefetcher batches(std::move(examples), model_.encoder.features, batch_size, crew_.share());
+    BatchPrefetcher batches(std::move(examples), model_.encoder.features, batch_size, coordinator_.share());
     Stretch stretch;
     const auto offer_next = [&] {
       Stopwatch waiting;
@@ -169,7 +185,7 @@ class Run {
         const InterruptScope undisturbed(nullptr);
         return batches.next();
       }();
-      model_.report.profile.time.batch += waiting.lap();
+      report_.profile.time.batch += waiting.lap();
       if (batch != nullptr) trainer_.offer(*batch);
     };
     for (offer_next(); trainer_.has_batch();) {
@@ -181,9 +197,11 @@ class Run {
       total += step;
       progress_.epoch_seconds += watch.lap();
       add_to_curve(epoch, step, stretch);
-      if (step.pause == Pause::stop) stop();
-      crew_.end_step(progress_, step.pause);
-      tell(handlers_.progress,
+      if (checkpointer_ != nullptr) {
+        pause(std::max(coordinator_.pause_after(report_.profile.time.steps, step.pause),
+                       checkpointer_->is_due_after_step() ? Pause::checkpoint : Pause::none));
+      }
+      tell(options_.on_progress,
            {stage, static_cast<double>(total.rows) / static_cast<double>(data_.train.size()), total.rows});
     }
   }
@@ -191,30 +209,31 @@ class Run {
   EpochReport run_epoch(int epoch) {
     run_steps(epoch);
     Stopwatch watch;
-    StepResult total = std::exchange(progress_.of_epoch, {});
-    crew_.end_steps(total);
-    EpochReport result{
-        .epoch = epoch, .train_loss = mean_loss(total.loss, total.weight), .prior = progress_.prior};
+    StepSums total = std::exchange(progress_.of_epoch, {});
+    coordinator_.join(total);
+    EpochReport result{.epoch = epoch,
+                       .train_loss = model_.objective->mean_loss(total.loss, total.weight),
+                       .prior = progress_.prior};
     result.seconds = std::exchange(progress_.epoch_seconds, 0) + watch.lap();
-    if (valid_.size() == 0) return result;
-    Evaluation evaluation = evaluate(model_, valid_);
-    crew_.agree_on(evaluation.metrics);
+    if (data_.held_out.validation_rows() == 0) return result;
+    Evaluation evaluation = evaluate(model_, {&data_.held_out.valid, &data_.held_out.earlier});
+    coordinator_.agree_on(evaluation.metrics);
     if (!std::isfinite(evaluation.metrics.loss()))
       fail_diverged("the loss", fmt::format("on the validation rows after epoch {}", epoch));
     result.valid = evaluation.metrics;
     last_held_out_ = std::move(evaluation.profile);
     const double validating = watch.lap();
-    model_.report.profile.time.validation += validating;
+    report_.profile.time.validation += validating;
     result.seconds += validating;
     return result;
   }
 
-  ModelState& model_;
-  Crew& crew_;
-  const Settings& settings_;
+  InferenceModel& model_;
+  TrainReport& report_;
   const TrainingData& data_;
-  const ExampleStore& valid_;
-  const TrainHandlers& handlers_;
+  Coordinator& coordinator_;
+  Checkpointer* checkpointer_;
+  const EpochOptions& options_;
   Trainer trainer_;
   RunProgress progress_;
   HeldOutProfile last_held_out_;
@@ -223,9 +242,8 @@ class Run {
 
 }  // namespace
 
-void run_epochs(ModelState& model, Crew& crew, const TrainingData& data, const TrainHandlers& handlers,
-                std::optional<float> first_prior) {
-  Run(model, crew, data, handlers).run(first_prior.value_or(kFirstPrior));
+void run_epochs(const EpochRun& run, const EpochOptions& options, const RunProgress& progress) {
+  Epochs(run, options, progress).run();
 }
 
 }  // namespace holdall::detail

@@ -1,44 +1,48 @@
-// Internal: the ranks of a process group as a crew, or one process alone.
+// Internal: the ranks of a process group that train one model, or one process alone.
 #pragma once
 
-#include <chrono>
 #include <memory>
+#include <optional>
 
-#include "holdall/model/storage/checkpoints.h"
 #include "holdall/model/storage/folder_lock.h"
-#include "holdall/model/train.h"
+#include "holdall/model/training/coordinator.h"
+#include "holdall/model/training/snapshot.h"
 
 namespace holdall::detail {
 
-class GroupCrew final : public Crew {
+class GroupCoordinator final : public Coordinator {
  public:
-  /// A collective, which takes the folder.
-  GroupCrew(distributed::ProcessGroup group, const TrainFiles& files, const Settings& settings);
+  explicit GroupCoordinator(distributed::ProcessGroup group) : group_(std::move(group)) {}
 
   int rank() const override { return group_.rank(); }
   bool leads() const override { return rank() == 0; }
-  ModelSetup setup() override { return {.group = group_}; }
-  std::optional<ResumedReading> resumed_reading() override;
-  void begin(ModelState& model, const TrainingData& data, RunProgress& progress) override;
-  bool makes_checkpoints() const override { return files_.out && every_ != 0; }
-  bool is_checkpoint_overdue() const override;
-  void end_step(const RunProgress& progress, Pause pause) override;
-  void keep_as_best() override { best_->take(); }
-  void restore_best(bool with_state) override {
-    with_state ? best_->restore_all() : best_->restore_weights();
-  }
-  bool are_weights_finite() override;
+  const distributed::ProcessGroup& group() const override { return group_; }
+  bool repeats_reading() const override { return false; }
+
+  std::string once(const Action& action) override;
+  void agree(const std::string& what, const std::string& text) override;
+  void take_folder(const std::filesystem::path& folder) override;
+  void begin_writing() override;
+
+  void place(TableSetup& setup) override { setup.group = group_; }
+  void attach(const ModelParts& model) override;
+  std::string with_model(ModelAccess, const Action& action) override { return action(); }
+
+  using Coordinator::agree_on;
+  Pause agree_on(Pause own) override;
+  /// The wishes have travelled with the gradient.
+  Pause pause_after(std::int64_t, Pause result) override { return result; }
+
+  void keep_as_best() override;
+  void restore_best(bool with_state) override { best_->restore(with_state); }
+  void forget_best() override { best_.reset(); }
 
  private:
   distributed::ProcessGroup group_;
-  const TrainFiles& files_;
-  std::optional<std::int64_t> every_;
-  /// Rank 0's.
-  std::optional<RunLock> lock_;
-  ModelState* model_ = nullptr;
+  /// The leader's.
+  std::optional<FolderLock> lock_;
+  const ModelParts* model_ = nullptr;
   std::unique_ptr<Snapshot> best_;
-  std::unique_ptr<Checkpoints> checkpoints_;
-  std::chrono::steady_clock::time_point last_checkpoint_;
 };
 
 }  // namespace holdall::detail

@@ -7,6 +7,7 @@
 #include "holdall/base/log.h"
 #include "holdall/base/rank.h"
 #include "holdall/io/file.h"
+#include "holdall/io/output_kind.h"
 #include "holdall/model/storage/model_folder.h"
 #include "holdall/monitoring/benchmark_params_reporter.h"
 #include "holdall/monitoring/recorder.h"
@@ -62,8 +63,19 @@ void check_options(const MonitorOptions& options) {
 
 }  // namespace
 
-Monitors::Monitors(const MonitorOptions& options) {
+void Monitors::check(const MonitorOptions& options) {
   check_options(options);
+  for (const auto& [path, kind] : {std::pair(options.stats.jsonl, OutputKind::stats),
+                                   {options.stats.prometheus, OutputKind::metrics},
+                                   {options.stats.trace, OutputKind::trace},
+                                   {options.record.path, OutputKind::recording},
+                                   {options.params.path, OutputKind::params}}) {
+    if (!path.empty()) check_output(path_of_rank(path), kind);
+  }
+}
+
+Monitors::Monitors(const MonitorOptions& options) {
+  check(options);
   const auto& [interval, to_log, jsonl, prometheus, trace] = options.stats;
   if (to_log) stats.push_back(std::make_shared<LogReporter>(interval));
   if (!jsonl.empty()) stats.push_back(std::make_shared<JsonLinesReporter>(jsonl, interval));

@@ -10,6 +10,9 @@
 namespace holdall::detail {
 
 struct Monitors {
+  /// Throws what the constructor would, and changes no file.
+  static void check(const MonitorOptions& options);
+
   /// Opens their files. Throws ValueError for settings that would have no effect or would lose a file.
   explicit Monitors(const MonitorOptions& options);
 

@@ -1,36 +1,54 @@
 // Internal: trainers whose model lies on parameter servers. Each reads all of the data, and any can lead.
 #pragma once
 
-#include "holdall/model/server_training.h"
+#include <memory>
+#include <vector>
+
+#include "holdall/model/server_options.h"
 #include "holdall/model/training/coordinator.h"
-#include "holdall/model/run_identity.h"
 #include "holdall/sharding/servers/remote_operator.h"
 
 namespace holdall::detail {
 
-/// The function by which servers learn that the job is done.
+/// The functions by which servers learn that the job is done, and tell whether a signal has asked them to
+/// end.
 inline constexpr std::string_view kJobSucceeded = "holdall.train.succeeded";
+inline constexpr std::string_view kWantsToStop = "holdall.train.wants_to_stop";
 
-/// The dense layers are one more table there, with Adam as its optimizer.
-class ServerCrew final : public Crew, private SharedDenseLayers {
+/// The dense layers are one more table there, with Adam as its optimizer. The first server holds the folder's
+/// lock, as the job cannot outlive it.
+class ServerCoordinator final : public Coordinator, private SharedDenseLayers {
  public:
-  ServerCrew(rpc::Worker worker, const ServerJob& job);
+  /// `timeout` is for a server's answer, in seconds.
+  ServerCoordinator(rpc::Worker worker, const ServerOptions& options, const DenseOptions& dense,
+                    double timeout);
 
   int rank() const override { return worker_.get_worker_info().id; }
-  bool leads() const override { return trainers_.front() == rank_; }
-  ModelSetup setup() override;
-  std::optional<ResumedReading> resumed_reading() override;
-  void begin(ModelState& model, const TrainingData& data, RunProgress& progress) override;
+  bool leads() const override { return trainers_.front() == rank(); }
+  const distributed::ProcessGroup& group() const override { return alone_; }
+  bool repeats_reading() const override { return true; }
+
+  std::string once(const Action& action) override;
+  void agree(const std::string& what, const std::string& text) override;
+  void take_folder(const std::filesystem::path& folder) override;
+
+  void place(TableSetup& setup) override;
+  void attach(const ModelParts& model) override;
+  std::string with_model(ModelAccess access, const Action& action) override;
+
   BatchShare share() const override;
   SharedDenseLayers* dense_layers() override { return this; }
-  void end_steps(StepResult& total) override;
+  void join(StepSums& sums) override;
   void agree_on(Metrics& metrics) override;
-  void keep_as_best() override { keeps_epoch_ = true; }
-  void restore_best(bool with_state) override;
-  void end_epoch(const RunProgress& progress) override;
-  bool are_weights_finite() override;
+  Pause agree_on(Pause own) override;
+  Pause pause_after(std::int64_t step, Pause result) override;
+  /// A lost server ends the job without a warning.
+  bool saves_each_epoch() const override { return true; }
 
-  /// Writes the model in place of the saves, and lets the servers go.
+  void keep_as_best() override;
+  void restore_best(bool with_state) override;
+
+  /// Lets the servers go. The model must still be there.
   void finish();
 
  private:
@@ -38,25 +56,21 @@ class ServerCrew final : public Crew, private SharedDenseLayers {
   void update(std::span<const float> gradient) override;
 
   RemoteOptions remote_options(std::string name) const;
-  RemoteOperator& dense() const { return RemoteOperator::of(*dense_); }
+  Batch all_dense_rows() const;
   /// A barrier that gives each remaining trainer's value, and notes who remains.
   std::vector<rpc::Value> meet(rpc::Value own = {});
-  /// The leader runs it while the others wait. If it is lost, the next one does. All get the result.
-  rpc::Value once(const std::function<rpc::Value()>& action);
-  void open_dense_layers();
-  /// Returns whether there is a run to resume.
-  bool prepare_servers();
-  void check_folder_is_shared() const;
-  void load(int epoch, bool with_state);
-  void write_final_model() const;
 
   const rpc::Worker worker_;
-  const int rank_;
-  const ServerJob& job_;
-  const std::filesystem::path saves_;
+  const ServerOptions options_;
+  const DenseOptions dense_options_;
+  const double timeout_;
+  const distributed::ProcessGroup alone_;
   /// The ranks of those that remain.
   std::vector<int> trainers_;
-  ModelState* model_ = nullptr;
+  /// A table of one value, at which the trainers can meet before there is a model.
+  RemoteEmbeddingTables meeting_place_;
+
+  const ModelParts* model_ = nullptr;
   RemoteOperator* sparse_ = nullptr;
   std::unique_ptr<RemoteEmbeddingTables> dense_;
   /// All rows of the dense table, each as a bag.
@@ -64,9 +78,6 @@ class ServerCrew final : public Crew, private SharedDenseLayers {
   std::vector<float> dense_values_;
   Lookup dense_lookup_;
   Lookup spare_lookup_;
-  std::optional<RunIdentity> identity_;
-  bool keeps_epoch_ = false;
-  std::vector<int> saved_epochs_;
 };
 
 }  // namespace holdall::detail

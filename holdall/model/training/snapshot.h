@@ -1,67 +1,58 @@
 // Internal: a copy of a model's best epoch. It waits on disk, so that the tables are in memory only once.
 #pragma once
 
-#include <span>
 #include <utility>
 #include <vector>
 
-#include "holdall/io/file.h"
-#include "holdall/model/model_state.h"
+#include "holdall/model/storage/model_parts.h"
 
 namespace holdall::detail {
 
 class Snapshot {
  public:
-  explicit Snapshot(ModelState& model) : model_(model), file_(File::temporary(model.settings.data.temp_dir)) {
-    const std::vector<HeldShard> shards = model.tables.shards();
-    arrays_.push_back(std::as_writable_bytes(model.parameters.span()));
-    for (const HeldShard& shard : shards) arrays_.push_back(shard.memory.weights);
-    weight_arrays_ = arrays_.size();
-    for (const HeldShard& shard : shards) {
-      for (const std::span<float> state : shard.memory.state)
-        arrays_.push_back(std::as_writable_bytes(state));
-    }
-    if (!model.dense_optimizer) return;
-    for (const Scratch<float>& moment : model.dense_optimizer->moments)
-      arrays_.push_back(std::as_writable_bytes(moment.span()));
-    arrays_.push_back(std::as_writable_bytes(std::span(&model.dense_optimizer->steps, 1)));
-  }
+  explicit Snapshot(const ModelParts& model)
+      : model_(model), file_(File::temporary(model.inference.temp_dir)) {}
 
   void take() {
-    fetch_tables();
-    std::uint64_t offset = 0;
-    for (const auto array : arrays_) file_.write_at(std::exchange(offset, offset + array.size()), array);
-    step_ = model_.tables.step();
-    is_taken_ = true;
+    visit_arrays(true,
+                 [&](std::uint64_t offset, std::span<std::byte> bytes) { file_.write_at(offset, bytes); });
+    step_ = model_.inference.tables.step();
   }
-  bool is_taken() const { return is_taken_; }
 
-  /// The optimizers keep what they have learnt since.
-  void restore_weights() const { read(weight_arrays_); }
-
-  void restore_all() const {
-    read(arrays_.size());
-    model_.tables.set_step(step_);
+  /// Without `with_state`, the optimizers keep what they have learnt since.
+  void restore(bool with_state) const {
+    visit_arrays(with_state,
+                 [&](std::uint64_t offset, std::span<std::byte> bytes) { file_.read_at(offset, bytes); });
+    if (with_state) model_.inference.tables.set_step(step_);
   }
 
  private:
-  // Tables on a GPU come to the same place on the host each time, and go back with their next pass.
-  void fetch_tables() const { model_.tables.shards(); }
-
-  void read(std::size_t arrays) const {
-    fetch_tables();
+  // The weights come first.
+  template <class Visit>
+  void visit_arrays(bool with_state, const Visit& visit) const {
     std::uint64_t offset = 0;
-    for (const auto array : std::span(arrays_).first(arrays))
-      file_.read_at(std::exchange(offset, offset + array.size()), array);
+    const auto add = [&](std::span<std::byte> bytes) {
+      visit(std::exchange(offset, offset + bytes.size()), bytes);
+    };
+    const TableChunks chunks = model_.inference.tables.chunks();
+    const auto add_tables = [&](TableArray array) {
+      for (std::size_t shard = 0; shard < chunks.shards().size(); ++shard) {
+        for (const Chunk& chunk : chunks.cut(shard, array)) chunks.change(chunk, add);
+      }
+    };
+    add(std::as_writable_bytes(model_.inference.parameters.span()));
+    add_tables(TableArray::weights);
+    std::optional<DenseAdam>& optimizer = model_.training.dense_optimizer;
+    if (!with_state || !optimizer) return;
+    add_tables(TableArray::momentum1);
+    add_tables(TableArray::momentum2);
+    for (const Scratch<float>& moment : optimizer->moments) add(std::as_writable_bytes(moment.span()));
+    add(std::as_writable_bytes(std::span(&optimizer->steps, 1)));
   }
 
-  ModelState& model_;
+  const ModelParts& model_;
   File file_;
-  /// The weights come first.
-  std::vector<std::span<std::byte>> arrays_;
-  std::size_t weight_arrays_ = 0;
   std::int64_t step_ = 0;
-  bool is_taken_ = false;
 };
 
 }  // namespace holdall::detail

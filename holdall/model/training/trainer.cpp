@@ -16,7 +16,15 @@ enum StepSum : std::uint8_t { kWeight, kLoss, kWantsCheckpoint, kWantsStop, kSte
 
 }  // namespace
 
-Trainer::Trainer(ModelState& model) : model_(model), pass_(model) { pass_.lookup.set_observed(true); }
+Trainer::Trainer(const ModelParts& model, std::span<const Rarity> rarity, std::uint64_t seed)
+    : model_(model.inference),
+      dense_optimizer_(model.training.dense_optimizer),
+      report_(model.report),
+      rarity_(rarity),
+      seed_(seed),
+      pass_(model.inference) {
+  pass_.lookup.set_observed(true);
+}
 
 // The prior is the penalty prior/2 * |row|^2, once per epoch for every row. Spreading it over the row's
 // uses gives the effect of decaying whole tables, while a step touches only the rows of its batch.
@@ -29,7 +37,7 @@ void Trainer::add_prior(std::size_t index, float strength) {
   const Matrix d_pooled = pass_.rows_of(index, d_pooled_.data(), width);
   const Matrix pulls = pass_.rows_of(index, pulls_.data(), features.size());
   for (std::size_t feature = 0; feature < features.size(); ++feature) {
-    const Rarity& rarity = model_.rarity[features[feature].table];
+    const Rarity& rarity = rarity_[features[feature].table];
     const std::int32_t* offsets = &batch.offsets[feature * batch.size() + index * pass_.tile_rows];
     if (features[feature].type != FeatureType::bag) {
       const std::int32_t* ids = &batch.indices[*offsets];
@@ -66,7 +74,7 @@ double Trainer::train_tile(std::size_t index, Tile& tile, const StepOptions& opt
   ExampleBatch& batch = pass_.batch;
   tile.gradients = tile_gradients_[index].resize(model_.parameters.size());
   // An example's dropout goes by its place in the whole batch, so that the number of ranks changes none.
-  const std::uint64_t step_key = random_bits(model_.settings.train.seed, 'o', model_.tables.step());
+  const std::uint64_t step_key = random_bits(seed_, 'o', model_.tables.step());
   const std::size_t whole_tile_rows = tile_rows_for(batch.whole_size);
   const std::size_t first = index * pass_.tile_rows;
   tile.dropout_keys.clear();
@@ -76,22 +84,10 @@ double Trainer::train_tile(std::size_t index, Tile& tile, const StepOptions& opt
         {add_coordinate(step_key, position / whole_tile_rows), position % whole_tile_rows});
   pass_.score_tile(index, tile);
 
-  const auto [offset, scale] = model_.output;
-  double loss = 0;
-  for (std::size_t i = first; i < first + tile.rows; ++i) {
-    double error = 0;
-    if (model_.task() == Task::regression) {
-      error = pass_.scores[i] - (batch.labels[i] - offset) / scale;
-      loss += batch.weights[i] * error * error;
-    } else {
-      const auto logit = static_cast<float>(offset + pass_.scores[i]);
-      const float odds = std::exp(-std::abs(logit));
-      error = (logit >= 0 ? 1 : odds) / (1 + odds) - batch.labels[i];
-      loss += batch.weights[i] * (std::log1p(odds) + std::max(logit, 0.0F) - logit * batch.labels[i]);
-    }
-    d_scores_[i] = static_cast<float>(error * batch.weights[i] * options.loss_scale);
-  }
-
+  const auto of_tile = [&](std::span<const float> values) { return values.subspan(first, tile.rows); };
+  const double loss = model_.objective->differentiate(
+      {of_tile(pass_.scores.span()), of_tile(batch.labels), of_tile(batch.weights)}, options.loss_scale,
+      d_scores_.span().subspan(first, tile.rows));
   const std::size_t width = pass_.pooled.size() / batch.size();
   model_.network.backward(tile, pass_.rows_of(index, pass_.pooled.data(), width),
                           pass_.rows_of(index, batch.quantiles.data(), batch.quantiles.size() / batch.size()),
@@ -106,7 +102,7 @@ void Trainer::offer(ExampleBatch& batch) {
   auto& [queued, lookup] = queue_[offered_++ % queue_.size()];
   std::swap(batch, queued);
   model_.tables.prefetch({queued.indices, queued.offsets, queued.id_weights}, lookup);
-  model_.report.profile.time.lookup += watch.lap();
+  report_.profile.time.lookup += watch.lap();
 }
 
 void Trainer::sum_tiles(std::span<const Scratch<float>> tile_gradients) {
@@ -135,7 +131,7 @@ void Trainer::look_up_oldest() {
 }
 
 StepResult Trainer::step(const StepOptions& options) {
-  TimeSplit& time = model_.report.profile.time;
+  TimeSplit& time = report_.profile.time;
   Stopwatch watch;
   if (!ready_tiles_) look_up_oldest();
   const std::size_t tiles = ready_tiles_.value_or(0);
@@ -154,9 +150,10 @@ StepResult Trainer::step(const StepOptions& options) {
     tile_losses_[index] = train_tile(index, workers_[worker], options);
   });
   const std::vector<float>& weights = pass_.batch.weights;
-  StepResult result{static_cast<std::int64_t>(pass_.batch.whole_size),
-                    std::accumulate(weights.begin(), weights.end(), 0.0),
-                    std::accumulate(tile_losses_.begin(), tile_losses_.end(), 0.0), options.pause};
+  StepResult result{{static_cast<std::int64_t>(pass_.batch.whole_size),
+                     std::accumulate(weights.begin(), weights.end(), 0.0),
+                     std::accumulate(tile_losses_.begin(), tile_losses_.end(), 0.0)},
+                    options.pause};
   std::span<const Scratch<float>> gradients = std::span(tile_gradients_).first(tiles);
   const bool is_alone = model_.group.size() == 1;
   if (!is_alone || shared_dense_ != nullptr) sum_tiles(gradients);
@@ -176,8 +173,8 @@ StepResult Trainer::step(const StepOptions& options) {
     if ((*sums_)[model_.parameters.size() + kWantsCheckpoint] != 0) result.pause = Pause::checkpoint;
     if ((*sums_)[model_.parameters.size() + kWantsStop] != 0) result.pause = Pause::stop;
   }
-  if (model_.dense_optimizer && shared_dense_ == nullptr)
-    model_.dense_optimizer->step(model_.parameters.span(), gradients, options.dense);
+  if (dense_optimizer_ && shared_dense_ == nullptr)
+    dense_optimizer_->step(model_.parameters.span(), gradients, options.dense);
   time.dense_update += watch.lap();
   ++time.steps;
   return result;

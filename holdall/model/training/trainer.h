@@ -8,6 +8,8 @@
 #include <vector>
 
 #include "holdall/model/inference/forward_pass.h"
+#include "holdall/model/storage/checkpoint_store.h"
+#include "holdall/model/training/rarity.h"
 
 namespace holdall::detail {
 
@@ -23,18 +25,7 @@ struct StepOptions {
 };
 
 /// Of a step's examples on all ranks.
-struct StepResult {
-  StepResult& operator+=(const StepResult& other) {
-    rows += other.rows;
-    weight += other.weight;
-    loss += other.loss;
-    return *this;
-  }
-
-  std::int64_t rows = 0;
-  double weight = 0;
-  /// The sum of the weighted losses: log loss, or squared error of the scaled label.
-  double loss = 0;
+struct StepResult : StepSums {
   /// The strongest wish of any rank.
   Pause pause = Pause::none;
 };
@@ -50,7 +41,8 @@ class SharedDenseLayers {
 
 class Trainer {
  public:
-  explicit Trainer(ModelState& model);
+  /// `rarity` is by table, and `seed` decides the dropout.
+  Trainer(const ModelParts& model, std::span<const Rarity> rarity, std::uint64_t seed);
 
   /// Null leaves them with the model.
   void share_dense_layers(SharedDenseLayers* layers) { shared_dense_ = layers; }
@@ -76,7 +68,11 @@ class Trainer {
   double train_tile(std::size_t index, Tile& tile, const StepOptions& options);
   void add_prior(std::size_t index, float strength);
 
-  ModelState& model_;
+  InferenceModel& model_;
+  std::optional<DenseAdam>& dense_optimizer_;
+  TrainReport& report_;
+  std::span<const Rarity> rarity_;
+  std::uint64_t seed_;
   SharedDenseLayers* shared_dense_ = nullptr;
   ForwardPass pass_;
   std::array<Queued, 2> queue_;

@@ -120,16 +120,31 @@ class detail::TableServer : public std::enable_shared_from_this<TableServer> {
 
   void expose_rows() {
     expose_on_shards("read", [](const Request& its, ServedShards& shards) {
-      return shards.read(its.get<std::size_t>(0), its.get<std::size_t>(1), its.get<std::size_t>(2),
-                         its.get<std::size_t>(3));
+      return shards.read(its.get<std::size_t>(0), its.get<std::size_t>(1), its.get<std::size_t>(2));
     });
     expose_on_shards("write", [](const Request& its, ServedShards& shards) {
       shards.write(its.get<std::size_t>(0), its.get<std::size_t>(1),
                    its.get<rpc::Array>(2).values<const float>());
       return rpc::Value();
     });
-    expose_on_shards("are_finite",
-                     [](const Request&, ServedShards& shards) { return shards.are_weights_finite(); });
+    static constexpr auto kBytesAt = [](const Request& its, const ServedShards& shards, std::size_t count) {
+      return shards.bytes(its.get<std::size_t>(0),
+                          static_cast<TableArray>(std::min(its.get<unsigned>(1), 3U)),
+                          its.get<std::size_t>(2), count);
+    };
+    expose_on_shards("read_bytes", [](const Request& its, ServedShards& shards) {
+      const std::span<std::byte> bytes = kBytesAt(its, shards, its.get<std::size_t>(3));
+      return rpc::Bytes{{reinterpret_cast<const char*>(bytes.data()), bytes.size()}};
+    });
+    expose_on_shards("write_bytes", [](const Request& its, ServedShards& shards) {
+      const std::string& bytes = its.get<rpc::Bytes>(3).data;
+      bytes.copy(reinterpret_cast<char*>(kBytesAt(its, shards, bytes.size()).data()), bytes.size());
+      return rpc::Value();
+    });
+    expose_on_shards("set_step", [](const Request& its, ServedShards& shards) {
+      shards.step = its.get<std::int64_t>(0);
+      return rpc::Value();
+    });
   }
 
   // Each takes a save's name, and most a generation.
@@ -147,7 +162,14 @@ class detail::TableServer : public std::enable_shared_from_this<TableServer> {
     expose_on_shards("commit", [](const Request& its, ServedShards& shards) {
       return its.saves().commit({its.get<std::string>(1), its.get<std::int64_t>(2), shards.spec.shapes()});
     });
-    expose_on_shards("forget", [](const Request& its, ServedShards&) { return its.saves().forget(); });
+    expose_on_shards("take_snapshot", [](const Request& its, ServedShards& shards) {
+      shards.take_snapshot(its.folder);
+      return rpc::Value();
+    });
+    expose_on_shards("restore_snapshot", [](const Request& its, ServedShards& shards) {
+      shards.restore_snapshot(its.get<bool>(0));
+      return rpc::Value();
+    });
     expose_on_shards("delete", [](const Request& its, ServedShards& shards) {
       const std::filesystem::path files = its.saves().files(its.get<std::string>(1));
       std::error_code ignored;
@@ -166,10 +188,9 @@ class detail::TableServer : public std::enable_shared_from_this<TableServer> {
       return rpc::List{index->generation, index->step};
     });
     expose_on_shards("load", [](const Request& its, ServedShards& shards) {
-      const bool with_state = its.get<bool>(3);
-      const bool only_verifies = its.get<bool>(4);
-      shards.load(its.saves().files(its.get<std::string>(1)), with_state, only_verifies);
-      if (with_state && !only_verifies) shards.step = its.get<std::int64_t>(2);
+      const bool only_verifies = its.get<bool>(3);
+      shards.load(its.saves().files(its.get<std::string>(1)), only_verifies);
+      if (!only_verifies) shards.step = its.get<std::int64_t>(2);
       return rpc::Value();
     });
   }

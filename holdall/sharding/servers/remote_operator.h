@@ -34,6 +34,7 @@ class RemoteOperator final : public OperatorCore {
 
   std::span<const std::int64_t> distinct_rows() const override { return distinct_rows_; }
   std::vector<HeldShard> shards() override { return {}; }
+  std::shared_ptr<const ShardAccess> access() override;
   std::size_t memory_bytes() const override { return 0; }
   std::size_t held_bytes(std::size_t) const override { return 0; }
 
@@ -50,13 +51,15 @@ class RemoteOperator final : public OperatorCore {
   void close(const std::string& reason);
 
   // remote_tables.cpp has these.
-  /// Array 0 is the weights, and the others are the optimizer's, if those are as wide.
-  void read_rows(std::size_t table, std::size_t array, std::int64_t first_row, std::span<float> values) const;
+  void read_rows(std::size_t table, std::int64_t first_row, std::span<float> values) const;
   void write_rows(std::size_t table, std::int64_t first_row, std::span<const float> values);
-  bool are_weights_finite() const;
+  /// Makes this trainer's `step` the servers' own.
+  void publish_step() const;
   void save(const std::string& name) const;
-  bool load(const std::string& name, bool with_state);
-  void delete_save(const std::string& name) const;
+  bool load(const std::string& name);
+  /// Each server keeps one copy of its rows on its disk. The next meeting brings a restored step.
+  void take_snapshot() const;
+  void restore_snapshot(bool with_state) const;
 
  private:
   using PassPointer = std::shared_ptr<RemotePass>;

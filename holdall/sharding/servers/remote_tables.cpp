@@ -1,5 +1,6 @@
 // What remote tables do beside their passes: reading, writing, saving and loading.
 #include <algorithm>
+#include <cstring>
 #include <random>
 
 #include "holdall/base/fail.h"
@@ -17,14 +18,16 @@ struct RowRun {
   std::int64_t rows = 0;
 };
 
+std::int64_t largest_piece(const detail::ServerLink& link) {
+  return std::min<std::int64_t>(16 << 20, detail::WorkerState::of(link.worker()).limits().message_bytes / 2);
+}
+
 // Calls `body(runs by server)` for pieces of the rows that are small enough for a message.
 template <class Body>
 void for_each_row_piece(const detail::ServerLink& link, const Table& table, std::int64_t first_row,
                         std::int64_t rows, const Body& body) {
   const std::int64_t servers = std::min<std::int64_t>(link.servers(), table.rows);
-  const std::int64_t bytes =
-      std::min<std::int64_t>(16 << 20, detail::WorkerState::of(link.worker()).limits().message_bytes / 2);
-  const std::int64_t piece = std::max<std::int64_t>(1, bytes / (4 * table.dim)) * servers;
+  const std::int64_t piece = std::max<std::int64_t>(1, largest_piece(link) / (4 * table.dim)) * servers;
   for (std::int64_t start = first_row; start < first_row + rows; start += piece) {
     const std::int64_t end = std::min(start + piece, first_row + rows);
     std::vector<RowRun> runs;
@@ -37,12 +40,70 @@ void for_each_row_piece(const detail::ServerLink& link, const Table& table, std:
   }
 }
 
+class ServedAccess final : public detail::ShardAccess {
+ public:
+  ServedAccess(const detail::RemoteOperator& remote, int servers) : remote_(remote) {
+    for (std::size_t table = 0; table < remote.tables.size(); ++table) {
+      const Table& its = remote.tables[table];
+      for (const Shard& shard : shards_of(its, table, detail::placement_on(servers, its)))
+        shards.push_back(shard);
+    }
+  }
+
+  std::span<const std::byte> read(const Chunk& chunk, std::size_t row_bytes,
+                                  std::vector<std::byte>& buffer) const override {
+    buffer.resize(chunk.rows * row_bytes);
+    for_each_message(chunk, row_bytes, [&](const Call& call, std::size_t done, std::size_t size) {
+      const rpc::Value answer = call("read_bytes", size);
+      const auto& bytes = answer.as<rpc::Bytes>().data;
+      if (bytes.size() != size) detail::fail<Error>("a parameter server sent other rows than were asked for");
+      std::memcpy(&buffer[done], bytes.data(), size);
+    });
+    return buffer;
+  }
+
+  void write(const Chunk& chunk, std::size_t row_bytes, std::span<const std::byte> bytes) const override {
+    for_each_message(chunk, row_bytes, [&](const Call& call, std::size_t done, std::size_t size) {
+      call("write_bytes", rpc::Bytes{{reinterpret_cast<const char*>(&bytes[done]), size}});
+    });
+  }
+
+  void change(const Chunk& chunk, std::size_t row_bytes,
+              const std::function<void(std::span<std::byte>)>& edit) const override {
+    std::vector<std::byte> buffer;
+    read(chunk, row_bytes, buffer);
+    edit(buffer);
+    write(chunk, row_bytes, buffer);
+  }
+
+ private:
+  /// Calls a function of the chunk's server, with the place in the array and one more argument.
+  using Call = std::function<rpc::Value(const char*, rpc::Value)>;
+
+  template <class Body>
+  void for_each_message(const Chunk& chunk, std::size_t row_bytes, const Body& body) const {
+    const Shard& shard = shards[chunk.shard];
+    remote_.when_settled([&](const detail::ServerLink& link) {
+      const std::size_t most = largest_piece(link);
+      for (std::size_t done = 0, size = chunk.rows * row_bytes; done < size; done += most) {
+        const auto call = [&](const char* function, rpc::Value last) {
+          return link.call_one(shard.first_row, function,
+                               {shard.table, static_cast<int>(chunk.array),
+                                chunk.first_row * row_bytes + done, std::move(last)});
+        };
+        body(call, done, std::min(most, size - done));
+      }
+    });
+  }
+
+  const detail::RemoteOperator& remote_;
+};
+
 }  // namespace
 
 namespace detail {
 
-void RemoteOperator::read_rows(std::size_t table, std::size_t array, std::int64_t first_row,
-                               std::span<float> values) const {
+void RemoteOperator::read_rows(std::size_t table, std::int64_t first_row, std::span<float> values) const {
   check_rows(table, first_row, values.size());
   const std::int64_t dim = tables[table].dim;
   when_settled([&](const ServerLink& link) {
@@ -51,7 +112,7 @@ void RemoteOperator::read_rows(std::size_t table, std::size_t array, std::int64_
                          std::vector<rpc::List> arguments;
                          arguments.reserve(runs.size());
                          for (const RowRun& run : runs)
-                           arguments.push_back({table, array, run.first_held, run.rows});
+                           arguments.push_back({table, run.first_held, run.rows});
                          ServerLink::Calls calls = link.start("read", std::move(arguments), true);
                          const std::vector<rpc::Value> answers = link.finish(calls);
                          for (std::size_t server = 0; server < runs.size(); ++server) {
@@ -85,11 +146,12 @@ void RemoteOperator::write_rows(std::size_t table, std::int64_t first_row, std::
   });
 }
 
-bool RemoteOperator::are_weights_finite() const {
-  return when_settled([](const ServerLink& link) {
-    return std::ranges::all_of(link.call_all("are_finite", {}),
-                               [](const rpc::Value& answer) { return answer.as<bool>(); });
-  });
+std::shared_ptr<const ShardAccess> RemoteOperator::access() {
+  return std::make_shared<ServedAccess>(*this, link_.servers());
+}
+
+void RemoteOperator::publish_step() const {
+  when_settled([&](const ServerLink& link) { link.call_all("set_step", {step}); });
 }
 
 void RemoteOperator::save(const std::string& name) const {
@@ -104,29 +166,30 @@ void RemoteOperator::save(const std::string& name) const {
       link.call_all("delete", {name, generation});
       throw;
     }
-    const rpc::Value before = link.call_first("commit", {name, generation, saved_step});
+    const rpc::Value before = link.call_one(0, "commit", {name, generation, saved_step});
     if (!before.as<std::string>().empty()) link.call_all("delete", {name, before});
   });
 }
 
-bool RemoteOperator::load(const std::string& name, bool with_state) {
+bool RemoteOperator::load(const std::string& name) {
   return when_settled([&](const ServerLink& link) {
-    const rpc::Value found = link.call_first("find", {name});
+    const rpc::Value found = link.call_one(0, "find", {name});
     if (found.is_none()) return false;
     const auto& index = found.as<rpc::List>();
     // One server's damaged file must leave all as they were.
     for (const bool only_verifies : {true, false})
-      link.call_all("load", {name, index.at(0), index.at(1), with_state, only_verifies});
-    if (with_state) step = index.at(1).as<std::int64_t>();
+      link.call_all("load", {name, index.at(0), index.at(1), only_verifies});
+    step = index.at(1).as<std::int64_t>();
     return true;
   });
 }
 
-void RemoteOperator::delete_save(const std::string& name) const {
-  when_settled([&](const ServerLink& link) {
-    const rpc::Value generation = link.call_first("forget", {name});
-    if (!generation.as<std::string>().empty()) link.call_all("delete", {name, generation});
-  });
+void RemoteOperator::take_snapshot() const {
+  when_settled([](const ServerLink& link) { link.call_all("take_snapshot", {}); });
+}
+
+void RemoteOperator::restore_snapshot(bool with_state) const {
+  when_settled([&](const ServerLink& link) { link.call_all("restore_snapshot", {with_state}); });
 }
 
 }  // namespace detail
@@ -145,7 +208,7 @@ void RemoteEmbeddingTables::barrier() { remote().meet({}); }
 
 void RemoteEmbeddingTables::read_rows(std::size_t table, std::int64_t first_row,
                                       std::span<float> values) const {
-  remote().read_rows(table, 0, first_row, values);
+  remote().read_rows(table, first_row, values);
 }
 
 void RemoteEmbeddingTables::write_rows(std::size_t table, std::int64_t first_row,
@@ -155,7 +218,7 @@ void RemoteEmbeddingTables::write_rows(std::size_t table, std::int64_t first_row
 
 void RemoteEmbeddingTables::save(const std::string& name) const { remote().save(name); }
 
-bool RemoteEmbeddingTables::load(const std::string& name) { return remote().load(name, true); }
+bool RemoteEmbeddingTables::load(const std::string& name) { return remote().load(name); }
 
 void RemoteEmbeddingTables::close() { remote().close(""); }
 

@@ -82,16 +82,10 @@ const TableView& ServedShards::view_of(std::size_t table, std::size_t first_row,
   fail<IndexError>("this server has no such rows of table {}", table);
 }
 
-rpc::Array ServedShards::read(std::size_t table, std::size_t array, std::size_t first_row,
-                              std::size_t rows) const {
+rpc::Array ServedShards::read(std::size_t table, std::size_t first_row, std::size_t rows) const {
   const TableView& view = view_of(table, first_row, rows);
-  const std::size_t dim = array == 0 ? view.dim : view.state_dim.at(array - 1);
-  const rpc::Array values = new_floats(rows * dim);
-  if (array == 0) {
-    view.read(first_row * dim, values.values<float>());
-  } else {
-    std::copy_n(view.state.at(array - 1) + first_row * dim, rows * dim, values.values<float>().begin());
-  }
+  const rpc::Array values = new_floats(rows * view.dim);
+  view.read(first_row * view.dim, values.values<float>());
   return values;
 }
 
@@ -100,16 +94,12 @@ void ServedShards::write(std::size_t table, std::size_t first_row, std::span<con
   view_of(table, first_row, (values.size() + dim - 1) / dim).write(first_row * dim, values);
 }
 
-bool ServedShards::are_weights_finite() const {
-  std::array<float, 4096> buffer{};
-  for (const TableView& view : holder_.views()) {
-    for (std::size_t first = 0; first < view.rows * view.dim; first += buffer.size()) {
-      const auto values = std::span(buffer).first(std::min(buffer.size(), view.rows * view.dim - first));
-      view.read(first, values);
-      if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) return false;
-    }
-  }
-  return true;
+std::span<std::byte> ServedShards::bytes(std::size_t table, TableArray array, std::size_t first,
+                                         std::size_t count) const {
+  const std::span<std::byte> all = bytes_of(memory_of(view_of(table, 0, 0)), array);
+  if (first > all.size() || count > all.size() - first)
+    fail<IndexError>("this server has no such bytes of table {}", table);
+  return all.subspan(first, count);
 }
 
 std::vector<Tensor> ServedShards::tensors(bool of_state) {
@@ -122,7 +112,7 @@ std::vector<Tensor> ServedShards::tensors(bool of_state) {
     const std::vector<ShardArray> arrays = shard_arrays(has_names ? table.name : std::to_string(shard.table),
                                                         table.precision, spec.optimizer, shard, of_state);
     for (std::size_t array = 0; array < arrays.size(); ++array)
-      all.push_back({arrays[array].info, array_bytes(shard, of_state, array)});
+      all.push_back({arrays[array].info, bytes_of(shard.memory, arrays[array].array)});
   }
   return all;
 }
@@ -138,9 +128,29 @@ void ServedShards::save(const std::filesystem::path& folder) {
     File::open(path).sync();
 }
 
-void ServedShards::load(const std::filesystem::path& folder, bool with_state, bool only_verifies) {
+void ServedShards::take_snapshot(const std::filesystem::path& folder) {
+  if (!snapshot_) snapshot_ = File::temporary(folder);
+  std::uint64_t offset = 0;
   for (const bool of_state : {false, true}) {
-    if (of_state && !with_state) break;
+    for (const Tensor& tensor : tensors(of_state))
+      snapshot_->write_at(std::exchange(offset, offset + tensor.bytes.size()), tensor.bytes);
+  }
+  snapshot_step_ = step;
+}
+
+void ServedShards::restore_snapshot(bool with_state) {
+  if (!snapshot_) fail("this server has no snapshot of the tables");
+  std::uint64_t offset = 0;
+  for (const bool of_state : {false, true}) {
+    if (of_state && !with_state) return;
+    for (const Tensor& tensor : tensors(of_state))
+      snapshot_->read_at(std::exchange(offset, offset + tensor.bytes.size()), tensor.bytes);
+  }
+  step = snapshot_step_;
+}
+
+void ServedShards::load(const std::filesystem::path& folder, bool only_verifies) {
+  for (const bool of_state : {false, true}) {
     const SafetensorsReader reader(folder / tensor_file(of_state, server));
     for (const Tensor& tensor : tensors(of_state)) {
       only_verifies ? reader.read_rows(tensor.info, tensor.bytes.size() / tensor.info.shape.front(),

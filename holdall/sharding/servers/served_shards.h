@@ -20,16 +20,21 @@ class ServedShards {
   /// Update number `step`, from the sum of the gradients.
   void update(std::span<const std::span<const std::uint32_t>> gradients, const Optimizer& settings);
 
-  /// Consecutive rows of its part of a table. Array 0 is the weights, and the others are the optimizer's.
-  rpc::Array read(std::size_t table, std::size_t array, std::size_t first_row, std::size_t rows) const;
+  /// The weights of consecutive rows of its part of a table.
+  rpc::Array read(std::size_t table, std::size_t first_row, std::size_t rows) const;
   void write(std::size_t table, std::size_t first_row, std::span<const float> values);
-  bool are_weights_finite() const;
+  /// Within one array of its part of a table.
+  std::span<std::byte> bytes(std::size_t table, TableArray array, std::size_t first, std::size_t count) const;
   std::size_t memory_bytes() const { return holder_.memory_bytes(); }
 
   /// The files are those of a sharded model's rank.
   void save(const std::filesystem::path& folder);
   /// With `only_verifies` it reads the files, and changes nothing.
-  void load(const std::filesystem::path& folder, bool with_state, bool only_verifies);
+  void load(const std::filesystem::path& folder, bool only_verifies);
+
+  /// A copy in a file without a name, which lasts until the next one. An empty folder is the system's.
+  void take_snapshot(const std::filesystem::path& folder);
+  void restore_snapshot(bool with_state);
 
   const TablesSpec spec;
   const int server;
@@ -43,6 +48,8 @@ class ServedShards {
   LocalOperator whole_;
   ShardHolder holder_;
   JoinedRequests joined_;
+  std::optional<File> snapshot_;
+  std::int64_t snapshot_step_ = 0;
 };
 
 }  // namespace holdall::detail

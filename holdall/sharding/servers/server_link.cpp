@@ -74,13 +74,13 @@ void ServerLink::await_servers() const {
 }
 
 rpc::Future ServerLink::send(const Calls& calls, std::size_t server, double timeout) const {
-  return worker_.rpc_async(team_.server_ranks[server], std::string(kServerPrefix) + calls.function,
-                           calls.arguments[server], {}, timeout);
+  return worker_.rpc_async(team_.server_ranks[calls.first_server + server],
+                           std::string(kServerPrefix) + calls.function, calls.arguments[server], {}, timeout);
 }
 
-ServerLink::Calls ServerLink::start(std::string function, std::vector<rpc::List> arguments,
-                                    bool may_repeat) const {
-  Calls calls{std::move(function), std::move(arguments), {}, may_repeat};
+ServerLink::Calls ServerLink::start(std::string function, std::vector<rpc::List> arguments, bool may_repeat,
+                                    std::size_t first_server) const {
+  Calls calls{std::move(function), std::move(arguments), {}, may_repeat, first_server};
   // One message past a limit must not let the other servers act alone.
   for (rpc::List& its : calls.arguments) {
     its.emplace(its.begin(), options_.name);
@@ -116,6 +116,7 @@ rpc::Value ServerLink::await(Calls& calls, std::size_t server,
       calls.futures[server] = send(calls, server, std::min(patience, left));
     }
   }
+  server += calls.first_server;
   std::string status = "It does not answer";
   try {
     status = "There, " + worker_
@@ -149,8 +150,8 @@ std::vector<rpc::Value> ServerLink::call_all(std::string function, const rpc::Li
   return finish(calls);
 }
 
-rpc::Value ServerLink::call_first(std::string function, const rpc::List& arguments) const {
-  Calls calls = start(std::move(function), std::vector(1, arguments), false);
+rpc::Value ServerLink::call_one(std::size_t server, std::string function, const rpc::List& arguments) const {
+  Calls calls = start(std::move(function), std::vector(1, arguments), false, server);
   return finish(calls).front();
 }
 

@@ -17,6 +17,8 @@ class ServerLink {
     std::vector<rpc::Future> futures;
     /// Only what a server takes twice without harm is sent again.
     bool may_repeat = false;
+    /// The server that the lists start with.
+    std::size_t first_server = 0;
   };
 
   /// Checks the options. It calls nobody.
@@ -28,13 +30,14 @@ class ServerLink {
 
   /// Waits until the servers exist.
   void await_servers() const;
-  Calls start(std::string function, std::vector<rpc::List> arguments, bool may_repeat) const;
+  Calls start(std::string function, std::vector<rpc::List> arguments, bool may_repeat,
+              std::size_t first_server = 0) const;
   /// If servers refuse, it waits for all and throws the first error.
   std::vector<rpc::Value> finish(Calls& calls) const;
 
   std::vector<rpc::Value> call_all(std::string function, const rpc::List& arguments,
                                    bool may_repeat = false) const;
-  rpc::Value call_first(std::string function, const rpc::List& arguments) const;
+  rpc::Value call_one(std::size_t server, std::string function, const rpc::List& arguments) const;
 
  private:
   rpc::Future send(const Calls& calls, std::size_t server, double timeout) const;

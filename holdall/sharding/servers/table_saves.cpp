@@ -57,11 +57,4 @@ std::string TableSaves::commit(const Index& index) const {
   return before == index.generation ? "" : before;
 }
 
-std::string TableSaves::forget() const {
-  std::string before = current_generation();
-  std::error_code ignored;
-  std::filesystem::remove(folder_ / (save_ + ".index"), ignored);
-  return before;
-}
-
 }  // namespace holdall::detail

@@ -22,9 +22,8 @@ class TableSaves {
 
   std::filesystem::path files(const std::string& generation) const;
   std::optional<Index> read_index() const;
-  /// These two return the generation that the index named before, or an empty text.
+  /// Returns the generation that the index named before, or an empty text.
   std::string commit(const Index& index) const;
-  std::string forget() const;
 
  private:
   std::string current_generation() const;

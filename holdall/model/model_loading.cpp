@@ -1,0 +1,105 @@
+#include "holdall/model/model_loading.h"
+
+#include "holdall/base/fail.h"
+#include "holdall/base/text.h"
+#include "holdall/config/config.h"
+#include "holdall/distributed/exchange.h"
+#include "holdall/model/defaults.h"
+#include "holdall/model/storage/model_folder.h"
+
+namespace holdall::detail {
+namespace {
+
+constexpr int kMostLoadTries = 10;
+
+std::shared_ptr<ModelState> read_stored(const StoredModel& stored, const LoadOptions& options,
+                                        Weights weights) {
+  const distributed::ProcessGroup& group = options.group;
+  const Manifest& manifest = stored.manifest();
+  if (weights == Weights::verify_if_whole) weights = manifest.is_sharded() ? Weights::skip : Weights::map;
+  const bool is_as_stored = weights == Weights::map || (weights != Weights::skip && manifest.is_export());
+  if (is_as_stored) require_cpu(options.device, "an exported model");
+  if (is_as_stored && group.size() > 1)
+    fail(
+        "{} is an export, which is not spread over ranks; the processes of a machine share its memory anyway",
+        display(stored.folder()));
+
+  Settings settings;
+  TrainReport report;
+  Encoder encoder({});
+  on_all_or_none(group, "read_description()", [&] {
+    settings = stored_settings(stored);
+    report = stored.report();
+    encoder = stored.encoder();
+  });
+  settings.sharding = options.sharding;
+  settings.data.temp_dir = options.temp_dir;
+  settings.device = options.device;
+
+  TableSetup setup = table_setup_for(settings, report.rows);
+  setup.group = group;
+  setup.has_weights = weights != Weights::skip && !is_as_stored;
+  const bool has_state = options.optimizer_state && setup.has_weights && manifest.optimizer;
+  if (has_state && manifest.optimizer) setup.optimizer.kind = manifest.optimizer->kind;
+  // Each rank then reads its own files alone.
+  if (manifest.ranks == group.size() && options.sharding == ShardingOptions{})
+    setup.placements = stored.placements(encoder);
+  const auto mapped = is_as_stored ? std::make_shared<MappedTables>(weights == Weights::copy) : nullptr;
+  if (mapped) {
+    setup.make_tables = [&](const std::vector<Table>& tables, const Optimizer&, const EmbeddingOptions& its) {
+      return stored.map_tables(tables, its, mapped);
+    };
+  }
+  auto model = std::make_shared<ModelState>(std::move(settings), std::move(encoder), manifest.output, setup);
+  model->report = std::move(report);
+  model->identity = stored.identity();
+  model->inference.mapped = mapped;
+  model->inference.row_formats = stored.row_formats(model->inference.encoder);
+  model->training.run = manifest.run;
+  if (has_state) model->training.dense_optimizer.emplace(model->inference.parameters.size());
+  if (weights == Weights::skip) return model;
+  on_all_or_none(group, "read_shards()", [&] {
+    stored.fill(model->inference, model->training);
+    if (group.rank() == 0) model->parts().adopt(stored.side_files(options.optimizer_state && !is_as_stored));
+  });
+  return model;
+}
+
+bool was_replaced(const StoredModel& stored) {
+  try {
+    return StoredModel(stored.folder()).identity() != stored.identity();
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+}  // namespace
+
+Settings stored_settings(const StoredModel& stored) {
+  config::Config<Settings> config;
+  config.load(stored.config(), display(stored.folder() / kConfigFile));
+  Settings settings = config.values();
+  // Up to format version 4, these two of Python's names for encodings were taken too.
+  if (lowercase(settings.read.encoding) == "latin-1") settings.read.encoding = "latin1";
+  if (lowercase(settings.read.encoding) == "utf-8-sig") settings.read.encoding = "UTF-8";
+  return settings;
+}
+
+std::shared_ptr<ModelState> read_model(const std::filesystem::path& folder, LoadOptions options,
+                                       Weights weights) {
+  options.group = duplicate(options.group, "model");
+  if (options.device.empty()) options.device = "cpu";
+  for (int tries = 1;; ++tries) {
+    std::unique_ptr<StoredModel> stored;
+    on_all_or_none(options.group, "open_model()", [&] { stored = std::make_unique<StoredModel>(folder); });
+    agree(options.group, fmt::format("load(the model with the checksum {})", stored->identity()));
+    try {
+      return read_stored(*stored, options, weights);
+    } catch (const Error&) {
+      // A writer may have put another model in its place meanwhile.
+      if (tries == kMostLoadTries || options.group.size() > 1 || !was_replaced(*stored)) throw;
+    }
+  }
+}
+
+}  // namespace holdall::detail

@@ -1,0 +1,20 @@
+// Internal: finding a disk that is too small before the training, and not after it.
+#pragma once
+
+#include <filesystem>
+
+#include "holdall/model/storage/model_parts.h"
+#include "holdall/model/training/checkpointer.h"
+
+namespace holdall::detail {
+
+/// Throws IoError if the temporary folder has no room for this process's copy of the best epoch.
+void check_room_for_best(const ModelParts& model);
+
+/// Throws IoError if the folder has no room for the model, or for checkpoints that the user asked for.
+/// Returns whether there is room for regular checkpoints, and warns if not. `held_bytes` are those of the
+/// checkpoint that the run goes on from.
+bool check_room_in(const std::filesystem::path& folder, const ModelParts& model,
+                   const CheckpointOptions& options, std::uint64_t held_bytes);
+
+}  // namespace holdall::detail

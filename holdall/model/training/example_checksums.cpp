@@ -1,0 +1,35 @@
+#include "holdall/model/training/example_checksums.h"
+
+#include <fmt/format.h>
+
+#include "holdall/distributed/exchange.h"
+#include "holdall/io/checksum.h"
+#include "holdall/model/inference/forward_pass.h"
+
+namespace holdall::detail {
+namespace {
+
+// A sum, as any rank may hold any of the examples. Only the training rows know their places.
+std::uint64_t sum_of_hashes(const ExampleStore& store, bool with_places) {
+  ExampleStream stream(store);
+  std::uint64_t sum = 0;
+  std::uint64_t place = 0;
+  for (auto some = stream.next(kPredictionBatch); !some.empty(); some = stream.next(kPredictionBatch)) {
+    for (const Example example : some) {
+      place += with_places ? 1 : 0;
+      if (example) sum += hash_of(std::as_bytes(example.words()), place);
+    }
+  }
+  return sum;
+}
+
+}  // namespace
+
+ExampleChecksums checksums_of(const distributed::ProcessGroup& group, const TrainingData& data) {
+  const auto over_ranks = [&](std::uint64_t own) { return fmt::format("{:016x}", combined(group, own)); };
+  return {
+      over_ranks(sum_of_hashes(data.train, true)),
+      over_ranks(sum_of_hashes(data.held_out.valid, false) + sum_of_hashes(data.held_out.earlier, false))};
+}
+
+}  // namespace holdall::detail

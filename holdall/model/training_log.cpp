@@ -1,0 +1,92 @@
+#include "holdall/model/training_log.h"
+
+#include <map>
+#include <nlohmann/json.hpp>
+
+#include "holdall/base/fail.h"
+#include "holdall/base/log.h"
+#include "holdall/base/text.h"
+#include "holdall/model/inference/evaluation.h"
+#include "holdall/model/storage/report_json.h"
+
+namespace holdall::detail {
+
+void log_data(const TrainingData& data, const DataOptions& options, bool has_valid_files) {
+  const Schema& schema = data.encoder.schema;
+  std::string kinds;
+  for (const ColumnKind kind : {ColumnKind::number, ColumnKind::category, ColumnKind::list,
+                                ColumnKind::vector, ColumnKind::ignored}) {
+    // Names, so that a wrong guess shows.
+    std::vector<std::string> names;
+    for (const Column& column : schema.columns) {
+      if (column.kind == kind) names.push_back(column.name);
+    }
+    if (!names.empty()) kinds += fmt::format("\n  {}: {}", name_of(kind), quote_some(names, 6));
+  }
+  std::vector<std::string> both;
+  for (const Column& column : schema.columns) {
+    if (column.has_both_readings) both.push_back(column.name);
+  }
+  if (!both.empty()) kinds += "\n  read both as ids and as amounts: " + quote_some(both, 6);
+  log(LogLevel::info, fmt::format("{} of {} on {} rows{}", name_of(schema.label.task.value_or(Task{})),
+                                  quote(schema.label_text()), format_count(data.train.size()), kinds));
+  for (const auto& [level, note] : data.notes) log(level, note);
+  if (data.due_rows != 0)
+    log(LogLevel::info, fmt::format("{} of the training rows are those that earlier runs held back",
+                                    format_count(data.due_rows)));
+  if (has_valid_files) {
+    if (schema.time_column)
+      log(LogLevel::warning,
+          "with validation files no rows are held back, so the time column is only left out");
+    if (options.holdout != DataOptions{}.holdout)
+      log(LogLevel::warning, "data.holdout has no effect with validation files");
+    return;
+  }
+  const HeldOut& held = data.held_out;
+  if (held.validation_rows() == 0)
+    log(LogLevel::info, "no rows are held back, so there is no early stopping");
+  if (held.valid.size() != 0) {
+    log(LogLevel::info, fmt::format("held back {} rows for validation: {}", format_count(held.valid.size()),
+                                    data.is_held_back_by_time && schema.time_column
+                                        ? "the latest by " + quote(schema.columns[*schema.time_column].name)
+                                        : "a random share"));
+  }
+  if (held.earlier.size() != 0)
+    log(LogLevel::info,
+        fmt::format("{} rows that earlier runs held back validate too", format_count(held.earlier.size())));
+}
+
+void log_growth(const InferenceModel& model, const StartingModel& start) {
+  std::map<std::string_view, std::int64_t> rows_before;
+  for (const Table& table : start.tables) rows_before[table.name] = table.rows;
+  std::int64_t added = 0;
+  std::int64_t evicted = 0;
+  for (const TableCoding& table : model.encoder.tables) {
+    if (rows_before.contains(table.name)) added += table.rows() - rows_before[table.name];
+    evicted += std::ssize(table.reused_rows);
+  }
+  log(LogLevel::info,
+      fmt::format(
+          "starting from {}{}, with {} new values{}", display(start.stored.folder()),
+          start.stored.manifest().optimizer ? "" : ", which has no optimizer state",
+          format_count(added + evicted),
+          evicted == 0 ? "" : fmt::format(", for which {} old ones are evicted", format_count(evicted))));
+}
+
+void log_scores(const TrainReport& report) {
+  Json scores = to_json(report);
+  scores.erase("history");
+  log(LogLevel::warning, "the model cannot be saved; its scores were " + scores.dump());
+}
+
+void warn_if_useless(const InferenceModel& model, const Metrics& reached, const HeldOut& rows, bool speaks) {
+  const double constant =
+      evaluate_constant(model, {&rows.valid, &rows.earlier}, model.objective->first_prediction()).loss();
+  if (reached.loss() > 1.02 * constant && speaks) {
+    log(LogLevel::warning, fmt::format("the validation loss, {:.4g}, is worse than always predicting the "
+                                       "mean, {:.4g}; try a lower sparse.learning_rate or a simpler model",
+                                       reached.loss(), constant));
+  }
+}
+
+}  // namespace holdall::detail
