@@ -67,7 +67,8 @@ def kills(holdall: Path, scratch: Path) -> None:
     while count < 50:
         runs += 1
         out = broken.with_suffix(f".{runs}")
-        while not (out / "model.json").exists():
+        is_finished = False
+        while not is_finished:
             with subprocess.Popen(
                 [*train, out], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
             ) as process:
@@ -76,7 +77,9 @@ def kills(holdall: Path, scratch: Path) -> None:
             if process.returncode > 0:
                 sys.exit(f"resuming failed after {count} kills")
             count += process.returncode < 0
-            in_saves += any(out.glob("checkpoints/.holdall-partial-*"))
+            is_finished = process.returncode == 0
+            saves = [*out.glob("checkpoints/*-*"), *out.glob(".holdall-incoming")]
+            in_saves += any(not (save / "model.json").exists() for save in saves)
         for path in whole.glob("*.safetensors"):
             if path.read_bytes() != (out / path.name).read_bytes():
                 sys.exit(f"{path.name} differs after {count} kills")

@@ -40,7 +40,7 @@ fs::path resolve(const fs::path& target) {
 
 fs::path staging_beside(const fs::path& target) {
   static std::atomic<int> counter{0};
-  return target.parent_path() / fmt::format(".holdall-partial-{}-{}-{}",
+  return target.parent_path() / fmt::format("{}{}-{}-{}", kStagingPrefix,
                                             text_checksum(target.filename().native()), getpid(), counter++);
 }
 

@@ -11,6 +11,9 @@ namespace holdall::detail {
 /// Whether a commit waits for the disk, so that the output also survives a crash of the machine.
 enum class Durability : std::uint8_t { synced, none };
 
+/// Such a file's name starts with this until it is committed.
+inline constexpr std::string_view kStagingPrefix = ".holdall-partial-";
+
 /// A file written beside its target and renamed over it by `commit`. A pipe or device is written directly.
 class AtomicFile {
  public:

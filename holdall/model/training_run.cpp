@@ -147,7 +147,7 @@ class TrainingRun {
     coordinator_.begin_writing();
     has_begun_writing_ = true;
     once([&] {
-      finish_last_commit(folder_);
+      finish_commit(folder_);
       if (earlier_->has_stale_checkpoint()) earlier_->store.remove_checkpoint();
       if (course_ == Course::displace) earlier_->store.set_aside();
       earlier_->store.remove_leftovers();
@@ -234,7 +234,7 @@ class TrainingRun {
   // What the last run left half written takes room too, so that goes first.
   void check_room(Checkpointer& checkpointer, const Checkpoint* saved) {
     const auto check = [&] {
-      finish_last_commit(folder_);
+      finish_commit(folder_);
       earlier_->store.remove_leftovers();
       const std::uint64_t held = saved != nullptr ? earlier_->store.bytes_of(*saved) : 0;
       return check_room_in(folder_, *parts_, checkpointer.options, held) ? "enough" : "";

@@ -73,8 +73,6 @@ def test_an_export_destroys_nothing_and_is_not_trained(holdall, model, ratings, 
     before = (out / "model.json").read_text()
     small_disk = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000))}
     assert "weights.safetensors" in holdall.error("export", model, "--out", out, status=1, **small_disk)
-    (out / "notes.txt").write_text("mine")
-    assert "would be lost" in holdall.error("export", model, "--out", out)
     assert (out / "model.json").read_text() == before
     assert [path.name for path in tmp_path.iterdir()] == ["small"]
 

@@ -1,17 +1,15 @@
 """Interrupting `holdall train`, and going on."""
 
-import contextlib
-import json
 import random
 import resource
 import shutil
 import signal
-import subprocess
+import sys
 import time
 
 import jobs
 import pytest
-import stored
+from runs import assert_same_run, contents, mounted, running, stop_after_epoch
 
 import holdall
 
@@ -39,34 +37,6 @@ def unbroken(command, options, tmp_path_factory):
     return folder
 
 
-def assert_same_run(folder, expected):
-    for stem in ("weights", "optimizer"):
-        stored.assert_same_tensors(folder, expected, stem)
-    histories = [json.loads((its / "metrics.json").read_text())["history"] for its in (folder, expected)]
-    assert [[epoch | {"seconds": 0} for epoch in history] for history in histories] == [
-        [epoch | {"seconds": 0} for epoch in histories[1]]
-    ] * 2
-    assert not (folder / "checkpoints").exists()
-
-
-@contextlib.contextmanager
-def running(command, *arguments, ranks=1):
-    start = jobs.launcher(command.program, "gloo", ranks) if ranks > 1 else []
-    words = map(str, [*start, command.program, "train", *arguments])
-    streams = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(words, env=jobs.environment(), **streams) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
-
-
-def stop_after_epoch(process, epoch, number=signal.SIGINT):
-    assert any(f"epoch {epoch:>2}" in line for line in process.stderr)
-    process.send_signal(number)
-    return process.stderr.read(), process.wait(60)
-
-
 @pytest.fixture(scope="module")
 def interrupted(command, options, tmp_path_factory):
     folder = tmp_path_factory.mktemp("interrupted") / "run"
@@ -75,17 +45,44 @@ def interrupted(command, options, tmp_path_factory):
     return folder
 
 
-def test_a_run_that_is_killed_again_and_again_ends_as_an_unbroken_one(command, options, unbroken, tmp_path):
+@pytest.mark.parametrize("is_mount_point", [False, True])
+def test_a_run_that_is_killed_again_and_again_ends_as_an_unbroken_one(
+    command, options, unbroken, tmp_path, is_mount_point
+):
     rng, folder, kills = random.Random(0), tmp_path / "run", 0
-    while not (folder / "model.json").exists():
-        with running(command, *options, *EVERY, "--out", folder, "--resume") as process:
-            assert any("held back" in line for line in process.stderr)
-            time.sleep(rng.random() * 0.01 * (5 + kills))
+    folder.mkdir()
+    within = mounted("--bind", folder, folder) if is_mount_point else []
+    while True:
+        with running(command, *options, *EVERY, "--out", folder, "--resume", within=within) as process:
+            if not any("held back" in line for line in process.stderr):
+                assert process.wait(60) == 0
+                break
+            time.sleep(rng.random() * 0.005 * (5 + kills))
         assert process.returncode in (0, -signal.SIGKILL)
-        assert len(list(tmp_path.glob("run/checkpoints/.holdall-partial-*"))) <= 1
+        assert len(list(folder.glob("checkpoints/*.*"))) <= 6
         kills += 1
     assert kills > 1
     assert_same_run(folder, unbroken)
+
+
+@pytest.mark.parametrize("name", ["SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGXCPU"])
+def test_each_signal_that_asks_to_end_saves_first(command, options, tmp_path, name):
+    number = getattr(signal, name)
+    with running(command, *options, "--set", "train.patience=12", "--out", tmp_path) as process:
+        resource.prlimit(process.pid, resource.RLIMIT_CORE, (0, 0))
+        log, status = stop_after_epoch(process, 1, number)
+    assert (status, "saved a checkpoint" in log) == (-number, True)
+
+
+def test_sigterm_saves_first_in_python(ratings, tmp_path):
+    script = (
+        "import holdall, os, sys; holdall.train(sys.argv[1], 'rating', out=sys.argv[2],"
+        f"on_epoch=lambda epoch: os.kill(os.getpid(), {signal.SIGTERM:d}))"
+    )
+    assert jobs.run([sys.executable, "-c", script, ratings, tmp_path]).returncode == -signal.SIGTERM
+    epochs = []
+    holdall.train(ratings, "rating", out=tmp_path, resume=True, on_epoch=epochs.append)
+    assert epochs[0]["epoch"] == 2
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
@@ -135,8 +132,8 @@ def test_a_full_disk_keeps_the_last_checkpoint(command, options, unbroken, inter
 
 def test_each_damaged_file_is_named(command, options, interrupted, tmp_path):
     folder = shutil.copytree(interrupted, tmp_path / "run")
-    files = [path for path in folder.rglob("*") if path.is_file() and path.name != "lock"]
-    assert len(files) == 15
+    files = [path for path in folder.rglob("*") if path.is_file()]
+    assert len(files) in (9, 17)
     for path in files:
         whole = path.read_bytes()
         path.write_bytes(whole[:-6] + bytes([whole[-6] ^ 1]) + whole[-5:])
@@ -149,21 +146,38 @@ def test_only_the_same_run_resumes_and_nothing_else_destroys_it(
 ):
     folder = shutil.copytree(interrupted, tmp_path / "run")
     resume = [*options[1:], "--out", folder, "--resume"]
-    assert "had train.seed = 0" in command.error("train", options[0], *resume, "--seed", 1)
-    more = shutil.copy(options[0], tmp_path / "more.csv")
-    assert "other training rows" in command.error("train", options[0], more, *resume)
+    stats = ["--set", f"monitor.stats.jsonl={folder}/stats.jsonl"]
+    (folder / "stats.jsonl").write_text('{"format": "holdall-stats"}\n')
+    before = contents(folder)
+    assert "had train.seed = 0" in command.error("train", options[0], *resume, *stats, "--seed", 1)
+    more = tmp_path / "more.csv"
+    more.write_text(options[0].read_text() + "1,i1,5,1,2024-01-01\n")
+    assert "other training rows" in command.error("train", more, *resume, *stats)
     with pytest.raises(ValueError, match="holds an interrupted run"):
         holdall.load(model).save(folder)
-    assert "starts anew" in command.error("train", tmp_path / "missing.csv", "--out", folder)
-    (folder / "checkpoints/notes.txt").write_text("mine")
-    assert "would be lost" in command.error("train", options[0], *resume)
-    (folder / "checkpoints/notes.txt").unlink()
-    (folder / "checkpoints/lock").unlink()
+    assert "add --resume" in command.error("train", *options, "--out", folder, *stats)
     assert "needs --resume" in command.error("predict", folder, options[0])
+    assert contents(folder) == before
+
+    (folder / "checkpoints/notes.txt").write_text("mine")
     assert "resuming after step" in command.run("train", options[0], *resume).stderr
-    assert "will replace that model" in command.run("train", options[0], *resume).stderr
+    finished = contents(folder)
+    assert [name for name in finished if "/" in name] == ["checkpoints/notes.txt"]
+    assert "nothing to do" in command.run("train", options[0], *resume, *stats).stderr
+    assert "had other training rows, so there is nothing to resume" in command.error("train", more, *resume)
+    assert "had train.seed = 0" in command.error("train", options[0], *resume, "--seed", 1)
+    assert contents(folder) == finished
     for flags in (["--resume"], EVERY):
         assert "needs --out" in command.error("train", *options, *flags)
+
+
+def test_a_checkpoint_that_outlives_its_finished_run_is_removed(
+    command, options, unbroken, interrupted, tmp_path
+):
+    folder = shutil.copytree(unbroken, tmp_path / "run")
+    shutil.copytree(interrupted / "checkpoints", folder / "checkpoints")
+    assert "nothing to do" in command.run("train", *options, "--out", folder, "--resume").stderr
+    assert contents(folder) == contents(unbroken)
 
 
 def test_two_runs_cannot_share_a_folder_and_what_appears_in_it_stays(command, options, model, tmp_path):
@@ -183,14 +197,43 @@ def test_two_runs_cannot_share_a_folder_and_what_appears_in_it_stays(command, op
     )
 
 
-def test_a_checkpoint_of_version_1_resumes(command, tmp_path):
-    """It holds part of the second epoch of this run. Never rewrite it."""
-    shutil.copytree(jobs.HERE.parent / "cli/saved/run-1", tmp_path / "run/checkpoints")
+def write_pinned_rows(path):
     lines = [f"{int((n * 7 % 5 < 2) ^ (n % 11 == 0))},u{n % 5},{n % 13 / 13:.2f}" for n in range(400)]
-    (tmp_path / "rows.csv").write_text("\n".join(["click,user,price", *lines]))
-    settings = ["--model", "fm", "--set", "model.dim=2", "--set", "train.batch_size=50", "--epochs", 8]
-    result = command.run(
-        "train", tmp_path / "rows.csv", *settings, "--out", tmp_path / "run", "--resume", "--json"
-    )
-    assert "resuming after step 11" in result.stderr
-    assert json.loads(result.stdout)["valid"]["logloss"] == pytest.approx(0.3807940, abs=1e-5)
+    path.write_text("\n".join(["click,user,price", *lines]))
+    return path
+
+
+PINNED = {"model": "fm", "epochs": 8, "resume": True, "config": {"model.dim": 2, "train.batch_size": 50}}
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_checkpoint_of_each_version_resumes_and_can_be_stopped_again(tmp_path, version):
+    """They hold the start of this run. Never rewrite one."""
+    shutil.copytree(jobs.HERE.parent / f"cli/saved/run-{version}", tmp_path / "run/checkpoints")
+    rows = write_pinned_rows(tmp_path / "rows.csv")
+    with pytest.raises(ZeroDivisionError):
+        holdall.train(rows, out=tmp_path / "run", on_epoch=lambda epoch: 1 / 0, **PINNED)
+    epochs = []
+    model = holdall.train(rows, out=tmp_path / "run", on_epoch=epochs.append, **PINNED)
+    assert epochs[0]["epoch"] == 3
+    assert model.report["valid"]["logloss"] == pytest.approx(0.3807940, abs=1e-5)
+    assert not (tmp_path / "run/checkpoints").exists()
+
+
+def test_a_finished_run_of_version_5_knows_its_rows_and_those_it_held_back(tmp_path):
+    """Never rewrite it."""
+    folder = shutil.copytree(jobs.HERE.parent / "cli/saved/version-5-run", tmp_path / "run")
+    rows = write_pinned_rows(tmp_path / "rows.csv")
+    assert holdall.train(rows, out=folder, **PINNED).report["train"]["repeat"]
+    report = holdall.train({"click": [1], "user": ["u1"], "price": [0.5]}, init_from=folder).report
+    assert report["start"] == pytest.approx({"rows": 39, "auc": 0.9113757, "logloss": 0.3807940}, abs=1e-5)
+
+
+def test_a_new_day_sets_a_checkpoint_of_version_1_aside(tmp_path):
+    folder = tmp_path / "run"
+    saved = contents(shutil.copytree(jobs.HERE.parent / "cli/saved/run-1", folder / "checkpoints"))
+    rows = write_pinned_rows(tmp_path / "rows.csv")
+    rows.write_text(rows.read_text().replace("u4", "u5") + "\n1,u1,0")
+    assert holdall.train(rows, init_from=folder, out=folder, **PINNED).report["train"]["rows"] > 350
+    saved["set-aside-1.json"] = saved.pop("run.json")
+    assert contents(folder / "checkpoints") == saved

@@ -14,6 +14,7 @@ import jobs
 import numpy as np
 import pytest
 import rpc_peers as peers
+import stored
 import torch
 from safetensors.numpy import load_file
 
@@ -120,15 +121,58 @@ def test_a_loss_is_named_and_the_job_resumes_to_the_same_model(command, clicks, 
     refused = jobs.run([*start, flipped, *common[1:], "--resume", "--out", tmp_path / "run"])
     assert "had other training rows" in refused.stderr
     assert "add --resume" in jobs.run([*start, *common, "--out", tmp_path / "run"]).stderr
-    assert "resuming after epoch" in jobs.run([*launch, tmp_path / "run"]).stderr
+    assert "resuming after step" in jobs.run([*launch, tmp_path / "run"]).stderr
     assert "resuming" not in jobs.run([*launch, tmp_path / "whole"]).stderr
     assert command.predict(tmp_path / "run", clicks) == command.predict(tmp_path / "whole", clicks)
 
 
-@pytest.mark.parametrize(("version", "seconds"), [(1, 0.020313253999999996), (2, 0.025726136000000007)])
-def test_saves_of_each_version_resume(command, tmp_path, version, seconds):
+@pytest.mark.parametrize("signalled", [[0, 1, 2, 3], [1], [3]], ids=["all", "a trainer", "a server"])
+def test_a_signal_to_any_rank_saves_within_the_epoch(command, clicks, tmp_path, signalled):
+    common = [clicks, "--epochs", 3, "--model", "fm", "--set", "train.batch_size=100", *TWO_SERVERS]
+    with ranks_of(
+        command, 4, *common, "--out", tmp_path / "run", "--set", "train.checkpoint_every=50"
+    ) as ranks:
+        assert any("epoch  1" in line for line in ranks[0].stderr)
+        for rank in signalled:
+            ranks[rank].terminate()
+        assert [rank.wait(60) for rank in ranks] == [-15 if rank in signalled else 1 for rank in range(4)]
+        assert "saved a checkpoint" in ranks[0].stderr.read()
+    shutil.copytree(tmp_path / "run", tmp_path / "alone")
+    whole = jobs.train(command.program, 4, *common, "--out", tmp_path / "whole")
+    jobs.train(command.program, 4, *common, "--out", tmp_path / "run", "--resume")
+    for stem in ("weights", "optimizer"):
+        stored.assert_same_tensors(tmp_path / "run", tmp_path / "whole", stem)
+    alone = command.json("train", *common[:-2], "--out", tmp_path / "alone", "--resume")
+    assert alone["valid"] == pytest.approx(whole["valid"], abs=1e-3)
+
+
+def test_servers_train_a_model_further_as_one_process_does(command, clicks, tmp_path):
+    header, *lines = clicks.read_text().splitlines()
+    for name, some in [("monday", lines[:2000]), ("tuesday", lines[2000:])]:
+        (tmp_path / f"{name}.csv").write_text("\n".join([header, *some]).replace(",u1", f",{name}"))
+    settings = [
+        "--model",
+        "fm",
+        "--epochs",
+        2,
+        "--set",
+        "data.eviction=age",
+        "--set",
+        "data.max_vocabulary=220",
+    ]
+    command.run("train", tmp_path / "monday.csv", *settings, "--out", tmp_path / "first")
+    further = [tmp_path / "tuesday.csv", "--init-from", tmp_path / "first", "--out"]
+    assert "evicted" in command.run("train", *further, tmp_path / "alone").stderr
+    assert (
+        jobs.train(command.program, 4, *further, tmp_path / "shared", *TWO_SERVERS)["train"]["best_epoch"]
+        == 2
+    )
+    stored.assert_same_tensors(tmp_path / "shared", tmp_path / "alone", "weights", 1e-3)
+
+
+def test_saves_of_version_1_resume(command, tmp_path):
     """They hold the start of this run. Never rewrite them."""
-    shutil.copytree(jobs.HERE.parent / f"cli/saved/progress-{version}", tmp_path / "run/checkpoints")
+    shutil.copytree(jobs.HERE.parent / "cli/saved/progress-1", tmp_path / "run/checkpoints")
     lines = [f"{int((n * 7 % 5 < 2) ^ (n % 11 == 0))},u{n % 5},{n % 13 / 13:.2f}" for n in range(400)]
     (tmp_path / "rows.csv").write_text("\n".join(["click,user,price", *lines]))
     settings = ["--set", "model.dim=2", "--set", "train.patience=0", "--set", "train.batch_size=50"]
@@ -140,7 +184,8 @@ def test_saves_of_each_version_resume(command, tmp_path, version, seconds):
     result = jobs.train(command.program, 3, *arguments, tmp_path / "rows.csv")
     assert result["valid"]["logloss"] == pytest.approx(0.3696090, abs=1e-5)
     history = json.loads((tmp_path / "run/metrics.json").read_text())["history"]
-    assert history[0]["seconds"] == seconds
+    assert history[0]["seconds"] == 0.020313253999999996
+    assert not (tmp_path / "run/checkpoints").exists()
 
 
 @pytest.mark.parametrize(
@@ -166,13 +211,12 @@ def test_the_asynchronous_mode_outlives_a_trainer(command, clicks, tmp_path, vic
     assert command.json("eval", tmp_path / "run", clicks)["auc"] > 0.75
 
 
-def test_interrupted_servers_leave_no_temporary_saves(command, clicks, tmp_path):
+def test_a_killed_server_leaves_no_copy_of_the_best_epoch(command, clicks, tmp_path):
     settings = ["--set", f"data.temp_dir={tmp_path}", "--set", "train.patience=1000", "--epochs", 1000]
     with ranks_of(command, 2, clicks, "--set", "servers.count=1", *settings) as ranks:
         assert any("epoch  1" in line for line in ranks[0].stderr)
-        assert list(tmp_path.rglob("weights-0.safetensors"))
-        ranks[1].terminate()
-        assert [rank.wait(20) for rank in ranks] == [1, -signal.SIGTERM]
+        ranks[1].kill()
+        assert [rank.wait(20) for rank in ranks] == [1, -signal.SIGKILL]
     assert not list(tmp_path.iterdir())
 
 
@@ -196,7 +240,6 @@ def test_settings_that_cannot_work_are_refused(command, clicks):
         "sharding.kind=row",
         "security.token_file=x",
         "distributed.backend=mpi",
-        "train.checkpoint_every=5",
     ):
         place = {"RANK": "0", "WORLD_SIZE": "3"}
         assert setting.split(".")[0] in command.error(

@@ -222,7 +222,10 @@ def test_a_save_that_loses_a_rank_leaves_the_earlier_model(command, trained, tmp
 def test_a_backup_with_the_name_of_a_shard_is_not_replaced(command, clicks, trained, tmp_path):
     folder = shutil.copytree(trained(1, sparse__optimizer="sgd"), tmp_path / "run")
     shutil.copy(folder / "weights.safetensors", folder / "weights-1.safetensors")
-    assert "would be lost" in command.error("train", *clicks, "--out", folder)
+    backup = (folder / "weights.safetensors").read_bytes()
+    jobs.train(command.program, 2, *clicks, "--out", folder)
+    assert (folder / "weights-1.safetensors").read_bytes() == backup
+    assert command.json("eval", folder, clicks[0])["rows"] > 0
 
 
 def test_a_missing_or_foreign_shard_is_named(command, clicks, trained, tmp_path):

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "holdall/base/random.h"
+#include "holdall/model/network/growth.h"
 #include "tests/support/support.h"
 
 namespace holdall::test {
@@ -43,7 +44,7 @@ struct Formula {
   }
 
   double deep(const Doubles& x) const {
-    return linear("deep.head", mlp("deep", options.hidden.size(), x))[0];
+    return linear("deep.head", mlp("deep", options.hidden.size(), x))[output];
   }
 
   double dlrm(std::vector<Doubles> fields, const Doubles& ranks) const {
@@ -62,14 +63,14 @@ struct Formula {
       const Doubles gate = linear(name + ".up", linear(name + ".down", x));
       for (std::size_t i = 0; i < x.size(); ++i) x[i] += input[i] * gate[i];
     }
-    return linear("cross.head", x)[0];
+    return linear("cross.head", x)[output];
   }
 
   double score(const double* pooled, const Doubles& ranks) const {
     using enum ModelKind;
     const ModelKind kind = options.kind;
-    double score = parameters[block("bias").offset];
-    if (kind != dcnv2 && !ranks.empty()) score += this->linear("numbers", ranks)[0];
+    double score = parameters[block("bias").offset + output];
+    if (kind != dcnv2 && !ranks.empty()) score += this->linear("numbers", ranks)[output];
     std::vector<Doubles> fields;
     Doubles input;
     for (const int column_width : widths) {
@@ -93,21 +94,23 @@ struct Formula {
   ModelOptions options;
   std::vector<int> widths;
   Doubles parameters;
+  std::size_t output = 0;
 };
 
 // One tile of random values, run forward and backward.
 struct Trial {
   static constexpr std::size_t kRows = 5;
 
-  Trial(const ModelOptions& options, const std::vector<int>& widths, std::size_t its_numbers)
-      : network(options, widths, its_numbers), numbers(its_numbers) {
+  Trial(const ModelOptions& options, const std::vector<int>& widths, std::size_t its_numbers,
+        const std::vector<std::string>& outputs = {"score"})
+      : network(options, widths, its_numbers, outputs), numbers(its_numbers), scores(kRows * outputs.size()) {
     for (const int column_width : widths) width += detail::table_dim(options, column_width);
     parameters = draw(network.layout().parameters);
     gradients.assign(parameters.size(), NAN);
     pooled = draw(kRows * width);
     d_pooled.assign(pooled.size(), NAN);
     ranks = draw(kRows * numbers);
-    d_scores = draw(kRows);
+    d_scores = draw(scores.size());
     tile = {.rows = kRows, .parameters = parameters.data(), .gradients = gradients.data()};
   }
 
@@ -132,18 +135,21 @@ struct Trial {
   std::size_t width = 0;
   detail::RandomStream random{11};
   std::vector<float> parameters, gradients, pooled, d_pooled, ranks, d_scores;
-  std::vector<float> scores = std::vector<float>(kRows);
+  std::vector<float> scores;
   detail::Tile tile;
 };
 
-void check(const ModelOptions& options, const std::vector<int>& widths, std::size_t numbers) {
-  Trial trial(options, widths, numbers);
+void check(const ModelOptions& options, const std::vector<int>& widths, std::size_t numbers,
+           const std::vector<std::string>& outputs = {"score"}) {
+  Trial trial(options, widths, numbers, outputs);
   trial.forward();
   trial.backward();
   Formula formula{
       trial.network.layout(), options, widths, {trial.parameters.begin(), trial.parameters.end()}};
   Doubles pooled(trial.pooled.begin(), trial.pooled.end());
-  const auto score = [&](std::size_t row) {
+  const auto score = [&](std::size_t place) {
+    const std::size_t row = place / outputs.size();
+    formula.output = place % outputs.size();
     const auto ranks = std::span(trial.ranks).subspan(row * numbers, numbers);
     return formula.score(&pooled[row * trial.width], {ranks.begin(), ranks.end()});
   };
@@ -152,12 +158,12 @@ void check(const ModelOptions& options, const std::vector<int>& widths, std::siz
     double change = 0;
     for (const double sign : {1, -1}) {
       value += sign * kStep;
-      for (std::size_t row = 0; row < Trial::kRows; ++row) change += sign * trial.d_scores[row] * score(row);
+      for (std::size_t i = 0; i < trial.scores.size(); ++i) change += sign * trial.d_scores[i] * score(i);
       value -= sign * kStep;
     }
     return change / (2 * kStep);
   };
-  for (std::size_t row = 0; row < Trial::kRows; ++row) ASSERT_NEAR(trial.scores[row], score(row), 1e-4);
+  for (std::size_t i = 0; i < trial.scores.size(); ++i) ASSERT_NEAR(trial.scores[i], score(i), 1e-4);
   for (std::size_t i = 0; i < pooled.size(); ++i) ASSERT_NEAR(trial.d_pooled[i], slope(pooled[i]), 1e-4) << i;
   for (const detail::ParameterBlock& block : formula.layout.blocks) {
     for (std::size_t i = block.offset; i < block.offset + block.rows * block.columns; ++i) {
@@ -178,6 +184,33 @@ TEST_P(Networks, MatchTheirFormula) {
 
 TEST_P(Networks, MatchTheirFormulaWithoutNumbersOrHiddenLayers) {
   check({.kind = GetParam(), .dim = 9, .hidden = {}, .cross_layers = 1, .cross_rank = 1}, {0, 0}, 0);
+}
+
+TEST_P(Networks, MatchTheirFormulaInEachOfSeveralOutputs) {
+  check({.kind = GetParam(), .dim = 3, .hidden = {4}, .cross_rank = 2}, {0, 5, 0}, 2,
+        {"click", "like", "share"});
+}
+
+// A field comes before the two known ones, and a number before the known ones.
+TEST_P(Networks, KeepTheirScoresWhenTheyGetMoreFeatures) {
+  const ModelOptions options{.kind = GetParam(), .dim = 3, .hidden = {4}, .cross_rank = 2};
+  for (const auto& numbers : {std::vector<std::size_t>{}, {1, 2}}) {
+    Trial earlier(options, {5, 0}, numbers.size());
+    Trial later(options, {0, 5, 0}, numbers.size() + 1);
+    later.network.initialise(later.parameters, 1);
+    detail::carry_over(earlier.network, earlier.parameters, {{1, 2}, numbers}, later.network,
+                       later.parameters);
+    std::ranges::fill(later.pooled, 0.0F);
+    for (std::size_t row = 0; row < Trial::kRows; ++row) {
+      std::copy_n(&earlier.pooled[row * earlier.width], earlier.width,
+                  &later.pooled[(row + 1) * later.width - earlier.width]);
+      std::copy_n(earlier.ranks.data() + row * earlier.numbers, earlier.numbers,
+                  later.ranks.data() + row * later.numbers + 1);
+    }
+    earlier.forward();
+    later.forward();
+    EXPECT_THAT(later.scores, ::testing::Pointwise(::testing::FloatNear(1e-5F), earlier.scores));
+  }
 }
 
 TEST(Dropout, GradientsFollowTheDroppedUnits) {

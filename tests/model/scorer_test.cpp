@@ -15,7 +15,7 @@ TEST(Scorer, AucCountsEveryPairWithTiesAndWeights) {
     float prediction, label, weight;
   };
   std::vector<Row> rows(300);
-  detail::Scorer scorer(Task::classification);
+  detail::ClassificationScorer scorer;
   for (Row& row : rows) {
     row.prediction = static_cast<float>(1 + random.below(19)) / 20;
     row.label = random.uniform() < row.prediction ? 1 : 0;
@@ -36,10 +36,10 @@ TEST(Scorer, AucCountsEveryPairWithTiesAndWeights) {
 
 TEST(Scorer, BinsKeepTheAucOfManyRows) {
   detail::RandomStream random(7);
-  detail::Scorer few(Task::classification);
-  detail::Scorer many(Task::classification);
+  detail::ClassificationScorer few;
+  detail::ClassificationScorer many;
   // Copies of each row leave the AUC as it is.
-  for (std::int64_t row = 0; row < detail::Scorer::kMostExactRows / 10; ++row) {
+  for (std::int64_t row = 0; row < detail::ClassificationScorer::kMostExactRows / 10; ++row) {
     const auto prediction = static_cast<float>(0.001 + 0.1 * random.uniform());
     const float label = random.uniform() < prediction ? 1 : 0;
     const auto weight = static_cast<float>(random.below(4));
@@ -50,7 +50,7 @@ TEST(Scorer, BinsKeepTheAucOfManyRows) {
 }
 
 TEST(Scorer, OneClassHasALossButNoAuc) {
-  detail::Scorer scorer(Task::classification);
+  detail::ClassificationScorer scorer;
   scorer.add(0.25F, 1, 1);
   const Metrics metrics = scorer.finish();
   EXPECT_TRUE(std::isnan(metrics.auc));

@@ -67,6 +67,46 @@ auto is_near(const std::vector<float>& expected) {
   return ::testing::Pointwise(::testing::FloatNear(2e-4F), expected);
 }
 
+TEST(RemoteTables, GiveAndTakeTheChunksThatLocalTablesDo) {
+  on_trainers(1, 3, [](const rpc::Worker& worker, int, const RemoteOptions& options) {
+    const std::vector<Table> tables = {{"wide", 2000, 700, Precision::fp16}, {"short", 2, 3}};
+    const Optimizer optimizer{.kind = OptimizerKind::partial_rowwise_adam};
+    EmbeddingTables local(tables, optimizer, {.seed = 1});
+    RemoteEmbeddingTables remote(worker, options, tables, optimizer, {.seed = 2});
+    const auto train = [](EmbeddingOperator& its, unsigned seed) {
+      const RandomStep step(its, seed, false);
+      its.forward(step.batch());
+      its.backward(step.gradient);
+    };
+    for (unsigned seed = 0; seed < 3; ++seed) train(local, seed);
+
+    const TableChunks from = local.chunks();
+    const TableChunks to = remote.chunks();
+    ASSERT_EQ(to.shards().size(), 5);
+    EXPECT_EQ(from.cut(0, TableArray::weights).size(), 3);
+    EXPECT_EQ(to.row_bytes(0, TableArray::momentum2), sizeof(float));
+    std::vector<std::byte> unused;
+    std::vector<std::byte> fetched;
+    for (std::size_t index = 0; index < to.shards().size(); ++index) {
+      const Shard& shard = to.shards()[index];
+      for (const TableArray array : {TableArray::weights, TableArray::momentum1, TableArray::momentum2}) {
+        for (const Chunk& chunk : to.cut(index, array)) {
+          std::vector<std::byte> rows;
+          for (std::int64_t row = chunk.first_row; row < chunk.first_row + chunk.rows; ++row)
+            std::ranges::copy(
+                from.read({shard.table, array, shard.first_row + row * shard.row_step, 1}, unused),
+                std::back_inserter(rows));
+          to.write(chunk, rows);
+          EXPECT_TRUE(std::ranges::equal(to.read(chunk, fetched), rows));
+        }
+      }
+    }
+    for (const std::size_t table : {0, 1}) EXPECT_TRUE(rows_of(remote, table) == rows_of(local, table));
+    EXPECT_THROW(to.read({.first_row = 667, .rows = 1}, fetched), IndexError);
+    EXPECT_THROW(to.write({.rows = 1}, {}), ValueError);
+  });
+}
+
 // Every trainer keeps a local twin, which gets all trainers' batches.
 TEST(RemoteTables, LearnWhatOneProcessWouldFromTheJoinedBatches) {
   for (unsigned trial = 0; trial < 16; ++trial) {

@@ -36,7 +36,8 @@ void remove_step_folder(const fs::path& folder) {
   std::error_code ignored;
   if (fs::is_symlink(folder, ignored)) return;
   for (fs::directory_iterator entry(folder, ignored), end; entry != end; entry.increment(ignored)) {
-    if (is_model_file(entry->path().filename().native())) unlink(entry->path().c_str());
+    const std::string name = entry->path().filename();
+    if (is_model_file(name) || name.starts_with(kStagingPrefix)) unlink(entry->path().c_str());
   }
   rmdir(folder.c_str());
 }
@@ -217,7 +218,7 @@ void CheckpointStore::remove_leftovers() const {
     const fs::path path = folder_ / name;
     if (is_step_folder(name) && !needed.contains(name)) {
       remove_step_folder(path);
-    } else if (name.starts_with(kPartialFolder) ||
+    } else if (name.starts_with(kStagingPrefix) ||
                (name.starts_with(kSetAside) && is_marked(path, kRunFormat.name) &&
                 !needed.contains(read_checkpoint(path).current.folder))) {
       fs::remove_all(path, ignored);

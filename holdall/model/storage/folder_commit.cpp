@@ -98,10 +98,13 @@ void move_into_place(const fs::path& folder, std::string_view name, const OwnFil
                                      display(usual), spare_name(name)));
 }
 
+}  // namespace
+
 // Each step can be repeated after a crash, as the old manifest is the last thing to go.
-void move_incoming_files(const fs::path& folder) {
+void finish_commit(const fs::path& folder) {
   const fs::path incoming = folder / kIncomingFolder;
   if (is_name_taken(incoming / kManifest)) {
+    File::open(folder).sync();
     const OwnFiles own(folder);
     const FileChecksums fresh = files_listed_in(incoming / kManifest);
     if (is_output(folder / kReportFile, OutputKind::report)) unlink((folder / kReportFile).c_str());
@@ -119,31 +122,16 @@ void move_incoming_files(const fs::path& folder) {
   fs::remove_all(incoming, ignored);
 }
 
-}  // namespace
-
-StagedModel::StagedModel(fs::path folder) : folder_(std::move(folder)), path_(folder_ / kPartialFolder) {
-  finish_last_commit(folder_);
+IncomingModel::IncomingModel(const fs::path& folder) : path_(folder / kIncomingFolder) {
+  finish_commit(folder);
   std::error_code error;
   fs::create_directory(path_, error);
-  if (error) throw IoError("cannot write " + display(folder_), error.value());
+  if (error) throw IoError("cannot write " + display(folder), error.value());
 }
 
-StagedModel::~StagedModel() {
+IncomingModel::~IncomingModel() {
   std::error_code ignored;
-  fs::remove_all(path_, ignored);
-}
-
-void StagedModel::commit() {
-  if (std::rename(path_.c_str(), (folder_ / kIncomingFolder).c_str()) != 0)
-    throw IoError("cannot write " + display(folder_), errno);
-  File::open(folder_).sync();
-  move_incoming_files(folder_);
-}
-
-void finish_last_commit(const fs::path& folder) {
-  std::error_code ignored;
-  fs::remove_all(folder / kPartialFolder, ignored);
-  move_incoming_files(folder);
+  if (!is_name_taken(path_ / kManifest)) fs::remove_all(path_, ignored);
 }
 
 void check_names_are_free(const fs::path& folder) {
@@ -155,7 +143,7 @@ void check_names_are_free(const fs::path& folder) {
     const auto is_lost = [&](const fs::path& path) { return is_name_taken(path) && !own.is_own(name, path); };
     // Files of a commit that is half done are not listed yet.
     if (is_lost(folder / name) && is_lost(folder / spare_name(name)) &&
-        !is_name_taken(folder / kIncomingFolder))
+        !is_name_taken(folder / kIncomingFolder / kManifest))
       fail_both_taken(folder, name);
   }
 }

@@ -6,25 +6,22 @@
 
 namespace holdall::detail {
 
-/// An empty subfolder for a model's files, which is removed unless it is committed.
-class StagedModel {
+/// Makes the subfolder for a model's files, which count from the moment that its manifest is among them. Only
+/// files are ever renamed, as an overlay may refuse that for a folder.
+class IncomingModel {
  public:
-  explicit StagedModel(std::filesystem::path folder);
-  ~StagedModel();
-  StagedModel(const StagedModel&) = delete;
-  StagedModel& operator=(const StagedModel&) = delete;
-
-  const std::filesystem::path& path() const { return path_; }
-  /// One rename makes it the folder's model. Then its files move into place.
-  void commit();
+  explicit IncomingModel(const std::filesystem::path& folder);
+  /// Removes the files if the manifest has not come.
+  ~IncomingModel();
+  IncomingModel(const IncomingModel&) = delete;
+  IncomingModel& operator=(const IncomingModel&) = delete;
 
  private:
-  std::filesystem::path folder_;
   std::filesystem::path path_;
 };
 
-/// Removes what a writer that was killed has half written, and moves in the rest of what it has committed.
-void finish_last_commit(const std::filesystem::path& folder);
+/// Moves the files of an incoming model into place, or removes them if it is not whole.
+void finish_commit(const std::filesystem::path& folder);
 
 /// Throws ValueError if other files have both names of one that a model needs.
 void check_names_are_free(const std::filesystem::path& folder);

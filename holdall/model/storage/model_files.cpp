@@ -4,6 +4,7 @@
 
 #include "holdall/distributed/exchange.h"
 #include "holdall/embedding/table_storage.h"
+#include "holdall/io/atomic.h"
 #include "holdall/model/storage/model_folder.h"
 #include "holdall/model/storage/report_json.h"
 #include "holdall/model/storage/sealed_json.h"
@@ -54,10 +55,8 @@ class FolderWriter {
     metrics["train"].erase("repeat");
     metrics["profile"] = to_json(model.report.profile);
     add(kMetricsFile, [&](File& file) { file.write(metrics.dump(2) + '\n'); });
-    File file = File::create(folder_ / kManifest);
-    file.write(sealed_text(to_json(manifest), {kModelFormat, kModelVersion}));
-    file.sync();
     File::open(folder_).sync();
+    write_atomically(folder_ / kManifest, sealed_text(to_json(manifest), {kModelFormat, kModelVersion}));
   }
 
   Manifest manifest;

@@ -37,8 +37,7 @@ bool is_model_file(std::string_view name) {
 
 bool is_model_folder(const fs::path& path) {
   std::error_code ignored;
-  return std::ranges::any_of(places_of(path, kVocabularies),
-                             [&](const fs::path& place) { return fs::exists(place, ignored); }) ||
+  return fs::exists(path / kVocabularies, ignored) || fs::exists(path / spare_name(kVocabularies), ignored) ||
          std::ranges::any_of(places_of(path, kManifest),
                              [](const fs::path& place) { return is_marked(place, kModelFormat); });
 }

@@ -17,8 +17,7 @@ inline constexpr std::string_view kVocabularies = "vocabularies.safetensors";
 inline constexpr std::size_t kMaxTextBytes = std::size_t{64} << 20;
 /// It describes one model, so it goes when that is replaced.
 inline constexpr std::string_view kReportFile = "report.html";
-/// Subfolders: for a model that is being written, and for a whole one whose files are moving into place.
-inline constexpr std::string_view kPartialFolder = ".holdall-partial";
+/// A subfolder for a new model's files. Once its manifest is among them, it is the folder's model.
 inline constexpr std::string_view kIncomingFolder = ".holdall-incoming";
 
 /// What a file is called where another has its usual name: "config.holdall.toml" for "config.toml".

@@ -11,13 +11,13 @@ namespace holdall::detail {
 
 void commit_model(const distributed::ProcessGroup& group, const std::filesystem::path& folder,
                   const WriteFiles& write) {
-  std::optional<StagedModel> staged;
+  std::optional<IncomingModel> incoming;
   on_all_or_none(group, "begin_saving()", [&] {
-    if (group.rank() == 0) staged.emplace(folder);
+    if (group.rank() == 0) incoming.emplace(folder);
   });
-  write(folder / kPartialFolder);
+  write(folder / kIncomingFolder);
   on_all_or_none(group, "finish_saving()", [&] {
-    if (staged) staged->commit();
+    if (incoming) finish_commit(folder);
   });
 }
 

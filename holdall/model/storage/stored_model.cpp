@@ -47,12 +47,19 @@ StoredModel::StoredModel(fs::path folder) : folder_(std::move(folder)) {
   fail("{} is not a model folder: it has no {}", display(folder_), kManifest);
 }
 
+std::vector<fs::path> StoredModel::places(std::string_view name) const {
+  const auto all = places_of(folder_, name);
+  // Another model's files may be half written there.
+  const bool is_incoming = manifest_path_ == places_of(folder_, kManifest).front();
+  return {all.begin() + (is_incoming ? 0 : 1), all.end()};
+}
+
 void StoredModel::find(std::string_view name, const std::function<std::string(const fs::path&)>& read) const {
   const auto listed = manifest_.files.find(name);
   if (listed == manifest_.files.end())
     fail("{} is damaged: it does not list {}", display(manifest_path_), name);
   std::exception_ptr first_error;
-  for (const fs::path& place : places_of(folder_, name)) {
+  for (const fs::path& place : places(name)) {
     std::error_code ignored;
     const bool is_usual = place == folder_ / name;
     try {
@@ -65,12 +72,6 @@ void StoredModel::find(std::string_view name, const std::function<std::string(co
     }
   }
   std::rethrow_exception(first_error);
-}
-
-fs::path StoredModel::locate(std::string_view name) const {
-  fs::path found;
-  find(name, [&](const fs::path& place) { return checksum_of_file(found = place); });
-  return found;
 }
 
 SafetensorsReader StoredModel::open(std::string_view name) const {
@@ -95,7 +96,7 @@ SafetensorsReader StoredModel::open_shards(bool of_state, int rank) const {
 std::uint64_t StoredModel::bytes() const {
   std::uint64_t sum = File::open(manifest_path_).size();
   for (const auto& [name, checksum] : manifest_.files) {
-    for (const fs::path& place : places_of(folder_, name)) {
+    for (const fs::path& place : places(name)) {
       std::error_code error;
       const std::uint64_t size = fs::file_size(place, error);
       if (error) continue;

@@ -22,8 +22,7 @@ class StoredModel {
   /// Changes with any part of a model.
   const std::string& identity() const { return identity_; }
 
-  /// Where the file with this usual name lies at the moment.
-  std::filesystem::path locate(std::string_view name) const;
+  /// By its usual name.
   SafetensorsReader open(std::string_view name) const;
   /// The size of all its files.
   std::uint64_t bytes() const;
@@ -52,6 +51,7 @@ class StoredModel {
                                const std::shared_ptr<MappedTables>& mapped) const;
 
  private:
+  std::vector<std::filesystem::path> places(std::string_view name) const;
   /// Calls `read` on each of the file's places, until it returns the manifest's checksum.
   void find(std::string_view name,
             const std::function<std::string(const std::filesystem::path&)>& read) const;
