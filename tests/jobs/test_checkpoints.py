@@ -225,8 +225,10 @@ def test_a_finished_run_of_version_5_knows_its_rows_and_those_it_held_back(tmp_p
     folder = shutil.copytree(jobs.HERE.parent / "cli/saved/version-5-run", tmp_path / "run")
     rows = write_pinned_rows(tmp_path / "rows.csv")
     assert holdall.train(rows, out=folder, **PINNED).report["train"]["repeat"]
-    report = holdall.train({"click": [1], "user": ["u1"], "price": [0.5]}, init_from=folder).report
-    assert report["start"] == pytest.approx({"rows": 39, "auc": 0.9113757, "logloss": 0.3807940}, abs=1e-5)
+    row = {"click": [1], "user": ["u1"], "price": [0.5]}
+    start = holdall.train(row, init_from=folder).report["start"]
+    loss = (39 * 0.3807940 + holdall.load(folder).evaluate(row)["logloss"]) / 40
+    assert (start["rows"], start["logloss"]) == (40, pytest.approx(loss, abs=1e-5))
 
 
 def test_a_new_day_sets_a_checkpoint_of_version_1_aside(tmp_path):

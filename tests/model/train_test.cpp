@@ -178,12 +178,15 @@ TEST_F(Training, ASavedModelPredictsTheSame) {
 
 TEST_F(Training, SavingNeverDestroysOtherFiles) {
   const Model model = train(files(), small(ModelKind::linear));
-  EXPECT_THAT(error_of([&] { model.save(dir_.path()); }), HasSubstr("no part of a model"));
+  const std::string rows = contents(dir_ / "train.csv");
+  model.save(dir_.path());
+  EXPECT_EQ(contents(dir_ / "train.csv"), rows);
   EXPECT_THAT(error_of([&] { model.save(dir_ / "train.csv"); }), HasSubstr("is a file"));
   model.save(dir_ / "run");
-  dir_.write("run/notes.txt", "mine");
-  EXPECT_THAT(error_of([&] { model.save(dir_ / "run"); }), HasSubstr("notes.txt"));
-  EXPECT_EQ(contents(dir_ / "run/notes.txt"), "mine");
+  dir_.write("run/config.toml", "mine");
+  model.save(dir_ / "run");
+  EXPECT_EQ(contents(dir_ / "run/config.toml"), "mine");
+  EXPECT_EQ(Model::load(dir_ / "run").predict({dir_ / "train.csv"}), model.predict({dir_ / "train.csv"}));
 }
 
 TEST_F(Training, ADamagedOrNewerModelIsRefused) {
