@@ -1,5 +1,5 @@
 holdall_library(base
-  SOURCES error.cpp fork.cpp log.cpp memory.cpp parallel.cpp plugin.cpp rank.cpp simd.cpp sleep.cpp
+  SOURCES cgroup.cpp error.cpp fork.cpp log.cpp memory.cpp parallel.cpp plugin.cpp rank.cpp simd.cpp sleep.cpp
           text.cpp unicode.cpp version.cpp
   PRIVATE OpenMP::OpenMP_CXX Threads::Threads hwy::hwy spdlog::spdlog simdjson::simdjson holdall_utf8proc
           ${CMAKE_DL_LIBS})

@@ -9,6 +9,7 @@
 #include <fstream>
 #include <new>
 
+#include "holdall/base/cgroup.h"
 #include "holdall/base/fail.h"
 #include "holdall/base/round_up.h"
 #include "holdall/base/text.h"
@@ -79,12 +80,9 @@ void prefer_huge_pages([[maybe_unused]] std::span<std::byte> bytes) {
 }
 
 std::size_t memory_limit() {
-  std::size_t limit = static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) * page_size();
-  for (const char* path : {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
-    std::size_t container = 0;
-    if (std::ifstream(path) >> container) limit = std::min(limit, container);
-  }
-  return limit;
+  const std::size_t machine = static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) * page_size();
+  const std::optional<std::int64_t> group = cgroup_memory_limit();
+  return group ? std::min(machine, static_cast<std::size_t>(*group)) : machine;
 }
 
 std::size_t resident_bytes() {

@@ -81,7 +81,7 @@ class Scratch {
   std::size_t size_ = 0;
 };
 
-/// The machine's memory, or the container's limit where that is lower.
+/// The machine's memory, or the limit of the process's control group where that is lower.
 std::size_t memory_limit();
 
 /// The memory that this process holds now.

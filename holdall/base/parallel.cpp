@@ -7,10 +7,10 @@
 #include <chrono>
 #include <cstdlib>
 #include <exception>
-#include <fstream>
 #include <mutex>
 #include <vector>
 
+#include "holdall/base/cgroup.h"
 #include "holdall/base/fail.h"
 #include "holdall/base/fork.h"
 #include "holdall/base/local_ranks.h"
@@ -42,11 +42,7 @@ int default_threads() {
   // A launcher that binds each rank to its own cores has shared them out already.
   threads = std::min(threads, sysconf(_SC_NPROCESSORS_ONLN) / sharers);
   // A container may see every core of its host and be allowed the time of a few.
-  std::int64_t quota = 0;
-  std::int64_t period = 0;
-  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && period > 0) {
-    threads = std::min(threads, (quota + period - 1) / period / sharers);
-  }
+  if (const auto cores = detail::cgroup_quota_cores()) threads = std::min(threads, *cores / sharers);
   return static_cast<int>(std::clamp<std::int64_t>(threads, 1, kMaxThreads));
 }
 
