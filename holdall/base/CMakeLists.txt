@@ -1,6 +1,7 @@
 holdall_library(base
-  SOURCES cgroup.cpp error.cpp fork.cpp log.cpp memory.cpp parallel.cpp plugin.cpp rank.cpp simd.cpp sleep.cpp
-          text.cpp unicode.cpp version.cpp
+  SOURCES cgroup.cpp core_time.cpp crowding.cpp error.cpp fork.cpp log.cpp memory.cpp
+          parallel.cpp plugin.cpp rank.cpp simd.cpp sleep.cpp team.cpp text.cpp unicode.cpp version.cpp
+          worker_pool.cpp
   PRIVATE OpenMP::OpenMP_CXX Threads::Threads hwy::hwy spdlog::spdlog simdjson::simdjson holdall_utf8proc
           ${CMAKE_DL_LIBS})
 set_source_files_properties(version.cpp PROPERTIES COMPILE_DEFINITIONS HOLDALL_VERSION="${PROJECT_VERSION}")

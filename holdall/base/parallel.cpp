@@ -15,6 +15,7 @@
 #include "holdall/base/fork.h"
 #include "holdall/base/local_ranks.h"
 #include "holdall/base/memory.h"
+#include "holdall/base/team.h"
 
 namespace holdall {
 namespace {
@@ -22,6 +23,7 @@ namespace {
 std::atomic<int> chosen_threads{0};
 thread_local int host_threads = 0;
 thread_local detail::TaskReplay* task_replay = nullptr;
+thread_local bool is_sharing_tasks = false;
 
 int ranks_on_this_machine() {
   try {
@@ -64,35 +66,60 @@ int get_num_threads() {
 }
 
 namespace detail {
+namespace {
+
+// The tasks of one call, which any number of threads take in order.
+class SharedTasks final : public SharedWork {
+ public:
+  SharedTasks(std::int64_t count, TaskFunction function, const void* body)
+      : count_(count), function_(function), body_(body), failed_task_(count) {}
+
+  void run(int worker) noexcept override {
+    is_sharing_tasks = true;
+    for (std::int64_t task = next_++; task < count_; task = next_++) {
+      try {
+        function_(body_, task, worker);
+      } catch (...) {
+        note_failure(task);
+      }
+    }
+    is_sharing_tasks = false;
+  }
+
+  void rethrow_failure() const {
+    if (failure_) std::rethrow_exception(failure_);
+  }
+
+ private:
+  void note_failure(std::int64_t task) {
+    next_ = count_;
+    const std::scoped_lock lock(failure_mutex_);
+    if (task < failed_task_) {
+      failed_task_ = task;
+      failure_ = std::current_exception();
+    }
+  }
+
+  alignas(kCacheLine) std::atomic<std::int64_t> next_{0};
+  alignas(kCacheLine) std::int64_t count_;
+  TaskFunction function_;
+  const void* body_;
+  std::int64_t failed_task_;
+  std::exception_ptr failure_;
+  std::mutex failure_mutex_;
+};
+
+}  // namespace
 
 void run_tasks(std::int64_t tasks, int threads, TaskFunction function, const void* body) {
-  if (threads <= 1 || tasks <= 1 || omp_in_parallel() != 0) {
+  if (threads <= 1 || tasks <= 1 || is_sharing_tasks || omp_in_parallel() != 0 || fork_depth() != 0) {
     for (std::int64_t task = 0; task < tasks; ++task) function(body, task, 0);
     return;
   }
   if (task_replay != nullptr) return task_replay->run(tasks, threads, function, body);
-  alignas(kCacheLine) std::atomic<std::int64_t> next{0};
-  alignas(kCacheLine) std::int64_t failed_task = tasks;
-  std::exception_ptr failure;
-  std::mutex failure_mutex;
-  // The team keeps one size even for few tasks: the GNU runtime ends the threads that a region leaves out.
-#pragma omp parallel num_threads(threads)
-  {
-    const int worker = omp_get_thread_num();
-    for (std::int64_t task = next++; task < tasks; task = next++) {
-      try {
-        function(body, task, worker);
-      } catch (...) {
-        next = tasks;
-        const std::scoped_lock lock(failure_mutex);
-        if (task < failed_task) {
-          failed_task = task;
-          failure = std::current_exception();
-        }
-      }
-    }
-  }
-  if (failure) std::rethrow_exception(failure);
+  SharedTasks shared(tasks, function, body);
+  run_on_team(shared, threads, tasks, host_threads > 0);
+  shared.rethrow_failure();
 }
 
 HostThreadsScope::HostThreadsScope(int threads) : previous_(host_threads) {
