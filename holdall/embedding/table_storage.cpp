@@ -156,7 +156,7 @@ void TableStorage::allocate(std::span<const Table> tables, std::uint64_t seed) {
     validate_rows(tables[index], table_label(tables, index), 1);
     bytes += bytes_of(views_[index]);
     if (bytes > limit) {
-      fail("the tables up to {} need {} with their optimizer state, and this machine has {}",
+      fail("the tables up to {} need {} with their optimizer state, and this process may use {}",
            table_label(tables, index), format_bytes(bytes), format_bytes(limit));
     }
   }

@@ -65,7 +65,8 @@ TEST(Operator, RefusesBadSettings) {
   const Table good{.rows = 1, .dim = 1};
   EXPECT_THAT(error({}, {}, {}), HasSubstr("at least one table"));
   EXPECT_THAT(error({{.name = "a", .rows = 0, .dim = 1}}, {}, {}), HasSubstr("table \"a\" has 0 rows"));
-  EXPECT_THAT(error({{.rows = kMaxTableRows, .dim = kMaxTableDim}}, {}, {}), HasSubstr("this machine has"));
+  EXPECT_THAT(error({{.rows = kMaxTableRows, .dim = kMaxTableDim}}, {}, {}),
+              HasSubstr("this process may use"));
   EXPECT_THAT(error({good, good}, {}, {.feature_tables = {0}}), HasSubstr("no feature uses table 1"));
   EXPECT_THAT(error({good}, {}, {.feature_tables = {0, 1}}), HasSubstr("feature 1 uses table 1"));
   EXPECT_THAT(error({good, {.rows = 1, .dim = 2}}, {}, {.pooling = Pooling::none}), HasSubstr("one dim"));

@@ -309,7 +309,7 @@ def test_other_dtypes_and_strides_are_converted():
 
 def test_tables_that_cannot_fit_are_refused_and_meta_takes_no_memory():
     huge = [Table(2**32 - 1, 4096)]
-    with pytest.raises(ValueError, match="this machine has"):
+    with pytest.raises(ValueError, match="this process may use"):
         EmbeddingTables(huge)
     module = EmbeddingTables(huge, optim.Adam(), device="meta")
     assert module(IDS.to("meta"), OFFSETS.to("meta")).shape == (4, 4096)

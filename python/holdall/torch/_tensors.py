@@ -122,7 +122,9 @@ def check_fits(layouts: Layouts, device: Device) -> None:
     if place.type == "cpu" and needed > _core.memory_limit():
         size = _core.format_bytes(min(needed, 2**63))
         limit = _core.format_bytes(_core.memory_limit())
-        raise ValueError(f"the tables need {size} with their optimizer state, and this machine has {limit}")
+        raise ValueError(
+            f"the tables need {size} with their optimizer state, and this process may use {limit}"
+        )
 
 
 def allocate(layouts: Layouts, device: Device) -> list[Tensor]:
