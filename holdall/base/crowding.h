@@ -1,5 +1,4 @@
-// Internal: telling when other work wants the cores that OpenMP's threads spin on. Nothing here reads a
-// clock.
+// Internal: telling when other work wants the cores that OpenMP's threads spin on.
 #pragma once
 
 #include <atomic>

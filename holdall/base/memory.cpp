@@ -81,7 +81,7 @@ void prefer_huge_pages([[maybe_unused]] std::span<std::byte> bytes) {
 
 std::size_t memory_limit() {
   const std::size_t machine = static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) * page_size();
-  const std::optional<std::int64_t> group = cgroup_memory_limit();
+  const auto group = cgroup_memory_limit();
   return group ? std::min(machine, static_cast<std::size_t>(*group)) : machine;
 }
 

@@ -37,14 +37,12 @@ void run_on_openmp(SharedWork& work, int threads, bool takes_readings) {
 }  // namespace
 
 bool has_openmp_settings() {
-  constexpr std::array kNames = {"OMP_WAIT_POLICY", "GOMP_SPINCOUNT", "OMP_THREAD_LIMIT", "OMP_STACKSIZE",
-                                 "GOMP_STACKSIZE"};
+  constexpr std::array kNames = {"OMP_WAIT_POLICY", "GOMP_SPINCOUNT", "OMP_THREAD_LIMIT"};
   const auto is_set = [](const char* name) {
     const char* value = std::getenv(name);
     return value != nullptr && *value != '\0';
   };
-  return std::ranges::any_of(kNames, is_set) || omp_get_proc_bind() != omp_proc_bind_false ||
-         omp_get_dynamic() != 0;
+  return std::ranges::any_of(kNames, is_set) || omp_get_proc_bind() != omp_proc_bind_false;
 }
 
 void run_on_team(SharedWork& work, int threads, std::int64_t tasks, bool is_hosted) {

@@ -15,8 +15,8 @@ namespace holdall::detail {
 /// the cores, `run_on_worker_pool` takes their place.
 void run_on_team(SharedWork& work, int threads, std::int64_t tasks, bool is_hosted);
 
-/// Whether the environment says how OpenMP's threads are to wait, where they run, how many may exist or how
-/// large their stacks are. No others take their place then.
+/// Whether the environment says how OpenMP's threads are to wait, where they run or how many may exist.
+/// No others take their place then.
 bool has_openmp_settings();
 
 }  // namespace holdall::detail

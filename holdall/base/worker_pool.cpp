@@ -13,6 +13,7 @@
 #include <span>
 #include <system_error>
 #include <thread>
+#include <tuple>
 #include <vector>
 
 #include "holdall/base/fork.h"
@@ -110,8 +111,7 @@ class WorkerPool {
     has_pool_ended = true;
     if (fork_depth() == fork_depth_) return;
     // A forked child has no such threads to join.
-    for (auto& worker : workers_) [[maybe_unused]]
-      const PoolWorker* abandoned = worker.release();
+    for (auto& worker : workers_) std::ignore = worker.release();
   }
 
   // There are fewer than `count` where the system refuses more threads.
