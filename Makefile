@@ -38,7 +38,7 @@ CXX_FILES = git ls-files --cached --others --exclude-standard '*.h' '*.cpp' '*.c
 
 .PHONY: help packages build demo python dist check-installs docs test test-packages lint-packages test-build benchmark benchmark-ranks \
 	benchmark-sweep benchmark-whole-job benchmark-services benchmark-long-runs \
-	benchmark-open-tables gpu-bundle gpu-check sanitize sanitize-build \
+	benchmark-open-tables benchmark-shared-cores gpu-bundle gpu-check sanitize sanitize-build \
 	fuzz tidy lint format clean
 .NOTPARALLEL:
 .DEFAULT_GOAL := build
@@ -133,6 +133,10 @@ benchmark-open-tables: export BENCHMARK_ARGS := $(value ARGS)
 benchmark-open-tables: python ## Time open vocabularies beside fixed tables
 	@scripts/install-peers $(VENV) $(FBGEMM)
 	@printf '%s\n' "$$BENCHMARK_ARGS" | xargs $(VENV)/bin/python -m benchmarks.open_tables
+
+benchmark-shared-cores: export BENCHMARK_ARGS := $(value ARGS)
+benchmark-shared-cores: build ## Measure what the default threads cost when jobs share cores
+	@printf '%s\n' "$$BENCHMARK_ARGS" | xargs python3 -m benchmarks.shared_cores $(HOLDALL)
 
 gpu-bundle: $(VENV)/installed ## Pack what gpu-check needs in gpu-bundle/
 	@scripts/install-packages $(BUNDLE_PACKAGES)
