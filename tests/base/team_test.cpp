@@ -60,6 +60,21 @@ TEST(Team, ThePoolTakesOverOnCrowdedCoresAndKeepsInnerLoopsSerial) {
   }));
 }
 
+TEST(Team, AHostGetsOpenMpBackAfterTheCoresWereCrowded) {
+  if (detail::has_openmp_settings()) GTEST_SKIP() << "the environment has settings for OpenMP";
+  ASSERT_TRUE(crowd_until_pool_runs([](int) {}));
+  const detail::HostThreadsScope host(2);
+  std::atomic<bool> is_back = false;
+  const auto end = std::chrono::steady_clock::now() + std::chrono::minutes(1);
+  while (!is_back && std::chrono::steady_clock::now() < end) {
+    detail::parallel_for(4, 2, [&](std::int64_t, int worker) {
+      if (worker != 0 && !is_pool_worker()) is_back = true;
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    });
+  }
+  EXPECT_TRUE(is_back);
+}
+
 TEST(Team, SettingsForOpenMpKeepItInUse) {
   if (detail::has_openmp_settings()) GTEST_SKIP() << "the environment has settings for OpenMP";
   const auto counts = [](const std::string& name, const std::string& value) {

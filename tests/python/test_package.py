@@ -60,8 +60,10 @@ def test_public_names_have_docstrings(module):
 def test_it_shares_pytorchs_threads_and_follows_their_count(order, ratings):
     printed = run_python(
         f"""
-        import {order}
-        import os, sys, holdall.torch
+        import os, sys
+        # Otherwise so many threads may crowd the cores, and Holdall's own workers take over.
+        os.environ["OMP_WAIT_POLICY"] = "passive"
+        import {order}, holdall.torch
         tables = holdall.torch.EmbeddingBag(1000, 64, optimizer=holdall.optim.SGD())
         ids = torch.ones(2000, 20, dtype=torch.int64)
         def started_by(work):
