@@ -13,7 +13,7 @@ PYTHON ?= python3
 
 BUILD_PACKAGES := g++ cmake ninja-build ccache zlib1g-dev libhwy-dev libdnnl-dev libcli11-dev \
 	libtomlplusplus-dev nlohmann-json3-dev libfmt-dev libspdlog-dev libfast-float-dev libxxhash-dev \
-	pkg-config libssl-dev libsimdjson-dev libcpp-httplib-dev libzstd-dev libarchive-dev libutf8proc-dev
+	pkg-config libssl-dev libsimdjson-dev libboost-dev libzstd-dev libarchive-dev libutf8proc-dev
 # Optional: the engines of process groups, gRPC and OpenCL.
 ENGINE_PACKAGES := libgloo-dev libopenmpi-dev openmpi-bin libgrpc++-dev libprotobuf-dev \
 	protobuf-compiler protobuf-compiler-grpc ocl-icd-opencl-dev
@@ -22,7 +22,7 @@ TEST_PACKAGES := libgtest-dev libgmock-dev curl iproute2 openssl pocl-opencl-icd
 PYTHON_PACKAGES := python3-dev python3-venv
 # What a build on a machine without a network needs, but for the compilers.
 LIBRARY_PACKAGES := $(filter-out $(ENGINE_PACKAGES),$(filter %-dev,$(BUILD_PACKAGES) $(TEST_PACKAGES)))
-BUNDLE_PACKAGES := $(LIBRARY_PACKAGES) libgloo-dev ocl-icd-opencl-dev opencl-c-headers libbrotli-dev pkgconf-bin
+BUNDLE_PACKAGES := $(LIBRARY_PACKAGES) libgloo-dev ocl-icd-opencl-dev opencl-c-headers pkgconf-bin
 LINT_PACKAGES := clang-format-19 clang-tidy-22 libomp-22-dev git
 
 CMAKE_OPTIONS = $$(command -v ccache >/dev/null && echo -DCMAKE_CXX_COMPILER_LAUNCHER=ccache) $(CMAKE_FLAGS)

@@ -39,17 +39,20 @@ holdall_dependency(FastFloat fastfloat/fast_float v3.9.0)
 
 holdall_dependency(simdjson simdjson/simdjson v3.0.1)
 
-# The server reads requests through a protected method, which later releases changed.
-if(PkgConfig_FOUND)
-  pkg_check_modules(HTTPLIB QUIET IMPORTED_TARGET cpp-httplib>=0.11.4 cpp-httplib<0.15)
+# Boost's Asio and Beast are used as headers alone. Its repository holds only links to others, so this fetches an archive.
+find_path(BOOST_INCLUDE_DIR boost/beast/http/parser.hpp)
+if(NOT BOOST_INCLUDE_DIR)
+  FetchContent_Declare(boost URL https://archives.boost.io/release/1.74.0/source/boost_1_74_0.tar.bz2
+                       URL_HASH SHA256=83bfc1507731a0906e387fc28b7ef5417d591429e51e788417fe9ff025e116b1
+                       DOWNLOAD_EXTRACT_TIMESTAMP ON)
+  FetchContent_MakeAvailable(boost)
+  set_property(GLOBAL APPEND PROPERTY HOLDALL_FETCHED boost)
+  set(BOOST_INCLUDE_DIR ${boost_SOURCE_DIR})
 endif()
-if(HTTPLIB_FOUND)
-  add_library(holdall_httplib INTERFACE)
-  target_link_libraries(holdall_httplib INTERFACE $<BUILD_INTERFACE:PkgConfig::HTTPLIB> ${HTTPLIB_LINK_LIBRARIES})
-else()
-  holdall_fetch(httplib yhirose/cpp-httplib v0.11.4)
-  add_library(holdall_httplib ALIAS httplib)
-endif()
+add_library(holdall_boost INTERFACE)
+target_include_directories(holdall_boost SYSTEM INTERFACE ${BOOST_INCLUDE_DIR})
+# These parts are not used, and those of Boost 1.74 do not compile with every C++20 compiler.
+target_compile_definitions(holdall_boost INTERFACE BOOST_ASIO_DISABLE_BOOST_DATE_TIME BOOST_ASIO_DISABLE_CO_AWAIT)
 
 find_path(ZSTD_INCLUDE_DIR zstd.h)
 find_library(ZSTD_LIBRARY zstd)

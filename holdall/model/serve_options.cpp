@@ -21,7 +21,7 @@ void holdall::describe(config::Fields& fields, ServeOptions& options) {
       .unsaved();
   fields
       .add("max_connections", options.max_connections,
-           "The most HTTP connections, and gRPC calls in progress")
+           "The most requests in progress over each protocol; HTTP keeps 256 more connections open")
       .at_least(1)
       .at_most(16384)
       .unsaved();
@@ -35,7 +35,7 @@ void holdall::describe(config::Fields& fields, ServeOptions& options) {
       .above(0)
       .at_most(1e6)
       .unsaved();
-  fields.add("idle_timeout", options.idle_timeout, "Seconds after which an unused HTTP connection is closed")
+  fields.add("idle_timeout", options.idle_timeout, "Seconds after which an unused connection is closed")
       .above(0)
       .at_most(1e6)
       .unsaved();

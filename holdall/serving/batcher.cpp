@@ -1,97 +1,179 @@
 #include "holdall/serving/batcher.h"
 
 #include "holdall/base/parallel.h"
-#include "holdall/serving/request_rows.h"
+#include "holdall/base/sleep.h"
+#include "holdall/serving/refusal.h"
 
 namespace holdall::detail {
 namespace {
 
-// A pass that took a batch of more words, from very long lists, does not keep its memory.
-constexpr std::size_t kMostKeptWords = std::size_t{1} << 20;
+// Requests are joined up to this many words. A pass that took more, from very long lists, does not keep its
+// memory.
+constexpr std::size_t kMostBatchWords = std::size_t{1} << 19;
 
 }  // namespace
 
-std::vector<float> Batcher::predict(ServedModel& model, std::span<const std::uint32_t> words) {
-  Job job{model, list_examples(words)};
-  if (job.examples.empty()) return {};
-  job.predictions.reserve(job.examples.size());
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::duration<double>(options_.batch_wait);
-  std::unique_lock lock(mutex_);
-  if (!queue_.empty() && queued_rows + std::ssize(job.examples) > options_.max_queued_rows)
-    throw Refusal(Status::overloaded,
-                  "the server is overloaded: the rows that wait fill serve.max_queued_rows");
-  queue_.push_back(&job);
-  queued_rows += std::ssize(job.examples);
-  const auto is_full = [&] { return queued_rows >= static_cast<std::int64_t>(kPredictionBatch); };
-  if (options_.batch_wait > 0 && is_full()) queue_.front()->changed.notify_one();
-  while (!job.is_done) {
-    if (free_cores_ == 0 || queue_.empty() || queue_.front() != &job) {
-      job.changed.wait(lock);
-    } else if (options_.batch_wait > 0 && !is_full() && std::chrono::steady_clock::now() < deadline) {
-      job.changed.wait_until(lock, deadline);
-    } else {
-      const std::vector<Job*> jobs = take_batch();
-      --free_cores_;
-      if (!queue_.empty() && free_cores_ != 0) queue_.front()->changed.notify_one();
-      lock.unlock();
-      run(jobs);
-      lock.lock();
-      ++free_cores_;
-      if (!queue_.empty()) queue_.front()->changed.notify_one();
-      for (Job* done : jobs) {
-        done->is_done = true;
-        done->changed.notify_one();
-      }
-    }
-  }
-  if (job.error) std::rethrow_exception(job.error);
-  return std::move(job.predictions);
+Batcher::Batcher(const ServeOptions& options, int cores) : options_(options), free_cores_(cores) {
+  for (int core = 0; core < cores; ++core)
+    threads_.emplace_back([this](const std::stop_token& stop) { work(stop); });
 }
 
-std::vector<Batcher::Job*> Batcher::take_batch() {
-  std::vector<Job*> jobs;
+void Batcher::submit(std::unique_ptr<Job> job, bool may_run_here) {
+  std::unique_lock lock(mutex_);
+  if (!may_run_here || options_.batch_wait > 0 || free_cores_ == 0 || !unread_.empty() ||
+      !unpredicted_.empty()) {
+    job->queued_at_ = std::chrono::steady_clock::now();
+    unread_.push_back(std::move(job));
+    lock.unlock();
+    return changed_.notify_one();
+  }
+  Jobs jobs;
+  jobs.push_back(std::move(job));
+  --free_cores_;
+  lock.unlock();
+  if (read(*jobs.front())) predict(jobs);
+  jobs.clear();
+  lock.lock();
+  ++free_cores_;
+  wake_if_work_waits();
+}
+
+void Batcher::wake_if_work_waits() {
+  if (free_cores_ != 0 && !(unread_.empty() && unpredicted_.empty())) changed_.notify_one();
+}
+
+void Batcher::work(const std::stop_token& stop) {
+  std::unique_lock lock(mutex_);
+  const auto has_work = [&] { return free_cores_ != 0 && !(unread_.empty() && unpredicted_.empty()); };
+  while (changed_.wait(lock, stop, has_work)) {
+    if (unpredicted_.empty()) {
+      read_next(lock);
+      continue;
+    }
+    const bool is_full = queued_rows >= static_cast<std::int64_t>(kPredictionBatch);
+    const auto due = unpredicted_.front()->queued_at_ + to_nanoseconds(is_full ? 0 : options_.batch_wait);
+    if (!unread_.empty() && unread_.front()->queued_at_ < due) {
+      read_next(lock);
+    } else if (due <= std::chrono::steady_clock::now()) {
+      predict_next(lock);
+    } else {
+      changed_.wait_until(lock, stop, due, [&] { return !unread_.empty(); });
+    }
+  }
+}
+
+void Batcher::read_next(std::unique_lock<std::mutex>& lock) {
+  std::unique_ptr<Job> job = std::move(unread_.front());
+  unread_.pop_front();
+  --free_cores_;
+  wake_if_work_waits();
+  lock.unlock();
+  if (!read(*job)) job.reset();
+  lock.lock();
+  ++free_cores_;
+  if (!job) return;
+  if (unpredicted_.empty() || queued_rows + std::ssize(job->examples_) <= options_.max_queued_rows) {
+    queued_rows += std::ssize(job->examples_);
+    job->queued_at_ = std::chrono::steady_clock::now();
+    return unpredicted_.push_back(std::move(job));
+  }
+  lock.unlock();
+  job->finish(std::make_exception_ptr(Refusal(
+      Status::overloaded, "the server is overloaded: the rows that wait fill serve.max_queued_rows")));
+  job.reset();
+  lock.lock();
+}
+
+void Batcher::predict_next(std::unique_lock<std::mutex>& lock) {
+  Jobs jobs = take_batch();
+  --free_cores_;
+  wake_if_work_waits();
+  lock.unlock();
+  predict(jobs);
+  jobs.clear();
+  lock.lock();
+  ++free_cores_;
+}
+
+Batcher::Jobs Batcher::take_batch() {
+  Jobs jobs;
   std::size_t rows = 0;
-  while (!queue_.empty() && (jobs.empty() || (&queue_.front()->model == &jobs.front()->model &&
-                                              rows + queue_.front()->examples.size() <= kPredictionBatch))) {
-    rows += jobs.emplace_back(queue_.front())->examples.size();
-    queue_.pop_front();
+  std::size_t words = 0;
+  const auto fits = [&](const Job& job) {
+    return job.model == jobs.front()->model && rows + job.examples_.size() <= kPredictionBatch &&
+           words + job.words_ <= kMostBatchWords;
+  };
+  while (!unpredicted_.empty() && (jobs.empty() || fits(*unpredicted_.front()))) {
+    const Job& job = *jobs.emplace_back(std::move(unpredicted_.front()));
+    unpredicted_.pop_front();
+    rows += job.examples_.size();
+    words += job.words_;
   }
   queued_rows -= static_cast<std::int64_t>(rows);
-  ++batches;
   return jobs;
 }
 
-void Batcher::run(std::span<Job* const> jobs) {
-  ServedModel& model = jobs.front()->model;
+bool Batcher::read(Job& job) {
+  std::exception_ptr error;
   try {
-    std::unique_lock lock(model.mutex);
-    if (model.spare_passes.empty())
-      model.spare_passes.push_back(std::make_unique<ForwardPass>(model.state->inference));
-    std::unique_ptr<ForwardPass> pass = std::move(model.spare_passes.back());
-    model.spare_passes.pop_back();
-    lock.unlock();
-    std::vector<Example> examples;
-    for (const Job* job : jobs) examples.insert(examples.end(), job->examples.begin(), job->examples.end());
-    const HostThreadsScope alone(1);
-    auto next = jobs.begin();
-    bool has_grown_large = false;
-    for (std::size_t first = 0; first < examples.size(); first += kPredictionBatch) {
-      const auto some =
-          std::span(examples).subspan(first, std::min(kPredictionBatch, examples.size() - first));
-      std::size_t words = 0;
-      for (const Example example : some) words += example.words().size();
-      has_grown_large = has_grown_large || words > kMostKeptWords;
-      for (const float value : pass->predict(some)) {
-        (*next)->predictions.push_back(value);
-        if ((*next)->predictions.size() == (*next)->examples.size()) ++next;
-      }
-    }
-    if (has_grown_large) return;
-    lock.lock();
-    model.spare_passes.push_back(std::move(pass));
+    const std::span<const std::uint32_t> words = job.read();
+    job.words_ = words.size();
+    job.examples_ = list_examples(words);
+    if (!words.empty()) return true;
   } catch (const std::exception&) {
-    for (Job* job : jobs) job->error = std::current_exception();
+    error = std::current_exception();
   }
+  job.finish(error);
+  return false;
+}
+
+void Batcher::predict_piece(Job& job, std::span<const std::uint32_t> words) {
+  const std::vector<float> values = run(*job.model, list_examples(words));
+  job.predictions.insert(job.predictions.end(), values.begin(), values.end());
+}
+
+void Batcher::predict(const Jobs& jobs) {
+  std::exception_ptr error;
+  try {
+    std::vector<Example> examples;
+    for (const auto& job : jobs)
+      examples.insert(examples.end(), job->examples_.begin(), job->examples_.end());
+    const std::vector<float> values = run(*jobs.front()->model, examples);
+    auto next = values.begin();
+    for (const auto& job : jobs) {
+      job->predictions.insert(job->predictions.end(), next, next + std::ssize(job->examples_));
+      next += std::ssize(job->examples_);
+    }
+  } catch (const std::exception&) {
+    error = std::current_exception();
+  }
+  for (const auto& job : jobs) job->finish(error);
+}
+
+std::vector<float> Batcher::run(ServedModel& model, Examples examples) {
+  ++batches;
+  std::unique_lock lock(model.mutex);
+  if (model.spare_passes.empty())
+    model.spare_passes.push_back(std::make_unique<ForwardPass>(model.state->inference));
+  std::unique_ptr<ForwardPass> pass = std::move(model.spare_passes.back());
+  model.spare_passes.pop_back();
+  lock.unlock();
+  const HostThreadsScope alone(1);
+  std::vector<float> values;
+  values.reserve(examples.size());
+  bool has_grown_large = false;
+  for (std::size_t first = 0; first < examples.size(); first += kPredictionBatch) {
+    const Examples some = examples.subspan(first, std::min(kPredictionBatch, examples.size() - first));
+    std::size_t words = 0;
+    for (const Example example : some) words += example.words().size();
+    has_grown_large = has_grown_large || words > kMostBatchWords;
+    const std::span<const float> predicted = pass->predict(some);
+    values.insert(values.end(), predicted.begin(), predicted.end());
+  }
+  if (has_grown_large) return values;
+  lock.lock();
+  model.spare_passes.push_back(std::move(pass));
+  return values;
 }
 
 }  // namespace holdall::detail

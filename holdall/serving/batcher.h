@@ -1,45 +1,73 @@
-// Internal: concurrent requests as batches.
+// Internal: concurrent requests as work for the cores, and as batches.
 #pragma once
 
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <deque>
+#include <thread>
 
 #include "holdall/model/serve_options.h"
 #include "holdall/serving/served_model.h"
 
 namespace holdall::detail {
 
-/// The requests' own threads do the work, one for each core. A request that finds a core free runs at once,
-/// and those that queue meanwhile run as one batch.
+/// A request is first read and then predicted, each in its turn on one of the cores. Those that wait to be
+/// predicted at the same time run as one batch.
 class Batcher {
  public:
-  Batcher(const ServeOptions& options, int cores) : options_(options), free_cores_(cores) {}
+  class Job {
+   public:
+    explicit Job(std::shared_ptr<ServedModel> its_model) : model(std::move(its_model)) {}
+    virtual ~Job() = default;
 
-  /// Throws Refusal if too many rows wait.
-  std::vector<float> predict(ServedModel& model, std::span<const std::uint32_t> words);
+    /// Returns the examples that are left to predict, which must last as long as the job.
+    virtual std::span<const std::uint32_t> read() = 0;
+    /// The last call, with what `read` or the model threw, or a Refusal if too many rows wait.
+    virtual void finish(const std::exception_ptr& error) noexcept = 0;
+
+    const std::shared_ptr<ServedModel> model;
+    std::vector<float> predictions;
+
+   private:
+    friend class Batcher;
+
+    std::vector<Example> examples_;
+    std::size_t words_ = 0;
+    std::chrono::steady_clock::time_point queued_at_;
+  };
+
+  Batcher(const ServeOptions& options, int cores);
+
+  /// With `may_run_here`, a job that finds a core free has finished on return, which saves waking a thread.
+  void submit(std::unique_ptr<Job> job, bool may_run_here);
+  /// For a job's `read`, which has a core: adds to its predictions at once.
+  void predict_piece(Job& job, std::span<const std::uint32_t> words);
 
   std::atomic<std::int64_t> queued_rows = 0;
   std::atomic<std::int64_t> batches = 0;
 
  private:
-  struct Job {
-    ServedModel& model;
-    std::vector<Example> examples;
-    std::vector<float> predictions;
-    std::exception_ptr error;
-    bool is_done = false;
-    std::condition_variable changed;
-  };
+  using Jobs = std::vector<std::unique_ptr<Job>>;
 
-  std::vector<Job*> take_batch();
-  static void run(std::span<Job* const> jobs);
+  void work(const std::stop_token& stop);
+  /// These unlock while they work.
+  void read_next(std::unique_lock<std::mutex>& lock);
+  void predict_next(std::unique_lock<std::mutex>& lock);
+  void wake_if_work_waits();
+  Jobs take_batch();
+  /// False if that finished the job.
+  static bool read(Job& job);
+  void predict(const Jobs& jobs);
+  std::vector<float> run(ServedModel& model, Examples examples);
 
   const ServeOptions options_;
   std::mutex mutex_;
-  std::deque<Job*> queue_;
+  std::condition_variable_any changed_;
+  std::deque<std::unique_ptr<Job>> unread_;
+  std::deque<std::unique_ptr<Job>> unpredicted_;
   int free_cores_;
+  std::vector<std::jthread> threads_;
 };
 
 }  // namespace holdall::detail

@@ -2,11 +2,12 @@
 #pragma once
 
 #include <chrono>
-#include <functional>
+#include <memory>
 #include <span>
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "holdall/model/serve_options.h"
@@ -24,6 +25,7 @@ enum class Status : std::uint16_t {
   too_slow = 408,
   no_length = 411,
   too_large = 413,
+  wrong_encoding = 415,
   failed = 500,
   overloaded = 503
 };
@@ -37,13 +39,26 @@ struct Reply {
 
 using CellViews = std::vector<std::string_view>;
 
+/// A message with rows of text cells. It is read on a core, which may be another thread. Its methods may
+/// throw std::invalid_argument.
+class CellMessage {
+ public:
+  virtual ~CellMessage() = default;
+
+  /// What it holds of the budget. To read it takes as much again.
+  virtual std::int64_t bytes() const = 0;
+  /// The first call of those that read.
+  virtual CellViews columns() = 0;
+  /// Fills in a row's cells, in the order of `columns`, or returns false.
+  virtual bool next_row(CellViews& cells) = 0;
+};
+
 class PredictionService {
  public:
   virtual ~PredictionService() = default;
 
-  /// `next_row` fills in a row's cells, in the order of `columns`, or returns false. It may throw
-  /// std::invalid_argument.
-  virtual Reply predict_cells(const CellViews& columns, const std::function<bool(CellViews&)>& next_row) = 0;
+  /// It destroys the message once it is read.
+  virtual Reply predict_cells(std::unique_ptr<CellMessage> message) = 0;
   virtual std::string version() const = 0;
   /// Counts the bytes of requests in progress: more, or with a negative number fewer. False if too many.
   virtual bool hold_bytes(std::int64_t bytes) = 0;
@@ -56,6 +71,8 @@ struct EndpointRequest {
   int port = 0;
   ServeOptions options;
   Credentials credentials;
+  /// Past this many, a new connection takes the place of an old one.
+  std::size_t most_connections = 0;
 };
 
 /// Its destructor drains it.
@@ -65,11 +82,19 @@ class Endpoint {
   virtual int port() const = 0;
 };
 
+/// Serves connections that another has accepted. Its destructor drains it.
+class ConnectionTaker {
+ public:
+  virtual ~ConnectionTaker() = default;
+  /// The descriptor does not block. It will shut the connection down, and close the descriptor.
+  virtual void take(int descriptor) = 0;
+};
+
 /// Gives back what it holds of the bytes in progress.
 class HeldBytes {
  public:
   explicit HeldBytes(PredictionService& service) : service_(service) {}
-  ~HeldBytes() { service_.hold_bytes(-bytes_); }
+  ~HeldBytes() { release(); }
   HeldBytes(const HeldBytes&) = delete;
   HeldBytes& operator=(const HeldBytes&) = delete;
 
@@ -78,11 +103,18 @@ class HeldBytes {
     bytes_ += bytes;
     return true;
   }
+  void release() {
+    if (bytes_ != 0) service_.hold_bytes(-std::exchange(bytes_, 0));
+  }
+  std::int64_t bytes() const { return bytes_; }
 
  private:
   PredictionService& service_;
   std::int64_t bytes_ = 0;
 };
+
+/// A client that has kept the server waiting for this long gives way to others that need its room.
+inline constexpr std::chrono::seconds kStalledAfter{1};
 
 inline constexpr const char* kTooManyBytes =
     "the server is overloaded: the requests in progress fill serve.max_buffered_bytes";
@@ -91,6 +123,6 @@ inline constexpr const char* kNoToken =
 
 }  // namespace holdall::detail
 
-/// Null if it cannot listen. The number rises with any change to its headers.
-extern "C" [[gnu::visibility("default")]] holdall::detail::Endpoint* holdall_grpc_endpoint_1(
+/// Null if it cannot start. The number rises with any change to its headers.
+extern "C" [[gnu::visibility("default")]] holdall::detail::ConnectionTaker* holdall_grpc_endpoint_2(
     holdall::detail::PredictionService& service, const holdall::detail::EndpointRequest& request);

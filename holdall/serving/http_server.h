@@ -1,4 +1,4 @@
-// Internal: listening for HTTP, with a thread for each connection.
+// Internal: listening for HTTP. One thread moves the bytes of all connections, with Boost.Asio.
 #pragma once
 
 #include "holdall/serving/predictor.h"

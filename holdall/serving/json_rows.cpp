@@ -7,6 +7,7 @@
 #include "holdall/base/fail.h"
 #include "holdall/base/text.h"
 #include "holdall/data/values/numbers.h"
+#include "holdall/serving/count_marks.h"
 
 namespace holdall::detail {
 namespace {
@@ -39,7 +40,7 @@ class JsonRowReader {
       if (!has_rows_) fail(R"(the field "rows" is missing; {})", kRequestShape);
     } catch (const simdjson::simdjson_error& error) {
       const std::string place = !is_in_rows_   ? "the body"
-                                : key_.empty() ? fmt::format("rows[{}]", request_.rows.row())
+                                : key_.empty() ? fmt::format("rows[{}]", request_.row())
                                                : request_.place_of(key_);
       fail("{} is not valid JSON: {}", place, error.what());
     }
@@ -57,7 +58,7 @@ class JsonRowReader {
   // simdjson's small structs are slow to copy, so they must stay in registers.
   [[gnu::noinline]] void read_row(json::value row) {
     if (row.type().value() != json::json_type::object)
-      fail("rows[{}] is no object; {}", request_.rows.row(), kRequestShape);
+      fail("rows[{}] is no object; {}", request_.row(), kRequestShape);
     strangers_.clear();
     std::size_t position = 0;
     std::size_t given = 0;
@@ -68,13 +69,13 @@ class JsonRowReader {
         if (strangers_.size() < 64) strangers_.push_back(key_);
         continue;
       }
-      if (request_.rows.has(column)) fail("{} is given twice", request_.place_of(key_));
-      request_.rows.set(column, value_of(field.value(), columns_[column]));
+      if (request_.has(column)) fail("{} is given twice", request_.place_of(key_));
+      request_.set(column, value_of(field.value(), columns_[column]));
       ++given;
     }
     key_ = {};
     for (std::size_t column = 0; given != columns_.size() && column < columns_.size(); ++column) {
-      if (request_.rows.has(column) || (!columns_[column].is_required && given != 0)) continue;
+      if (request_.has(column) || (!columns_[column].is_required && given != 0)) continue;
       const std::string& name = columns_[column].name;
       const std::string hint =
           suggestion(name, std::vector<std::string>(strangers_.begin(), strangers_.end()));
@@ -117,7 +118,13 @@ class JsonRowReader {
   [[gnu::always_inline]] Value value_of(json::value& value, const RequestColumn& column) {
     if (!column.takes_lists || !value.raw_json_token().starts_with('[')) return single_value(value);
     list_.clear();
-    for (json::value item : value.get_array()) append_item(list_, single_value(item));
+    for (json::value item : value.get_array()) {
+      append_item(list_, single_value(item));
+      if (list_.size() > list_room_) {
+        request_.memory.add(2 * list_.size() - list_room_);
+        list_room_ = 2 * list_.size();
+      }
+    }
     return {ValueType::list, list_};
   }
 
@@ -125,6 +132,8 @@ class JsonRowReader {
   const std::vector<RequestColumn>& columns_;
   std::string scratch_;
   std::string list_;
+  /// How far `list_` is counted as working memory.
+  std::size_t list_room_ = kLargestKeptBody;
   std::vector<std::pair<std::string_view, std::size_t>> order_;
   /// The row's fields that are no features, for a hint.
   std::vector<std::string_view> strangers_;
@@ -133,12 +142,22 @@ class JsonRowReader {
   bool is_in_rows_ = false;
 };
 
+// The parser copies the strings, and lists where each token starts.
+std::size_t parser_bytes(std::string_view body) {
+  const auto with_tokens = [&](std::size_t count) { return body.size() + count * sizeof(std::uint32_t); };
+  if (with_tokens(body.size()) <= WorkingMemory::kCoreBytes / 2) return with_tokens(body.size());
+  // A token is one of these marks, or follows one.
+  const std::size_t marks = count_marks(body, "{}[]:,\" \t\r\n");
+  return with_tokens(std::min(2 * marks + 1, body.size()));
+}
+
 }  // namespace
 
 void read_json_rows(std::string& body, RequestRows& request) {
   body.reserve(body.size() + kJsonPadding);
   const std::size_t mark = body.starts_with("\xEF\xBB\xBF") ? 3 : 0;
   if (body.size() == mark) fail("the body is empty; {}", kRequestShape);
+  request.memory.add(parser_bytes(body));
   thread_local json::parser kept;
   json::parser own;
   JsonRowReader(request).read(body.size() <= kLargestKeptBody ? kept : own,

@@ -1,5 +1,7 @@
 #include "holdall/serving/model_server.h"
 
+#include <sys/resource.h>
+
 #include <future>
 
 #include "holdall/base/fail.h"
@@ -9,7 +11,9 @@
 #include "holdall/config/fields.h"
 #include "holdall/rpc/grpc/agent_plugin.h"
 #include "holdall/rpc/host_and_port.h"
+#include "holdall/serving/connection_gate.h"
 #include "holdall/serving/http_server.h"
+#include "holdall/serving/tls_context.h"
 
 namespace holdall {
 namespace {
@@ -33,6 +37,22 @@ std::optional<detail::EndpointRequest> parse_endpoint(const std::string& text, c
   return request;
 }
 
+// Clients never get all of the process's descriptors, as loading a model needs some too.
+void share_descriptors(std::optional<detail::EndpointRequest>& http,
+                       std::optional<detail::EndpointRequest>& grpc) {
+  // Beside serve.max_connections, for health checks, refusals and clients that have yet to ask.
+  constexpr rlim_t kSpareConnections = 256;
+  rlimit files{RLIM_INFINITY, RLIM_INFINITY};
+  getrlimit(RLIMIT_NOFILE, &files);
+  rlim_t left = files.rlim_cur / 4 * 3;
+  if (http) {
+    http->most_connections =
+        std::min(http->options.max_connections + kSpareConnections, grpc ? left / 2 : left);
+    left -= http->most_connections;
+  }
+  if (grpc) grpc->most_connections = left / detail::kDescriptorsOfGatedConnection;
+}
+
 }  // namespace
 
 struct ModelServer::Parts {
@@ -52,23 +72,24 @@ ModelServer::ModelServer(const std::filesystem::path& folder, const Endpoints& e
   if (!(security.tls_authority + security.tls_name).empty())
     detail::fail("tls_authority and tls_name are for RPC; a model server checks no certificates");
   const detail::Credentials credentials = detail::read_credentials(security);
-  const auto http = parse_endpoint(endpoints.http, options, credentials);
-  const auto grpc = parse_endpoint(endpoints.grpc, options, credentials);
+  auto http = parse_endpoint(endpoints.http, options, credentials);
+  auto grpc = parse_endpoint(endpoints.grpc, options, credentials);
   if (!http && !grpc) detail::fail("a model server needs an HTTP or a gRPC address");
+  share_descriptors(http, grpc);
+  // gRPC would find a bad certificate or key only when a client comes.
+  if (credentials.has_tls()) detail::make_tls_context(credentials);
   void* const grpc_entry =
-      grpc ? detail::plugin_entry("grpc_serving", "holdall_grpc_endpoint_1", detail::kGrpcPackages) : nullptr;
+      grpc ? detail::plugin_entry("grpc_serving", "holdall_grpc_endpoint_2", detail::kGrpcPackages) : nullptr;
   parts_ = std::make_unique<Parts>(folder, options);
   if (http) {
     parts_->endpoints.push_back(detail::serve_http(parts_->predictor, *http));
     parts_->bound.http = detail::host_and_port(http->host, parts_->endpoints.back()->port());
   }
   if (grpc) {
-    parts_->endpoints.emplace_back(
-        reinterpret_cast<decltype(&holdall_grpc_endpoint_1)>(grpc_entry)(parts_->predictor, *grpc));
-    if (!parts_->endpoints.back())
-      detail::fail<Error>(
-          "cannot listen for gRPC on {}: the port is taken, or the address, certificate or key is wrong",
-          detail::quote(endpoints.grpc));
+    std::unique_ptr<detail::ConnectionTaker> taker(
+        reinterpret_cast<decltype(&holdall_grpc_endpoint_2)>(grpc_entry)(parts_->predictor, *grpc));
+    if (!taker) detail::fail<Error>("gRPC's server does not start");
+    parts_->endpoints.push_back(detail::listen_for(std::move(taker), *grpc));
     parts_->bound.grpc = detail::host_and_port(grpc->host, parts_->endpoints.back()->port());
   }
 }

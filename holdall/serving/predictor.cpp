@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <future>
 #include <map>
 #include <utility>
 
@@ -11,63 +12,127 @@
 #include "holdall/io/quoting.h"
 
 namespace holdall::detail {
+namespace {
+
+// For each of the model's columns that is given, the position of its cells.
+std::vector<std::pair<std::size_t, std::size_t>> match_columns(const ServedModel& model,
+                                                               const CellViews& columns) {
+  std::map<std::size_t, std::size_t> positions;
+  for (std::size_t position = 0; position < columns.size(); ++position) {
+    const auto found = model.column_of.find(columns[position]);
+    if (found != model.column_of.end() && !positions.emplace(found->second, position).second)
+      fail("columns holds {} twice", quote(columns[position]));
+  }
+  for (std::size_t column = 0; column < model.columns.size(); ++column) {
+    if (!positions.contains(column) && (model.columns[column].is_required || positions.empty()))
+      fail("columns lacks {}, which the training data had", quote(model.columns[column].name));
+  }
+  return {positions.begin(), positions.end()};
+}
+
+class CellRequest final : public PendingRequest {
+ public:
+  explicit CellRequest(std::unique_ptr<CellMessage> message) : message_(std::move(message)) {}
+
+  std::int64_t bytes() const override { return message_->bytes(); }
+
+  void read(RequestRows& rows) override {
+    const std::unique_ptr<CellMessage> message = std::move(message_);
+    rows.memory.add(message->bytes());
+    const CellViews columns = message->columns();
+    const auto used = match_columns(rows.model, columns);
+    std::string scratch;
+    for (CellViews given; message->next_row(given); rows.end_row()) {
+      if (given.size() != columns.size())
+        fail("rows[{}] does not have {} cells, one for each column", rows.row(), columns.size());
+      for (const auto& [column, position] : used) rows.set(column, cell_of_string(given[position], scratch));
+    }
+  }
+
+  void answer(Reply reply) override { promise.set_value(std::move(reply)); }
+
+  std::promise<Reply> promise;
+
+ private:
+  std::unique_ptr<CellMessage> message_;
+};
+
+}  // namespace
+
+class Predictor::Job final : public Batcher::Job {
+ public:
+  Job(Predictor& predictor, std::unique_ptr<PendingRequest> request)
+      : Batcher::Job(predictor.watcher.current()),
+        predictor_(predictor),
+        request_(std::move(request)),
+        held_(predictor) {}
+
+  std::span<const std::uint32_t> read() override {
+    const auto predict_now = [this](std::span<const std::uint32_t> words) {
+      predictor_.batcher_.predict_piece(*this, words);
+    };
+    WorkingMemory memory(predictor_.budget_, request_->bytes());
+    RequestRows rows(*model, predictor_.options_.max_request_rows, memory, predict_now);
+    request_->read(rows);
+    waiting_ = rows.finish();
+    const std::size_t bytes = waiting_.capacity() * sizeof(std::uint32_t) +
+                              static_cast<std::size_t>(rows.row()) * (sizeof(Example) + sizeof(float));
+    // Without room to wait for a batch, it keeps its core.
+    if (!held_.add(static_cast<std::int64_t>(bytes))) predict_now(std::exchange(waiting_, {}));
+    return waiting_;
+  }
+
+  void finish(const std::exception_ptr& error) noexcept override {
+    waiting_ = ExampleWords();
+    held_.release();
+    Reply reply = outcome(error);
+    reply.version = model->state->identity;
+    request_->answer(std::move(reply));
+  }
+
+ private:
+  Reply outcome(const std::exception_ptr& thrown) {
+    try {
+      if (thrown) std::rethrow_exception(thrown);
+      const auto bad = std::ranges::find_if(predictions, [](float value) { return !std::isfinite(value); });
+      if (bad != predictions.end())
+        fail("the prediction for rows[{}] overflows; its values are too large", bad - predictions.begin());
+      predictor_.rows_ += std::ssize(predictions);
+      return {.predictions = std::move(predictions)};
+    } catch (const Refusal& refusal) {
+      return {refusal.status, refusal.what()};
+    } catch (const ValueError& error) {
+      return {Status::bad_request, error.what()};
+    } catch (const std::invalid_argument& error) {
+      return {Status::bad_request, error.what()};
+    } catch (const std::exception& error) {
+      return {Status::failed, error.what()};
+    }
+  }
+
+  Predictor& predictor_;
+  std::unique_ptr<PendingRequest> request_;
+  ExampleWords waiting_;
+  HeldBytes held_;
+};
 
 Predictor::Predictor(const std::filesystem::path& folder, const ServeOptions& options)
-    : watcher(folder, options.watch_interval), options_(options), batcher_(options, get_num_threads()) {}
+    : watcher(folder, options.watch_interval),
+      options_(options),
+      budget_(options.max_buffered_bytes),
+      batcher_(options, get_num_threads()) {}
 
-Reply Predictor::predict(const std::function<void(RequestRows&)>& read) {
-  const std::shared_ptr<ServedModel> model = watcher.current();
-  const std::string& its_version = model->state->identity;
-  try {
-    RequestRows request(*model, options_.max_request_rows);
-    read(request);
-    std::vector<float> values = batcher_.predict(*model, request.finish());
-    const auto bad = std::ranges::find_if(values, [](float value) { return !std::isfinite(value); });
-    if (bad != values.end())
-      fail("the prediction for rows[{}] overflows; its values are too large", bad - values.begin());
-    rows_ += request.rows.row();
-    return {.predictions = std::move(values), .version = its_version};
-  } catch (const Refusal& refusal) {
-    return {refusal.status, refusal.what(), {}, its_version};
-  } catch (const ValueError& error) {
-    return {Status::bad_request, error.what(), {}, its_version};
-  } catch (const std::invalid_argument& error) {
-    return {Status::bad_request, error.what(), {}, its_version};
-  } catch (const std::exception& error) {
-    return {Status::failed, error.what(), {}, its_version};
-  }
+void Predictor::predict(std::unique_ptr<PendingRequest> request, bool may_run_here) {
+  batcher_.submit(std::make_unique<Job>(*this, std::move(request)), may_run_here);
 }
 
-Reply Predictor::predict_cells(const CellViews& columns, const std::function<bool(CellViews&)>& next_row) {
-  return predict([&](RequestRows& request) {
-    const ServedModel& model = request.model;
-    // For each of the model's columns that is given, the position of its cells.
-    std::map<std::size_t, std::size_t> positions;
-    for (std::size_t position = 0; position < columns.size(); ++position) {
-      const auto found = model.column_of.find(columns[position]);
-      if (found != model.column_of.end() && !positions.emplace(found->second, position).second)
-        fail("columns holds {} twice", quote(columns[position]));
-    }
-    for (std::size_t column = 0; column < model.columns.size(); ++column) {
-      if (!positions.contains(column) && (model.columns[column].is_required || positions.empty()))
-        fail("columns lacks {}, which the training data had", quote(model.columns[column].name));
-    }
-    const std::vector<std::pair<std::size_t, std::size_t>> used(positions.begin(), positions.end());
-    std::string scratch;
-    for (CellViews given; next_row(given); request.end_row()) {
-      if (given.size() != columns.size())
-        fail("rows[{}] does not have {} cells, one for each column", request.rows.row(), columns.size());
-      for (const auto& [column, position] : used)
-        request.rows.set(column, cell_of_string(given[position], scratch));
-    }
-  });
-}
-
-bool Predictor::hold_bytes(std::int64_t bytes) {
-  const std::int64_t held = held_bytes_ += bytes;
-  if (held <= options_.max_buffered_bytes || bytes <= 0) return true;
-  held_bytes_ -= bytes;
-  return false;
+Reply Predictor::predict_cells(std::unique_ptr<CellMessage> message) {
+  // What a thread frees, the allocator keeps for that thread, so large messages are left to the cores' own.
+  const bool is_small = message->bytes() <= kSmallRequestBytes;
+  auto request = std::make_unique<CellRequest>(std::move(message));
+  std::future<Reply> reply = request->promise.get_future();
+  predict(std::move(request), is_small);
+  return reply.get();
 }
 
 void Predictor::count_request(std::string_view protocol, Status status,
@@ -86,7 +151,7 @@ std::string Predictor::metrics_text() const {
   add("holdall_serve_rows_total", "Rows that were predicted.", rows_);
   add("holdall_serve_batches_total", "Batches that requests were joined into.", batcher_.batches);
   add("holdall_serve_queued_rows", "Rows that wait for a core.", batcher_.queued_rows);
-  add("holdall_serve_buffered_bytes", "Bytes of the requests in progress.", held_bytes_);
+  add("holdall_serve_buffered_bytes", "Bytes of the requests in progress.", held_bytes());
   add("holdall_serve_model_info", "The model in use.", 1, fmt::format("{{version=\"{}\"}}", version()));
   add("holdall_serve_model_swaps_total", "New models that were swapped in.", watcher.swaps);
   add("holdall_serve_model_failures_total", "New models that could not be loaded.", watcher.failures);

@@ -8,15 +8,31 @@
 
 namespace holdall::detail {
 
+/// A request up to this size takes a core a few milliseconds.
+inline constexpr std::int64_t kSmallRequestBytes = std::int64_t{256} << 10;
+
+/// A request that has arrived. Both calls come on a core, which may be another thread.
+class PendingRequest {
+ public:
+  virtual ~PendingRequest() = default;
+
+  /// What it holds of the budget.
+  virtual std::int64_t bytes() const = 0;
+  /// Adds its rows, and frees what they were read from. Whatever it throws becomes the reply's error.
+  virtual void read(RequestRows& rows) = 0;
+  virtual void answer(Reply reply) = 0;
+};
+
 class Predictor final : public PredictionService {
  public:
   Predictor(const std::filesystem::path& folder, const ServeOptions& options);
 
-  /// `read` adds the request's rows. Whatever it throws becomes the reply's error.
-  Reply predict(const std::function<void(RequestRows&)>& read);
-  Reply predict_cells(const CellViews& columns, const std::function<bool(CellViews&)>& next_row) override;
+  /// With `may_run_here`, a request that finds a core free is answered before this returns.
+  void predict(std::unique_ptr<PendingRequest> request, bool may_run_here);
+  Reply predict_cells(std::unique_ptr<CellMessage> message) override;
   std::string version() const override { return watcher.current()->state->identity; }
-  bool hold_bytes(std::int64_t bytes) override;
+  bool hold_bytes(std::int64_t bytes) override { return budget_.hold(bytes); }
+  std::int64_t held_bytes() const { return budget_.held(); }
   void count_request(std::string_view protocol, Status status,
                      std::chrono::steady_clock::time_point start) override;
   std::string metrics_text() const;
@@ -24,11 +40,14 @@ class Predictor final : public PredictionService {
   ModelWatcher watcher;
 
  private:
+  class Job;
+
   const ServeOptions options_;
-  Batcher batcher_;
+  MemoryBudget budget_;
   RequestMetrics requests_;
   std::atomic<std::int64_t> rows_ = 0;
-  std::atomic<std::int64_t> held_bytes_ = 0;
+  /// Its threads use the rest, so it ends first.
+  Batcher batcher_;
 };
 
 }  // namespace holdall::detail

@@ -34,6 +34,26 @@ def eventually(holds):
         time.sleep(0.01)
 
 
+def train_on_tags(command, folder):
+    """A small model, whose one feature is the list `tags`."""
+    rows = "label,tags\n" + "1,a|b\n0,b|c\n1,a\n0,c|c|d\n" * 100
+    command.run("train", "-", "--epochs", 2, "--kind", "tags=list", "--out", folder, input=rows)
+    return folder
+
+
+def post_head(length, *headers, version="1.1"):
+    lines = [f"POST /predict HTTP/{version}", f"Content-Length: {length}", *headers]
+    return "\r\n".join([*lines, "", ""]).encode()
+
+
+def read_reply(raw, method="POST"):
+    """The next reply on a socket, with its body as `content`."""
+    reply = http.client.HTTPResponse(raw, method=method)
+    reply.begin()
+    reply.content = reply.read()
+    return reply
+
+
 class Server:
     def __init__(self, process):
         self.process = process
@@ -41,6 +61,12 @@ class Server:
         assert line, process.stderr.read()
         self.started = json.loads(line)
         self.port = int(self.started["http"].rpartition(":")[2])
+        self.grpc_port = int(self.started["grpc"].rpartition(":")[2])
+
+    def status(self, name):
+        """A number of the process's, from the kernel."""
+        lines = Path(f"/proc/{self.process.pid}/status").read_text().splitlines()
+        return next(int(line.split()[1]) for line in lines if line.startswith(f"{name}:"))
 
     def connect(self, existing=None):
         if existing:
@@ -71,16 +97,18 @@ class Server:
             " ".join([s.name, *s.labels.values()]): s.value for family in families for s in family.samples
         }
 
-    def send(self, data):
-        raw = socket.create_connection(("127.0.0.1", self.port), timeout=30)
+    def buffered_bytes(self):
+        return self.metrics()["holdall_serve_buffered_bytes"]
+
+    def send(self, data, port=None):
+        raw = socket.create_connection(("127.0.0.1", port or self.port), timeout=30)
         raw.sendall(data)
         return raw
 
     def channel(self, certificate=None):
-        address, options = (
-            "127.0.0.1:" + self.started["grpc"].rpartition(":")[2],
-            [("grpc.enable_http_proxy", 0)],
-        )
+        address = f"127.0.0.1:{self.grpc_port}"
+        # Channels would otherwise share one connection.
+        options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
         if certificate is None:
             return grpc.insecure_channel(address, options)
         return grpc.secure_channel(address, grpc.ssl_channel_credentials(certificate.read_bytes()), options)
@@ -96,8 +124,9 @@ def predict_on(channel, rows, **options):
 
 
 @contextlib.contextmanager
-def serving(command, model, *settings, env=None, host="127.0.0.1"):
-    words = [command.program, "serve", model, "--http", f"{host}:0", "--grpc", f"{host}:0", "--json"]
+def serving(command, model, *settings, env=None, host="127.0.0.1", descriptors=None):
+    words = ["prlimit", f"--nofile={descriptors}"] if descriptors else []
+    words += [command.program, "serve", model, "--http", f"{host}:0", "--grpc", f"{host}:0", "--json"]
     words += [word for setting in settings for word in ("--set", setting)]
     clean = {name: value for name, value in os.environ.items() if not name.startswith("HOLDALL_")}
     with subprocess.Popen(

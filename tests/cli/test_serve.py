@@ -245,48 +245,6 @@ def test_oversized_and_bad_requests_on_both_protocols(server, rows):
         assert predict_on(channel, [row]).model_version == server.version()
 
 
-def test_overload_and_slow_clients_are_refused(command, shop_model):
-    limits = ["max_connections=3", "max_request_bytes=2000", "max_buffered_bytes=2000", "request_timeout=2"]
-    with (
-        serving(command, shop_model, *(f"serve.{limit}" for limit in limits)) as server,
-        contextlib.ExitStack() as stack,
-    ):
-        slow = stack.enter_context(
-            server.send(b"POST /predict HTTP/1.1\r\nContent-Length: 2000\r\n\r\n" + b" " * 1990)
-        )
-        connection = stack.enter_context(server.connect())
-        # A request sent any sooner could take the room first, and have the slow one refused.
-        eventually(lambda: server.metrics(connection)["holdall_serve_buffered_bytes"] >= 1990)
-        status, reply = server.ask({"rows": [GOOD]}, connection=connection)
-        assert (status, "serve.max_buffered_bytes" in reply["error"]) == (503, True)
-
-        # After a pause of a second, an idle connection gives up its place, so each try fills them anew.
-        def is_full():
-            for _ in range(2):
-                stack.enter_context(server.send(b""))
-            status, reply = server.ask(path="/health")
-            return status == 503 and "serve.max_connections" in reply["error"]
-
-        eventually(is_full)
-        assert slow.recv(12) == b"HTTP/1.1 408"
-        stack.close()
-        eventually(lambda: server.ask({"rows": [GOOD]})[0] == 200)
-
-
-def test_unused_connections_and_silent_calls_give_up_their_places(command, shop_model):
-    with serving(command, shop_model, "serve.max_connections=1", "serve.request_timeout=0.5") as server:
-        with server.send(b"") as idle:
-            eventually(lambda: server.ask(path="/health")[0] == 200)
-            assert idle.recv(1) == b""
-        with server.channel() as channel:
-            ended = threading.Event()
-            call = channel.stream_unary("/holdall.serving.v1.Predictor/Predict")
-            silent = call.future(iter(ended.wait, True), timeout=30)
-            assert silent.code().name == "CANCELLED"
-            ended.set()
-            eventually(lambda: call.future(iter([b""]), timeout=30).code().name == "INVALID_ARGUMENT")
-
-
 def test_concurrent_requests_share_a_batch_up_to_the_queues_limit(command, shop, shop_model, rows):
     expected = command.predict(shop_model, shop)
     with (

@@ -81,8 +81,10 @@ void fuzz_request(std::string_view input) {
       detail::read_model(fs::path(HOLDALL_SOURCE_DIR) / "tests/cli/saved/version-5", {}));
   std::string body(input);
   body.reserve(body.size() + detail::kJsonPadding);
+  static detail::MemoryBudget budget(ServeOptions().max_buffered_bytes);
   try {
-    detail::RequestRows request(model, 1000);
+    detail::WorkingMemory memory(budget, std::ssize(body));
+    detail::RequestRows request(model, 1000, memory, [](std::span<const std::uint32_t>) {});
     detail::read_json_rows(body, request);
     request.finish();
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a refusal is right

@@ -9,16 +9,18 @@
 
 namespace holdall::detail {
 
+inline std::shared_ptr<grpc::ServerCredentials> server_credentials(const Credentials& credentials) {
+  grpc::SslServerCredentialsOptions tls;
+  tls.pem_key_cert_pairs.push_back({credentials.key, credentials.certificate});
+  return credentials.has_tls() ? grpc::SslServerCredentials(tls) : grpc::InsecureServerCredentials();
+}
+
 /// `port` is filled in when the server starts.
 inline void listen_with(grpc::ServerBuilder& builder, const std::string& address,
                         const Credentials& credentials, int& port) {
-  grpc::SslServerCredentialsOptions tls;
-  tls.pem_key_cert_pairs.push_back({credentials.key, credentials.certificate});
   // Otherwise two servers can share a port unnoticed.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-  builder.AddListeningPort(
-      address, credentials.has_tls() ? grpc::SslServerCredentials(tls) : grpc::InsecureServerCredentials(),
-      &port);
+  builder.AddListeningPort(address, server_credentials(credentials), &port);
 }
 
 /// Empty if the client sent none.

@@ -9,13 +9,13 @@
 #include <grpcpp/support/sync_stream.h>
 
 #include <atomic>
+#include <cmath>
 #include <optional>
 #include <thread>
 
 #include "holdall/rpc/grpc/grpc_listener.h"
-#include "holdall/rpc/host_and_port.h"
 #include "holdall/serving/endpoint.h"
-#include "holdall/serving/grpc/read_watchdog.h"
+#include "holdall/serving/grpc/call_watchdog.h"
 
 namespace holdall::detail {
 namespace {
@@ -29,6 +29,8 @@ using Streamer = grpc::ServerUnaryStreamer<grpc::ByteBuffer, grpc::ByteBuffer>;
 constexpr std::size_t kMostColumns = 65536;
 // For health checks and refusals, beside the calls in progress.
 constexpr int kSpareThreads = 32;
+// A reply up to this size fits the window that HTTP/2 begins with, so it does not wait for its reader.
+constexpr std::size_t kUnguardedReplyBytes = std::size_t{16} << 10;
 // For gRPC's own buffers, beside the requests.
 constexpr std::int64_t kSpareBytes = std::int64_t{32} << 20;
 // A drain answers the calls that are on their way: until none has come for a while, and at most so long.
@@ -69,6 +71,41 @@ class RepeatedField {
   std::uint32_t tag_;
 };
 
+// A message stays in gRPC's pieces, which count towards gRPC's own allowance, until a core is free to read
+// it.
+class PredictMessage final : public CellMessage {
+ public:
+  explicit PredictMessage(PredictionService& service) : held(service) {}
+
+  std::int64_t bytes() const override { return held.bytes(); }
+
+  CellViews columns() override {
+    if (!buffer.TrySingleSlice(&slice_).ok() && !buffer.DumpToSingleSlice(&slice_).ok())
+      throw std::runtime_error("the message cannot be read");
+    buffer.Clear();
+    const std::string_view message(reinterpret_cast<const char*>(slice_.begin()), slice_.size());
+    CellViews names;
+    RepeatedField(message, 1).read_all(names);
+    rows_ = std::make_unique<RepeatedField>(message, 2);
+    return names;
+  }
+
+  bool next_row(CellViews& cells) override {
+    const auto row = rows_->next();
+    if (row) RepeatedField(*row, 1).read_all(cells);
+    return row.has_value();
+  }
+
+  HeldBytes held;
+  grpc::ByteBuffer buffer;
+
+ private:
+  grpc::Slice slice_;
+  std::unique_ptr<RepeatedField> rows_;
+};
+
+int in_milliseconds(double seconds) { return static_cast<int>(std::ceil(seconds * 1000)); }
+
 grpc::ByteBuffer encode_reply(const Reply& reply) {
   std::string bytes;
   {
@@ -94,7 +131,7 @@ grpc::StatusCode code_of(Status status) {
   }
 }
 
-class GrpcEndpoint final : public Endpoint, private grpc::Service {
+class GrpcEndpoint final : public ConnectionTaker, private grpc::Service {
  public:
   GrpcEndpoint(PredictionService& service, const EndpointRequest& request)
       : service_(service), request_(request), watchdog_(request.options.request_timeout) {
@@ -107,11 +144,17 @@ class GrpcEndpoint final : public Endpoint, private grpc::Service {
             })));
     grpc::EnableDefaultHealthCheckService(true);
     grpc::ServerBuilder builder;
-    listen_with(builder, host_and_port(request.host, request.port), request.credentials, port_);
+    acceptor_ = builder.experimental().AddExternalConnectionAcceptor(
+        grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
+        server_credentials(request.credentials));
     builder.SetMaxReceiveMessageSize(static_cast<int>(request.options.max_request_bytes));
     builder.SetResourceQuota(grpc::ResourceQuota()
                                  .SetMaxThreads(request.options.max_connections + kSpareThreads)
                                  .Resize(request.options.max_buffered_bytes + kSpareBytes));
+    builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS,
+                               in_milliseconds(request.options.request_timeout));
+    builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS,
+                               in_milliseconds(request.options.idle_timeout));
     // Otherwise it starts and ends a thread for most calls.
     builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, kSpareThreads / 2);
     builder.RegisterService(this);
@@ -139,7 +182,13 @@ class GrpcEndpoint final : public Endpoint, private grpc::Service {
     server_->Shutdown(std::chrono::system_clock::now());
   }
 
-  int port() const override { return server_ ? port_ : 0; }
+  bool has_started() const { return server_ != nullptr; }
+
+  void take(int descriptor) override {
+    grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection;
+    connection.fd = descriptor;
+    acceptor_->HandleNewConnection(&connection);
+  }
 
  private:
   grpc::Status answer(grpc::ServerContext& context, Streamer& streamer) {
@@ -159,62 +208,59 @@ class GrpcEndpoint final : public Endpoint, private grpc::Service {
     const std::unique_ptr<std::atomic<int>, decltype([](std::atomic<int>* count) { --*count; })> counted(
         &calls_);
     if (!takes_calls_) return {Status::overloaded, "the server is shutting down"};
-    if (calls > request_.options.max_connections)
+    if (calls > request_.options.max_connections && !watchdog_.cancel_one_stalled())
       return {Status::overloaded, "the server is overloaded: its calls fill serve.max_connections"};
     last_activity_ = Clock::now();
     Reply reply = predict(context, streamer);
-    // The last message goes out with the status, after this call is counted no more.
-    if (reply.status == Status::ok)
-      streamer.Write(encode_reply(reply),
-                     is_draining_ ? grpc::WriteOptions() : grpc::WriteOptions().set_last_message());
+    if (reply.status == Status::ok) reply = send(std::move(reply), context, streamer);
     last_activity_ = Clock::now();
     return reply;
   }
 
   Reply predict(grpc::ServerContext& context, Streamer& streamer) {
-    grpc::ByteBuffer buffer;
-    grpc::Slice slice;
+    auto message = std::make_unique<PredictMessage>(service_);
     bool has_arrived = false;
-    if (!watchdog_.guard(context, [&] { has_arrived = streamer.Read(&buffer); }))
-      return {Status::too_slow, "the message did not arrive within serve.request_timeout"};
+    if (!watchdog_.guard(context, [&] { has_arrived = streamer.Read(&message->buffer); }))
+      return {Status::too_slow, "the message did not arrive in time"};
     // gRPC has told the client itself if the message is too large.
     if (!has_arrived)
       return {Status::too_large, "the message did not arrive, or passes serve.max_request_bytes"};
-    HeldBytes held(service_);
-    if (!held.add(static_cast<std::int64_t>(buffer.Length()))) return {Status::overloaded, kTooManyBytes};
-    if (!buffer.TrySingleSlice(&slice).ok() && !buffer.DumpToSingleSlice(&slice).ok())
-      return {Status::failed, "the message cannot be read"};
-    const std::string_view message(reinterpret_cast<const char*>(slice.begin()), slice.size());
-    CellViews columns;
-    try {
-      RepeatedField(message, 1).read_all(columns);
-    } catch (const std::invalid_argument& error) {
-      return {Status::bad_request, error.what()};
+    if (!message->held.add(static_cast<std::int64_t>(message->buffer.Length())))
+      return {Status::overloaded, kTooManyBytes};
+    return service_.predict_cells(std::move(message));
+  }
+
+  Reply send(Reply reply, grpc::ServerContext& context, Streamer& streamer) {
+    const grpc::ByteBuffer bytes = encode_reply(reply);
+    reply.predictions = std::vector<float>();
+    if (bytes.Length() <= kUnguardedReplyBytes && !is_draining_) {
+      // The last message goes out with the status, after this call is counted no more.
+      streamer.Write(bytes, grpc::WriteOptions().set_last_message());
+      return reply;
     }
-    RepeatedField rows(message, 2);
-    return service_.predict_cells(columns, [&](CellViews& cells) {
-      const auto row = rows.next();
-      if (row) RepeatedField(*row, 1).read_all(cells);
-      return row.has_value();
-    });
+    HeldBytes held(service_);
+    if (!held.add(static_cast<std::int64_t>(bytes.Length()))) return {Status::overloaded, kTooManyBytes};
+    if (!watchdog_.guard(context, [&] { streamer.Write(bytes); }))
+      return {Status::too_slow, "the reply was not read in time"};
+    return reply;
   }
 
   PredictionService& service_;
   const EndpointRequest request_;
-  int port_ = 0;
-  ReadWatchdog watchdog_;
+  CallWatchdog watchdog_;
   std::atomic<int> calls_ = 0;
   std::atomic<Clock::time_point> last_activity_;
   std::atomic<bool> is_draining_ = false;
   std::atomic<bool> takes_calls_ = true;
+  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor_;
   std::unique_ptr<grpc::Server> server_;
 };
 
 }  // namespace
 }  // namespace holdall::detail
 
-holdall::detail::Endpoint* holdall_grpc_endpoint_1(holdall::detail::PredictionService& service,
-                                                   const holdall::detail::EndpointRequest& request) {
+holdall::detail::ConnectionTaker* holdall_grpc_endpoint_2(holdall::detail::PredictionService& service,
+                                                          const holdall::detail::EndpointRequest& request) {
   auto endpoint = std::make_unique<holdall::detail::GrpcEndpoint>(service, request);
-  return endpoint->port() == 0 ? nullptr : endpoint.release();
+  return endpoint->has_started() ? endpoint.release() : nullptr;
 }
