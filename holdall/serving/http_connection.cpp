@@ -13,6 +13,8 @@ namespace {
 constexpr double kLeastPace = 64 << 10;
 // In a drain, a request may already be on its way over an idle connection.
 constexpr std::chrono::milliseconds kLastCall{250};
+// The loop's thread predicts a lone client's requests itself only while they take less than this.
+constexpr std::chrono::milliseconds kQuick{5};
 
 // The rest is for small requests, which so pass while large ones take their time to arrive.
 std::int64_t room_for_large_bodies(const ServeOptions& options) {
@@ -132,8 +134,8 @@ void HttpConnection::parse_body() {
   // Bytes count as they come, so that clients who only announce large bodies keep nobody out.
   const std::int64_t size = std::ssize(parser_->body());
   const std::int64_t more = size - exchange_.held.bytes();
-  const bool crowds_out_small_ones =
-      size > kSmallRequestBytes && site_.predictor.held_bytes() + more > room_for_large_bodies(site_.options);
+  const bool crowds_out_small_ones = size > kSmallRequestBytes && site_.predictor.budget().waiting() + more >
+                                                                      room_for_large_bodies(site_.options);
   if (crowds_out_small_ones || !exchange_.held.add(more)) return refuse(Status::overloaded, kTooManyBytes);
   if (!is_whole) return read();
   if (site_.predicting < site_.options.max_connections) return predict();
@@ -147,14 +149,16 @@ void HttpConnection::predict() {
   behind_since_ = HttpClock::time_point::max();
   // Clients that take turns would wait for each other if this thread did their work.
   const bool is_alone = std::exchange(site_.last_asker, this) == this && site_.predicting == 0;
-  site_.routes.predict(exchange_, is_alone,
-                       [self = shared_from_this(), loop = socket_.get_executor()](HttpReply answer) mutable {
-                         // The connection goes along, as it must end on the loop's thread.
-                         boost::asio::post(loop, [self = std::move(self), answer = std::move(answer)] {
-                           --self->site_.predicting;
-                           self->reply(answer, true);
-                         });
-                       });
+  auto done = [self = shared_from_this(), loop = socket_.get_executor(),
+               start = HttpClock::now()](HttpReply answer) mutable {
+    // The connection goes along, as it must end on the loop's thread.
+    boost::asio::post(loop, [self = std::move(self), answer = std::move(answer), start] {
+      --self->site_.predicting;
+      self->site_.was_quick = HttpClock::now() - start < kQuick;
+      self->reply(answer, true);
+    });
+  };
+  site_.routes.predict(exchange_, is_alone && site_.was_quick, std::move(done));
   ++site_.predicting;
 }
 

@@ -28,6 +28,8 @@ struct HttpSite {
   int predicting = 0;
   /// Whose request it was given last. It is only compared.
   const HttpConnection* last_asker = nullptr;
+  /// Whether its last answer took so little time that other clients could have waited for it.
+  bool was_quick = false;
   std::optional<HttpClock::time_point> draining_since;
 };
 

@@ -1,6 +1,8 @@
 #include "holdall/serving/http_messages.h"
 
 #include <fmt/core.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include <boost/beast/http/fields.hpp>
 #include <boost/beast/http/parser.hpp>
@@ -19,7 +21,22 @@ constexpr std::ptrdiff_t kMostHeaders = 256;
 
 constexpr std::size_t kFirstBodyRoom = std::size_t{128} << 10;
 
-// Beast's own string body takes room for all that a client announces. This one grows with what it sends.
+// Room takes no memory until it is written to, as long as a few bytes cannot bring in a huge page.
+void make_room(std::string& text, std::size_t bytes) {
+  constexpr std::size_t kHugePage = std::size_t{2} << 20;
+  // A string's own growth could overshoot.
+  std::string larger;
+  larger.reserve(bytes);
+  if (bytes >= kHugePage) {
+    const std::size_t lead = reinterpret_cast<std::uintptr_t>(larger.data()) % getpagesize();
+    madvise(larger.data() - lead, lead + bytes, MADV_NOHUGEPAGE);
+  }
+  text.swap(larger.append(text));
+}
+
+// Beast's own string body takes room for all that a client announces, at once. This one waits until the
+// client has sent some. It then grows in one step, as the allocator would keep what smaller steps leave
+// behind.
 struct GrowingBody {
   // NOLINTBEGIN(readability-identifier-naming): Beast's names
   struct value_type {
@@ -37,12 +54,9 @@ struct GrowingBody {
     std::size_t put(boost::asio::const_buffer bytes, boost::beast::error_code& error) {
       error = {};
       const std::size_t size = body.text.size() + bytes.size();
-      if (size + body.padding > body.text.capacity()) {
-        // A string's own growth would overshoot `most`.
-        std::string larger;
-        larger.reserve(std::min(std::max(2 * size, kFirstBodyRoom), body.most) + body.padding);
-        body.text.swap(larger.append(body.text));
-      }
+      if (size + body.padding > body.text.capacity())
+        make_room(body.text,
+                  std::min(size <= kFirstBodyRoom ? kFirstBodyRoom : body.most, body.most) + body.padding);
       body.text.append(static_cast<const char*>(bytes.data()), bytes.size());
       return bytes.size();
     }

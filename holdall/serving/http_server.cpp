@@ -68,7 +68,7 @@ class HttpEndpoint final : public Endpoint {
       log(LogLevel::warning,
           fmt::format("serve.drain_timeout has passed, so {} connection(s) are cut", site_.open.size()));
     }
-    const bool is_memory_short = site_.predictor.held_bytes() > site_.options.max_buffered_bytes / 2;
+    const bool is_memory_short = site_.predictor.budget().is_short();
     for (auto next = site_.open.begin(); next != site_.open.end();) {
       HttpConnection& connection = **next++;
       is_over ? connection.close() : connection.check_time(now, is_memory_short);

@@ -37,6 +37,7 @@ WorkingMemory::~WorkingMemory() {
   if (borrowed_ == 0) return;
   const std::scoped_lock lock(budget_.mutex_);
   budget_.hold(-borrowed_);
+  budget_.lent_ -= borrowed_;
   --budget_.borrowers_;
   budget_.work_ended_.notify_all();
 }
@@ -49,12 +50,17 @@ void WorkingMemory::borrow() {
                   "fewer rows, or shorter lists");
   }
   std::unique_lock lock(budget_.mutex_);
+  const int own = borrowed_ != 0 ? 1 : 0;
   while (!budget_.hold(needed - borrowed_)) {
-    // One that has borrowed never waits, so those that are waited for do end.
-    if (borrowed_ != 0 || budget_.borrowers_ == 0) throw Refusal(Status::overloaded, kTooManyBytes);
+    // The last borrower that runs never waits, so those that are waited for do end.
+    const int awaited = own == 0 ? budget_.borrowers_ : budget_.borrowers_ - budget_.waiting_borrowers_ - 1;
+    if (awaited == 0) throw Refusal(Status::overloaded, kTooManyBytes);
+    budget_.waiting_borrowers_ += own;
     budget_.work_ended_.wait(lock);
+    budget_.waiting_borrowers_ -= own;
   }
-  if (borrowed_ == 0) ++budget_.borrowers_;
+  budget_.borrowers_ += 1 - own;
+  budget_.lent_ += needed - borrowed_;
   borrowed_ = needed;
 }
 

@@ -17,6 +17,9 @@ class MemoryBudget {
   /// More bytes, or with a negative number fewer. False if there is no room for them.
   bool hold(std::int64_t bytes);
   std::int64_t held() const { return held_; }
+  /// What is held, but for the working memory of requests that are being read.
+  std::int64_t waiting() const { return held_ - lent_; }
+  bool is_short() const { return held_ > limit_ / 2; }
 
  private:
   friend class WorkingMemory;
@@ -25,12 +28,14 @@ class MemoryBudget {
 
   const std::int64_t limit_;
   std::atomic<std::int64_t> held_ = 0;
+  std::atomic<std::int64_t> lent_ = 0;
   /// Since memory was last given back.
   std::atomic<std::int64_t> peak_ = 0;
   std::mutex mutex_;
   std::condition_variable work_ended_;
   /// The requests whose working memory is part of `held_`.
   int borrowers_ = 0;
+  int waiting_borrowers_ = 0;
   std::jthread thread_;
 };
 

@@ -77,8 +77,9 @@ class Predictor::Job final : public Batcher::Job {
     waiting_ = rows.finish();
     const std::size_t bytes = waiting_.capacity() * sizeof(std::uint32_t) +
                               static_cast<std::size_t>(rows.row()) * (sizeof(Example) + sizeof(float));
-    // Without room to wait for a batch, it keeps its core.
-    if (!held_.add(static_cast<std::int64_t>(bytes))) predict_now(std::exchange(waiting_, {}));
+    // Examples can be larger than their text, so they wait for a batch only while there is room to spare.
+    if (predictor_.budget_.is_short() || !held_.add(static_cast<std::int64_t>(bytes)))
+      predict_now(std::exchange(waiting_, {}));
     return waiting_;
   }
 
@@ -151,7 +152,7 @@ std::string Predictor::metrics_text() const {
   add("holdall_serve_rows_total", "Rows that were predicted.", rows_);
   add("holdall_serve_batches_total", "Batches that requests were joined into.", batcher_.batches);
   add("holdall_serve_queued_rows", "Rows that wait for a core.", batcher_.queued_rows);
-  add("holdall_serve_buffered_bytes", "Bytes of the requests in progress.", held_bytes());
+  add("holdall_serve_buffered_bytes", "Bytes of the requests in progress.", budget_.held());
   add("holdall_serve_model_info", "The model in use.", 1, fmt::format("{{version=\"{}\"}}", version()));
   add("holdall_serve_model_swaps_total", "New models that were swapped in.", watcher.swaps);
   add("holdall_serve_model_failures_total", "New models that could not be loaded.", watcher.failures);

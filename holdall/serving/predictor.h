@@ -32,7 +32,7 @@ class Predictor final : public PredictionService {
   Reply predict_cells(std::unique_ptr<CellMessage> message) override;
   std::string version() const override { return watcher.current()->state->identity; }
   bool hold_bytes(std::int64_t bytes) override { return budget_.hold(bytes); }
-  std::int64_t held_bytes() const { return budget_.held(); }
+  const MemoryBudget& budget() const { return budget_; }
   void count_request(std::string_view protocol, Status status,
                      std::chrono::steady_clock::time_point start) override;
   std::string metrics_text() const;
