@@ -6,8 +6,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <boost/asio/post.hpp>
-#include <thread>
 
 #include "holdall/serving/listener.h"
 
@@ -26,22 +24,15 @@ class ConnectionGate final : public Endpoint {
   ConnectionGate(std::unique_ptr<ConnectionTaker> taker, const EndpointRequest& request)
       : taker_(std::move(taker)),
         most_connections_(request.most_connections),
-        listener_(loop_, request, std::bind_front(&ConnectionGate::admit, this),
-                  [this] { return make_room(); }) {
-    look_around();
-    thread_ = std::thread(run_loop, std::ref(loop_));
-  }
+        listener_(std::make_unique<Listener>(request, std::bind_front(&ConnectionGate::admit, this),
+                                             [this] { forget_ended(); })) {}
 
   ~ConnectionGate() override {
-    boost::asio::post(loop_.get_executor(), [this] {
-      listener_.close();
-      loop_.stop();
-    });
-    thread_.join();
+    listener_.reset();
     for (const pollfd& connection : open_) close(connection.fd);
   }
 
-  int port() const override { return listener_.port(); }
+  int port() const override { return listener_->port(); }
 
  private:
   void admit(TcpSocket socket) {
@@ -80,22 +71,12 @@ class ConnectionGate final : public Endpoint {
     return forget_ended();
   }
 
-  void look_around() {
-    timer_.expires_after(std::chrono::milliseconds(250));
-    timer_.async_wait([this](boost::system::error_code) { look_around(); });
-    forget_ended();
-    listener_.resume();
-  }
-
   /// It drains once the rest has ended.
   const std::unique_ptr<ConnectionTaker> taker_;
   const std::size_t most_connections_;
   /// The oldest first.
   std::vector<pollfd> open_;
-  boost::asio::io_context loop_{1};
-  Listener listener_;
-  LoopTimer timer_{loop_};
-  std::thread thread_;
+  std::unique_ptr<Listener> listener_;
 };
 
 }  // namespace

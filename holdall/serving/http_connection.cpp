@@ -23,20 +23,22 @@ std::int64_t room_for_large_bodies(const ServeOptions& options) {
 
 }  // namespace
 
-HttpConnection::HttpConnection(HttpSite& site, TcpSocket socket)
+HttpConnection::HttpConnection(HttpSite& site, HttpClients& clients, TcpSocket socket)
     : site_(site),
+      clients_(clients),
       socket_(std::move(socket)),
       exchange_(site.predictor),
       input_(std::make_unique_for_overwrite<decltype(input_)::element_type>()) {
   if (site.tls) tls_ = std::make_unique<decltype(tls_)::element_type>(socket_, *site.tls);
-  place_ = site.open.insert(site.open.end(), this);
+  place_ = clients.open.insert(clients.open.end(), this);
 }
 
 HttpConnection::~HttpConnection() { close(); }
 
 void HttpConnection::close() {
-  if (place_ == site_.open.end()) return;
-  site_.open.erase(std::exchange(place_, site_.open.end()));
+  if (place_ == clients_.open.end()) return;
+  clients_.open.erase(std::exchange(place_, clients_.open.end()));
+  --clients_.count;
   ErrorCode ignored;
   std::ignore = socket_.close(ignored);
 }
@@ -67,7 +69,7 @@ void HttpConnection::check_time(HttpClock::time_point now, bool is_memory_short)
   const bool must_give_way = is_stalled && is_memory_short && exchange_.held.bytes() != 0;
   if (phase_ == Phase::idle) {
     if (is_late ||
-        (site_.draining_since && now - std::max(*site_.draining_since, behind_since_) >= kLastCall))
+        (clients_.draining_since && now - std::max(*clients_.draining_since, behind_since_) >= kLastCall))
       close();
   } else if (phase_ == Phase::closing) {
     if (is_late || is_stalled) close();
@@ -120,7 +122,7 @@ void HttpConnection::parse() {
 void HttpConnection::parse_head() {
   HttpHead& head = exchange_.head;
   if (!parser_->read_head(unread_, head)) return read();
-  if (const auto answer = site_.routes.answer_by_head(head, site_.draining_since.has_value()))
+  if (const auto answer = site_.routes.answer_by_head(head, clients_.draining_since.has_value()))
     return reply(*answer, !head.has_body && answer->status != Status::no_length);
   parser_->begin_body(kJsonPadding);
   phase_ = Phase::body;
@@ -138,7 +140,8 @@ void HttpConnection::parse_body() {
                                                                       room_for_large_bodies(site_.options);
   if (crowds_out_small_ones || !exchange_.held.add(more)) return refuse(Status::overloaded, kTooManyBytes);
   if (!is_whole) return read();
-  if (site_.predicting < site_.options.max_connections) return predict();
+  if (++site_.predicting <= site_.options.max_connections) return predict();
+  --site_.predicting;
   refuse(Status::overloaded, "the server is overloaded: its requests fill serve.max_connections");
 }
 
@@ -148,18 +151,19 @@ void HttpConnection::predict() {
   phase_ = Phase::predicting;
   behind_since_ = HttpClock::time_point::max();
   // Clients that take turns would wait for each other if this thread did their work.
-  const bool is_alone = std::exchange(site_.last_asker, this) == this && site_.predicting == 0;
+  const bool is_alone = std::exchange(clients_.last_asker, this) == this && clients_.predicting == 0;
   auto done = [self = shared_from_this(), loop = socket_.get_executor(),
                start = HttpClock::now()](HttpReply answer) mutable {
     // The connection goes along, as it must end on the loop's thread.
     boost::asio::post(loop, [self = std::move(self), answer = std::move(answer), start] {
       --self->site_.predicting;
-      self->site_.was_quick = HttpClock::now() - start < kQuick;
+      --self->clients_.predicting;
+      self->clients_.was_quick = HttpClock::now() - start < kQuick;
       self->reply(answer, true);
     });
   };
-  site_.routes.predict(exchange_, is_alone && site_.was_quick, std::move(done));
-  ++site_.predicting;
+  site_.routes.predict(exchange_, is_alone && clients_.was_quick, std::move(done));
+  ++clients_.predicting;
 }
 
 void HttpConnection::refuse(Status status, const std::string& error) {
@@ -171,7 +175,7 @@ void HttpConnection::refuse(Status status, const std::string& error) {
 void HttpConnection::reply(const HttpReply& answer, bool is_request_read) {
   parser_.reset();
   // Otherwise the next request's start is unknown.
-  keeps_alive_ = is_request_read && exchange_.head.keeps_alive && !site_.draining_since;
+  keeps_alive_ = is_request_read && exchange_.head.keeps_alive && !clients_.draining_since;
   unwritten_ = output_ = write_http_reply(answer, exchange_.head, keeps_alive_);
   enter(Phase::replying, site_.options.request_timeout);
   write();

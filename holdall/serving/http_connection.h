@@ -14,17 +14,24 @@ using HttpClock = std::chrono::steady_clock;
 
 class HttpConnection;
 
-/// What a server's connections share. Like them, it is used on the event loop's thread alone.
+/// What all of a server's connections share.
 struct HttpSite {
   Predictor& predictor;
   const ServeOptions options;
   const HttpRoutes routes;
   /// Null without TLS.
   std::unique_ptr<boost::asio::ssl::context> tls;
+  /// The requests that the predictor has.
+  std::atomic<int> predicting = 0;
+};
 
+/// The connections of one event loop. Like them, all but `count` is used on its thread alone.
+struct HttpClients {
   /// Each lives as long as it waits for its socket or the predictor.
   std::list<HttpConnection*> open;
-  /// The requests that the predictor has.
+  /// Those, and the ones that are on their way to the loop.
+  std::atomic<std::size_t> count = 0;
+  /// Their requests that the predictor has.
   int predicting = 0;
   /// Whose request it was given last. It is only compared.
   const HttpConnection* last_asker = nullptr;
@@ -35,7 +42,7 @@ struct HttpSite {
 
 class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
  public:
-  HttpConnection(HttpSite& site, TcpSocket socket);
+  HttpConnection(HttpSite& site, HttpClients& clients, TcpSocket socket);
   ~HttpConnection();
   HttpConnection(const HttpConnection&) = delete;
   HttpConnection& operator=(const HttpConnection&) = delete;
@@ -43,7 +50,7 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   void start();
   /// Ends what has taken too long. While memory is short, that includes a stalled client that holds some.
   void check_time(HttpClock::time_point now, bool is_memory_short);
-  /// It leaves the site's list at once.
+  /// It leaves its loop's list at once.
   void close();
 
   /// Since when the client has kept the server waiting: each byte that it moves puts this forward a little.
@@ -70,6 +77,7 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   void linger(ErrorCode error, std::size_t count);
 
   HttpSite& site_;
+  HttpClients& clients_;
   TcpSocket socket_;
   std::unique_ptr<boost::asio::ssl::stream<TcpSocket&>> tls_;
   std::list<HttpConnection*>::iterator place_;

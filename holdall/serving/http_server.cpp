@@ -3,85 +3,65 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <boost/asio/post.hpp>
+#include <deque>
 
 #include "holdall/base/log.h"
-#include "holdall/base/sleep.h"
-#include "holdall/serving/http_connection.h"
+#include "holdall/base/threads.h"
+#include "holdall/serving/http_loop.h"
 #include "holdall/serving/tls_context.h"
 
 namespace holdall::detail {
 namespace {
 
-using namespace std::chrono_literals;
+// A client that has a loop to itself is answered without waking another thread.
+std::size_t count_loops(std::size_t most_connections) {
+  constexpr std::size_t kMostLoops = 32;
+  // With fewer, a loop would have little choice of which to close.
+  constexpr std::size_t kLeastConnections = 16;
+  const std::size_t wanted = std::min<std::size_t>(get_num_threads(), kMostLoops);
+  return std::clamp<std::size_t>(most_connections / kLeastConnections, 1, wanted);
+}
 
 class HttpEndpoint final : public Endpoint {
  public:
   HttpEndpoint(Predictor& predictor, const EndpointRequest& request)
-      : site_{predictor, request.options, HttpRoutes(predictor, request)},
-        most_connections_(request.most_connections),
-        listener_(loop_, request, std::bind_front(&HttpEndpoint::admit, this),
-                  [this] { return make_room(); }) {
+      : site_{predictor, request.options, HttpRoutes(predictor, request)} {
     if (request.credentials.has_tls())
       site_.tls =
           std::make_unique<boost::asio::ssl::context>(make_tls_context(request.credentials).release());
-    look_around();
-    thread_ = std::thread(run_loop, std::ref(loop_));
+    const std::size_t count = count_loops(request.most_connections);
+    for (std::size_t loop = 0; loop < count; ++loop)
+      loops_.emplace_back(site_, request.most_connections / count);
+    listener_ = std::make_unique<Listener>(request, std::bind_front(&HttpEndpoint::admit, this));
   }
 
   ~HttpEndpoint() override {
-    boost::asio::post(loop_.get_executor(), [this] {
-      site_.draining_since = HttpClock::now();
-      listener_.close();
-      timer_.cancel();
-    });
-    thread_.join();
+    listener_.reset();
+    for (HttpLoop& loop : loops_) loop.begin_drain();
+    std::size_t cut = 0;
+    for (HttpLoop& loop : loops_) cut += loop.end();
+    if (cut != 0)
+      log(LogLevel::warning, fmt::format("serve.drain_timeout has passed, so {} connection(s) are cut", cut));
   }
 
-  int port() const override { return listener_.port(); }
+  int port() const override { return listener_->port(); }
 
  private:
+  /// To the loop with the fewest connections. Equal ones take turns.
   void admit(TcpSocket socket) {
-    if (site_.open.size() >= most_connections_) make_room();
-    std::make_shared<HttpConnection>(site_, std::move(socket))->start();
-  }
-
-  /// Closes the connection whose client is furthest behind. False if all wait for the server.
-  bool make_room() {
-    const auto worst = std::ranges::min_element(site_.open, {}, &HttpConnection::behind_since);
-    if (worst == site_.open.end() || (*worst)->behind_since() == HttpClock::time_point::max()) return false;
-    (*worst)->close();
-    return true;
-  }
-
-  /// Its timer keeps the loop running, until a drain has ended.
-  void look_around() {
-    const auto now = HttpClock::now();
-    const bool is_draining = site_.draining_since.has_value();
-    const bool is_over =
-        is_draining && now - *site_.draining_since >= to_nanoseconds(site_.options.drain_timeout);
-    if (is_draining && site_.open.empty() && site_.predicting == 0) return;
-    timer_.expires_after(is_draining ? 5ms : 100ms);
-    timer_.async_wait([this](boost::system::error_code) { look_around(); });
-    listener_.resume();
-    if (is_over && !site_.open.empty()) {
-      log(LogLevel::warning,
-          fmt::format("serve.drain_timeout has passed, so {} connection(s) are cut", site_.open.size()));
+    const std::size_t last = chosen_;
+    chosen_ = (last + 1) % loops_.size();
+    for (std::size_t step = 2; step <= loops_.size(); ++step) {
+      const std::size_t other = (last + step) % loops_.size();
+      if (loops_[other].connections() < loops_[chosen_].connections()) chosen_ = other;
     }
-    const bool is_memory_short = site_.predictor.budget().is_short();
-    for (auto next = site_.open.begin(); next != site_.open.end();) {
-      HttpConnection& connection = **next++;
-      is_over ? connection.close() : connection.check_time(now, is_memory_short);
-    }
+    loops_[chosen_].take(std::move(socket));
   }
 
   HttpSite site_;
-  const std::size_t most_connections_;
-  /// The number says how many threads run it.
-  boost::asio::io_context loop_{1};
-  Listener listener_;
-  LoopTimer timer_{loop_};
-  std::thread thread_;
+  std::deque<HttpLoop> loops_;
+  std::size_t chosen_ = 0;
+  std::unique_ptr<Listener> listener_;
 };
 
 }  // namespace

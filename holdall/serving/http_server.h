@@ -1,4 +1,4 @@
-// Internal: listening for HTTP. One thread moves the bytes of all connections, with Boost.Asio.
+// Internal: listening for HTTP. A few event loops of Boost.Asio move the bytes of all connections.
 #pragma once
 
 #include "holdall/serving/predictor.h"

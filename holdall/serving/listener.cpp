@@ -2,9 +2,9 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <poll.h>
 
 #include <algorithm>
+#include <boost/asio/post.hpp>
 
 #include "holdall/base/fail.h"
 #include "holdall/base/log.h"
@@ -16,7 +16,7 @@ namespace {
 
 using Tcp = boost::asio::ip::tcp;
 
-// Between these, the loop attends to the connections that it has.
+// Between these, the loop attends to its other doors.
 constexpr int kAcceptedAtOnce = 8;
 
 std::vector<boost::asio::ip::address> addresses_of(const LoopExecutor& executor, const std::string& host) {
@@ -36,14 +36,14 @@ void keep_from_children(int descriptor) { fcntl(descriptor, F_SETFD, FD_CLOEXEC)
 
 }  // namespace
 
-Listener::Listener(boost::asio::io_context& loop, const EndpointRequest& request,
-                   std::function<void(TcpSocket)> admit, std::function<bool()> make_room)
-    : admit_(std::move(admit)), make_room_(std::move(make_room)), port_(request.port) {
+Listener::Listener(const EndpointRequest& request, std::function<void(TcpSocket)> admit,
+                   std::function<void()> look_around)
+    : admit_(std::move(admit)), look_around_(std::move(look_around)), port_(request.port) {
   int failure = 0;
-  for (const auto& address : addresses_of(loop.get_executor(), request.host)) {
+  for (const auto& address : addresses_of(loop_.get_executor(), request.host)) {
     try {
       // This binds and listens.
-      Door door{{loop.get_executor(), Tcp::endpoint(address, static_cast<std::uint16_t>(port_))}};
+      Door door{{loop_.get_executor(), Tcp::endpoint(address, static_cast<std::uint16_t>(port_))}};
       door.acceptor.non_blocking(true);
       keep_from_children(door.acceptor.native_handle());
       port_ = door.acceptor.local_endpoint().port();
@@ -56,18 +56,24 @@ Listener::Listener(boost::asio::io_context& loop, const EndpointRequest& request
   }
   if (doors_.empty() || failure == EADDRINUSE)
     throw IoError(fmt::format("cannot listen on {}", printable(host_and_port(request.host, port_))), failure);
+  tick();
+  thread_ = std::thread(run_loop, std::ref(loop_));
 }
 
-void Listener::resume() {
-  for (Door& door : doors_) {
-    if (door.acceptor.is_open() && !door.is_waiting) wait_at(door);
-  }
+Listener::~Listener() {
+  boost::asio::post(loop_.get_executor(), [this] {
+    loop_.stop();
+    for (Door& door : doors_) accept_at(door, SOMAXCONN);
+  });
+  thread_.join();
 }
 
-void Listener::close() {
+void Listener::tick() {
+  timer_.expires_after(std::chrono::milliseconds(200));
+  timer_.async_wait([this](boost::system::error_code) { tick(); });
+  look_around_();
   for (Door& door : doors_) {
-    accept_at(door, SOMAXCONN);
-    door.acceptor.close();
+    if (!door.is_waiting) wait_at(door);
   }
 }
 
@@ -75,7 +81,7 @@ void Listener::wait_at(Door& door) {
   door.is_waiting = true;
   door.acceptor.async_wait(Tcp::socket::wait_read, [this, &door](boost::system::error_code error) {
     door.is_waiting = false;
-    if (!error && door.acceptor.is_open() && accept_at(door, kAcceptedAtOnce)) wait_at(door);
+    if (!error && accept_at(door, kAcceptedAtOnce)) wait_at(door);
   });
 }
 
@@ -84,12 +90,6 @@ bool Listener::accept_at(Door& door, int most) {
     boost::system::error_code error;
     TcpSocket socket = door.acceptor.accept(error);
     if (error == boost::asio::error::would_block) return true;
-    if (error.value() == EMFILE || error.value() == ENFILE) {
-      // The system says so even when nobody waits.
-      pollfd waiting{door.acceptor.native_handle(), POLLIN, 0};
-      if (poll(&waiting, 1, 0) == 0) return true;
-      if (make_room_()) continue;
-    }
     if (error) return false;
     keep_from_children(socket.native_handle());
     std::ignore = socket.set_option(Tcp::no_delay(true), error);

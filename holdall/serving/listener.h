@@ -6,6 +6,7 @@
 #include <boost/asio/ip/tcp.hpp>
 #include <functional>
 #include <list>
+#include <thread>
 
 #include "holdall/serving/endpoint.h"
 
@@ -18,18 +19,19 @@ using LoopTimer =
     boost::asio::basic_waitable_timer<std::chrono::steady_clock,
                                       boost::asio::wait_traits<std::chrono::steady_clock>, LoopExecutor>;
 
-/// It listens on each address of the request's host. Once the loop runs, only its thread may use it.
+/// Accepts on each address of the request's host, with a thread of its own that calls the two functions.
 class Listener {
  public:
-  /// `make_room` is called when the process has no descriptor left, and says whether it has freed one.
-  Listener(boost::asio::io_context& loop, const EndpointRequest& request,
-           std::function<void(TcpSocket)> admit, std::function<bool()> make_room);
+  /// `look_around` is called a few times a second.
+  Listener(
+      const EndpointRequest& request, std::function<void(TcpSocket)> admit,
+      std::function<void()> look_around = [] {});
+  /// Admits those that the system has already let in, and no others.
+  ~Listener();
+  Listener(const Listener&) = delete;
+  Listener& operator=(const Listener&) = delete;
 
   int port() const { return port_; }
-  /// Begins to accept. Call it now and then, as a failure to accept pauses it.
-  void resume();
-  /// Admits those that the system has already let in, and no others.
-  void close();
 
  private:
   struct Door {
@@ -37,14 +39,19 @@ class Listener {
     bool is_waiting = false;
   };
 
+  /// A failure to accept, as when the process has no descriptor left, pauses a door until this comes again.
+  void tick();
   void wait_at(Door& door);
   /// Admits up to `most` that wait. False if that failed.
   bool accept_at(Door& door, int most);
 
   const std::function<void(TcpSocket)> admit_;
-  const std::function<bool()> make_room_;
-  std::list<Door> doors_;
+  const std::function<void()> look_around_;
   int port_;
+  boost::asio::io_context loop_{1};
+  std::list<Door> doors_;
+  LoopTimer timer_{loop_};
+  std::thread thread_;
 };
 
 /// Until it has no more work. What a handler throws ends only that handler's connection.

@@ -1,15 +1,17 @@
 """The server's memory, under requests that grow to many times their size when they are read."""
 
+import contextlib
 import gzip
 import json
 import random
+import select
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import grpc
 import numpy as np
 import pytest
-from servers import eventually, messages, predict_on, serving, train_on_tags
+from servers import eventually, messages, post_head, predict_on, serving, train_on_tags
 
 MIB = 2**20
 BUDGET = 48 * MIB
@@ -118,3 +120,21 @@ def test_requests_that_fit_one_at_a_time_take_turns(server):
     body = body_of([joined(400_000)])
     with ThreadPoolExecutor(4) as pool:
         assert [status for status, _ in pool.map(server.ask, [body] * 4)] == [200] * 4
+
+
+def test_large_bodies_that_are_arriving_leave_room_for_small_ones(command, tags_model):
+    part = 3_850_000
+    small, large = (body_of(["a"]).ljust(size) for size in (200_000, 400_000))
+
+    # The bodies soon count as stalled and give way, so a try may have to be repeated.
+    def only_the_small_one_passes():
+        with contextlib.ExitStack() as stack:
+            eventually(lambda: server.buffered_bytes() == 0)
+            arriving = [stack.enter_context(server.send(post_head(4 * MIB) + b" " * part)) for _ in range(2)]
+            eventually(lambda: server.buffered_bytes() == 2 * part or select.select(arriving, [], [], 0)[0])
+            statuses = [server.ask(body)[0] for body in (small, large)]
+            return (statuses, server.buffered_bytes()) == ([200, 503], 2 * part)
+
+    limits = [f"serve.max_buffered_bytes={8 * MIB}", f"serve.max_request_bytes={4 * MIB}"]
+    with serving(command, tags_model, *limits) as server:
+        eventually(only_the_small_one_passes)
