@@ -10,10 +10,12 @@ namespace {
 // Requests are joined up to this many words. A pass that took more, from very long lists, does not keep its
 // memory.
 constexpr std::size_t kMostBatchWords = std::size_t{1} << 19;
+constexpr std::int64_t kFewRows = 32;
 
 }  // namespace
 
-Batcher::Batcher(const ServeOptions& options, int cores) : options_(options), free_cores_(cores) {
+Batcher::Batcher(const ServeOptions& options, int cores)
+    : options_(options), cores_(cores), free_cores_(cores) {
   for (int core = 0; core < cores; ++core)
     threads_.emplace_back([this](const std::stop_token& stop) { work(stop); });
 }
@@ -52,7 +54,10 @@ void Batcher::work(const std::stop_token& stop) {
     }
     const bool is_full = queued_rows >= static_cast<std::int64_t>(kPredictionBatch);
     const auto due = unpredicted_.front()->queued_at_ + to_nanoseconds(is_full ? 0 : options_.batch_wait);
-    if (!unread_.empty() && unread_.front()->queued_at_ < due) {
+    // To join a few requests saves less than it costs, as their replies then come together and cores go idle.
+    const bool is_worth_joining =
+        options_.batch_wait > 0 || unread_.size() > 2 * cores_ || queued_rows < kFewRows;
+    if (is_worth_joining && !unread_.empty() && unread_.front()->queued_at_ < due) {
       read_next(lock);
     } else if (due <= std::chrono::steady_clock::now()) {
       predict_next(lock);

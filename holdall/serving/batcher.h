@@ -62,6 +62,7 @@ class Batcher {
   std::vector<float> run(ServedModel& model, Examples examples);
 
   const ServeOptions options_;
+  const std::size_t cores_;
   std::mutex mutex_;
   std::condition_variable_any changed_;
   std::deque<std::unique_ptr<Job>> unread_;

@@ -138,7 +138,7 @@ bool HttpParser::read_head(std::string_view& bytes, HttpHead& head) {
   head.has_body = parser.content_length().value_or(0) != 0 || encodings != 0;
   head.is_version_1_0 = request.version() == 10;
   head.expects_continue = !head.is_version_1_0 && lowercase_value(http::field::expect) == "100-continue";
-  head.keeps_alive = request.keep_alive() && !(head.is_version_1_0 && encodings != 0);
+  head.keeps_alive = request.keep_alive() && (!head.is_version_1_0 || encodings == 0);
   request.clear();
   return true;
 }
