@@ -150,7 +150,7 @@ gpu-check: ## On a GPU machine, with no network: build, run the GPU tests, and b
 SANITIZE_FLAGS := -Og -g1 --param=asan-instrumentation-with-call-threshold=0 -DXXH_NO_INLINE_HINTS=1
 sanitize-build:
 	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES)
-	@$(CONFIGURE) -B $(BUILD)/sanitize -DHOLDALL_BUILD_TESTS=ON -DHOLDALL_BUILD_CLI=OFF -DHOLDALL_SANITIZE=ON \
+	@$(CONFIGURE) -B $(BUILD)/sanitize -DHOLDALL_BUILD_TESTS=ON -DHOLDALL_SANITIZE=ON \
 		-DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="$$CXXFLAGS $(SANITIZE_FLAGS)"
 	@cmake --build $(BUILD)/sanitize --parallel $(JOBS)
 

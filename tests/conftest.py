@@ -11,10 +11,14 @@ ROOT = Path(__file__).resolve().parents[1]
 
 def pytest_addoption(parser):
     parser.addoption("--holdall", default=ROOT / "build/bin/holdall", help="the program to test")
+    parser.addoption(
+        "--no-grpc", action="store_true", help="it was built without gRPC, as under the sanitizers"
+    )
 
 
 class Holdall:
-    def __init__(self, program):
+    def __init__(self, program, has_grpc=True):
+        self.has_grpc = has_grpc
         self.program = Path(program).resolve()
 
     def run(self, *arguments, status=0, env=None, **options):
@@ -47,7 +51,7 @@ class Holdall:
 
 @pytest.fixture(scope="session")
 def holdall(request):
-    return Holdall(request.config.getoption("--holdall"))
+    return Holdall(request.config.getoption("--holdall"), not request.config.getoption("--no-grpc"))
 
 
 @pytest.fixture(scope="session")

@@ -14,6 +14,7 @@ import time
 from pathlib import Path
 
 import grpc
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 PROTO = Path(__file__).parents[2] / "holdall/serving/grpc/holdall_serving.proto"
@@ -61,7 +62,12 @@ class Server:
         assert line, process.stderr.read()
         self.started = json.loads(line)
         self.port = int(self.started["http"].rpartition(":")[2])
-        self.grpc_port = int(self.started["grpc"].rpartition(":")[2])
+
+    @property
+    def grpc_port(self):
+        if "grpc" not in self.started:
+            pytest.skip("this program was built without gRPC")
+        return int(self.started["grpc"].rpartition(":")[2])
 
     def status(self, name):
         """A number of the process's, from the kernel."""
@@ -126,7 +132,8 @@ def predict_on(channel, rows, **options):
 @contextlib.contextmanager
 def serving(command, model, *settings, env=None, host="127.0.0.1", descriptors=None):
     words = ["prlimit", f"--nofile={descriptors}"] if descriptors else []
-    words += [command.program, "serve", model, "--http", f"{host}:0", "--grpc", f"{host}:0", "--json"]
+    words += [command.program, "serve", model, "--http", f"{host}:0", "--json"]
+    words += ["--grpc", f"{host}:0"] if command.has_grpc else []
     words += [word for setting in settings for word in ("--set", setting)]
     clean = {name: value for name, value in os.environ.items() if not name.startswith("HOLDALL_")}
     with subprocess.Popen(

@@ -109,6 +109,11 @@ def test_a_server_follows_exports(holdall, model, tmp_path):
             replace()
             eventually(lambda: server.version() != version)  # noqa: B023
             assert server.predict([row]) == expected()
+        last = server.predict([row])
+        for path in out.iterdir():
+            path.write_bytes(b"")
+            assert server.predict([row]) == last
+            server.predict([{"user": f"{path.name}{n}", "item": f"I{n}"} for n in range(500)])
 
 
 def test_each_id_comes_with_its_own_vector(holdall, tmp_path):

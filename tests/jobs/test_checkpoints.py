@@ -1,11 +1,14 @@
 """Interrupting `holdall train`, and going on."""
 
+import contextlib
+import os
 import random
 import resource
 import shutil
 import signal
 import sys
 import time
+from pathlib import Path
 
 import jobs
 import pytest
@@ -72,6 +75,26 @@ def test_each_signal_that_asks_to_end_saves_first(command, options, tmp_path, na
         resource.prlimit(process.pid, resource.RLIMIT_CORE, (0, 0))
         log, status = stop_after_epoch(process, 1, number)
     assert (status, "saved a checkpoint" in log) == (-number, True)
+
+
+@pytest.mark.parametrize("is_reading", [False, True])
+def test_the_first_process_of_a_container_heeds_sigterm(command, options, tmp_path, is_reading):
+    within = ["unshare", "--map-root-user", "--pid", "--kill-child"]
+    if jobs.run([*within, "true"]).returncode != 0:
+        pytest.skip("this machine lets no test make a namespace of process ids")
+    os.mkfifo(tmp_path / "pipe")
+    arguments = [tmp_path / "pipe" if is_reading else options[0], *options[1:], "--set", "train.patience=12"]
+    with (
+        running(command, *arguments, "--out", tmp_path / "run", within=within) as process,
+        contextlib.ExitStack() as stack,
+    ):
+        if is_reading:
+            stack.enter_context((tmp_path / "pipe").open("w"))
+        else:
+            assert any("epoch  1" in line for line in process.stderr)
+        os.kill(int(Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text()), signal.SIGTERM)
+        assert process.wait(60) == 128 + signal.SIGTERM
+        assert ("saved a checkpoint" in process.stderr.read()) != is_reading
 
 
 def test_sigterm_saves_first_in_python(ratings, tmp_path):
