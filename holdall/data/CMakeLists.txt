@@ -19,7 +19,7 @@ holdall_library(data
           examples/example_store.cpp examples/feature_block.cpp examples/feature_reader.cpp
           examples/id_reader.cpp examples/layout.cpp examples/sparse_reader.cpp examples/unknown_values.cpp
           training/fit_tables.cpp training/held_back.cpp training/holdout.cpp training/label_census.cpp
-          training/leaks.cpp training/prepare.cpp training/training_rows.cpp training/value_scales.cpp
+          training/leaks.cpp training/prepare.cpp training/twins.cpp training/training_rows.cpp training/value_scales.cpp
           training/weights.cpp
   PUBLIC holdall::base holdall::config holdall::device holdall::distributed holdall::embedding
   PRIVATE holdall::io holdall_xxhash holdall_zstd FastFloat::fast_float LibArchive::LibArchive

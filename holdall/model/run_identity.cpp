@@ -98,9 +98,9 @@ Course EarlierRuns::after_difference(const std::string& difference) {
 Course EarlierRuns::course_for(const RunInputs& inputs) {
   std::string from_checkpoint;
   if (checkpoint_) {
-    from_checkpoint = difference_in_settings(settings_in(*checkpoint_, store), settings_, false);
-    if (from_checkpoint.empty() && checkpoint_->inputs)
-      from_checkpoint = difference_in_inputs(*checkpoint_->inputs, inputs);
+    if (checkpoint_->inputs) from_checkpoint = difference_in_inputs(*checkpoint_->inputs, inputs);
+    if (from_checkpoint.empty())
+      from_checkpoint = difference_in_settings(settings_in(*checkpoint_, store), settings_, false);
     if (from_checkpoint.empty()) return Course::resume;
   }
   const std::string from_finished = difference_from_finished(inputs);

@@ -1,5 +1,6 @@
 #include "holdall/model/training_run.h"
 
+#include <algorithm>
 #include "holdall/base/fail.h"
 #include "holdall/base/log.h"
 #include "holdall/base/text.h"
@@ -14,6 +15,7 @@
 #include "holdall/model/inference/prediction.h"
 #include "holdall/model/model_loading.h"
 #include "holdall/model/run_identity.h"
+#include "holdall/model/storage/failed_days.h"
 #include "holdall/model/storage/folder_commit.h"
 #include "holdall/model/storage/model_files.h"
 #include "holdall/model/storage/model_saving.h"
@@ -97,6 +99,7 @@ class TrainingRun {
         settings_ = fitted_to(*stored, request_.settings);
         start_ = std::make_unique<StartingModel>(std::move(*stored), settings_.model);
       }
+      if (start_) failed_days_ = read_failed_days(start_->stored);
       if (!has_folder()) return;
       earlier_ = std::make_unique<EarlierRuns>(request_.files, settings_);
       resumed_reading_ = earlier_->resumed_reading();
@@ -129,7 +132,10 @@ class TrainingRun {
     inputs_.valid_rows = preparation.valid_checksum();
     if (earlier_) choose_course([&] { return earlier_->course_for(inputs_); });
     if (course_ == Course::repeat) return true;
-    data_ = std::make_unique<TrainingData>(std::move(preparation).finish());
+    // A day that is tried again is judged as it was before.
+    const auto days_before = std::ranges::find(failed_days_, inputs_.rows) - failed_days_.begin();
+    judges_ = has_valid_files() ? Judges::valid_files : judges_after(days_before);
+    data_ = std::make_unique<TrainingData>(std::move(preparation).finish(judges_ != Judges::own_rows));
     reading_seconds_ = watch.lap();
 
     if (course_ == Course::resume || coordinator_.repeats_reading()) examples_ = checksums_of(group_, *data_);
@@ -205,7 +211,11 @@ class TrainingRun {
     });
     if (!start_ || !data.held_out_at_start) return;
     if (coordinator_.leads()) log_growth(inference, *start_);
-    start_scores_ = score_start(inference, *data.held_out_at_start, has_valid_files());
+    if (coordinator_.leads() && judges_ == Judges::own_rows)
+      log(LogLevel::warning,
+          "the starting model has failed on the days before this one, so the rows that earlier runs held "
+          "back no longer judge");
+    start_scores_ = score_start(inference, *data.held_out_at_start, judges_);
     data.held_out_at_start.reset();
     change_model([&] { restart_reused_rows(inference); });
   }
@@ -291,7 +301,7 @@ class TrainingRun {
                                          : "there are too few rows to hold any back, and so none to judge by";
     return coordinator_.with_model(ModelAccess::read, [&] {
       return objection_to(model_->inference, report.valid.value_or(Metrics()), start_scores_, data_->held_out,
-                          has_valid_files());
+                          judges_);
     });
   }
 
@@ -350,7 +360,21 @@ class TrainingRun {
         });
       });
     }
-    once([&] { earlier_->store.remove_checkpoint(); });
+    once([&] {
+      write_failed_days(folder_, failed_days_now());
+      earlier_->store.remove_checkpoint();
+    });
+  }
+
+  std::vector<std::string> failed_days_now() const {
+    if (model_->report.best_epoch != 0) return {};
+    std::vector<std::string> days = failed_days_;
+    if (std::ranges::count(days, inputs_.rows) != 0) return days;
+    // A day that is too small to tell leaves the count as it is.
+    if (judges_ != Judges::own_rows && start_scores_.fails != true)
+      return start_scores_.fails ? std::vector<std::string>() : days;
+    days.push_back(inputs_.rows);
+    return days;
   }
 
   // Only a process that trains alone knows that nobody else is still writing.
@@ -383,6 +407,8 @@ class TrainingRun {
   std::vector<Rarity> rarity_;
   std::shared_ptr<ModelState> model_;
   std::unique_ptr<ModelParts> parts_;
+  std::vector<std::string> failed_days_;
+  Judges judges_ = Judges::held_back;
   StartScores start_scores_;
 };
 
@@ -398,6 +424,13 @@ void check_needs_folder(const RunRequest& request) {
 RunOutcome run_training(Coordinator& coordinator, const RunRequest& request) {
   if (const auto& folder = request.files.out) {
     check_monitor_paths(request.settings.monitor, *folder);
+    for (const Paths* paths : {&request.files.train, &request.files.valid, &request.files.test}) {
+      for (const std::filesystem::path& path : *paths) {
+        if (std::error_code ignored; std::filesystem::is_directory(path, ignored) &&
+                                     std::filesystem::equivalent(path, *folder, ignored))
+          fail("all files in {} are read as data, so the model needs another folder", display(path));
+      }
+    }
     coordinator.agree("--resume", request.files.resumes ? "yes" : "no");
     coordinator.take_folder(*folder);
   }

@@ -401,7 +401,7 @@ def test_a_token_guards_all_but_the_health_check_and_tls_is_offered(
 def test_it_does_not_start_on_a_bad_address_a_taken_port_or_no_model(command, server, shop_model, tmp_path):
     for address in ("localhost", "127.0.0.1:70000", "http://localhost:80", ""):
         assert "HOST:PORT" in command.error("serve", shop_model, "--http", address)
-    for flag in ("http", "grpc"):
+    for flag in ("http", "grpc") if command.has_grpc else ("http",):
         assert "cannot listen" in command.error(
             "serve", shop_model, f"--{flag}", server.started[flag], status=1
         )

@@ -12,7 +12,7 @@ from runs import contents, mounted, running
 
 import holdall
 
-MODEL_FILES = ["model.json", "config.toml", "metrics.json", "weights.safetensors", "ids.safetensors"]
+MODEL_FILES = ["model.json", "config.toml", "metrics.json", "weights.safetensors", "vocabularies.safetensors"]
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +38,7 @@ def fill(folder, names):
 def test_a_users_files_stay_whatever_they_are_called(command, quick, ratings, other, tmp_path, in_the_way):
     names = [*MODEL_FILES, "report.html", "weights-1.safetensors", "logs/old.txt", in_the_way]
     mine = fill(tmp_path, names)
-    for flags in (["--seed", 1], ["--set", "train.checkpoint_every=20"]):
+    for flags in (["--seed", 1, "--init-from", ".", "--resume"], ["--set", "train.checkpoint_every=20"]):
         log = command.run("train", *quick, "--out", ".", *flags, cwd=tmp_path).stderr
         assert all(f"{name} is not as Holdall wrote it" in log for name in MODEL_FILES)
         assert mine.items() <= contents(tmp_path).items()
@@ -75,6 +75,11 @@ def test_both_names_taken_is_refused_before_the_work(command, quick, tmp_path):
     assert "config.holdall.toml" in message
     assert "epoch" not in message
     assert contents(tmp_path) == mine
+
+
+def test_a_folder_of_data_cannot_take_the_model(command, quick, tmp_path):
+    shutil.copy(quick[0], tmp_path)
+    assert "are read as data" in command.error("train", tmp_path, *quick[1:], "--out", tmp_path)
 
 
 def test_a_commit_that_stops_after_any_file_leaves_the_new_model(command, model, other, ratings, tmp_path):

@@ -39,6 +39,10 @@ def nightly(folder, day, *flags):
     return [folder.parent / "day.csv", "--init-from", folder, "--out", folder, "--resume", *flags]
 
 
+def model_files(folder):
+    return {name: data for name, data in contents(folder).items() if not name.startswith(".")}
+
+
 def loss_of(folder, rows):
     return log_loss(rows.label, holdall.load(folder).predict(rows))
 
@@ -68,7 +72,7 @@ def test_over_ten_nights_the_model_never_gets_worse(command, tmp_path):
         log = command.run("train", *arguments).stderr
         if night == 3:
             assert "keeping the starting model" in log
-            assert contents(folder).items() <= before.items()
+            assert model_files(folder).items() <= before.items()
         after = contents(folder)
         command.run("train", *arguments)
         assert contents(folder) == after
@@ -96,7 +100,7 @@ def test_a_bad_day_changes_nothing_however_large(command, run, spoil):
     report = json.loads(result.stdout)
     assert (report["train"]["best_epoch"], report["valid"]) == (0, report["start"])
     assert report["train"]["epochs"] > 0
-    assert contents(run) == before
+    assert model_files(run) == before
 
 
 @pytest.mark.parametrize("rows", [1, 3, 40])
@@ -105,6 +109,66 @@ def test_a_tiny_day_of_one_class_does_no_harm(command, run, rows):
     before = loss_of(run, future)
     command.run("train", *nightly(run, day_of(1).assign(label=1)[:rows]))
     assert loss_of(run, future) < before + 0.002
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.parametrize(
+    "day", [day_of(0, 10000)[1:], pd.concat([day_of(1)] * 2)], ids=["sent again", "doubled"]
+)
+def test_rows_that_come_twice_do_not_reward_learning_by_heart(command, run, day, ranks):
+    future = day_of(99, 40000)
+    before = loss_of(run, future)
+    result = jobs.run(
+        [*jobs.launcher(command.program, "gloo", ranks), command.program, "train", *nightly(run, day)]
+    )
+    assert "does this data repeat its own rows" in result.stderr
+    assert loss_of(run, future) < before + 0.003
+
+
+def test_the_third_day_that_contradicts_the_model_replaces_it(command, run):
+    def inverted(number):
+        return day_of(number, 10000).assign(label=lambda day: 1 - day.label)
+
+    def is_accepted(day):
+        return command.json("train", *nightly(run, day))["train"]["best_epoch"] != 0
+
+    days = [inverted(1), inverted(2), inverted(2), inverted(1), scrambled(inverted(3))]
+    assert not any(map(is_accepted, days))
+    assert [is_accepted(inverted(number)) for number in range(4, 8)] == [False, False, True, True]
+    assert loss_of(run, inverted(9)) < 0.6
+    assert model_files(run) == contents(run)
+
+
+def test_a_new_column_that_gives_the_label_away_needs_a_choice(command, run):
+    before = contents(run)
+    leaky = day_of(1).assign(sale=lambda day: np.where(day.label, "yes", ""))
+    assert 'the new column "sale" alone explains 100%' in command.error("train", *nightly(run, leaky))
+    assert contents(run) == before
+    assert command.json("train", *nightly(run, leaky, "--ignore", "sale"))["train"]["best_epoch"] != 0
+    assert 'has no column "sale"' in command.run("train", *nightly(run, day_of(2))).stderr
+    command.run("train", *nightly(run, leaky[1000:]))
+    assert "sale" not in holdall.load(run).columns
+
+
+@pytest.mark.parametrize("at_first", ["", "NA", 0])
+def test_a_column_that_is_blank_on_the_first_night_is_learnt_later(command, tmp_path, at_first):
+    def day(number):
+        cost = np.random.default_rng(number).normal(size=4000).round(3)
+        return day_of(number).assign(
+            cost=cost, label=lambda its: np.where(abs(cost) > 1, cost > 0, its.label) * 1
+        )
+
+    folder = tmp_path / "run"
+    command.run("train", *nightly(folder, day(0).assign(cost=at_first)))
+    before = loss_of(folder, day(9))
+    command.run("train", *nightly(folder, day(1)))
+    assert holdall.load(folder).columns["cost"] == "number"
+    assert loss_of(folder, day(9)) < before - 0.1
+
+
+def test_the_rows_that_are_held_back_may_be_deleted(command, run):
+    (run / "held_back.safetensors").unlink()
+    assert "earlier runs held back" not in command.run("train", *nightly(run, day_of(1))).stderr
 
 
 def test_a_day_whose_tastes_have_changed_is_taken(command, run):
@@ -187,8 +251,7 @@ def test_every_row_is_trained_on_in_the_end_and_exports_hold_none(command, tmp_p
         result = command.json("train", *nightly(folder, day, "--time", "time"))
         assert result["train"]["best_epoch"] != 0
         trained += result["train"]["rows"]
-    waiting = result["valid"]["rows"]
-    assert (trained + waiting, waiting) == (5 * 4000, 2 * 400)
+    assert trained == 5 * 4000 - 2 * 400
     model = holdall.load(folder)
     assert {"once_a_day", "late_0", "late_1", "late_2"} <= set(model.vectors("item").ids)
     model.export(tmp_path / "small")

@@ -26,6 +26,7 @@ class Example {
 
   explicit operator bool() const { return start_ != nullptr; }
   std::span<const std::uint32_t> words() const { return {start_, start_[0]}; }
+  std::span<const std::uint32_t> feature_words() const { return words().subspan(3); }
   float label() const { return std::bit_cast<float>(start_[1]); }
   float weight() const { return std::bit_cast<float>(start_[2]); }
 

@@ -65,11 +65,14 @@ class SchemaBuilder {
     for (std::size_t index = 0; index < chosen.size(); ++index) evidence_[index].chosen = chosen[index];
     is_configured_.resize(chosen.size());
     const NameIndex names(names_of(schema_));
-    for (const ColumnOptions& its : roles_.columns)
-      is_configured_[names.find_or_count(its.name).value_or(0)] = true;
+    for (const ColumnOptions& its : roles_.columns) {
+      if (const auto column = names.find_or_count(its.name)) is_configured_[*column] = true;
+    }
     ignore_unmeant_columns();
     if (roles_.earlier != nullptr) ignore_scarce_columns();
     choose_criteo_kinds(names);
+    // A run of a release that took weights as factors is resumed with the columns that it had.
+    if (schema_.weight_use != WeightUse::factor || roles_.earlier != nullptr) ignore_blank_columns();
 
     std::vector<SurveyRequest> requests;
     for (std::size_t index = 0; index < evidence_.size(); ++index) {
@@ -120,6 +123,39 @@ class SchemaBuilder {
     if (!names.empty())
       note(LogLevel::info, "leaving out {} for now: a column is taken up once a run has {} values of it",
            quote_some(names), kFewestOneOffRows);
+  }
+
+  // They teach nothing, and the kind and the bins that they would get could not hold a later day's values.
+  void ignore_blank_columns() {
+    const std::int64_t rows = input_.blocks.rows();
+    const std::int64_t fewest = std::min<std::int64_t>(rows / kFewestOneOffRows, 10);
+    std::vector<std::size_t> blank;
+    bool has_others = roles_.earlier != nullptr;
+    for (std::size_t index = 0; index < evidence_.size(); ++index) {
+      const ColumnEvidence& its = evidence_[index];
+      const Column& column = schema_.columns[index];
+      if (its.chosen == ColumnKind::ignored || its.chosen == ColumnKind::label) continue;
+      const ShapeCounts& cells = its.all.cells;
+      const bool is_one_number =
+          its.all.is_constant() && cells.numbers() == rows && !may_hold_times(column.name, its);
+      const bool is_blank =
+          fewest != 0 &&
+          (is_one_number || cells.all() - cells[Shape::empty] - cells[Shape::missing] < fewest);
+      if (is_blank && !its.chosen && !is_configured_[index] &&
+          std::ranges::count(schema_.columns, column.name, &Column::table) == 0) {
+        blank.push_back(index);
+      } else {
+        has_others = true;
+      }
+    }
+    if (blank.empty() || !has_others) return;
+    std::vector<std::string> names;
+    for (const std::size_t index : blank) {
+      evidence_[index].chosen = ColumnKind::ignored;
+      names.push_back(schema_.columns[index].name);
+    }
+    note(LogLevel::info, "ignoring {}, as next to empty or one number throughout; --kind keeps one",
+         quote_some(names));
   }
 
   // Wherever they stand, and whatever stands beside them.

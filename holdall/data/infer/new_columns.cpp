@@ -88,6 +88,20 @@ void take_up(const Schema& found, std::span<const BoundSource> shadows, GrownInp
                   join(told)));
 }
 
+void note_absent_names(const Schema& found, const RoleOptions& roles, GrownInput& grown) {
+  std::vector<std::string> names = roles.data.ignore;
+  for (const ColumnOptions& column : roles.columns) names.push_back(column.name);
+  for (const Schema* schema : {&found, static_cast<const Schema*>(&grown.schema)}) {
+    const NameIndex index(names_of(*schema));
+    std::erase_if(names, [&](const std::string& name) { return index.find_or_count(name).has_value(); });
+  }
+  if (!names.empty())
+    grown.notes.emplace_back(
+        LogLevel::warning,
+        fmt::format("this data has no column {}; what the settings say of it holds if it comes",
+                    quote_some(names)));
+}
+
 }  // namespace
 
 GrownInput grow_schema(const Inputs& inputs, const StoreOptions& store, const Schema& earlier,
@@ -105,6 +119,7 @@ GrownInput grow_schema(const Inputs& inputs, const StoreOptions& store, const Sc
 
   GrownInput grown{std::move(found.input), earlier, {}, std::move(found.notes)};
   if (takes_up) take_up(found.schema, survey.shadows, grown);
+  note_absent_names(found.schema, roles, grown);
   if (!grown.taken_up.empty()) {
     struct Found {
       std::size_t source;

@@ -51,6 +51,8 @@ class RoleAssigner {
       // The user's names and numbers go by that schema, whose columns these rows may lack or have elsewhere.
       if (const auto known = NameIndex(names_of(*earlier)).find_or_count(name))
         return index_.find(earlier->columns[*known].name);
+      // It may be on its way, or have come and gone.
+      return index_.find_or_count(name);
     }
     return context_.has_all_columns ? find(name, purpose) : index_.find_or_count(name);
   }

@@ -258,6 +258,8 @@ void ColumnStatistics::operator+=(const ColumnStatistics& other) {
   largest_percent = std::max(largest_percent, other.largest_percent);
   lowest_currency = std::min(lowest_currency, other.lowest_currency);
   highest_currency = std::max(highest_currency, other.highest_currency);
+  lowest_hash = std::min(lowest_hash, other.lowest_hash);
+  highest_hash = std::max(highest_hash, other.highest_hash);
   shortest_list = std::min(shortest_list, other.shortest_list);
   longest_list = std::max(longest_list, other.longest_list);
   inner_marks |= other.inner_marks;
@@ -269,7 +271,13 @@ BlockStatistics statistics_of(const TypedColumn& column, bool is_list) {
   if (column.declared) builder.result.column.declared = 1U << static_cast<int>(*column.declared);
   const std::vector<std::uint32_t> uses = column.uses();
   for (std::size_t code = 0; code < uses.size(); ++code) {
-    if (uses[code] != 0) builder.add(column.value(code), uses[code]);
+    if (uses[code] == 0) continue;
+    builder.add(column.value(code), uses[code]);
+    if (ColumnStatistics& all = builder.result.column; all.lowest_hash >= all.highest_hash) {
+      const std::size_t hash = std::hash<std::string_view>()(column.value(code).bytes);
+      all.lowest_hash = std::min(all.lowest_hash, hash);
+      all.highest_hash = std::max(all.highest_hash, hash);
+    }
   }
   return builder.result;
 }

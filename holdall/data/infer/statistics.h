@@ -68,6 +68,8 @@ struct ColumnStatistics {
   void operator+=(const ColumnStatistics& other);
   bool is_declared(ColumnKind kind) const { return ((declared >> static_cast<int>(kind)) & 1) != 0; }
 
+  bool is_constant() const { return lowest_hash == highest_hash; }
+
   ShapeCounts cells;
   /// Of the cells that are lists.
   ShapeCounts items;
@@ -88,6 +90,9 @@ struct ColumnStatistics {
   char32_t lowest_currency = INT32_MAX;
   char32_t highest_currency = 0;
 
+  /// They are equal if all cells are.
+  std::size_t lowest_hash = SIZE_MAX;
+  std::size_t highest_hash = 0;
   std::int64_t enclosed_lists = 0;
   std::int64_t filled_lists = 0;
   std::int64_t shortest_list = INT64_MAX;

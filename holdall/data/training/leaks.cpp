@@ -79,7 +79,7 @@ void LeakSample::add(const FeatureBlock& block, std::int64_t first_row) {
   words_.insert(words_.end(), words.begin(), words.end());
 }
 
-std::vector<std::string> LeakSample::warnings(const Ranks& ranks) {
+std::vector<LeakSample::Leak> LeakSample::find(const Ranks& ranks) {
   constexpr std::size_t kFewestRows = 100;
   constexpr double kFewestOfALabel = 10;
   constexpr double kGivenAway = 0.9;
@@ -108,14 +108,15 @@ std::vector<std::string> LeakSample::warnings(const Ranks& ranks) {
     double& best = by_column[encoder_.features[index].column];
     best = std::max(best, shares[index]);
   }
-  std::vector<std::string> found;
+  std::vector<Leak> found;
   for (std::size_t column = 0; column < by_column.size(); ++column) {
     if (by_column[column] < kGivenAway) continue;
     found.push_back(
-        fmt::format("column {} alone explains {:.0f}% of the label's variance{}; if it is known only after "
-                    "the outcome, leave it out with --ignore",
-                    quote(encoder_.schema.columns[column].name), 100 * by_column[column],
-                    is_classifier ? ", with both labels weighted equally" : ""));
+        {column,
+         fmt::format("column {} alone explains {:.0f}% of the label's variance{}; if it is known only after "
+                     "the outcome, leave it out with --ignore",
+                     quote(encoder_.schema.columns[column].name), 100 * by_column[column],
+                     is_classifier ? ", with both labels weighted equally" : "")});
   }
   return found;
 }

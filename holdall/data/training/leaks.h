@@ -16,8 +16,12 @@ class LeakSample {
 
   /// The block is encoded. Several threads may add at once.
   void add(const FeatureBlock& block, std::int64_t first_row);
-  /// A collective. A warning for each column that alone explains nearly all of the label.
-  std::vector<std::string> warnings(const Ranks& ranks);
+  struct Leak {
+    std::size_t column = 0;
+    std::string text;
+  };
+  /// A collective. Each column that alone explains nearly all of the label.
+  std::vector<Leak> find(const Ranks& ranks);
 
  private:
   const Encoder& encoder_;

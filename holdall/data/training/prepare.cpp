@@ -11,10 +11,12 @@
 #include "holdall/data/examples/example_reader.h"
 #include "holdall/data/infer/new_columns.h"
 #include "holdall/data/infer/sparse_columns.h"
+#include "holdall/data/source/column_names.h"
 #include "holdall/data/training/fit_tables.h"
 #include "holdall/data/training/held_back.h"
 #include "holdall/data/training/leaks.h"
 #include "holdall/data/training/training_rows.h"
+#include "holdall/data/training/twins.h"
 #include "holdall/data/training/value_scales.h"
 #include "holdall/data/training/weights.h"
 #include "holdall/data/vocabulary/id_file.h"
@@ -120,9 +122,9 @@ class Preparation::Steps {
     valid_input = read_held_out(valid);
   }
 
-  TrainingData finish() {
+  TrainingData finish(bool heeds_earlier_rows) {
     std::unique_ptr<StoredInput> test = options_.base != nullptr ? read_held_out(test_inputs_) : nullptr;
-    prepare_rows(*train_input, test.get());
+    prepare_rows(*train_input, test.get(), heeds_earlier_rows);
     train_input.reset();
     if (valid_input) {
       InputWatch watch(data_.encoder);
@@ -173,7 +175,7 @@ class Preparation::Steps {
         store_input(inputs, store_, data_.encoder.schema, Purpose::evaluation));
   }
 
-  void prepare_rows(StoredInput& input, StoredInput* test) {
+  void prepare_rows(StoredInput& input, StoredInput* test, bool heeds_earlier_rows) {
     Encoder& encoder = data_.encoder;
     drop_bad_rows(input, encoder, options_.read);
     if (encoder.schema.weight_column && !options_.resumed && are_weights_counts(input, encoder)) {
@@ -185,8 +187,8 @@ class Preparation::Steps {
     }
     const Holdout holdout(input, encoder, valid_input ? 0 : options_.data.holdout, options_.seed,
                           options_.base != nullptr);
-    HeldBackRows held_back(options_.base_file(kHeldBackFile), checksum_text(input), holdout.holds_any(),
-                           options_.data.temp_dir);
+    HeldBackRows held_back(options_.base_file(kHeldBackFile), checksum_text(input),
+                           holdout.holds_any() && heeds_earlier_rows, options_.data.temp_dir);
     StoredInput judges{.blocks = BlockStore(options_.data.temp_dir, ranks_, options_.progress)};
     if (options_.base != nullptr) {
       held_back.add_judges(judges, encoder.schema);
@@ -210,6 +212,32 @@ class Preparation::Steps {
     if (auto file = keeps_rows ? held_back.save(input, encoder.schema) : std::nullopt)
       data_.side_files.emplace(kHeldBackFile, std::move(*file));
     data_.is_held_back_by_time = holdout.is_by_time();
+    if (options_.base != nullptr && !options_.resumed) leave_out_twins();
+  }
+
+  void leave_out_twins() {
+    const std::int64_t rows = data_.held_out.validation_rows();
+    const std::int64_t twins = drop_twins(data_, ranks_, options_.data.temp_dir);
+    if (twins == 0) return;
+    const bool are_many = twins * 4 > rows;
+    data_.notes.emplace_back(
+        are_many ? LogLevel::warning : LogLevel::info,
+        fmt::format(
+            "{} of {} held-back rows do not validate, as rows with the same features are trained on{}",
+            format_count(twins), format_count(rows),
+            are_many ? "; does this data repeat its own rows, or those of an earlier run?" : ""));
+  }
+
+  // A model that has once leant on such a column is useless, and nobody has asked for this one.
+  void refuse_new_leak(const LeakSample::Leak& leak) const {
+    const NameIndex names(names_of(data_.encoder.schema));
+    const auto is_chosen = [&](const ColumnOptions& its) {
+      return its.kind && names.find_or_count(its.name) == leak.column;
+    };
+    if (std::ranges::count(taken_up_, leak.column) == 0 || std::ranges::any_of(options_.columns, is_chosen))
+      return;
+    fail("the new {}, and otherwise take it up with --kind COLUMN={}", leak.text,
+         name_of(data_.encoder.schema.columns[leak.column].kind));
   }
 
   // Before the vocabularies grow.
@@ -277,7 +305,8 @@ class Preparation::Steps {
           encoder.read_strictly(input.sources[stored.source], block,
                                 ids || holdout.holds_any() ? Depth::id_texts : Depth::features);
       parts = {encoder.encode(features), {}, {}, features.warnings};
-      leaks.add(features, stored.first_row);
+      // The rows from earlier runs come last, and lack the new columns.
+      if (stored.first_row < input.blocks.rows() - data_.due_rows) leaks.add(features, stored.first_row);
       for (std::size_t index = 0; ids && index < features.features.size(); ++index) {
         const int table = encoder.features[index].table;
         if (encoder.tables[table].kind == TableKind::ids)
@@ -319,8 +348,10 @@ class Preparation::Steps {
                     labels.weight / static_cast<double>(data_.train.size())};
     unknown.join(ranks_);
     unknown.store_in(data_.encoder.schema);
-    for (std::string& warning : leaks.warnings(ranks_))
-      data_.notes.emplace_back(LogLevel::warning, std::move(warning));
+    for (LeakSample::Leak& leak : leaks.find(ranks_)) {
+      refuse_new_leak(leak);
+      data_.notes.emplace_back(LogLevel::warning, std::move(leak.text));
+    }
     if (auto file = ids ? ids->finish(ranks_, options_.base_file(kIdFile)) : std::nullopt)
       data_.side_files.emplace(kIdFile, std::move(*file));
   }
@@ -366,6 +397,6 @@ std::string Preparation::valid_checksum() const {
   return steps_->valid_input ? checksum_text(*steps_->valid_input) : "";
 }
 
-TrainingData Preparation::finish() && { return steps_->finish(); }
+TrainingData Preparation::finish(bool heeds_earlier_rows) && { return steps_->finish(heeds_earlier_rows); }
 
 }  // namespace holdall::detail

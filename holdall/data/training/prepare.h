@@ -95,8 +95,9 @@ class Preparation {
   std::string rows_checksum() const;
   std::string valid_checksum() const;
 
-  /// Vocabularies and bins come from the rows that are trained on.
-  TrainingData finish() &&;
+  /// Vocabularies and bins come from the rows that are trained on. Without `heeds_earlier_rows`, those
+  /// include all that earlier runs held back.
+  TrainingData finish(bool heeds_earlier_rows = true) &&;
 
  private:
   class Steps;

@@ -8,6 +8,7 @@
 
 #include "holdall/base/fail.h"
 #include "holdall/base/log.h"
+#include "holdall/data/vocabulary/side_files.h"
 #include "holdall/io/file.h"
 #include "holdall/io/output_kind.h"
 #include "holdall/model/storage/manifest.h"
@@ -138,8 +139,9 @@ void check_names_are_free(const fs::path& folder) {
   const OwnFiles own(folder);
   const std::string weights = tensor_file(false);
   const std::string state = tensor_file(true);
-  for (const std::string_view name : std::to_array<std::string_view>(
-           {kManifest, kConfigFile, kMetricsFile, kVocabularies, weights, state})) {
+  for (const std::string_view name :
+       std::to_array<std::string_view>({kManifest, kConfigFile, kMetricsFile, kVocabularies, kIdFile,
+                                        kAdmissionFile, kWaitingFile, kHeldBackFile, weights, state})) {
     const auto is_lost = [&](const fs::path& path) { return is_name_taken(path) && !own.is_own(name, path); };
     // Files of a commit that is half done are not listed yet.
     if (is_lost(folder / name) && is_lost(folder / spare_name(name)) &&

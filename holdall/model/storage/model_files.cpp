@@ -49,11 +49,11 @@ class FolderWriter {
     });
   }
 
-  void finish(const ModelParts& model) {
-    add(kConfigFile, [&](File& file) { file.write(model.config); });
-    Json metrics = to_json(model.report);
+  void finish(const std::string& config, const TrainReport& report) {
+    add(kConfigFile, [&](File& file) { file.write(config); });
+    Json metrics = to_json(report);
     metrics["train"].erase("repeat");
-    metrics["profile"] = to_json(model.report.profile);
+    metrics["profile"] = to_json(report.profile);
     add(kMetricsFile, [&](File& file) { file.write(metrics.dump(2) + '\n'); });
     File::open(folder_).sync();
     write_atomically(folder_ / kManifest, sealed_text(to_json(manifest), {kModelFormat, kModelVersion}));
@@ -111,7 +111,7 @@ void write_model_files(const ModelParts& model, const fs::path& folder) {
     if (inference.ids) writer.add_copy(kIdFile, *inference.ids);
     for (const auto& [name, file] : model.training.side_files) writer.add_copy(name, file);
     writer.add_vocabularies(inference);
-    writer.finish(model);
+    writer.finish(model.config, model.report);
   });
 }
 
@@ -125,17 +125,18 @@ void write_export_files(const ModelParts& model, const fs::path& folder, Exporte
   if (inference.mapped) inference.mapped->check_unchanged();
   if (exported.keeps_ids && inference.ids) writer.add_copy(kIdFile, *inference.ids);
   writer.add_vocabularies(inference);
-  writer.finish(model);
+  writer.finish(model.config, model.report);
 }
 
 void write_copied_files(const StoredModel& source, const ModelParts& run, const fs::path& folder) {
   FolderWriter writer(folder, source.manifest());
   writer.manifest.run = run.training.run;
+  writer.manifest.files.clear();
   for (const auto& [name, checksum] : source.manifest().files) {
-    if (is_model_file(name) && name.ends_with(".safetensors"))
+    if (is_model_file(name) && name.ends_with(".safetensors") && !source.was_deleted(name))
       writer.add_copy(name, source.open(name).file());
   }
-  writer.finish(run);
+  writer.finish(run.config, source.report());
 }
 
 std::uint64_t stored_bytes(const ModelParts& model) {

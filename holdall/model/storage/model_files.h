@@ -23,7 +23,7 @@ struct ExportedTables {
 void write_export_files(const ModelParts& model, const std::filesystem::path& folder,
                         ExportedTables exported);
 
-/// The weights, state and vocabularies of `source`, with the settings, report and record of another run.
+/// All of `source`, but with the settings and the record of another run.
 void write_copied_files(const StoredModel& source, const ModelParts& run,
                         const std::filesystem::path& folder);
 

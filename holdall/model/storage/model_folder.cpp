@@ -36,8 +36,9 @@ bool is_model_file(std::string_view name) {
 }
 
 bool is_model_folder(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(path / kVocabularies, ignored) || fs::exists(path / spare_name(kVocabularies), ignored) ||
+  // Holdall's tensor files begin with their checksums.
+  constexpr std::string_view kMark = "\"xxh3:";
+  return is_marked(path / kVocabularies, kMark) || is_marked(path / spare_name(kVocabularies), kMark) ||
          std::ranges::any_of(places_of(path, kManifest),
                              [](const fs::path& place) { return is_marked(place, kModelFormat); });
 }

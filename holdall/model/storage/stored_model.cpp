@@ -3,6 +3,7 @@
 #include <exception>
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include "holdall/base/fail.h"
 #include "holdall/base/text.h"
 #include "holdall/embedding/embedding_tables.h"
@@ -74,6 +75,13 @@ void StoredModel::find(std::string_view name, const std::function<std::string(co
   std::rethrow_exception(first_error);
 }
 
+bool StoredModel::was_deleted(std::string_view name) const {
+  std::error_code ignored;
+  return name == kHeldBackFile && std::ranges::none_of(places(name), [&](const fs::path& place) {
+           return fs::exists(place, ignored);
+         });
+}
+
 SafetensorsReader StoredModel::open(std::string_view name) const {
   std::unique_ptr<SafetensorsReader> reader;
   find(name, [&](const fs::path& place) {
@@ -125,7 +133,8 @@ Encoder StoredModel::encoder() const {
 SideFiles StoredModel::side_files(bool for_training) const {
   SideFiles files;
   for (const std::string_view name : {kIdFile, kAdmissionFile, kWaitingFile, kHeldBackFile}) {
-    if (!manifest_.files.contains(name) || (!for_training && (name == kWaitingFile || name == kHeldBackFile)))
+    if (!manifest_.files.contains(name) || was_deleted(name) ||
+        (!for_training && (name == kWaitingFile || name == kHeldBackFile)))
       continue;
     const SafetensorsReader reader = open(name);
     reader.verify_all();

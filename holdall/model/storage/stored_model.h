@@ -24,6 +24,8 @@ class StoredModel {
 
   /// By its usual name.
   SafetensorsReader open(std::string_view name) const;
+  /// A user may delete the rows that are held back, and no other file.
+  bool was_deleted(std::string_view name) const;
   /// The size of all its files.
   std::uint64_t bytes() const;
 

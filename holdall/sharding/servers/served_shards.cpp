@@ -109,10 +109,9 @@ std::vector<Tensor> ServedShards::tensors(bool of_state) {
   std::vector<Tensor> all;
   for (const HeldShard& shard : holder_.shards()) {
     const Table& table = spec.tables[shard.table];
-    const std::vector<ShardArray> arrays = shard_arrays(has_names ? table.name : std::to_string(shard.table),
-                                                        table.precision, spec.optimizer, shard, of_state);
-    for (std::size_t array = 0; array < arrays.size(); ++array)
-      all.push_back({arrays[array].info, bytes_of(shard.memory, arrays[array].array)});
+    for (const ShardArray& array : shard_arrays(has_names ? table.name : std::to_string(shard.table),
+                                                table.precision, spec.optimizer, shard, of_state))
+      all.push_back({array.info, bytes_of(shard.memory, array.array)});
   }
   return all;
 }
@@ -129,7 +128,7 @@ void ServedShards::save(const std::filesystem::path& folder) {
 }
 
 void ServedShards::take_snapshot(const std::filesystem::path& folder) {
-  if (!snapshot_) snapshot_ = File::temporary(folder);
+  if (!snapshot_) snapshot_ = std::make_unique<File>(File::temporary(folder));
   std::uint64_t offset = 0;
   for (const bool of_state : {false, true}) {
     for (const Tensor& tensor : tensors(of_state))

@@ -48,7 +48,7 @@ class ServedShards {
   LocalOperator whole_;
   ShardHolder holder_;
   JoinedRequests joined_;
-  std::optional<File> snapshot_;
+  std::unique_ptr<File> snapshot_;
   std::int64_t snapshot_step_ = 0;
 };
 
