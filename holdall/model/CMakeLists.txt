@@ -6,7 +6,7 @@ holdall_library(model
           inference/vocabulary_file.cpp network/dense_adam.cpp network/dense_kernels.cpp network/growth.cpp
           network/interactions.cpp network/layers.cpp network/matrix.cpp network/network.cpp
           objective/calibration.cpp objective/objective.cpp objective/scorer.cpp storage/checkpoint_store.cpp
-          storage/dense_table.cpp storage/failed_days.cpp storage/folder_commit.cpp storage/folder_lock.cpp storage/manifest.cpp
+          storage/dense_table.cpp storage/rejected_days.cpp storage/folder_commit.cpp storage/folder_lock.cpp storage/manifest.cpp
           storage/model_export.cpp storage/model_files.cpp storage/model_folder.cpp storage/model_saving.cpp
           storage/report_json.cpp storage/schema_json.cpp storage/sealed_json.cpp storage/server_saves.cpp
           storage/stored_model.cpp storage/stored_tensors.cpp training/checkpointer.cpp

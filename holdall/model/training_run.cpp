@@ -15,10 +15,10 @@
 #include "holdall/model/inference/prediction.h"
 #include "holdall/model/model_loading.h"
 #include "holdall/model/run_identity.h"
-#include "holdall/model/storage/failed_days.h"
 #include "holdall/model/storage/folder_commit.h"
 #include "holdall/model/storage/model_files.h"
 #include "holdall/model/storage/model_saving.h"
+#include "holdall/model/storage/rejected_days.h"
 #include "holdall/model/training/disk_check.h"
 #include "holdall/model/training/epochs.h"
 #include "holdall/model/training/example_checksums.h"
@@ -75,6 +75,9 @@ class TrainingRun {
  private:
   bool has_folder() const { return request_.files.out.has_value(); }
   bool has_valid_files() const { return !request_.inputs.valid.empty(); }
+  bool is_judged_by_own_rows() const {
+    return judges_ != Judges::valid_files && judges_ != Judges::held_back;
+  }
   bool keeps_model() const { return has_folder() || request_.returns_model; }
 
   void once(const std::function<void()>& action) {
@@ -99,7 +102,7 @@ class TrainingRun {
         settings_ = fitted_to(*stored, request_.settings);
         start_ = std::make_unique<StartingModel>(std::move(*stored), settings_.model);
       }
-      if (start_) failed_days_ = read_failed_days(start_->stored);
+      if (start_) rejected_days_ = read_rejected_days(start_->stored);
       if (!has_folder()) return;
       earlier_ = std::make_unique<EarlierRuns>(request_.files, settings_);
       resumed_reading_ = earlier_->resumed_reading();
@@ -133,9 +136,9 @@ class TrainingRun {
     if (earlier_) choose_course([&] { return earlier_->course_for(inputs_); });
     if (course_ == Course::repeat) return true;
     // A day that is tried again is judged as it was before.
-    const auto days_before = std::ranges::find(failed_days_, inputs_.rows) - failed_days_.begin();
-    judges_ = has_valid_files() ? Judges::valid_files : judges_after(days_before);
-    data_ = std::make_unique<TrainingData>(std::move(preparation).finish(judges_ != Judges::own_rows));
+    const auto today = std::ranges::find(rejected_days_, inputs_.rows, &RejectedDay::rows);
+    judges_ = has_valid_files() ? Judges::valid_files : judges_after({rejected_days_.begin(), today});
+    data_ = std::make_unique<TrainingData>(std::move(preparation).finish(!is_judged_by_own_rows()));
     reading_seconds_ = watch.lap();
 
     if (course_ == Course::resume || coordinator_.repeats_reading()) examples_ = checksums_of(group_, *data_);
@@ -211,10 +214,10 @@ class TrainingRun {
     });
     if (!start_ || !data.held_out_at_start) return;
     if (coordinator_.leads()) log_growth(inference, *start_);
-    if (coordinator_.leads() && judges_ == Judges::own_rows)
+    if (coordinator_.leads() && is_judged_by_own_rows())
       log(LogLevel::warning,
-          "the starting model has failed on the days before this one, so the rows that earlier runs held "
-          "back no longer judge");
+          fmt::format("the last {} days were not taken, so this one is judged by its own rows alone",
+                      rejected_days_.size()));
     start_scores_ = score_start(inference, *data.held_out_at_start, judges_);
     data.held_out_at_start.reset();
     change_model([&] { restart_reused_rows(inference); });
@@ -361,19 +364,18 @@ class TrainingRun {
       });
     }
     once([&] {
-      write_failed_days(folder_, failed_days_now());
+      write_rejected_days(folder_, rejected_days_now());
       earlier_->store.remove_checkpoint();
     });
   }
 
-  std::vector<std::string> failed_days_now() const {
+  std::vector<RejectedDay> rejected_days_now() const {
     if (model_->report.best_epoch != 0) return {};
-    std::vector<std::string> days = failed_days_;
-    if (std::ranges::count(days, inputs_.rows) != 0) return days;
-    // A day that is too small to tell leaves the count as it is.
-    if (judges_ != Judges::own_rows && start_scores_.fails != true)
-      return start_scores_.fails ? std::vector<std::string>() : days;
-    days.push_back(inputs_.rows);
+    std::vector<RejectedDay> days = rejected_days_;
+    // A day that is too small to tell anything counts only if it was to speak for itself.
+    if ((start_scores_.fails || is_judged_by_own_rows()) &&
+        std::ranges::count(days, inputs_.rows, &RejectedDay::rows) == 0)
+      days.push_back({inputs_.rows, start_scores_.fails == true});
     return days;
   }
 
@@ -407,7 +409,7 @@ class TrainingRun {
   std::vector<Rarity> rarity_;
   std::shared_ptr<ModelState> model_;
   std::unique_ptr<ModelParts> parts_;
-  std::vector<std::string> failed_days_;
+  std::vector<RejectedDay> rejected_days_;
   Judges judges_ = Judges::held_back;
   StartScores start_scores_;
 };

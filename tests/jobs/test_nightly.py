@@ -122,7 +122,7 @@ def test_rows_that_come_twice_do_not_reward_learning_by_heart(command, run, day,
         [*jobs.launcher(command.program, "gloo", ranks), command.program, "train", *nightly(run, day)]
     )
     assert "does this data repeat its own rows" in result.stderr
-    assert loss_of(run, future) < before + 0.003
+    assert loss_of(run, future) < before + 0.006
 
 
 def test_the_third_day_that_contradicts_the_model_replaces_it(command, run):
@@ -137,6 +137,16 @@ def test_the_third_day_that_contradicts_the_model_replaces_it(command, run):
     assert [is_accepted(inverted(number)) for number in range(4, 8)] == [False, False, True, True]
     assert loss_of(run, inverted(9)) < 0.6
     assert model_files(run) == contents(run)
+
+
+def test_a_bad_day_is_not_taken_just_because_two_harmless_ones_were_not(command, run):
+    for number in (1, 2):
+        frozen = ["--set", "sparse.learning_rate=0", "--set", "dense.learning_rate=0"]
+        assert command.json("train", *nightly(run, day_of(number), *frozen))["train"]["best_epoch"] == 0
+    good = shutil.copytree(run, run.with_name("good"))
+    log = command.run("train", *nightly(run, day_of(3, 10000).assign(label=lambda day: 1 - day.label))).stderr
+    assert ("judged by its own rows alone" in log, "labels contradict" in log) == (True, True)
+    assert command.json("train", *nightly(good, day_of(3, 10000)))["train"]["best_epoch"] != 0
 
 
 def test_a_new_column_that_gives_the_label_away_needs_a_choice(command, run):

@@ -34,8 +34,10 @@ std::string doubt_about_own_rows(const InferenceModel& trained, const StartScore
   if (!start.own || rows.valid.size() < kFewestConvincingRows)
     return fmt::format("the {} row(s) held back from this data are too few to speak for it",
                        rows.valid.size());
-  if (judges != Judges::own_rows &&
-      trained.objective->is_contradicted(*start.own, start.earlier.value_or(*start.own)))
+  const bool is_contradicted =
+      (judges == Judges::own_rows && start.fails == true) ||
+      trained.objective->is_contradicted(*start.own, start.earlier.value_or(*start.own));
+  if (is_contradicted && judges != Judges::own_rows_against_the_model)
     return "this data's labels contradict what the model has learnt";
   const double reached = skill(trained, rows.valid, evaluate(trained, {&rows.valid}).metrics);
   if (reached >= std::max(clear_margin(rows.valid), expected_skill(trained, start, rows))) return "";
@@ -43,6 +45,12 @@ std::string doubt_about_own_rows(const InferenceModel& trained, const StartScore
 }
 
 }  // namespace
+
+Judges judges_after(std::span<const RejectedDay> days) {
+  if (days.size() % 3 != 2) return Judges::held_back;
+  return std::ranges::all_of(days.last(2), &RejectedDay::model_failed) ? Judges::own_rows_against_the_model
+                                                                       : Judges::own_rows;
+}
 
 StartScores score_start(const InferenceModel& start, const HeldOut& rows, Judges judges) {
   const auto score = [&](const ExampleStore& examples) {

@@ -4,9 +4,11 @@
 #include <optional>
 #include <string>
 
+#include <span>
 #include "holdall/data/training/prepare.h"
 #include "holdall/model/inference/inference_model.h"
 #include "holdall/model/metrics.h"
+#include "holdall/model/storage/rejected_days.h"
 
 namespace holdall::detail {
 
@@ -15,15 +17,15 @@ enum class Judges : std::uint8_t {
   valid_files,
   /// Those that it holds back, and those that earlier runs did.
   held_back,
-  /// Those that it holds back, as the model has failed on the days before it too.
-  own_rows
+  /// Those that it holds back, as the earlier ones may be what keeps good days out.
+  own_rows,
+  /// The same, where the model has failed on the last days too, so that it may well be wrong now.
+  own_rows_against_the_model
 };
 
-/// For a run without validation files, after so many days in a row that its starting model has failed on.
-/// Days that are too small to speak for themselves still get their turn with the earlier rows.
-inline Judges judges_after(std::size_t failed_days) {
-  return failed_days % 3 == 2 ? Judges::own_rows : Judges::held_back;
-}
+/// For a run without validation files, after these days. The earlier rows still judge two days in three, as
+/// a small day cannot speak for itself.
+Judges judges_after(std::span<const RejectedDay> days);
 
 /// Each is unset where there are no such rows.
 struct StartScores {
