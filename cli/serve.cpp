@@ -44,8 +44,8 @@ void run_serve(Invocation& invocation) {
   }
   // Left to itself, the allocator raises both with each large block that is freed, and then keeps up to 64
   // MiB for each thread.
-  mallopt(M_MMAP_THRESHOLD, 4 << 20);
-  mallopt(M_TRIM_THRESHOLD, 8 << 20);
+  mallopt(M_MMAP_THRESHOLD, 8 << 20);
+  mallopt(M_TRIM_THRESHOLD, 16 << 20);
   // Blocked before any thread starts, they come to this one alone.
   sigset_t signals{};
   sigemptyset(&signals);

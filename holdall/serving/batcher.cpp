@@ -1,5 +1,7 @@
 #include "holdall/serving/batcher.h"
 
+#include <algorithm>
+
 #include "holdall/base/parallel.h"
 #include "holdall/base/sleep.h"
 #include "holdall/serving/refusal.h"
@@ -15,19 +17,17 @@ constexpr std::int64_t kFewRows = 32;
 }  // namespace
 
 Batcher::Batcher(const ServeOptions& options, int cores)
-    : options_(options), cores_(cores), free_cores_(cores) {
-  for (int core = 0; core < cores; ++core)
-    threads_.emplace_back([this](const std::stop_token& stop) { work(stop); });
+    : options_(options), free_cores_(cores), workers_(cores) {
+  for (Worker& worker : workers_)
+    worker.thread = std::jthread([this, &worker](const std::stop_token& stop) { work(worker, stop); });
 }
 
 void Batcher::submit(std::unique_ptr<Job> job, bool may_run_here) {
   std::unique_lock lock(mutex_);
-  if (!may_run_here || options_.batch_wait > 0 || free_cores_ == 0 || !unread_.empty() ||
-      !unpredicted_.empty()) {
+  if (!may_run_here || options_.batch_wait > 0 || free_cores_ == 0 || has_jobs()) {
     job->queued_at_ = std::chrono::steady_clock::now();
     unread_.push_back(std::move(job));
-    lock.unlock();
-    return changed_.notify_one();
+    return unlock_and_wake(lock);
   }
   Jobs jobs;
   jobs.push_back(std::move(job));
@@ -37,17 +37,29 @@ void Batcher::submit(std::unique_ptr<Job> job, bool may_run_here) {
   jobs.clear();
   lock.lock();
   ++free_cores_;
-  wake_if_work_waits();
+  unlock_and_wake(lock);
 }
 
-void Batcher::wake_if_work_waits() {
-  if (free_cores_ != 0 && !(unread_.empty() && unpredicted_.empty())) changed_.notify_one();
+void Batcher::unlock_and_wake(std::unique_lock<std::mutex>& lock) {
+  if (free_cores_ == 0 || !has_jobs() || asleep_.empty()) return lock.unlock();
+  Worker& worker = *asleep_.back();
+  asleep_.pop_back();
+  lock.unlock();
+  worker.woken.notify_one();
 }
 
-void Batcher::work(const std::stop_token& stop) {
+void Batcher::work(Worker& worker, const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
-  const auto has_work = [&] { return free_cores_ != 0 && !(unread_.empty() && unpredicted_.empty()); };
-  while (changed_.wait(lock, stop, has_work)) {
+  const auto sleep_until = [&](std::chrono::steady_clock::time_point time) {
+    asleep_.push_back(&worker);
+    worker.woken.wait_until(lock, stop, time, [&] { return std::ranges::count(asleep_, &worker) == 0; });
+    std::erase(asleep_, &worker);
+  };
+  while (!stop.stop_requested()) {
+    if (free_cores_ == 0 || !has_jobs()) {
+      sleep_until(std::chrono::steady_clock::time_point::max());
+      continue;
+    }
     if (unpredicted_.empty()) {
       read_next(lock);
       continue;
@@ -56,13 +68,13 @@ void Batcher::work(const std::stop_token& stop) {
     const auto due = unpredicted_.front()->queued_at_ + to_nanoseconds(is_full ? 0 : options_.batch_wait);
     // To join a few requests saves less than it costs, as their replies then come together and cores go idle.
     const bool is_worth_joining =
-        options_.batch_wait > 0 || unread_.size() > 2 * cores_ || queued_rows < kFewRows;
+        options_.batch_wait > 0 || unread_.size() > 2 * workers_.size() || queued_rows < kFewRows;
     if (is_worth_joining && !unread_.empty() && unread_.front()->queued_at_ < due) {
       read_next(lock);
     } else if (due <= std::chrono::steady_clock::now()) {
       predict_next(lock);
     } else {
-      changed_.wait_until(lock, stop, due, [&] { return !unread_.empty(); });
+      sleep_until(due);
     }
   }
 }
@@ -71,8 +83,7 @@ void Batcher::read_next(std::unique_lock<std::mutex>& lock) {
   std::unique_ptr<Job> job = std::move(unread_.front());
   unread_.pop_front();
   --free_cores_;
-  wake_if_work_waits();
-  lock.unlock();
+  unlock_and_wake(lock);
   if (!read(*job)) job.reset();
   lock.lock();
   ++free_cores_;
@@ -92,8 +103,7 @@ void Batcher::read_next(std::unique_lock<std::mutex>& lock) {
 void Batcher::predict_next(std::unique_lock<std::mutex>& lock) {
   Jobs jobs = take_batch();
   --free_cores_;
-  wake_if_work_waits();
-  lock.unlock();
+  unlock_and_wake(lock);
   predict(jobs);
   jobs.clear();
   lock.lock();

@@ -50,11 +50,18 @@ class Batcher {
  private:
   using Jobs = std::vector<std::unique_ptr<Job>>;
 
-  void work(const std::stop_token& stop);
+  struct Worker {
+    std::condition_variable_any woken;
+    std::jthread thread;
+  };
+
+  bool has_jobs() const { return !unread_.empty() || !unpredicted_.empty(); }
+  void work(Worker& worker, const std::stop_token& stop);
   /// These unlock while they work.
   void read_next(std::unique_lock<std::mutex>& lock);
   void predict_next(std::unique_lock<std::mutex>& lock);
-  void wake_if_work_waits();
+  /// Wakes a worker if there are a job and a core for it.
+  void unlock_and_wake(std::unique_lock<std::mutex>& lock);
   Jobs take_batch();
   /// False if that finished the job.
   static bool read(Job& job);
@@ -62,13 +69,13 @@ class Batcher {
   std::vector<float> run(ServedModel& model, Examples examples);
 
   const ServeOptions options_;
-  const std::size_t cores_;
   std::mutex mutex_;
-  std::condition_variable_any changed_;
   std::deque<std::unique_ptr<Job>> unread_;
   std::deque<std::unique_ptr<Job>> unpredicted_;
   int free_cores_;
-  std::vector<std::jthread> threads_;
+  /// The last is woken first, as its core's caches still hold the model.
+  std::vector<Worker*> asleep_;
+  std::vector<Worker> workers_;
 };
 
 }  // namespace holdall::detail
