@@ -16,7 +16,7 @@ void holdall::describe(config::Fields& fields, ServeOptions& options) {
       .unsaved();
   fields
       .add("max_buffered_bytes", options.max_buffered_bytes,
-           "The most bytes of requests in progress; more is overload")
+           "The memory budget of the requests in progress; more is overload")
       .at_least(1024)
       .unsaved();
   fields

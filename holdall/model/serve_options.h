@@ -14,7 +14,9 @@ struct ServeOptions {
   std::int64_t max_request_rows = 65536;
   /// Beyond these three, requests are refused as overload.
   std::int64_t max_queued_rows = 262144;
+  /// For bodies, what they grow to while they are read, and replies.
   std::int64_t max_buffered_bytes = std::int64_t{256} << 20;
+  /// Requests in progress, for each protocol. Idle and slow connections give way to others.
   int max_connections = 512;
   /// How long a request waits for others to join its batch. Those that come while the cores are busy do
   /// anyway.

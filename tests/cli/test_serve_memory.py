@@ -16,8 +16,8 @@ from servers import eventually, messages, post_head, predict_on, serving, train_
 MIB = 2**20
 BUDGET = 48 * MIB
 CORES = 2
-# What docs/serving.md allows beside the budget: for each core, and for the allocator and the connections.
-BESIDE = CORES * 8 * MIB + 32 * MIB
+# What docs/serving.md allows beside the budget: each core's own memory, and what its thread keeps.
+BESIDE = CORES * (8 + 16) * MIB
 LIMITS = [f"serve.max_buffered_bytes={BUDGET}", f"serve.max_request_bytes={8 * MIB}", f"threads={CORES}"]
 
 
