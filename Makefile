@@ -138,9 +138,11 @@ benchmark-shared-cores: export BENCHMARK_ARGS := $(value ARGS)
 benchmark-shared-cores: build ## Measure what the default threads cost when jobs share cores
 	@printf '%s\n' "$$BENCHMARK_ARGS" | xargs python3 -m benchmarks.shared_cores $(HOLDALL)
 
+# libboost-dev holds no files, and only depends on a package with the release in its name.
+BOOST_PACKAGE = $$(dpkg-query --search /usr/include/boost/version.hpp | cut -d: -f1)
 gpu-bundle: $(VENV)/installed ## Pack what gpu-check needs in gpu-bundle/
 	@scripts/install-packages $(BUNDLE_PACKAGES)
-	@$(VENV)/bin/python scripts/gpu_bundle.py $(BUNDLE) $(BUNDLE_PACKAGES)
+	@$(VENV)/bin/python scripts/gpu_bundle.py $(BUNDLE) $(BUNDLE_PACKAGES) $(BOOST_PACKAGE)
 
 gpu-check: ## On a GPU machine, with no network: build, run the GPU tests, and benchmark
 	@$(PYTHON) scripts/gpu_check.py $(BUNDLE) $(BUILD)/gpu-check
