@@ -40,7 +40,8 @@ def install(*, inference: bool = False) -> None:
     """Makes code that imports `fbgemm_gpu` use Holdall's operators. Call it before building the model.
 
     Where FBGEMM is installed, this replaces its two training operators and nothing else, also in modules that
-    have already imported them. Where it is not, `fbgemm_gpu` becomes a name for `holdall.compat.fbgemm_gpu`.
+    have already imported them. Where it is not, `fbgemm_gpu` becomes a name for `holdall.compat.fbgemm_gpu`,
+    and `torch.ops.fbgemm` gets the operators that TorchRec needs. Then call it before `import torchrec`.
 
     Args:
         inference: Also replaces the quantised inference operator. Holdall's cannot be scripted or traced.
@@ -49,6 +50,7 @@ def install(*, inference: bool = False) -> None:
         return
     importlib.import_module(_OURS)
     if sys.modules.get(_PACKAGE) is None and importlib.util.find_spec(_PACKAGE) is None:
+        importlib.import_module(f"{__name__}._ops").register("fbgemm")
         _alias_package()
         return
     for name, module in _OPERATORS.items():
@@ -61,7 +63,7 @@ def install(*, inference: bool = False) -> None:
 
 
 def uninstall() -> None:
-    """Undoes `install`. Operators that were built meanwhile stay Holdall's."""
+    """Undoes `install`. Operators that were built meanwhile stay Holdall's, as does `torch.ops.fbgemm`."""
     while _aliases:
         del sys.modules[_aliases.pop()]
     while _replaced:

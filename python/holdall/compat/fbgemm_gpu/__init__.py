@@ -1,4 +1,4 @@
-"""FBGEMM's table-batched embedding modules under their own names. It registers no `torch.ops.fbgemm`."""
+"""FBGEMM's modules under their own names. Only `install` registers `torch.ops.fbgemm`."""
 
 import holdall.torch  # noqa: F401 (it explains a missing PyTorch)
 

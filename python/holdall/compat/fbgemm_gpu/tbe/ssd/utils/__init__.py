@@ -1,0 +1,1 @@
+"""Parts of FBGEMM's tables on disk."""
