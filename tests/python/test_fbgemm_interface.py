@@ -106,7 +106,6 @@ def test_views_are_live():
         ({"weight_decay_mode": ours.WeightDecayMode.COUNTER}, "weight_decay_mode=COUNTER"),
         ({"extra_optimizer_config": ours.UserEnabledConfigDefinition(True)}, "extra_optimizer_config"),
         ({"optimizer_state_dtypes": {"momentum1": ours.SparseType.BF16}}, "optimizer_state_dtypes"),
-        ({"preallocated_host_buffers": {"weights": torch.zeros(44)}}, "preallocated_host_buffers"),
         ({"enable_raw_embedding_streaming": True}, "enable_raw_embedding_streaming"),
         ({"embedding_specs": [(5, 4, 1, 1)]}, "EmbeddingLocation.MANAGED"),
         ({"embedding_specs": [(5, 4, 0, 2)]}, "ComputeDevice.MTIA"),
@@ -174,7 +173,10 @@ def monitored(ops):
     events, batches = [], []
 
     class Reporter(ops.TBEStatsReporter):
-        register_stats = report_duration = None
+        register_stats = None
+
+        def report_duration(self, *arguments, **options):
+            """Only Holdall has durations on the CPU."""
 
         def should_report(self, iteration_step):
             return iteration_step == 2

@@ -1,9 +1,10 @@
 """Checks of the operators' arguments that concern neither the tables' shapes nor the optimizer."""
 
 import dataclasses
+import itertools
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -106,6 +107,38 @@ def check_one_for_each_table(tables: int, **arguments: Sequence[Any] | None) -> 
     for name, items in arguments.items():
         if items and len(items) != tables:
             raise ArgumentError(f"{name} has {len(items)} items for {tables} tables")
+
+
+def checked_buffers(
+    buffers: Mapping[str, torch.Tensor],
+    layouts: Mapping[str, tuple[tuple[int], torch.dtype]],
+    device: torch.device,
+) -> dict[str, torch.Tensor]:
+    """The caller's own memory for some of the arrays that have these shapes and types."""
+    for name, tensor in buffers.items():
+        if name not in layouts:
+            raise ArgumentError(
+                f"preallocated_host_buffers has {name!r}, but this optimizer has only {list(layouts)}"
+            )
+        shape, dtype = layouts[name]
+        for what, actual, wanted in (
+            ("shape", tuple(tensor.shape), shape),
+            ("dtype", tensor.dtype, dtype),
+            ("device", tensor.device.type, device.type),
+        ):
+            if actual != wanted:
+                raise ArgumentError(
+                    f"preallocated_host_buffers[{name!r}] needs the {what} {wanted}, not {actual}"
+                )
+        if not tensor.is_contiguous():
+            raise ArgumentError(f"preallocated_host_buffers[{name!r}] must be contiguous")
+    spans = sorted(
+        (tensor.data_ptr(), tensor.nbytes, name) for name, tensor in buffers.items() if tensor.is_cpu
+    )
+    for (start, size, name), (following, _, other) in itertools.pairwise(spans):
+        if start + size > following:
+            raise ArgumentError(f"preallocated_host_buffers has {name!r} and {other!r} in the same memory")
+    return {name: tensor.detach() for name, tensor in buffers.items()}
 
 
 def plain_mode(mode: Any, name: str) -> BoundsCheckMode:

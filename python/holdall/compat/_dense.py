@@ -63,7 +63,7 @@ class DenseTableBatchedEmbeddingBagsCodegen(FlatOperator):
         batch_size_per_feature_per_rank: Sequence[Sequence[int]] | None = None,
     ) -> Tensor:
         """As the split operator's."""
-        return self._look_up(
+        output = self._look_up(
             [self.weights],
             indices,
             offsets,
@@ -71,6 +71,7 @@ class DenseTableBatchedEmbeddingBagsCodegen(FlatOperator):
             feature_requires_grad,
             batch_size_per_feature_per_rank,
         )
+        return self._narrowed(output)
 
     def _flat_weights(self) -> Tensor:
         return self.weights

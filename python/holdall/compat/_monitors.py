@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from holdall.compat._batches import repair
+from holdall.compat._durations import Span, Spans
 from holdall.compat.fbgemm_gpu.tbe.monitoring import TBEInfo, TBEInputInfo
 from holdall.compat.fbgemm_gpu.tbe.monitoring.bench_params_reporter import TBEBenchmarkParamsReporter
 
@@ -47,16 +49,20 @@ class Monitors:
     def __init__(self) -> None:
         self._memory_reports = 0
         self._failed: set[str] = set()
+        self._spans = Spans()
         self._read_environment()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "params_reporter"}
+        return {
+            name: value for name, value in vars(self).items() if name not in ("params_reporter", "_spans")
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        vars(self).update(state, _spans=Spans())
         self._read_environment()
 
-    def before_lookup(self, operator: Any, inputs: TBEInputInfo, weights: Tensor | None) -> None:
+    def before_lookup(self, operator: Any, inputs: TBEInputInfo, weights: Tensor | None) -> Span | None:
+        """Returns the start of the lookup, if its duration is wanted."""
         with self._contained("benchmark-parameters reporter"):
             self._report_params(operator, inputs, weights)
         with self._contained("stats reporter"):
@@ -66,6 +72,29 @@ class Monitors:
             multiplexer = operator.tbe_input_multiplexer
             if multiplexer is not None and multiplexer.should_run(operator.step):
                 multiplexer.run(tbe_input_info=_repaired(operator, inputs))
+        with self._contained("stats reporter"):
+            if operator.stats_reporter is not None:
+                self._report_durations(operator)
+            if _is_reporting(operator):
+                return Span(inputs.indices.device, operator.step, "tbe.fwd_duration")
+        return None
+
+    def time_passes(self, operator: Any, forward: Span, output: Tensor) -> None:
+        """Ends the lookup's span, and puts another around the backward pass of its own, unchanged output."""
+        device, started = output.device, []
+
+        def start(*gradients: Any) -> None:
+            started.append(Span(device, forward.step, "tbe.bwd_duration"))
+
+        def stop(span: Span) -> None:
+            with self._contained("stats reporter"):
+                self._spans.stop(span)
+                self._report_durations(operator)
+
+        stop(forward)
+        if output.grad_fn is not None:
+            output.grad_fn.register_prehook(start)
+            output.grad_fn.register_hook(lambda *gradients: stop(started.pop()))
 
     def after_lookup(self, operator: Any, output: Tensor) -> None:
         with self._contained("stats reporter"):
@@ -75,6 +104,16 @@ class Monitors:
     def _read_environment(self) -> None:
         is_on = os.environ.get("FBGEMM_TBE_REPORT_INPUT_PARAMS") == "1"
         self.params_reporter = TBEBenchmarkParamsReporter.create() if is_on else None
+
+    def _report_durations(self, operator: Any) -> None:
+        for span, milliseconds in self._spans.finished():
+            operator.stats_reporter.report_duration(
+                iteration_step=span.step,
+                event_name=span.name,
+                duration_ms=milliseconds,
+                embedding_id=operator.logging_table_name,
+                tbe_id=operator.uuid,
+            )
 
     def _report_params(self, operator: Any, inputs: TBEInputInfo, weights: Tensor | None) -> None:
         iteration = operator.step - 1
@@ -124,20 +163,10 @@ class Monitors:
 
 
 def _repaired(operator: Any, inputs: TBEInputInfo) -> TBEInputInfo:
-    """The batch as it will be looked up. A tensor that needs no repair stays the caller's own."""
-    indices, sizes = inputs.indices, inputs.batch_size_per_feature_per_rank
-    offsets = inputs.offsets.clamp(0, len(indices)).cummax(0).values
-    offsets[-1] = len(indices)
+    sizes = inputs.batch_size_per_feature_per_rank
     rows = [operator.embedding_specs[table][0] for table in operator.feature_table_map]
-    bags = [(len(offsets) - 1) // len(rows)] * len(rows) if sizes is None else [sum(row) for row in sizes]
-    ends = offsets[list(itertools.accumulate(bags))].long()
-    limits = ends.new_tensor(rows).repeat_interleave(ends.diff(prepend=ends.new_zeros(1)))
-    is_bad = (indices < 0) | (indices >= limits)
-    return TBEInputInfo(
-        indices.masked_fill(is_bad, 0) if is_bad.any() else indices,
-        inputs.offsets if torch.equal(offsets, inputs.offsets) else offsets,
-        sizes,
-    )
+    batch = repair(rows, inputs.indices, inputs.offsets, sizes)
+    return TBEInputInfo(batch.indices, batch.offsets, sizes)
 
 
 def _is_reporting(operator: Any) -> bool:

@@ -112,7 +112,7 @@ class FlatOperator(nn.Module, MonitoredModule):
         super()._apply(*args, **kwargs)  # type: ignore[no-untyped-call]
         if was_meta and not self._flat_weights().is_meta:
             self._fill_in()
-        self._engine.let_go_if_moved(self.parameters())
+        self._engine.let_go_if_moved(iter([self._flat_weights()]))
         return self
 
     def _fill_in(self) -> None:
@@ -164,6 +164,7 @@ class FlatOperator(nn.Module, MonitoredModule):
         feature_requires_grad: Tensor | None,
         batch_sizes: Sequence[Sequence[int]] | None,
     ) -> Tensor:
+        """The float32 output."""
         if isinstance(weights, Tensor):
             weights = None if weights.numel() == 0 and indices.numel() != 0 else weights.flatten()
         if weights is not None and self._engine.layout.pooling == "none":
@@ -174,7 +175,7 @@ class FlatOperator(nn.Module, MonitoredModule):
         if feature_requires_grad is not None and feature_requires_grad.shape != (features,):
             raise BatchError(f"feature_requires_grad must hold one flag for each of the {features} features")
         try:
-            output = look_up(
+            return look_up(
                 self._engine,
                 tensors,
                 indices,
@@ -186,4 +187,6 @@ class FlatOperator(nn.Module, MonitoredModule):
             )
         except ValueError as error:
             raise BatchError(str(error)) from None
+
+    def _narrowed(self, output: Tensor) -> Tensor:
         return output if self._output_dtype == torch.float32 else output.to(self._output_dtype)

@@ -1,5 +1,6 @@
 """FBGEMM's operator with a fused optimizer."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,13 +10,14 @@ from torch import Tensor, nn
 
 from holdall import optim
 from holdall._table import Layout
-from holdall.compat import _arguments
+from holdall.compat import _arguments, _batches, _writeback
 from holdall.compat._engines import GradientsEngine, ImmediateEngine
 from holdall.compat._enums import member_of
-from holdall.compat._errors import ArgumentError, UnsupportedError
+from holdall.compat._errors import ArgumentError, BatchError, BoundsError, UnsupportedError
 from holdall.compat._monitors import Monitors, describe_tables, table_label
 from holdall.compat._operator import FlatOperator, starts_of, views_of
 from holdall.compat._optimizers import OptimizerArgs, translate
+from holdall.compat._row_resets import reset_rows
 from holdall.compat.fbgemm_gpu.split_embedding_configs import EmbOptimType, SparseType
 from holdall.compat.fbgemm_gpu.tbe.cache import CacheAlgorithm
 from holdall.compat.fbgemm_gpu.tbe.config import (
@@ -35,9 +37,22 @@ from holdall.torch import _replicas
 from holdall.torch._autograd import is_compiling
 from holdall.torch._engine import array_shapes
 from holdall.torch._module import own_fused_engine
-from holdall.torch._tensors import allocate
+from holdall.torch._tensors import allocate, checked_ids, checked_weights
 
 _STATES = ("momentum1", "momentum2")
+
+
+class _Trainable(torch.autograd.Function):
+    """Weights that are a buffer, as a tensor that needs a gradient whenever `anchor` does."""
+
+    @staticmethod
+    def forward(ctx: Any, weights: Tensor, anchor: Tensor) -> Tensor:
+        ctx.set_materialize_grads(False)
+        return weights.detach()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor | None) -> tuple[None, None]:
+        return None, None
 
 
 class SplitTableBatchedEmbeddingBagsCodegen(FlatOperator):
@@ -52,6 +67,8 @@ class SplitTableBatchedEmbeddingBagsCodegen(FlatOperator):
     weights_dev: Tensor
     bounds_check_warning: Tensor
     iter: Tensor
+    # A default for pickles that lack it.
+    _writing_features = 0
 
     def __init__(
         self,
@@ -135,9 +152,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(FlatOperator):
                 kind != SparseType.FP32 for kind in (optimizer_state_dtypes or {}).values()
             ),
             global_weight_decay=global_weight_decay,
-            extra_optimizer_config=extra_optimizer_config,
             enable_raw_embedding_streaming=enable_raw_embedding_streaming,
-            preallocated_host_buffers=preallocated_host_buffers,
             ar_alpha=ar_alpha != 0.0,
             ema_beta=ema_beta != 0.99,
             min_shrinkage=min_shrinkage != 0.1,
@@ -176,7 +191,12 @@ class SplitTableBatchedEmbeddingBagsCodegen(FlatOperator):
         self.logging_table_name = table_label(table_names)
         #: The number of forward passes, which monitors go by. The buffer `iter` counts updates.
         self.step = 0
-        self._start(layout, method)
+        self._writing_features = _writeback.writing_features(
+            extra_optimizer_config, self._kind, len(self.feature_table_map)
+        )
+        self.use_writeback_bwd_prehook = self._writing_features > 0
+        self.use_rowwise_bias_correction = False
+        self._start(layout, method, preallocated_host_buffers or {})
         if self._engine.fused:
             own_fused_engine(self)
 
@@ -212,10 +232,13 @@ class SplitTableBatchedEmbeddingBagsCodegen(FlatOperator):
             batch_size_per_feature_per_rank: `[features][ranks]`. The output is then flat, rank by rank.
             total_unique_indices: Not needed, as Holdall counts them itself.
             hash_zch_identities: No effect on the CPU, like `hash_zch_runtime_meta`.
-            vbe_output: Must be None, like `vbe_output_offsets`.
+            vbe_output: A flat tensor that takes a variable batch's output, and is returned.
+            vbe_output_offsets: `[ranks][features]`: where each block starts in `vbe_output`.
         """
-        if vbe_output is not None or vbe_output_offsets is not None:
-            raise UnsupportedError("vbe_output and vbe_output_offsets")
+        sizes = batch_size_per_feature_per_rank
+        if self._writing_features and sizes is not None:
+            raise UnsupportedError("variable batch sizes with use_writeback_bwd_prehook")
+        places = self._places_in(vbe_output, vbe_output_offsets, sizes)
         if self._engine.fused:
             _replicas.refuse_fsdp(self)
         monitored = False
@@ -227,22 +250,68 @@ class SplitTableBatchedEmbeddingBagsCodegen(FlatOperator):
                 or self.tbe_input_multiplexer is not None
                 or self._monitors.params_reporter is not None
             )
+        span = None
         if monitored:
-            self._monitors.before_lookup(
-                self, TBEInputInfo(indices, offsets, batch_size_per_feature_per_rank), per_sample_weights
+            span = self._monitors.before_lookup(
+                self, TBEInputInfo(indices, offsets, sizes), per_sample_weights
             )
         tensors = self._engine_tensors()
-        output = self._look_up(
-            tensors,
-            indices,
-            offsets,
-            per_sample_weights,
-            feature_requires_grad,
-            batch_size_per_feature_per_rank,
-        )
+        if not self.use_cpu and "weights_dev" in self._buffers:
+            tensors[0] = _Trainable.apply(tensors[0], self.placeholder_autograd_tensor)
+        output = self._look_up(tensors, indices, offsets, per_sample_weights, feature_requires_grad, sizes)
+        if span is not None:
+            self._monitors.time_passes(self, span, output)
+        if self._writing_features and output.requires_grad:
+            layout = self._engine.layout
+            output = _writeback.first_uses_only(output, layout, self._writing_features, indices, offsets)
+        output = self._narrowed(output)
         if monitored:
             self._monitors.after_lookup(self, output)
-        return output
+        return output if vbe_output is None or places is None else vbe_output.index_copy_(0, places, output)
+
+    def prepare_inputs(
+        self,
+        indices: Tensor,
+        offsets: Tensor,
+        per_sample_weights: Tensor | None = None,
+        batch_size_per_feature_per_rank: Sequence[Sequence[int]] | None = None,
+        force_cast_input_types: bool = True,
+        prefetch_pipeline: bool = False,
+        vbe_output: Tensor | None = None,
+        vbe_output_offsets: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor, Tensor | None, _batches.VBEMetadata]:
+        """The first three arguments after casts and the bounds check, and the layout of a variable batch.
+
+        Repairs go into copies. `forward` does not need this call.
+        """
+        sizes, mode, layout = batch_size_per_feature_per_rank, self.bounds_check_mode, self._engine.layout
+        if sizes is not None and layout.pooling == "none":
+            raise BatchError("variable batch sizes need pooling")
+        self._places_in(vbe_output, vbe_output_offsets, sizes)
+        indices, offsets = checked_ids(indices, "indices"), checked_ids(offsets, "offsets")
+        if per_sample_weights is not None and per_sample_weights.numel():
+            weights = checked_weights(per_sample_weights.flatten(), indices)
+            if force_cast_input_types or indices.dtype != offsets.dtype:
+                per_sample_weights = weights
+        rows = self._by_feature([table.rows for table in layout.tables])
+        batch = _batches.repair(rows, indices, offsets, sizes)
+        if mode != BoundsCheckMode.NONE:
+            is_pruned = indices == -1
+            faults = {"offsets": batch.bad_offsets, "indices": batch.bad_ids & ~is_pruned}
+            for name, is_bad in faults.items():
+                if mode == BoundsCheckMode.FATAL and is_bad.any():
+                    raise BoundsError(f"{name}[{int(is_bad.nonzero()[0])}] is out of its range")
+            if mode == BoundsCheckMode.WARNING:
+                self.bounds_check_warning.fill_(sum(int(is_bad.sum()) for is_bad in faults.values()))
+            indices, offsets = batch.indices.masked_fill(is_pruned, -1), batch.offsets
+        metadata = _batches.describe(self._by_feature(self.dims), sizes, self.current_device)
+        metadata = metadata._replace(vbe_output=vbe_output, vbe_output_offsets=vbe_output_offsets)
+        return indices, offsets.to(indices.dtype), per_sample_weights, metadata
+
+    @staticmethod
+    def get_table_name_for_logging(table_names: Sequence[str] | None) -> str:
+        """What monitors get as `embedding_id` for tables of these names."""
+        return table_label(table_names)
 
     def split_optimizer_states(self) -> list[list[Tensor]]:
         """For each table, live views of its state: `[rows, dim]`, or `[rows]` where it is row-wise."""
@@ -252,9 +321,13 @@ class SplitTableBatchedEmbeddingBagsCodegen(FlatOperator):
         return list(map(list, zip(*map(views_of, self._flat_states(), shapes), strict=True)))
 
     def get_optimizer_state(self) -> list[dict[str, Tensor]]:
-        """The same views by name: `sum`, or `exp_avg` and `exp_avg_sq`, or for LARS `momentum_buffer`."""
+        """The same views by name: `sum`, or for LARS `momentum_buffer`, or `exp_avg` and `exp_avg_sq`.
+
+        The last two come with `iter`, the count of updates that all tables share, so that TorchRec saves it.
+        """
         names = self._engine.optimizer.state_names
-        return [dict(zip(names, views, strict=True)) for views in self.split_optimizer_states()]
+        count = {"iter": self.iter} if len(names) == 2 else {}
+        return [dict(zip(names, views, strict=True)) | count for views in self.split_optimizer_states()]
 
     def get_optimizer_buffer(self, state: str) -> Tensor:
         """The buffer of this name."""
@@ -328,9 +401,30 @@ class SplitTableBatchedEmbeddingBagsCodegen(FlatOperator):
     def reset_cache_states(self) -> None:
         """Does nothing: there is no row cache."""
 
-    def reset_embedding_weight_momentum(self, *args: Any, **kwargs: Any) -> None:
-        """Refused, as on FBGEMM's CPU path. Write to the views of the weights and state instead."""
-        raise UnsupportedError("reset_embedding_weight_momentum")
+    def reset_embedding_weight_momentum(
+        self,
+        pruned_indices: Tensor,
+        pruned_indices_offsets: Tensor,
+        logical_table_ids: Tensor,
+        buffer_ids: Tensor,
+    ) -> None:
+        """Zeroes rows and their state under row-wise Adagrad. As in FBGEMM, other optimizers keep theirs.
+
+        Args:
+            pruned_indices: Runs of row numbers, back to back.
+            pruned_indices_offsets: Where each run starts, and then where the last one ends.
+            logical_table_ids: Numbers of tables.
+            buffer_ids: For each of those tables, the number of its run.
+        """
+        if self._kind == EmbOptimType.NONE:
+            raise UnsupportedError("reset_embedding_weight_momentum with optimizer=NONE")
+        if self._kind != EmbOptimType.EXACT_ROWWISE_ADAGRAD:
+            message = f"reset_embedding_weight_momentum has no effect with optimizer={self._kind.name}"
+            warnings.warn(f"{message}, as in FBGEMM", stacklevel=2)
+            return
+        tables = zip(self.split_embedding_weights(), self.split_optimizer_states(), strict=True)
+        arrays = [[weights, *states] for weights, states in tables]
+        reset_rows(arrays, pruned_indices, pruned_indices_offsets, logical_table_ids, buffer_ids)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
@@ -348,6 +442,13 @@ class SplitTableBatchedEmbeddingBagsCodegen(FlatOperator):
         if self.iter.is_meta:
             self.iter = torch.zeros_like(self.iter, device=self._flat_weights().device)
 
+    def _places_in(
+        self, shared: Tensor | None, starts: Tensor | None, sizes: Sequence[Sequence[int]] | None
+    ) -> Tensor | None:
+        if shared is None and starts is None:
+            return None
+        return _batches.places_in(shared, starts, self._by_feature(self.dims), sizes, self._output_dtype)
+
     def _engine_tensors(self) -> list[Tensor]:
         return [self._flat_weights(), *self._flat_states(), self.iter, self.bounds_check_warning]
 
@@ -362,7 +463,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(FlatOperator):
         names = _STATES[: len(self._engine.optimizer.state_names)]
         return [getattr(self, f"{name}_{self._home()}") for name in names]
 
-    def _start(self, layout: Layout, method: optim.Optimizer) -> None:
+    def _start(self, layout: Layout, method: optim.Optimizer, preallocated: Mapping[str, Tensor]) -> None:
         """Makes the engine, and the parameters and buffers of FBGEMM's `state_dict`."""
         device = self.current_device
         if self._kind != EmbOptimType.NONE:
@@ -373,13 +474,20 @@ class SplitTableBatchedEmbeddingBagsCodegen(FlatOperator):
         else:
             raise ArgumentError("optimizer=NONE needs one dim for all tables")
 
-        starts = [starts_of(shapes) for shapes in array_shapes(layout, method)]
-        layouts = [((ends[-1],), torch.float32 if slot else self._dtype) for slot, ends in enumerate(starts)]
+        starts = dict(zip(("weights", *_STATES), map(starts_of, array_shapes(layout, method)), strict=False))
+        layouts = {
+            name: ((ends[-1],), self._dtype if name == "weights" else torch.float32)
+            for name, ends in starts.items()
+        }
+        if preallocated and not self.use_cpu:
+            raise ArgumentError("preallocated_host_buffers needs tables on the CPU")
+        arrays = _arguments.checked_buffers(preallocated, layouts, device)
+        missing = [name for name in layouts if name not in arrays]
+        for name, values in zip(missing, allocate([layouts[name] for name in missing], device), strict=True):
+            arrays[name] = values.zero_()
         self.placeholder_autograd_tensor = nn.Parameter(torch.zeros(0, device=device))
-        for name, values, its_starts in zip(
-            ("weights", *_STATES), allocate(layouts, device), starts, strict=False
-        ):
-            self._register_array(name, values.zero_(), its_starts[:-1])
+        for name, its_starts in starts.items():
+            self._register_array(name, arrays[name], its_starts[:-1])
         self._register_description(
             "rows_per_table", self._by_feature([table.rows for table in layout.tables])
         )
@@ -391,12 +499,12 @@ class SplitTableBatchedEmbeddingBagsCodegen(FlatOperator):
 
     def _register_array(self, name: str, values: Tensor, starts: list[int]) -> None:
         home = self._home()
-        self.register_parameter(
-            f"{name}_{home}",
-            nn.Parameter(
-                values if self._engine.fused else values.view(len(values) // self.max_D, self.max_D)
-            ),
-        )
+        if not self._engine.fused:
+            values = values.view(len(values) // self.max_D, self.max_D)
+        if self.use_cpu or not self._engine.fused:
+            self.register_parameter(f"{name}_{home}", nn.Parameter(values))
+        else:  # TorchRec assigns plain tensors to these.
+            self.register_buffer(f"{name}_{home}", values)
         for other in ("dev", "host", "uvm"):
             if other != home:
                 self.register_buffer(f"{name}_{other}", values.new_empty(0))
