@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -91,6 +92,21 @@ def test_the_same_wheel_serves_two_releases_of_pytorch_on_their_threads(wheel, t
             assert pools == "1"
             versions.add(version)
     assert len(versions) == 2
+
+
+def test_torchrec_trains_on_two_ranks_where_fbgemm_is_not_installed(wheel, tmp_path):
+    pins = dict(re.findall(r"(\S+)==(\S+)", (ROOT / "requirements/peers-1.9.txt").read_text()))
+    programs = install(tmp_path, wheel, f"torch=={pins['torch']}", "-r", ROOT / "requirements/torchrec.txt")
+    run(programs / "pip", "install", "--no-deps", f"torchrec=={pins['torchrec']}")
+    assert "fbgemm" not in run(programs / "pip", "list", "--format", "freeze").lower()
+    job = shutil.copy(ROOT / "tests/python/torchrec_alone_job.py", tmp_path)
+
+    def rank(number):
+        run(programs / "python", job, "holdall", number, tmp_path, cwd=tmp_path, OMP_NUM_THREADS=1)
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(rank, (0, 1)))
+    assert len(list(tmp_path.glob("holdall-?.pt"))) == 2
 
 
 def test_the_source_distribution(tmp_path):

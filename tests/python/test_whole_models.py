@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+import torch
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
@@ -32,6 +33,15 @@ def run_together(*commands):
 
 def test_an_unchanged_torchrec_model_trains_to_the_same_weights_on_two_ranks(tmp_path):
     run_together(*([HERE / "torchrec_job.py", rank, tmp_path / "rendezvous"] for rank in (0, 1)))
+
+
+def test_torchrec_without_fbgemm_gets_fbgemms_numbers_on_two_ranks(tmp_path):
+    for library in ("fbgemm", "holdall"):
+        run_together(*([HERE / "torchrec_alone_job.py", library, rank, tmp_path] for rank in (0, 1)))
+    for rank in (0, 1):
+        ours, theirs = (torch.load(tmp_path / f"{library}-{rank}.pt") for library in ("holdall", "fbgemm"))
+        assert len(ours) == 7
+        torch.testing.assert_close(ours, theirs)
 
 
 @pytest.mark.parametrize("source", ["generated", "criteo"])
