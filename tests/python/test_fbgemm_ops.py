@@ -240,6 +240,19 @@ def test_codecs_send_fbgemms_bytes(precision, scale):
     assert (errors <= (3e-7 if precision == "INT8" else 0) * values.abs().amax(1, keepdim=True)).all()
 
 
+def test_a_compiled_function_can_call_them():
+    def deal(ops, lengths, ids):
+        lengths, ids, _ = ops.permute_2D_sparse_data(
+            torch.tensor([1, 0], dtype=torch.int32), lengths, ids + 1
+        )
+        return ops.block_bucketize_sparse_features(
+            lengths.flatten(), ids, False, True, torch.tensor([2, 3]), 2
+        )
+
+    batch = torch.tensor([[1, 2], [0, 1]]), torch.arange(4)
+    assert_close(torch.compile(lambda: deal(OURS, *batch), backend="aot_eager")(), deal(THEIRS, *batch))
+
+
 def test_what_is_missing_is_refused_by_name():
     from holdall.compat.fbgemm_gpu.tbe import ssd
     from holdall.compat.fbgemm_gpu.tbe.cache.kv_embedding_ops_inference import KVEmbeddingInference

@@ -175,10 +175,15 @@ def check_adam_state_without_a_count():
     first, second = bags(names, torch.optim.Adam), bags(names, torch.optim.Adam)
     train(first, names)
     second.load_state_dict(first.state_dict())
-    saved = {
-        name: {key: value for key, value in state.items() if not key.endswith(".iter")}
-        for name, state in first.fused_optimizer.state_dict()["state"].items()
-    }
+    written, saved = (
+        {
+            name: {key: value for key, value in state.items() if not key.endswith(".iter")}
+            for name, state in model.fused_optimizer.state_dict()["state"].items()
+        }
+        for model in (first, second)
+    )
+    checkpoint.save(written, checkpoint_id=FOLDER / "without-a-count")
+    checkpoint.load(saved, checkpoint_id=FOLDER / "without-a-count")
     fresh = second.fused_optimizer.state_dict()["state"]
     second.fused_optimizer.load_state_dict({"state": {name: fresh[name] | saved[name] for name in fresh}})
     second.fused_optimizer.set_optimizer_step(4)

@@ -6,6 +6,7 @@ import torch
 
 from holdall.compat._ops import buckets, devices, jagged, pooled, quantize  # noqa: F401 (they fill the list)
 from holdall.compat._ops.definitions import DEFINITIONS
+from holdall.torch._tensors import uncompiled
 
 
 @functools.cache
@@ -15,5 +16,6 @@ def register(namespace: str) -> torch.library.Library:
     for name, (signature, kernel, keys) in DEFINITIONS.items():
         library.define(name + signature)
         for key in keys:
-            library.impl(name, kernel, key)
+            # After a graph break at the operator, the compiler would go on into its kernel.
+            library.impl(name, uncompiled(kernel), key)
     return library
