@@ -1,16 +1,24 @@
 """The quantised inference operator, with the same bytes in Holdall and the real FBGEMM."""
 
 import copy
+import gc
+import importlib
 import inspect
+import io
+import json
 import pickle
+import sys
 
 import fbgemm_gpu.split_table_batched_embeddings_ops_inference as theirs
 import numpy as np
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.multiprocessing.reductions import StorageWeakRef
 
 import holdall
 import holdall.compat.fbgemm_gpu.split_table_batched_embeddings_ops_inference as ours
+import holdall.compat.fbgemm_gpu.tbe as ours_tbe
 
 BITS = {"INT8": 8, "INT4": 4, "INT2": 2}
 
@@ -152,3 +160,126 @@ def test_torchrecs_quantised_tables_run_on_it():
         holdall.compat.uninstall()
     assert isinstance(quantised[0]._emb_modules[0], ours.IntNBitTableBatchedEmbeddingBagsCodegen)
     torch.testing.assert_close(quantised(batch).values(), expected)
+    graph = torchrec.fx.symbolic_trace(quantised)
+    assert torch.ops.holdall.quantized_lookup in [node.target for node in graph.graph.nodes]
+    torch.testing.assert_close(graph(batch).values(), expected)
+
+
+def test_torchrecs_subclass_takes_lengths():
+    from torchrec.distributed.quant_embedding_kernel import IntNBitTableBatchedEmbeddingBagsCodegenWithLength
+
+    # That class derives from FBGEMM's, unless TorchRec is imported after `install`.
+    class WithLength(ours.IntNBitTableBatchedEmbeddingBagsCodegen):
+        forward = IntNBitTableBatchedEmbeddingBagsCodegenWithLength.forward
+
+    weights = [fbgemm_rows(torch.randn(9, 8), "INT8")]
+    operator = WithLength(
+        [("", 9, 8, ours.SparseType.INT8, ours.EmbeddingLocation.HOST)], weight_lists=weights
+    )
+    real = make(theirs, [(9, 8, "INT8")], output="FP16", weight_lists=weights)
+    for lookup in (operator, torch.fx.symbolic_trace(operator)):
+        actual = lookup(ints(3, 8, 1), ints(2, 0, 1), torch.tensor([1.0, 2, 3]))
+        torch.testing.assert_close(actual, real(ints(3, 8, 1), ints(0, 2, 2, 3), torch.tensor([1.0, 2, 3])))
+
+
+@pytest.mark.parametrize("location", ["HOST", "DEVICE"])
+@pytest.mark.parametrize("pooling", ["SUM", "NONE"])
+def test_on_meta(location, pooling):
+    def facts(ops):
+        operator = ops.IntNBitTableBatchedEmbeddingBagsCodegen(
+            [
+                (name, 5, 8, ops.SparseType[name], ops.EmbeddingLocation[location])
+                for name in ("INT8", "FP16")
+            ],
+            pooling_mode=ops.PoolingMode[pooling],
+            device="meta",
+        )
+        operator.initialize_weights()
+        tensors = [rows for rows, _ in operator.split_embedding_weights(split_scale_shifts=False)]
+        tensors.append(operator(ints(1, 2, 3).to("meta"), ints(0, 1, 2, 2, 3).to("meta")))
+        described = [(tensor.shape, tensor.dtype, tensor.device) for tensor in tensors]
+        return described, operator.row_alignment, operator.use_cpu, operator.weights_physical_offsets
+
+    assert facts(ours) == facts(theirs)
+
+
+def test_tables_for_a_gpu_are_refused_on_the_cpu():
+    with pytest.raises(NotImplementedError, match=r"EmbeddingLocation\.DEVICE, in embedding_specs\[0\]"):
+        ours.IntNBitTableBatchedEmbeddingBagsCodegen(
+            [("", 5, 8, ours.SparseType.INT8, ours.EmbeddingLocation.DEVICE)]
+        )
+
+
+def exported_and_loaded(operator, batch):
+    ids, bags = torch.export.Dim("ids"), torch.export.Dim("bags")
+    file = io.BytesIO()
+    torch.export.save(
+        torch.export.export(operator, batch, dynamic_shapes=({0: ids}, {0: 2 * bags + 1}, {0: ids})), file
+    )
+    file.seek(0)
+    return torch.export.load(file).module()
+
+
+TRACERS = {
+    "fx": lambda operator, batch: torch.fx.symbolic_trace(operator),
+    "pickled fx": lambda operator, batch: pickle.loads(pickle.dumps(torch.fx.symbolic_trace(operator))),
+    "scripted fx": lambda operator, batch: torch.jit.script(torch.fx.symbolic_trace(operator)),
+    "make_fx": lambda operator, batch: make_fx(operator)(*batch),
+    "make_fx before dispatch": lambda operator, batch: make_fx(operator, pre_dispatch=True)(*batch),
+    "jit.trace": torch.jit.trace,
+    "compile": lambda operator, batch: torch.compile(operator, fullgraph=True, backend="aot_eager"),
+    "export": exported_and_loaded,
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize("tracer", TRACERS)
+def test_a_graph_looks_up_other_batches(tracer):
+    operator, real = make_both(
+        [(5, 8, "INT4"), (3, 4, "FP16")], output="FP16", index_remapping=[ints(4, -1, 0, 1), ints(2, 1, 0)]
+    )
+    graph = TRACERS[tracer](operator, (ints(0, 1, 2), ints(0, 1, 2, 2, 3), torch.ones(3)))
+    batch = ints(3, 1, 0, 2, 2, 1), ints(0, 2, 2, 3, 4, 5, 6), torch.arange(6.0)
+    torch.testing.assert_close(graph(*batch), real(*batch))
+
+
+def test_a_graph_sees_new_rows_and_lets_them_go():
+    operator, real = make_both([(5, 8, "FP32")], check="FATAL")
+    graph = torch.fx.symbolic_trace(operator)
+    torch.testing.assert_close(graph(ints(4), ints(0, 1)), real(ints(4), ints(0, 1)))
+    operator.embedding_inplace_update([0], [[4]], [torch.full((1, 8), 7.0).view(torch.uint8)])
+    assert graph(ints(4), ints(0, 1)).tolist() == [[7] * 8]
+    with pytest.raises(IndexError, match="id 5 in bag 0"):
+        graph(ints(5), ints(0, 1))
+    storage = StorageWeakRef(operator.weights_host.untyped_storage())
+    del operator, graph
+    gc.collect()
+    assert storage.expired()
+
+
+def test_the_environment_turns_the_parameters_reporter_on(monkeypatch, tmp_path):
+    monkeypatch.setenv("FBGEMM_TBE_REPORT_INPUT_PARAMS", "1")
+    monkeypatch.setenv("FBGEMM_REPORT_INPUT_PARAMS_BUCKET", str(tmp_path))
+    monkeypatch.setenv("FBGEMM_REPORT_INPUT_PARAMS_INTERVAL", "2")
+    operator = make(ours, [(5, 8, "INT8"), (7, 4, "FP32")], index_remapping=[ints(*[0] * 50), None])
+    operator.initialize_weights()
+    for _ in range(4):
+        operator(ints(49, -1, 3, 6, 6, -1), ints(0, 2, 3, 4, 6))
+    names = [f"tbe-{operator.uuid}-config-estimation-{iteration}.json" for iteration in (0, 2)]
+    assert sorted(path.name for path in tmp_path.iterdir()) == names
+    report = json.loads((tmp_path / names[0]).read_text())
+    assert (report["Es"], report["Ds"], report["pooling_params"]["L"]) == ([50, 7], [8, 4], 1)
+
+    monkeypatch.delenv("FBGEMM_TBE_REPORT_INPUT_PARAMS")
+    (tmp_path / names[0]).unlink()
+    pickle.loads(pickle.dumps(operator))(ints(1, 2), ints(0, 1, 2))
+    assert [path.name for path in tmp_path.iterdir()] == names[1:]
+
+
+def test_the_monitors_package_leaves_the_parameters_reporter_unloaded(monkeypatch):
+    package = "holdall.compat.fbgemm_gpu.tbe.monitoring"
+    monkeypatch.setattr(ours_tbe, "monitoring", ours_tbe.monitoring)
+    for name in [name for name in sys.modules if name.startswith(package)]:
+        monkeypatch.delitem(sys.modules, name)
+    assert importlib.import_module(package).TBEStatsReporter.__name__ == "TBEStatsReporter"
+    assert f"{package}.bench_params_reporter" not in sys.modules

@@ -25,8 +25,6 @@ def test_every_module_path_exists_in_fbgemm_and_enums_match():
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)
             module = importlib.import_module(found.name)
-            if ".tbe.stats" in found.name:  # FBGEMM had it until 1.7.
-                continue
             real = importlib.import_module(found.name.removeprefix("holdall.compat."))
         for name, cls in vars(module).items():
             if isinstance(cls, enum.EnumMeta) and hasattr(real, name):

@@ -1,6 +1,5 @@
 """FBGEMM's quantised inference operator."""
 
-import threading
 import uuid
 import warnings
 from collections.abc import Mapping, Sequence
@@ -9,19 +8,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from holdall import _core
 from holdall._table import Layout, Table
 from holdall.compat._arguments import (
     bounds_check_mode_for,
-    bounds_check_of,
     check_index_types,
     check_one_for_each_table,
     cpu_or_meta,
 )
 from holdall.compat._enums import member_of
-from holdall.compat._errors import ArgumentError, BatchError, BoundsError, UnsupportedError
+from holdall.compat._errors import ArgumentError, UnsupportedError
+from holdall.compat._inference_reports import InputReports
 from holdall.compat._operator import POOLINGS, float_dtype, starts_of
-from holdall.compat._packed_rows import HEADER_BYTES, PackedRows, PackedTable, lay_out
+from holdall.compat._packed_rows import HEADER_BYTES, PackedRows, PackedTable, lay_out, location_of
+from holdall.compat._quantized_graph import describe, is_recorded
+from holdall.compat._quantized_lookup import BoundLookup, Settings
 from holdall.compat.fbgemm_gpu.split_embedding_configs import SparseType
 from holdall.compat.fbgemm_gpu.tbe.cache import CacheAlgorithm
 from holdall.compat.fbgemm_gpu.tbe.config import (
@@ -30,16 +30,13 @@ from holdall.compat.fbgemm_gpu.tbe.config import (
     PoolingMode,
     RecordCacheMetrics,
 )
-from holdall.torch._autograd import refuse_tracing
-from holdall.torch._tensors import PRECISIONS, adopt, checked_ids, checked_weights, export, uncompiled
+from holdall.torch._tensors import checked_ids, uncompiled
 
 Remappings = Sequence[Tensor | None]
 
 _PICKLE_VERSION = 1
+_NOT_PICKLED = ("_bound", "_reports", "_tables_for_graphs")
 _DESCRIPTIONS = ("D_offsets", "rows_per_table", "weights_tys")
-
-# A lookup holds a copy of its batch, and serves any operator.
-_this_thread = threading.local()
 
 
 class IntNBitTableBatchedEmbeddingBagsCodegen(PackedRows):
@@ -51,6 +48,7 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(PackedRows):
     bounds_check_warning: Tensor
     index_remappings_array: Tensor
     index_remappings_array_offsets: Tensor
+    _bound: tuple[tuple[int, ...], BoundLookup] | None
 
     def __init__(
         self,
@@ -89,7 +87,9 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(PackedRows):
             raise UnsupportedError("the argument reverse_qparam")
         check_index_types(indices_dtype=indices_dtype)
         self.current_device = cpu_or_meta(device)
-        self.row_alignment = 1 if row_alignment is None else row_alignment
+        location = location_of(embedding_specs, self.current_device)
+        self.use_cpu = location == EmbeddingLocation.HOST
+        self.row_alignment = (1 if self.use_cpu else 16) if row_alignment is None else row_alignment
         self._tables, self.host_size = lay_out(embedding_specs, self.row_alignment, cacheline_alignment)
         try:
             layout = Layout.of(
@@ -103,7 +103,6 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(PackedRows):
         float_dtype(output_dtype, "output_dtype")
 
         self.uuid = str(uuid.uuid4())
-        self.use_cpu = True
         self.embedding_specs = list(embedding_specs)
         self.feature_table_map = list(layout.feature_tables)
         self.feature_names = [table.name for table in self._tables]
@@ -114,51 +113,51 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(PackedRows):
         self.indices_dtype = indices_dtype
         self.scale_bias_size_in_bytes = HEADER_BYTES
         self.weight_initialized = False
-        self._bound: tuple[tuple[Any, ...], _core.Operator, torch.dtype] | None = None
-        self._describe()
+        self._start_in_process()
+        self._describe(location)
         if weight_lists:
             self.initialize_weights()
             self.assign_embedding_weights(weight_lists)
         if index_remapping:
             self.set_index_remappings_array(index_remapping)
 
-    @uncompiled
     def forward(self, indices: Tensor, offsets: Tensor, per_sample_weights: Tensor | None = None) -> Tensor:
         """`[batch size, total_D]`, or `[ids, dim]` without pooling."""
-        refuse_tracing()
-        is_pooled = self.pooling_mode != PoolingMode.NONE
-        if per_sample_weights is not None and not is_pooled:
+        return self._forward_impl(indices, offsets, per_sample_weights)
+
+    def _forward_impl(
+        self, indices: Tensor, offsets: Tensor, per_sample_weights: Tensor | None = None
+    ) -> Tensor:
+        """TorchRec's subclass that takes lengths calls this, with these keywords."""
+        if per_sample_weights is not None and self.pooling_mode == PoolingMode.NONE:
             warnings.warn("per_sample_weights have no effect without pooling, as in FBGEMM", stacklevel=1)
             per_sample_weights = None
-        width = self.total_D if is_pooled else self._tables[0].dim
-        if self.current_device.type == "meta" and indices.is_meta:
-            rows = (len(offsets) - 1) // len(self.feature_table_map) if is_pooled else len(indices)
-            return indices.new_empty((rows, width), dtype=SparseType.from_int(self.output_dtype).as_dtype())
-        core, dtype = self._bind()
-        if not hasattr(_this_thread, "lookup"):
-            _this_thread.lookup = _core.Lookup()
-        lookup, threads = _this_thread.lookup, torch.get_num_threads()
-        try:
-            weights = None if per_sample_weights is None else checked_weights(per_sample_weights, indices)
-            batch = (
-                export(checked_ids(indices, "indices"), "indices"),
-                export(checked_ids(offsets, "offsets"), "offsets"),
-                export(weights, "per_sample_weights"),
-            )
-            if dtype == torch.float32:
-                output = adopt(core.forward(lookup, *batch, None, threads))
-            else:
-                pairs, size = _core.forward_narrow(core, lookup, *batch, PRECISIONS[dtype], threads)
-                output = adopt(pairs).view(dtype)[:size].view(size // width, width)
-        except ValueError as error:
-            raise BatchError(str(error)) from None
-        except IndexError as error:
-            raise BoundsError(str(error)) from None
-        repairs = lookup.bounds_violations()
+        is_meta = self.weights_host.is_meta
+        if not is_meta and not is_recorded(indices, offsets, per_sample_weights):
+            return self._look_up(indices, offsets, per_sample_weights)
+        output: Tensor = torch.ops.holdall.quantized_lookup(
+            self.weights_host if is_meta else self._storage(),
+            self.index_remappings_array,
+            self.index_remappings_array_offsets,
+            indices,
+            offsets,
+            per_sample_weights,
+            self._tables_for_graphs,
+            self.feature_table_map,
+            int(self.pooling_mode),
+            int(self.bounds_check_mode_int),
+            self.output_dtype,
+        )
+        return output
+
+    @uncompiled
+    def _look_up(self, indices: Tensor, offsets: Tensor, weights: Tensor | None) -> Tensor:
+        output, repairs = self._bind()(indices, offsets, weights)
         if self.bounds_check_mode_int == BoundsCheckMode.WARNING and repairs != int(
             self.bounds_check_warning
         ):
             self.bounds_check_warning = self._tensor([repairs])
+        self._reports.add(self, indices, offsets, weights)
         return output
 
     def set_index_remappings(
@@ -190,13 +189,19 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(PackedRows):
         """From `feature_names_per_table`."""
         return [len(names) for names in self.feature_names_per_table or ()]
 
-    def _describe(self) -> None:
+    def _start_in_process(self) -> None:
+        """Makes what pickles leave out."""
+        self._bound = None
+        self._reports = InputReports()
+        self._tables_for_graphs = describe(self._tables)
+
+    def _describe(self, location: EmbeddingLocation) -> None:
         features = [self._tables[table] for table in self.feature_table_map]
         self.total_D = sum(table.dim for table in features)
         self.weights_host = self._tensor([], torch.uint8)
         self.weights_physical_offsets = [table.start for table in self._tables]
         self.weights_offsets = self._tensor([table.start for table in features])
-        self.weights_placements = self._tensor([EmbeddingLocation.HOST.value] * len(features), torch.int32)
+        self.weights_placements = self._tensor([location.value] * len(features), torch.int32)
         buffers = {
             "D_offsets": self._tensor(starts_of([(table.dim,) for table in features]), torch.int32),
             "rows_per_table": self._tensor([table.rows for table in features]),
@@ -216,29 +221,16 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(PackedRows):
     def _tensor(self, values: list[int], dtype: torch.dtype = torch.int64) -> Tensor:
         return torch.tensor(values, dtype=dtype, device=self.current_device)
 
-    def _bind(self) -> tuple[_core.Operator, torch.dtype]:
-        """The operator on the tensors of now, which a user may have replaced."""
-        key = self.weights_host.data_ptr(), self.index_remappings_array.data_ptr()
-        settings = (*key, self.pooling_mode, self.bounds_check_mode_int, self.output_dtype)
-        bound = self._bound
-        if bound is None or bound[0] != settings:
-            dtype = float_dtype(SparseType.from_int(self.output_dtype), "output_dtype")
-            bound = self._bound = settings, self._make_core(), dtype
-        return bound[1:]
-
-    def _make_core(self) -> _core.Operator:
-        starts = self.index_remappings_array_offsets.tolist() or [0] * (len(self._tables) + 1)
-        arrays = []
-        for number, table in enumerate(self._tables):
-            remapping = self.index_remappings_array[starts[number] : starts[number + 1]]
-            arrays += [export(self._padded_rows(table), "weights_host"), export(remapping, "index_remapping")]
-        return _core.make_quantized(
-            [(table.name, table.rows, table.dim, table.kind.value, table.stride) for table in self._tables],
-            arrays,
-            POOLINGS[PoolingMode(self.pooling_mode)],
-            self.feature_table_map,
-            bounds_check_of(bounds_check_mode_for(self.bounds_check_mode_int)),
-        )
+    def _bind(self) -> BoundLookup:
+        """The lookup on the tensors of now, which a user may have replaced."""
+        rows, maps = self._storage(), self.index_remappings_array
+        modes = self.pooling_mode, self.bounds_check_mode_int, self.output_dtype
+        key, bound = (rows.data_ptr(), maps.data_ptr(), *modes), self._bound
+        if bound is None or bound[0] != key:
+            settings = Settings(self._tables, self.feature_table_map, *modes)
+            starts = self.index_remappings_array_offsets.tolist()
+            bound = self._bound = key, BoundLookup(settings, rows, maps, starts)
+        return bound[1]
 
     def _load_from_state_dict(
         self, state_dict: Mapping[str, Any], prefix: str, *args: Any, **kwargs: Any
@@ -251,14 +243,12 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(PackedRows):
         self._bound = None
 
     def __getstate__(self) -> dict[str, Any]:
-        tables = [(*table[:3], table.kind.value, *table[4:]) for table in self._tables]
-        return vars(self) | {"_bound": None, "_tables": tables, "version": _PICKLE_VERSION}
+        state = {name: value for name, value in vars(self).items() if name not in _NOT_PICKLED}
+        return state | {"_tables": [table.to_plain() for table in self._tables], "version": _PICKLE_VERSION}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state.pop("version") != _PICKLE_VERSION:
             raise ValueError("this module was saved by a newer Holdall")
         super().__setstate__(state)  # type: ignore[no-untyped-call]
-        self._tables = [
-            PackedTable(name, rows, dim, SparseType(kind), stride, start)
-            for name, rows, dim, kind, stride, start in state["_tables"]
-        ]
+        self._tables = [PackedTable.from_plain(plain) for plain in state["_tables"]]
+        self._start_in_process()

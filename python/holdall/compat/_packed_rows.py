@@ -47,6 +47,38 @@ class PackedTable(NamedTuple):
     def end(self) -> int:
         return self.start + self.rows * self.stride
 
+    def rows_in(self, storage: Tensor) -> Tensor:
+        """A live view, with the padding."""
+        return storage.detach()[self.start : self.end].view(self.rows, self.stride)
+
+    def to_plain(self) -> tuple[str, int, int, str, int, int]:
+        """As pickles and graphs hold it."""
+        return self.name, int(self.rows), int(self.dim), self.kind.value, int(self.stride), int(self.start)
+
+    @classmethod
+    def from_plain(cls, plain: Sequence[Any]) -> "PackedTable":
+        name, rows, dim, kind, stride, start = plain
+        return cls(name, rows, dim, SparseType(kind), stride, start)
+
+
+def location_of(specs: Sequence[Sequence[Any]], device: torch.device) -> EmbeddingLocation:
+    """The one that all tables have. On `meta`, which stores nothing, they may stand for a GPU's."""
+    host, gpu = EmbeddingLocation.HOST, EmbeddingLocation.DEVICE
+    locations = set()
+    for number, spec in enumerate(specs):
+        place = f"embedding_specs[{number}]"
+        if len(spec) != 5:
+            raise ArgumentError(f"{place} must be (name, rows, dim, type, location), not {spec}")
+        location = member_of(EmbeddingLocation, spec[4], f"the location of {place}")
+        if location != host and (location != gpu or device.type != "meta"):
+            raise UnsupportedError(
+                f"EmbeddingLocation.{location.name}, in {place}; it has HOST, and on meta also DEVICE"
+            )
+        locations.add(location.name)
+        if len(locations) > 1:
+            raise ArgumentError(f"{place} has another EmbeddingLocation than the first")
+    return gpu if gpu.name in locations else host
+
 
 def lay_out(
     specs: Sequence[Sequence[Any]], row_alignment: int, cacheline_alignment: bool
@@ -57,15 +89,10 @@ def lay_out(
     tables, size = [], 0
     for number, spec in enumerate(specs):
         place = f"embedding_specs[{number}]"
-        if len(spec) != 5:
-            raise ArgumentError(f"{place} must be (name, rows, dim, type, location), not {spec}")
         name, rows, dim = spec[:3]
         kind = member_of(SparseType, spec[3], f"the type of {place}")
-        location = member_of(EmbeddingLocation, spec[4], f"the location of {place}")
         if kind not in _TYPES:
             raise UnsupportedError(f"{kind.name} tables, in {place}; it has FP32, FP16, INT8, INT4 and INT2")
-        if location != EmbeddingLocation.HOST:
-            raise UnsupportedError(f"EmbeddingLocation.{location.name}, in {place}; it has HOST")
         if dim * kind.bit_rate() % 8 != 0:
             raise ArgumentError(f"{place}: {dim} values of {kind.name} do not fill whole bytes")
         stride = rounded_row_size_in_bytes(dim, kind, row_alignment)
@@ -158,9 +185,12 @@ class PackedRows(nn.Module):
             view[rows] = given
 
     def _padded_rows(self, table: PackedTable) -> Tensor:
+        return table.rows_in(self._storage())
+
+    def _storage(self) -> Tensor:
         if not self.weight_initialized:
             raise ArgumentError("the tables have no weights yet; call initialize_weights first")
-        return self.weights_host.detach()[table.start : table.end].view(table.rows, table.stride)
+        return self.weights_host
 
 
 def _check_bytes(given: Tensor | None, shape: Sequence[int] | None, name: str) -> None:

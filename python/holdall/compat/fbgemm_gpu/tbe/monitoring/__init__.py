@@ -1,5 +1,4 @@
 """Monitors that the split operator calls."""
 
-from holdall.compat.fbgemm_gpu.tbe.monitoring import bench_params_reporter as bench_params_reporter
 from holdall.compat.fbgemm_gpu.tbe.monitoring.runtime_monitor import *
 from holdall.compat.fbgemm_gpu.tbe.monitoring.tbe_input_multiplexer import *

@@ -25,7 +25,7 @@ Sizes = Sequence[Sequence[int]]
 class TBEBenchmarkParamsReporter:
     """Writes `<bucket>/<path_prefix>/tbe-<op_id>-config-estimation-<iteration>.json`, for `holdall bench`.
 
-    With FBGEMM_TBE_REPORT_INPUT_PARAMS=1, each split operator gets one from `create`.
+    With FBGEMM_TBE_REPORT_INPUT_PARAMS=1, each split or inference operator gets one from `create`.
 
     Args:
         report_interval: Reports one iteration in this many.

@@ -1,0 +1,88 @@
+"""The inference operator's way to the kernels, for its own calls and for those of graphs."""
+
+import threading
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from holdall import _core
+from holdall.compat._arguments import bounds_check_mode_for, bounds_check_of
+from holdall.compat._errors import BatchError, BoundsError
+from holdall.compat._operator import POOLINGS, float_dtype
+from holdall.compat._packed_rows import PackedTable
+from holdall.compat.fbgemm_gpu.split_embedding_configs import SparseType
+from holdall.compat.fbgemm_gpu.tbe.config import PoolingMode
+from holdall.torch._tensors import PRECISIONS, adopt, checked_ids, checked_weights, export
+
+# A lookup holds a copy of its batch, and serves any operator.
+_this_thread = threading.local()
+
+
+class Settings(NamedTuple):
+    """The numbers are those of FBGEMM's enums."""
+
+    tables: Sequence[PackedTable]
+    feature_tables: Sequence[int]
+    pooling_mode: int
+    bounds_check_mode: int
+    output_dtype: int
+
+    @property
+    def is_pooled(self) -> bool:
+        return self.pooling_mode != PoolingMode.NONE
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return float_dtype(SparseType.from_int(self.output_dtype), "output_dtype")
+
+    @property
+    def width(self) -> int:
+        if self.is_pooled:
+            return sum(self.tables[table].dim for table in self.feature_tables)
+        return self.tables[0].dim
+
+
+class BoundLookup:
+    """It reads the tensors in place, and keeps their memory alive."""
+
+    def __init__(self, settings: Settings, rows: Tensor, maps: Tensor, map_starts: Sequence[int]) -> None:
+        self._dtype, self._width = settings.dtype, settings.width
+        starts = map_starts or [0] * (len(settings.tables) + 1)
+        arrays = []
+        for number, table in enumerate(settings.tables):
+            remapping = maps.detach()[starts[number] : starts[number + 1]]
+            arrays += [export(table.rows_in(rows), "weights_host"), export(remapping, "index_remapping")]
+        self._core = _core.make_quantized(
+            [
+                (table.name, table.rows, table.dim, table.kind.value, table.stride)
+                for table in settings.tables
+            ],
+            arrays,
+            POOLINGS[PoolingMode(settings.pooling_mode)],
+            list(settings.feature_tables),
+            bounds_check_of(bounds_check_mode_for(settings.bounds_check_mode)),
+        )
+
+    def __call__(self, indices: Tensor, offsets: Tensor, weights: Tensor | None) -> tuple[Tensor, int]:
+        """The output, and how many ids and offsets were repaired."""
+        if not hasattr(_this_thread, "lookup"):
+            _this_thread.lookup = _core.Lookup()
+        lookup, threads, dtype = _this_thread.lookup, torch.get_num_threads(), self._dtype
+        try:
+            batch = (
+                export(checked_ids(indices, "indices"), "indices"),
+                export(checked_ids(offsets, "offsets"), "offsets"),
+                export(None if weights is None else checked_weights(weights, indices), "per_sample_weights"),
+            )
+            if dtype == torch.float32:
+                output = adopt(self._core.forward(lookup, *batch, None, threads))
+            else:
+                pairs, size = _core.forward_narrow(self._core, lookup, *batch, PRECISIONS[dtype], threads)
+                output = adopt(pairs).view(dtype)[:size].view(size // self._width, self._width)
+        except ValueError as error:
+            raise BatchError(str(error)) from None
+        except IndexError as error:
+            raise BoundsError(str(error)) from None
+        return output, lookup.bounds_violations()
