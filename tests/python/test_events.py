@@ -240,3 +240,34 @@ def test_importing_reads_no_rank():
 
 def test_a_default_event_does_not_import_pytorch():
     assert run_python("import sys, holdall; holdall.Event(); print('torch' in sys.modules)") == "False"
+
+
+def test_the_device_equals_pytorchs():
+    for device in (cpu_event().device, holdall.Stream().device):
+        for same in ("cpu:0", torch.device("cpu:0"), torch.ones(1).device):
+            assert (device == same, same == device, device != same, same != device) == (
+                True,
+                True,
+                False,
+                False,
+            )
+        for other in ("cuda:0", torch.device("cuda:0"), torch.device("meta"), None):
+            assert (device == other, device != other) == (False, True)
+        assert torch.ones(1, device=device).is_cpu
+        assert {"cpu:0": 1}[device] == 1
+        assert type(pickle.loads(pickle.dumps(device))) is str
+
+
+@pytest.mark.parametrize("make", [torch.cpu.Stream, torch.cpu.current_stream, lambda: torch.Stream("cpu")])
+def test_pytorchs_cpu_streams_run_in_the_caller(make):
+    theirs, ours, gate, done = make(), holdall.Stream(), threading.Event(), []
+    start, end = cpu_event(enable_timing=True), cpu_event(enable_timing=True)
+    ours.enqueue(lambda: done.append(gate.wait(60)))
+    end.record(ours)
+    with ours:
+        start.record(theirs)
+    assert (start.query(), end.query()) == (True, False)
+    threading.Timer(0.02, gate.set).start()
+    end.wait(theirs)
+    assert done == [True]
+    assert start.elapsed_time(end) > 0

@@ -5,6 +5,7 @@ from typing import Any
 from holdall import _core
 from holdall._config.typecheck import conform
 from holdall._device import kinds
+from holdall._device.name import DeviceName
 from holdall._device.stream import CpuEvent, checked_timeout
 
 
@@ -20,7 +21,7 @@ class Event:
     Attributes:
         enable_timing, blocking, interprocess: The flags in effect. One that the device lacks draws a warning.
         device_type: Such as "cuda".
-        device: Such as "cuda:1". Local ranks take the visible devices in turn.
+        device: Such as "cuda:1", and equal to that `torch.device`. Local ranks take the devices in turn.
         rank, local_rank: This process's, from the launcher's environment variables.
         event: The device's own event.
     """
@@ -40,20 +41,19 @@ class Event:
     ) -> None:
         given = zip((enable_timing, blocking, interprocess), kinds.FLAGS, strict=True)
         wanted: Any = tuple(conform(value, bool, name) for value, name in given)
-        self._kind, self.device = kinds.choose(device_type)
+        self._kind, device = kinds.choose(device_type)
+        self.device: str = DeviceName(device)
         self.device_type = self._kind.name
         self.rank, self.local_rank = _core.ranks()
         flags = kinds.granted_flags(self._kind, wanted)
         vars(self).update(flags)
         self._recorded = _handle is not None
         if _handle is None:
-            self.event = self._kind.make_event(
-                self.device, **{name: flags[name] for name in self._kind.flags}
-            )
+            self.event = self._kind.make_event(device, **{name: flags[name] for name in self._kind.flags})
         elif self._kind.open_event is None:
             raise ValueError(f"{self.device_type} events cannot cross processes")
         else:
-            self.event = self._kind.open_event(self.device, _handle, self.blocking)
+            self.event = self._kind.open_event(device, _handle, self.blocking)
 
     @staticmethod
     def from_ipc_handle(device: Any, handle: bytes, *, blocking: bool = False) -> "Event":
@@ -71,7 +71,10 @@ class Event:
         self._recorded = True
 
     def wait(self, stream: Any = None) -> None:
-        """Holds back the later work of `stream`, or of the current one, and not the caller."""
+        """Holds back the later work of `stream`, or of the current one, and not the caller.
+
+        The work of a CPU stream of PyTorch's runs in the caller, so with one of those the caller waits.
+        """
         self.event.wait(*self._stream(stream))
 
     def query(self) -> bool:
@@ -130,7 +133,7 @@ class Event:
 
     def _stream(self, stream: Any) -> tuple[Any, ...]:
         if stream is None and self._kind.current_stream is not None:
-            stream = self._kind.current_stream(self.device)
+            stream = self._kind.current_stream(str(self.device))
         return () if stream is None else (stream,)
 
 

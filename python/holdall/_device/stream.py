@@ -1,6 +1,7 @@
 """Streams on the CPU, and the native event that goes with them."""
 
 import functools
+import sys
 import threading
 import weakref
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from holdall import _core
 from holdall._config.typecheck import conform
+from holdall._device.name import DeviceName
 from holdall._exit import at_exit
 
 if TYPE_CHECKING:
@@ -45,7 +47,7 @@ class Stream:
         >>> stream.synchronize()
     """
 
-    device = "cpu:0"
+    device: str = DeviceName("cpu:0")
 
     def __init__(self) -> None:
         self._core = _core.Stream(is_default=False)
@@ -110,11 +112,14 @@ class CpuEvent:
     def __init__(self, core: _core.Event) -> None:
         self._core = core
 
-    def record(self, stream: Stream | None = None) -> None:
-        self._core.record(_core_of(stream))
+    def record(self, stream: Any = None) -> None:
+        self._core.record(_core_of(_idle_stream() if _is_pytorchs(stream) else stream))
 
-    def wait(self, stream: Stream | None = None) -> None:
-        self._core.wait(_core_of(stream))
+    def wait(self, stream: Any = None) -> None:
+        if _is_pytorchs(stream):
+            self.synchronize()
+        else:
+            self._core.wait(_core_of(stream))
 
     def query(self) -> bool:
         return self._core.query()
@@ -148,7 +153,25 @@ def _refuse_stream(stream: Any) -> None:
         )
 
 
+def _is_pytorchs(stream: object) -> bool:
+    """Whether it is a CPU stream of PyTorch's. Those queue nothing: their work runs in the caller."""
+    torch = sys.modules.get("torch")
+    if stream is None or torch is None:
+        return False
+    if isinstance(stream, torch.Stream):
+        return bool(stream.device.type == "cpu")
+    return isinstance(stream, torch.cpu.Stream)
+
+
+@functools.cache
+def _idle_stream() -> Stream:
+    """It never gets work, so a mark on it is reached at once."""
+    return Stream()
+
+
 def _core_of(stream: Stream | None) -> _core.Stream:
     if not isinstance(stream, Stream | None):
-        raise TypeError(f"a CPU event needs a holdall.Stream, not {stream!r:.80}")
+        raise TypeError(
+            f"a CPU event needs a holdall.Stream or a CPU stream of PyTorch's, not {stream!r:.80}"
+        )
     return (stream or current_stream())._core
