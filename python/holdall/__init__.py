@@ -9,6 +9,7 @@ import importlib as _importlib
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from holdall import _core, config, distributed, monitoring, optim, rpc
+from holdall._config.decorator import ContextDecorator
 from holdall._config.fields import setting
 from holdall._config.mixin import BoundDict, ConfigMixin
 from holdall._config.modules import install_config_module, make_config_dataclass
@@ -28,6 +29,7 @@ __version__: str = _core.version()
 __all__ = [
     "BoundDict",
     "ConfigMixin",
+    "ContextDecorator",
     "DeviceKind",
     "EmbeddingTables",
     "Event",

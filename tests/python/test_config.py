@@ -1,9 +1,11 @@
 import copy
 import dataclasses
 import enum
+import json
 import math
 import pathlib
 import pickle
+import sys
 import textwrap
 import types
 from collections.abc import Callable
@@ -258,13 +260,13 @@ def test_a_modules_pickle_is_a_detached_copy_in_any_process(module, tmp_path):
     assert printed == "4 None 0 3"
 
 
-def test_make_config_dataclass_needs_annotations_and_leaves_the_module_alone():
+def test_make_config_dataclass_leaves_the_module_alone():
     source = types.ModuleType("loose")
     exec("size: int = 1\nclass part:\n    on: bool = True", vars(source))
     cls = holdall.make_config_dataclass("Loose", source)
     assert pickle.loads(pickle.dumps(cls(size=2))).to_dict() == {"size": 2, "part.on": True}
     assert type(source) is types.ModuleType
-    source.other = 2
+    source.other = object()
     with pytest.raises(AssertionError, match=r"loose\.other needs a type annotation"):
         holdall.make_config_dataclass("Loose", source)
 
@@ -355,3 +357,77 @@ def test_a_faulty_class_is_refused():
     ]:
         with pytest.raises(TypeError, match=message):
             cls()
+
+
+def test_a_global_without_an_annotation_has_the_type_of_its_value():
+    module = installed(
+        "import holdall, logging, pathlib\n"
+        "log = logging.getLogger('shop')\n"
+        "size, rate, owner, tags, home = 1, 0.5, None, ['a'], pathlib.Path('/shop')\n"
+        "jobs = holdall.setting(2, doc='How many')\n"
+        "class part:\n    on = True"
+    )
+    types_by_key = {key: module.get_type(key) for key in module.to_dict()}
+    assert types_by_key == {
+        "size": int,
+        "rate": float,
+        "owner": Any,
+        "tags": list,
+        "home": pathlib.Path,
+        "jobs": int,
+        "part.on": bool,
+    }
+    saved = module.save_config()
+    module.update({"rate": 2, "owner": "me", "part.on": False})
+    assert (module.rate, module.owner, module.part.on, module.log.name) == (2.0, "me", False, "shop")
+    assert module.load_config(saved).owner is None
+    with pytest.raises(TypeError, match="size must be int"):
+        module.size = "large"
+
+
+class Loss:
+    pass
+
+
+class Hinge(Loss):
+    pass
+
+
+@dataclasses.dataclass
+class Recipe(ConfigMixin):
+    activation: Callable[[float], float] = math.tanh
+    loss: type[Loss] | None = None
+    steps: list[Any] = setting([])  # noqa: RUF009
+
+
+def test_functions_and_classes_are_saved_and_hashed_by_name():
+    recipe = Recipe(math.sin, Hinge, [{"f": textwrap.dedent}, dict])
+    saved = recipe.save_config()
+    assert json.loads(saved)["values"]["activation"] == {"code": ["math", "sin"]}
+    assert Recipe().load_config(saved, allow=[math, textwrap.dedent, dict]) == recipe
+    assert recipe.load_config(saved).activation is math.sin
+    assert recipe.load_config(Recipe(loss=Loss).save_config()) == Recipe(math.tanh, Loss)
+    assert Recipe(math.sin).get_hash() == Recipe(math.sin).get_hash() != Recipe(math.cos).get_hash()
+
+
+@pytest.mark.parametrize(
+    ("key", "name"),
+    [
+        ("activation", ["math", "cos"]),
+        ("activation", ["textwrap", "re.compile"]),
+        ("activation", ["unloaded", "function"]),
+        ("loss", ["builtins", "dict"]),
+        ("steps", ["math", "tanh"]),
+    ],
+)
+def test_loading_gives_only_the_code_that_the_program_allows(key, name, tmp_path, monkeypatch):
+    (tmp_path / "unloaded.py").write_text("def function(): ...")
+    monkeypatch.syspath_prepend(tmp_path)
+    recipe = Recipe()
+    saved = json.dumps({"holdall_config": 1, "values": {key: {"code": name}}})
+    with pytest.raises(ValueError, match=f"{key} names {'.'.join(name)}, which this program has not allowed"):
+        recipe.load_config(saved, allow=[math.sin, textwrap])
+    assert recipe == Recipe()
+    assert "unloaded" not in sys.modules
+    with pytest.raises(TypeError, match="allow takes functions, classes and modules, not 'math'"):
+        recipe.load_config(saved, allow="math")

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+import holdall
 from holdall import ConfigMixin
 
 
@@ -181,3 +182,49 @@ def test_a_patched_test_case_can_name_itself_and_be_subclassed(config):
 
     result = unittest.defaultTestLoader.loadTestsFromTestCase(Child).run(unittest.TestResult())
     assert (result.testsRun, result.wasSuccessful(), config.level) == (1, True, 0)
+
+
+class Logged(holdall.ContextDecorator):
+    """It swallows a KeyError."""
+
+    def __init__(self):
+        self.log = []
+
+    def __enter__(self):
+        self.log.append("in")
+
+    def __exit__(self, kind, error, traceback):
+        self.log.append("out" if kind is None else kind.__name__)
+        return kind is KeyError
+
+
+def test_a_context_of_ones_own_decorates_as_a_patch_does():
+    assert isinstance(holdall.config.patch(threads=1), holdall.ContextDecorator)
+    logged = Logged()
+
+    @logged
+    class Case(unittest.TestCase):
+        def test_it(self):
+            logged.log.append("test")
+
+    assert unittest.defaultTestLoader.loadTestsFromTestCase(Case).run(unittest.TestResult()).wasSuccessful()
+    assert logged(lambda: {}["absent"])() is None
+    assert logged.log == ["in", "test", "out", "in", "KeyError"]
+
+
+@pytest.mark.parametrize(("keys", "last"), [("a", "out"), ("ab", "KeyError")])
+def test_a_context_of_ones_own_sees_only_the_errors_of_a_generator(keys, last):
+    def numbers():
+        for key in keys:
+            yield {"a": 1}[key]
+
+    async def slow_numbers():
+        for number in numbers():
+            yield number
+
+    async def collect(items):
+        return [item async for item in items]
+
+    plain, slow = Logged(), Logged()
+    assert list(plain(numbers)()) == asyncio.run(collect(slow(slow_numbers)())) == [1]
+    assert plain.log == slow.log == ["in", "out", "in", "out", "in", last]

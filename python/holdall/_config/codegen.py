@@ -2,12 +2,12 @@
 
 import ast
 import enum
-import functools
 import math
 import pathlib
-import sys
 from collections.abc import Mapping
 from typing import Any
+
+from holdall._config.names import name_of
 
 
 def assignments(name: str, values: Mapping[str, Any]) -> str:
@@ -56,12 +56,6 @@ def _collection(kind: type, items: list[str]) -> str:
 
 
 def _reference(value: Any, imports: set[str]) -> str:
-    module = getattr(value, "__module__", None) or ""
-    for path in (getattr(value, "__qualname__", ""), getattr(value, "__name__", "")):
-        found = functools.reduce(
-            lambda at, name: getattr(at, name, None), path.split("."), sys.modules.get(module)
-        )
-        if found is value:
-            imports.add(module)
-            return f"{module}.{path}"
-    raise TypeError(f"{value!r} cannot be imported by its name")
+    module, path = name_of(value)
+    imports.add(module)
+    return f"{module}.{path}"

@@ -4,10 +4,11 @@ import copy
 import dataclasses
 import hashlib
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
-from holdall._config import codegen, copying, saving, store
+from holdall._config import codegen, copying, names, saving, store
+from holdall._config.decorator import ContextDecorator
 from holdall._config.fields import specs_of
 from holdall._config.patch import Patch
 from holdall._config.typecheck import alternatives
@@ -117,7 +118,7 @@ class ConfigMixin(store.Node):
         """Sets several keys. Nested ones are dotted."""
         store.assign(self, {**(values or {}), **more}, "code")
 
-    def patch(self, key: Any = _NOT_GIVEN, value: Any = _NOT_GIVEN, /, **values: Any) -> Patch:
+    def patch(self, key: Any = _NOT_GIVEN, value: Any = _NOT_GIVEN, /, **values: Any) -> ContextDecorator:
         """Changes keys for a `with` block, a decorated function or a decorated `unittest.TestCase`.
 
         Call it as `patch("key", value)`, `patch({"key": value})` or `patch(key=value)`. The values hold for
@@ -141,12 +142,34 @@ class ConfigMixin(store.Node):
             return {key: copy.deepcopy(slot.value) for key, slot in store.leaves(self)}
 
     def save_config(self) -> bytes:
-        """The saved keys as JSON. A value that is not plain data is a TypeError that names its key."""
+        """The saved keys as JSON, with functions and classes by name.
+
+        Any other value that is not plain data is a TypeError that names its key.
+        """
         return saving.dump(_saved_values(self), self.get_type)
 
-    def load_config(self: Config, content: bytes | str | Mapping[str, Any]) -> Config:
-        """Sets the keys in the output of `save_config`, or in a mapping, and no others."""
-        values = content if isinstance(content, Mapping) else saving.load(content, self.get_type)
+    def load_config(
+        self: Config, content: bytes | str | Mapping[str, Any], *, allow: Iterable[Any] = ()
+    ) -> Config:
+        """Sets the keys in the output of `save_config`, or in a mapping, and no others. It imports nothing.
+
+        Args:
+            allow: The functions and classes that the saved text may name. A module stands for its public
+                ones. A key may always get those of its default and its present value, and those that its
+                annotation declares with `Literal` or `type[Base]`. Any other is a ValueError.
+        """
+        allowed = names.checked_allowed(allow)
+
+        def allowed_for(key: str) -> list[Any]:
+            slot = store.find(self, key)
+            return [
+                *allowed,
+                slot.value,
+                store.default_of(self, key),
+                *names.declared_by(slot.spec.annotation),
+            ]
+
+        values = content if isinstance(content, Mapping) else saving.load(content, self.get_type, allowed_for)
         store.assign(self, values, "load_config")
         return self
 

@@ -1,20 +1,25 @@
-"""Config objects made from a module's annotated globals."""
+"""Config objects made from a module's globals."""
 
 import __future__
 
 import copy
 import dataclasses
+import enum
 import functools
 import importlib
 import inspect
+import logging
+import pathlib
 import sys
 import types
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from holdall._config import copying, store
-from holdall._config.fields import fresh, resolve_annotation, specs_of
+from holdall._config.fields import Unset, fresh, resolve_annotation, specs_of
 from holdall._config.mixin import ConfigMixin
+
+_PLAIN_TYPES = (bool, int, float, str, bytes, list, tuple, set, frozenset, dict)
 
 
 class _Reference(NamedTuple):
@@ -39,10 +44,11 @@ def _generated_class(module: str, classname: str, section: tuple[str, ...]) -> t
 
 
 def make_config_dataclass(classname: str, module: types.ModuleType) -> type[ConfigMixin]:
-    """A dataclass with ConfigMixin whose fields are the module's annotated globals.
+    """A dataclass with ConfigMixin whose fields are the module's globals.
 
-    Classes that the module defines become sections. Functions, imported modules and classes, enums and
-    double-underscore names are skipped. Any other global without an annotation is an AssertionError.
+    Classes that the module defines become sections. Functions, imported modules and classes, enums,
+    loggers and double-underscore names are skipped. A global without an annotation has the type of its value,
+    or with None any type. One that is not plain data needs an annotation, or it is an AssertionError.
     """
     if isinstance(module, ConfigMixin):
         return copying.plain_class(module)
@@ -50,7 +56,7 @@ def make_config_dataclass(classname: str, module: types.ModuleType) -> type[Conf
 
 
 def install_config_module(classname: str | types.ModuleType, module: types.ModuleType | None = None) -> None:
-    """Turns a module, in place, into a config object whose fields are its annotated globals.
+    """Turns a module, in place, into a config object whose fields are its globals.
 
     End the module with `install_config_module("MyConfig", sys.modules[__name__])`. The name is optional.
     """
@@ -108,7 +114,21 @@ def _fields_of(
             section = _make_class(reference._replace(section=(*reference.section, name)), value, module)
             yield name, section, dataclasses.field(default_factory=section)
         elif not _is_code(name, value):
-            raise AssertionError(f"{place}.{name} needs a type annotation to be a setting")
+            yield name, _type_of(value, f"{place}.{name}"), _field_for(value)
+
+
+def _type_of(value: Any, key: str) -> Any:
+    """For a global without an annotation."""
+    if isinstance(value, dataclasses.Field):
+        value = value.default if value.default_factory is dataclasses.MISSING else value.default_factory()
+        value = value.default if isinstance(value, Unset) else value
+    if value is None:
+        return Any
+    if isinstance(value, pathlib.Path):
+        return pathlib.Path
+    if type(value) not in _PLAIN_TYPES and not isinstance(value, enum.Enum):
+        raise AssertionError(f"{key} needs a type annotation to be a setting, as it is not plain data")
+    return type(value)
 
 
 def _field_for(value: Any) -> Any:
@@ -133,7 +153,8 @@ def _is_method(name: str, value: Any, section: type) -> bool:
 def _is_code(name: str, value: Any) -> bool:
     kinds = (types.ModuleType, type, types.GenericAlias, types.UnionType, type(__future__.annotations))
     from_typing = type(value).__module__ in ("typing", "typing_extensions") or name == "TYPE_CHECKING"
-    return isinstance(value, kinds) or callable(value) or inspect.isroutine(value) or from_typing
+    is_logger = isinstance(value, logging.Logger | logging.LoggerAdapter)
+    return is_logger or isinstance(value, kinds) or callable(value) or inspect.isroutine(value) or from_typing
 
 
 def _equal(config: ConfigMixin, other: object) -> bool:

@@ -1,17 +1,24 @@
-"""Values as versioned JSON. Loading it runs no code."""
+"""Values as versioned JSON. Loading it imports nothing and runs no code."""
 
 import base64
 import enum
+import functools
 import json
 import math
 import pathlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Literal, get_args, get_origin
 
 import numpy as np
 
+from holdall._config import names
+
 _VERSION = 1
 _COLLECTIONS: dict[str, type] = {"tuple": tuple, "set": set, "frozenset": frozenset}
+
+
+class _NotAllowedError(Exception):
+    """It holds the name of a function or class."""
 
 
 def dump(values: Mapping[str, Any], type_of: Callable[[str], Any]) -> bytes:
@@ -24,7 +31,15 @@ def dump(values: Mapping[str, Any], type_of: Callable[[str], Any]) -> bytes:
     return json.dumps({"holdall_config": _VERSION, "values": encoded}, indent=1).encode()
 
 
-def load(content: bytes | str, type_of: Callable[[str], Any]) -> dict[str, Any]:
+def load(
+    content: bytes | str, type_of: Callable[[str], Any], allowed_for: Callable[[str], Iterable[Any]]
+) -> dict[str, Any]:
+    """A key gets only those functions and classes that `allowed_for` gives for it."""
+
+    @functools.cache
+    def allowed_by_name(key: str) -> dict[tuple[str, str], Any]:
+        return names.by_name(allowed_for(key))
+
     try:
         document = json.loads(content)
         version, encoded = document["holdall_config"], dict(document["values"])
@@ -36,7 +51,12 @@ def load(content: bytes | str, type_of: Callable[[str], Any]) -> dict[str, Any]:
     for key, item in encoded.items():
         enums = _enums_in(type_of(key))
         try:
-            values[key] = _decode(item, enums)
+            values[key] = _decode(item, enums, functools.partial(allowed_by_name, key))
+        except _NotAllowedError as error:
+            raise ValueError(
+                f"the saved value of {key} names {error!s:.200}, which this program has not allowed; "
+                "give it, or its module, to load_config(content, allow=[...])"
+            ) from None
         except (ValueError, TypeError, KeyError, RecursionError):
             raise ValueError(f"the saved value of {key} is malformed: {item!r:.200}") from None
     return values
@@ -73,17 +93,24 @@ def _encode(value: Any, enums: dict[str, Any]) -> Any:
         return {"path": str(value)}
     if enums.get(kind.__name__) is kind and value.name in kind.__members__:
         return {"enum": [kind.__name__, value.name]}
+    if callable(value):
+        return {"code": list(names.name_of(value))}
     raise TypeError(f"a {kind.__name__} is not plain data")
 
 
-def _decode(item: Any, enums: dict[str, Any]) -> Any:
+def _decode(item: Any, enums: dict[str, Any], allowed: Callable[[], Mapping[tuple[str, str], Any]]) -> Any:
     if isinstance(item, list):
-        return [_decode(part, enums) for part in item]
+        return [_decode(part, enums, allowed) for part in item]
     if not isinstance(item, dict):
         return item
     ((tag, content),) = item.items()
     if tag == "enum":
         return enums[content[0]][content[1]]
+    if tag == "code":
+        module, path = content
+        if (module, path) not in allowed():
+            raise _NotAllowedError(f"{module}.{path}")
+        return allowed()[module, path]
     makers: dict[str, Callable[[Any], Any]] = {
         "dict": dict,
         "float": float,
@@ -91,4 +118,4 @@ def _decode(item: Any, enums: dict[str, Any]) -> Any:
         "path": pathlib.Path,
         **_COLLECTIONS,
     }
-    return makers[tag](_decode(content, enums))
+    return makers[tag](_decode(content, enums, allowed))
