@@ -283,3 +283,71 @@ def test_the_monitors_package_leaves_the_parameters_reporter_unloaded(monkeypatc
         monkeypatch.delitem(sys.modules, name)
     assert importlib.import_module(package).TBEStatsReporter.__name__ == "TBEStatsReporter"
     assert f"{package}.bench_params_reporter" not in sys.modules
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_fp8_tables_beside_others(seed):
+    rng = np.random.default_rng(seed)
+    pooling, output = ("SUM", "MEAN", "NONE")[seed % 3], ("FP32", "BF16")[seed % 2]
+    specs = [(40, 8, "FP8"), (30, 8, "INT4"), (20, 8 if pooling == "NONE" else 24, "FP8")]
+    options = {"fp8_exponent_bits": 3, "fp8_exponent_bias": 5, "row_alignment": 16} if seed % 4 == 0 else {}
+    if seed % 5 == 0:
+        options["index_remapping"] = [ints(*rng.integers(-1, rows, 20)) for rows, _, _ in specs]
+    else:
+        options["feature_table_map"] = [2, 0, 1, 0]
+    torch.manual_seed(seed)
+    rows = [
+        (torch.randint(256, (rows, dim), dtype=torch.uint8), None)
+        if kind == "FP8"
+        else fbgemm_rows(torch.randn(rows, dim), kind)
+        for rows, dim, kind in specs
+    ]
+    operator = make(ours, specs, pooling, output, weight_lists=rows, **options)
+    # FBGEMM's FP8 kernel gives up at a pruned id, so there it only decodes the tables.
+    for table in (0, 2) if "index_remapping" in options else ():
+        (height, dim, _), fp8 = specs[table], {name: its for name, its in options.items() if "fp8" in name}
+        decoder = make(theirs, [specs[table]], "NONE", weight_lists=[rows[table]], **fp8)
+        specs[table] = height, dim, "FP32"
+        rows[table] = fbgemm_rows(decoder(ints(*range(height)), ints(0, height)), "FP32")
+    real = make(theirs, specs, pooling, output, weight_lists=rows, **options)
+    offsets = ints(0, *rng.integers(0, 5, 24).cumsum())
+    indices = ints(*rng.integers(0, 20, int(offsets[-1])))
+    weights = torch.rand(len(indices)) if seed % 3 == 0 else None
+    expected = real(indices, offsets, weights)
+    for lookup in (operator, pickle.loads(pickle.dumps(operator))):
+        torch.testing.assert_close(
+            lookup(indices, offsets, weights), expected, atol=1e-4, rtol=8e-3 * (seed % 2) + 1e-6
+        )
+
+
+@pytest.mark.parametrize("pooling", ["MEAN", "NONE"])
+def test_fp8_tables_treat_bad_batches_as_others_do(pooling):
+    codes = torch.arange(40, 80, dtype=torch.uint8).view(5, 8)
+    values = codes.view(torch.float8_e4m3fn).float().view(torch.uint8)
+    fp8, fp32 = (
+        make(ours, [(5, 8, kind)] * 2, pooling, weight_lists=[(rows, None), (rows.flip(0), None)])
+        for kind, rows in (("FP8", codes), ("FP32", values))
+    )
+    for offsets in [(0, 2, 3, 4, 5), (1, 4, 2, 9, 3), (0, 0, 0, 0, 5), (-1, 5, 5, 5, 5)]:
+        batch = ints(4, -1, 9, -3, 2), ints(*offsets)
+        assert torch.equal(fp8(*batch), fp32(*batch))
+        assert fp8.bounds_check_warning == fp32.bounds_check_warning > 0
+    assert torch.equal(fp8(ints(), ints(0, 0, 0)), fp32(ints(), ints(0, 0, 0)))
+    with pytest.raises(ValueError, match="fp8_exponent_bits must be from 1 to 7"):
+        make(ours, [(5, 8, "FP8")], fp8_exponent_bits=8)
+
+
+@pytest.mark.parametrize("alignment", [1, 16])
+def test_an_int8_output_copies_whole_rows(alignment):
+    specs = [(5, 8, "INT8"), (7, 8, "INT8")]
+    operator, real = make_both(specs, pooling="NONE", output="INT8", row_alignment=alignment)
+    batch = ints(4, 0, 4, 6, 1), ints(0, 3, 5)
+    for lookup in (operator, torch.fx.symbolic_trace(lambda ids, offsets: operator.forward(ids, offsets))):
+        torch.testing.assert_close(lookup(*batch), real(*batch))
+    operator.set_index_remappings([ints(-1, 4), None])
+    pruned = operator(ints(0, 1, 6), ints(0, 2, 3))
+    assert not pruned[0].any()
+    assert torch.equal(pruned[1:], real(ints(4, 6), ints(0, 1, 2)))
+    for kind, output in (("FP16", "INT8"), ("INT4", "INT4"), ("FP8", "FP8")):
+        with pytest.raises(NotImplementedError, match=f"output_dtype={output}"):
+            make(ours, [(5, 8, kind)], "NONE", output)

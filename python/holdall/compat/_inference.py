@@ -17,11 +17,12 @@ from holdall.compat._arguments import (
 )
 from holdall.compat._enums import member_of
 from holdall.compat._errors import ArgumentError, UnsupportedError
+from holdall.compat._gathered_lookup import AnyLookup, bind
 from holdall.compat._inference_reports import InputReports
-from holdall.compat._operator import POOLINGS, float_dtype, starts_of
+from holdall.compat._operator import POOLINGS, starts_of
 from holdall.compat._packed_rows import HEADER_BYTES, PackedRows, PackedTable, lay_out, location_of
 from holdall.compat._quantized_graph import describe, is_recorded
-from holdall.compat._quantized_lookup import BoundLookup, Settings
+from holdall.compat._quantized_lookup import Settings
 from holdall.compat.fbgemm_gpu.split_embedding_configs import SparseType
 from holdall.compat.fbgemm_gpu.tbe.cache import CacheAlgorithm
 from holdall.compat.fbgemm_gpu.tbe.config import (
@@ -40,7 +41,7 @@ _DESCRIPTIONS = ("D_offsets", "rows_per_table", "weights_tys")
 
 
 class IntNBitTableBatchedEmbeddingBagsCodegen(PackedRows):
-    """Looks up tables of FP32, FP16, INT8, INT4 and INT2 rows, with FBGEMM's arguments and bytes.
+    """Looks up tables of FP32, FP16, FP8, INT8, INT4 and INT2 rows, with FBGEMM's arguments and bytes.
 
     The arguments for GPU caches have no effect, as on FBGEMM's CPU path.
     """
@@ -48,7 +49,7 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(PackedRows):
     bounds_check_warning: Tensor
     index_remappings_array: Tensor
     index_remappings_array_offsets: Tensor
-    _bound: tuple[tuple[int, ...], BoundLookup] | None
+    _bound: tuple[tuple[int, ...], AnyLookup] | None
 
     def __init__(
         self,
@@ -90,7 +91,11 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(PackedRows):
         location = location_of(embedding_specs, self.current_device)
         self.use_cpu = location == EmbeddingLocation.HOST
         self.row_alignment = (1 if self.use_cpu else 16) if row_alignment is None else row_alignment
-        self._tables, self.host_size = lay_out(embedding_specs, self.row_alignment, cacheline_alignment)
+        self._tables, self.host_size = lay_out(
+            embedding_specs, self.row_alignment, cacheline_alignment, (fp8_exponent_bits, fp8_exponent_bias)
+        )
+        formats = [table.fp8 for table in self._tables if table.fp8]
+        self.fp8_exponent_bits, self.fp8_exponent_bias = formats[0] if formats else (-1, -1)
         try:
             layout = Layout.of(
                 [Table(table.rows, table.dim) for table in self._tables],
@@ -100,7 +105,6 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(PackedRows):
             layout.check()
         except ValueError as error:
             raise ArgumentError(str(error)) from None
-        float_dtype(output_dtype, "output_dtype")
 
         self.uuid = str(uuid.uuid4())
         self.embedding_specs = list(embedding_specs)
@@ -110,6 +114,7 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(PackedRows):
         self.pooling_mode = int(pooling_mode)
         self.bounds_check_mode_int = int(bounds_check_mode_for(bounds_check_mode))
         self.output_dtype = member_of(SparseType, output_dtype, "output_dtype").as_int()
+        self._settings().check()
         self.indices_dtype = indices_dtype
         self.scale_bias_size_in_bytes = HEADER_BYTES
         self.weight_initialized = False
@@ -221,15 +226,18 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(PackedRows):
     def _tensor(self, values: list[int], dtype: torch.dtype = torch.int64) -> Tensor:
         return torch.tensor(values, dtype=dtype, device=self.current_device)
 
-    def _bind(self) -> BoundLookup:
+    def _settings(self) -> Settings:
+        modes = self.pooling_mode, self.bounds_check_mode_int, self.output_dtype
+        return Settings(self._tables, self.feature_table_map, *modes)
+
+    def _bind(self) -> AnyLookup:
         """The lookup on the tensors of now, which a user may have replaced."""
         rows, maps = self._storage(), self.index_remappings_array
         modes = self.pooling_mode, self.bounds_check_mode_int, self.output_dtype
         key, bound = (rows.data_ptr(), maps.data_ptr(), *modes), self._bound
         if bound is None or bound[0] != key:
-            settings = Settings(self._tables, self.feature_table_map, *modes)
             starts = self.index_remappings_array_offsets.tolist()
-            bound = self._bound = key, BoundLookup(settings, rows, maps, starts)
+            bound = self._bound = key, bind(self._settings(), rows, maps, starts)
         return bound[1]
 
     def _load_from_state_dict(

@@ -13,7 +13,7 @@ from holdall.compat.fbgemm_gpu.tbe.config import EmbeddingLocation, round_up
 from holdall.torch._tensors import allocate
 
 HEADER_BYTES = 4
-_TYPES = (SparseType.FP32, SparseType.FP16, SparseType.INT8, SparseType.INT4, SparseType.INT2)
+_TYPES = (SparseType.FP32, SparseType.FP16, SparseType.FP8, SparseType.INT8, SparseType.INT4, SparseType.INT2)
 
 
 def unpadded_row_size_in_bytes(dim: int, weight_ty: SparseType, scale_bias_size_in_bytes: int = 4) -> int:
@@ -42,6 +42,8 @@ class PackedTable(NamedTuple):
     stride: int
     #: In the tensor of all tables.
     start: int
+    #: For that type, the bits and the bias of the exponent.
+    fp8: tuple[int, int] | None = None
 
     @property
     def end(self) -> int:
@@ -51,14 +53,24 @@ class PackedTable(NamedTuple):
         """A live view, with the padding."""
         return storage.detach()[self.start : self.end].view(self.rows, self.stride)
 
-    def to_plain(self) -> tuple[str, int, int, str, int, int]:
+    def to_plain(self) -> tuple[str | int, ...]:
         """As pickles and graphs hold it."""
-        return self.name, int(self.rows), int(self.dim), self.kind.value, int(self.stride), int(self.start)
+        numbers = self.stride, self.start, *(self.fp8 or ())
+        return self.name, int(self.rows), int(self.dim), self.kind.value, *map(int, numbers)
 
     @classmethod
     def from_plain(cls, plain: Sequence[Any]) -> "PackedTable":
-        name, rows, dim, kind, stride, start = plain
-        return cls(name, rows, dim, SparseType(kind), stride, start)
+        name, rows, dim, kind, stride, start, *fp8 = plain
+        return cls(name, rows, dim, SparseType(kind), stride, start, (fp8[0], fp8[1]) if fp8 else None)
+
+
+def _fp8_format(bits: int | None, bias: int | None) -> tuple[int, int]:
+    bits, bias = 4 if bits is None else bits, 7 if bias is None else bias
+    if bits not in range(1, 8) or bias not in range(128):
+        raise ArgumentError(
+            f"fp8_exponent_bits must be from 1 to 7 and its bias from 0 to 127, not {bits} and {bias}"
+        )
+    return int(bits), int(bias)
 
 
 def location_of(specs: Sequence[Sequence[Any]], device: torch.device) -> EmbeddingLocation:
@@ -81,7 +93,10 @@ def location_of(specs: Sequence[Sequence[Any]], device: torch.device) -> Embeddi
 
 
 def lay_out(
-    specs: Sequence[Sequence[Any]], row_alignment: int, cacheline_alignment: bool
+    specs: Sequence[Sequence[Any]],
+    row_alignment: int,
+    cacheline_alignment: bool,
+    fp8: tuple[int | None, int | None],
 ) -> tuple[list[PackedTable], int]:
     """The tables, and the bytes of them all."""
     if row_alignment < 1:
@@ -92,12 +107,15 @@ def lay_out(
         name, rows, dim = spec[:3]
         kind = member_of(SparseType, spec[3], f"the type of {place}")
         if kind not in _TYPES:
-            raise UnsupportedError(f"{kind.name} tables, in {place}; it has FP32, FP16, INT8, INT4 and INT2")
+            raise UnsupportedError(
+                f"{kind.name} tables, in {place}; it has FP32, FP16, FP8, INT8, INT4 and INT2"
+            )
         if dim * kind.bit_rate() % 8 != 0:
             raise ArgumentError(f"{place}: {dim} values of {kind.name} do not fill whole bytes")
         stride = rounded_row_size_in_bytes(dim, kind, row_alignment)
         start = round_up(size, -(-kind.bit_rate() // 8))
-        tables.append(PackedTable(str(name), rows, dim, kind, stride, start))
+        its_fp8 = _fp8_format(*fp8) if kind == SparseType.FP8 else None
+        tables.append(PackedTable(str(name), rows, dim, kind, stride, start, its_fp8))
         size = align_to_cacheline(tables[-1].end) if cacheline_alignment else tables[-1].end
     return tables, size
 

@@ -13,8 +13,9 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
+from holdall.compat._gathered_lookup import AnyLookup, bind
 from holdall.compat._packed_rows import PackedTable
-from holdall.compat._quantized_lookup import BoundLookup, Settings
+from holdall.compat._quantized_lookup import Settings
 
 # PyTorch before 2.3 lacks the first, and is removing the second.
 _is_compiling = getattr(torch.compiler, "is_compiling", lambda: False)
@@ -59,9 +60,9 @@ def _look_up(
 ) -> Tensor:
     starts = map_starts.tolist()
     key = rows.data_ptr(), maps.data_ptr(), starts, tables, options
-    known: tuple[Any, BoundLookup] | None = _bound.get(rows)
+    known: tuple[Any, AnyLookup] | None = _bound.get(rows)
     if known is None or known[0] != key:
-        known = _bound[rows] = key, BoundLookup(Settings(_described(tables), *options), rows, maps, starts)
+        known = _bound[rows] = key, bind(Settings(_described(tables), *options), rows, maps, starts)
     return known[1](indices, offsets, weights)[0]
 
 

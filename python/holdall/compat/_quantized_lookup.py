@@ -9,9 +9,9 @@ from torch import Tensor
 
 from holdall import _core
 from holdall.compat._arguments import bounds_check_mode_for, bounds_check_of
-from holdall.compat._errors import BatchError, BoundsError
-from holdall.compat._operator import POOLINGS, float_dtype
-from holdall.compat._packed_rows import PackedTable
+from holdall.compat._errors import BatchError, BoundsError, UnsupportedError
+from holdall.compat._operator import POOLINGS
+from holdall.compat._packed_rows import HEADER_BYTES, PackedTable
 from holdall.compat.fbgemm_gpu.split_embedding_configs import SparseType
 from holdall.compat.fbgemm_gpu.tbe.config import PoolingMode
 from holdall.torch._tensors import PRECISIONS, adopt, checked_ids, checked_weights, export
@@ -35,25 +35,36 @@ class Settings(NamedTuple):
 
     @property
     def dtype(self) -> torch.dtype:
-        return float_dtype(SparseType.from_int(self.output_dtype), "output_dtype")
+        return SparseType.from_int(self.output_dtype).as_dtype()
 
     @property
     def width(self) -> int:
         if self.is_pooled:
             return sum(self.tables[table].dim for table in self.feature_tables)
-        return self.tables[0].dim
+        return self.tables[0].dim + (HEADER_BYTES if self.dtype == torch.uint8 else 0)
+
+    def check(self) -> None:
+        output = SparseType.from_int(self.output_dtype)
+        can_copy = not self.is_pooled and all(table.kind == SparseType.INT8 for table in self.tables)
+        if output.as_dtype() not in PRECISIONS and not (output == SparseType.INT8 and can_copy):
+            raise UnsupportedError(
+                f"output_dtype={output.name} here; it has FP32, FP16, BF16, and INT8 for INT8 tables "
+                "without pooling"
+            )
 
 
 class BoundLookup:
-    """It reads the tensors in place, and keeps their memory alive."""
+    """It reads each table's `[rows, stride]` bytes and the maps in place, and keeps their memory alive."""
 
-    def __init__(self, settings: Settings, rows: Tensor, maps: Tensor, map_starts: Sequence[int]) -> None:
+    def __init__(
+        self, settings: Settings, rows: Sequence[Tensor], maps: Tensor, map_starts: Sequence[int]
+    ) -> None:
         self._dtype, self._width = settings.dtype, settings.width
         starts = map_starts or [0] * (len(settings.tables) + 1)
         arrays = []
-        for number, table in enumerate(settings.tables):
+        for number, its_rows in enumerate(rows):
             remapping = maps.detach()[starts[number] : starts[number + 1]]
-            arrays += [export(table.rows_in(rows), "weights_host"), export(remapping, "index_remapping")]
+            arrays += [export(its_rows, "weights_host"), export(remapping, "index_remapping")]
         self._core = _core.make_quantized(
             [
                 (table.name, table.rows, table.dim, table.kind.value, table.stride)
