@@ -171,6 +171,12 @@ auto sparse_gradient(SharedOperator& self, SharedLookup& lookup, const Floats& g
 std::vector<Result<std::uint8_t>> memory_of(SharedOperator& self, std::size_t table) {
   std::vector<std::span<std::byte>> spans;
   self.write([&](EmbeddingOperator& tables) {
+    // Listing the shards takes time for each table.
+    if (auto* const whole = dynamic_cast<EmbeddingTables*>(&tables)) {
+      spans.push_back(whole->weights(table));
+      for (const auto state : whole->optimizer_state(table)) spans.push_back(std::as_writable_bytes(state));
+      return;
+    }
     for (const HeldShard& shard : tables.shards()) {
       if (shard.table != table) continue;
       spans.push_back(shard.memory.weights);

@@ -1,6 +1,7 @@
 """The description of a table, and of all tables of an operator."""
 
 import dataclasses
+import functools
 import operator
 from collections.abc import Iterable, Sequence
 from typing import Literal
@@ -12,6 +13,9 @@ from holdall._config.typecheck import conform
 Precision = Literal["fp32", "fp16", "bf16"]
 Pooling = Literal["sum", "mean", "none"]
 BoundsCheck = Literal["error", "warn", "ignore"]
+
+# So few need no cache, which torch.compile could not follow.
+_FEW_TABLES = 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,13 +57,42 @@ def checked_tables(tables: Iterable[Table]) -> tuple[Table, ...]:
     return result
 
 
+class _SameTuple:
+    """A cache's key. Hashing the tuple itself would visit every table."""
+
+    def __init__(self, tables: tuple[Table, ...]) -> None:
+        self.tables = tables
+
+    def __hash__(self) -> int:
+        return id(self.tables)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _SameTuple) and self.tables is other.tables
+
+
+def _positions_by_name(tables: Sequence[Table]) -> dict[str, int]:
+    positions: dict[str, int] = {}
+    for position, table in enumerate(tables):
+        if table.name and table.name not in positions:
+            positions[table.name] = position
+    return positions
+
+
+@functools.lru_cache(maxsize=256)
+def _known_positions(key: _SameTuple) -> dict[str, int]:
+    return _positions_by_name(key.tables)
+
+
 def position_of(table: int | str, tables: Sequence[Table]) -> int:
-    """A table's position, given that or its name."""
+    """A table's position, given that or its name. In a tuple that it has seen, it takes constant time."""
     if isinstance(table, str):
-        names = [known.name for known in tables]
-        if not table or table not in names:
-            raise ValueError(f"no table is named {table!r}; the names are {[name for name in names if name]}")
-        return names.index(table)
+        if isinstance(tables, tuple) and len(tables) > _FEW_TABLES:
+            positions = _known_positions(_SameTuple(tables))
+        else:
+            positions = _positions_by_name(tables)
+        if table not in positions:
+            raise ValueError(f"no table is named {table!r}; the names are {list(positions)}")
+        return positions[table]
     position = operator.index(table)
     if not -len(tables) <= position < len(tables):
         raise IndexError(f"there is no table {position}: there are {len(tables)}")

@@ -259,3 +259,22 @@ def test_nothing_is_dropped_in_silence():
         EmbeddingTables([Table(1, 1, precision="fp16", init_bound=1e6)])
     with pytest.raises(ValueError, match="far out of range"):
         Table(2**70, 1)
+
+
+def test_finding_a_table_by_name_does_not_visit_the_others():
+    visits = []
+
+    class Watched(Table):
+        def __getattribute__(self, name):
+            visits.append(name)
+            return super().__getattribute__(name)
+
+    names = [f"t{number}" for number in range(200)]
+    tables = EmbeddingTables([Watched(rows + 1, 4, name=name) for rows, name in enumerate(names)])
+    others = EmbeddingTables([Table(rows + 1, 4, name=name) for rows, name in enumerate(reversed(names))])
+    visits.clear()
+    for number, name in enumerate(names):
+        assert (len(tables.weights(name)), len(others.weights(name))) == (number + 1, 200 - number)
+    assert len(visits) < 20 * len(names)
+    with pytest.raises(ValueError, match=r"no table is named 'u'; the names are \['t0', 't1'"):
+        tables.weights("u")
