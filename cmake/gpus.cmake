@@ -1,5 +1,6 @@
 # The two builds of the kernels, each a plug-in with its driver. Both are optional.
-set(HOLDALL_CUDA_ARCHITECTURES "80;90" CACHE STRING "The GPUs to compile for, rising. Later ones use the last.")
+set(HOLDALL_CUDA_ARCHITECTURES "" CACHE STRING
+    "The GPUs to compile for, such as 80;90. Later ones use the last. Empty is from the V100 or T4 on.")
 set(gpu_sources ${PROJECT_SOURCE_DIR}/holdall)
 set(gpu_generated ${PROJECT_BINARY_DIR}/generated)
 
@@ -29,13 +30,44 @@ if(NOT CUDAToolkit_FOUND OR NOT CUDAToolkit_NVCC_EXECUTABLE OR HOLDALL_SANITIZE)
   return()
 endif()
 
+set(nvcc_host_compiler ${CMAKE_CXX_COMPILER})
+if(CMAKE_CUDA_HOST_COMPILER)
+  set(nvcc_host_compiler ${CMAKE_CUDA_HOST_COMPILER})
+endif()
 # A custom command, since enabling the language costs every configuration several seconds.
-set(nvcc_flags -std=c++20 -O3 -ccbin ${CMAKE_CXX_COMPILER} -I${PROJECT_SOURCE_DIR}
+set(nvcc_flags -std=c++20 -O3 -ccbin ${nvcc_host_compiler} -I${PROJECT_SOURCE_DIR}
                -Xcompiler=-fPIC,-fvisibility=hidden)
-foreach(architecture ${HOLDALL_CUDA_ARCHITECTURES})
+file(MAKE_DIRECTORY ${gpu_generated})
+
+# Only a success is remembered, so that a repaired toolkit is noticed.
+set(toolchain "${CUDAToolkit_NVCC_EXECUTABLE} ${CUDAToolkit_VERSION} ${nvcc_host_compiler} ${CMAKE_CXX_COMPILER_VERSION}")
+if(NOT toolchain STREQUAL HOLDALL_CUDA_TOOLCHAIN)
+  execute_process(
+    COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} ${nvcc_flags} -ptx ${CMAKE_CURRENT_LIST_DIR}/nvcc_probe.cu
+            -o ${gpu_generated}/nvcc_probe.ptx
+    RESULT_VARIABLE probe_status OUTPUT_VARIABLE probe_output ERROR_VARIABLE probe_output)
+  if(NOT probe_status EQUAL 0)
+    string(SUBSTRING "${probe_output}" 0 1000 probe_output)
+    message(WARNING "CUDA and NCCL are left out, as the CUDA toolkit ${CUDAToolkit_VERSION} cannot compile with "
+                    "${nvcc_host_compiler}. Set CMAKE_CUDA_HOST_COMPILER to one that it takes.\n${probe_output}")
+    return()
+  endif()
+  set(HOLDALL_CUDA_TOOLCHAIN "${toolchain}" CACHE INTERNAL "The nvcc and the compiler that went together")
+endif()
+
+set(architectures ${HOLDALL_CUDA_ARCHITECTURES})
+if(NOT architectures AND CUDAToolkit_VERSION_MAJOR LESS 13)
+  # A V100's code also runs on a T4.
+  set(architectures 70 80 90)
+  list(APPEND nvcc_flags -Wno-deprecated-gpu-targets)
+elseif(NOT architectures)
+  set(architectures 75 80 90)
+endif()
+list(SORT architectures COMPARE NATURAL)
+foreach(architecture ${architectures})
   list(APPEND nvcc_flags -gencode=arch=compute_${architecture},code=sm_${architecture})
 endforeach()
-list(GET HOLDALL_CUDA_ARCHITECTURES -1 architecture)
+list(GET architectures -1 architecture)
 list(APPEND nvcc_flags -gencode=arch=compute_${architecture},code=compute_${architecture})
 
 function(holdall_cuda_object name source)
@@ -47,7 +79,6 @@ function(holdall_cuda_object name source)
   target_sources(holdall_cuda PRIVATE ${object})
 endfunction()
 
-file(MAKE_DIRECTORY ${gpu_generated})
 holdall_plugin(cuda device ${gpu_sources}/device/cuda/cuda_driver.cpp CUDA::cudart_static ${CMAKE_DL_LIBS})
 # Its copy of the runtime must not meet PyTorch's.
 target_link_options(holdall_cuda PRIVATE LINKER:--exclude-libs,ALL LINKER:-z,defs)

@@ -70,7 +70,8 @@ Device require_device(std::string_view request) {
 std::string describe_device(const Device& device) {
   if (!detail::is_gpu_kind(device.type)) return {};
   const detail::GpuFacts& facts = detail::gpu_at(device).facts();
-  return fmt::format("{}, {}", facts.name, detail::format_bytes(facts.memory_bytes));
+  return fmt::format("{}, {}{}", facts.name, detail::format_bytes(facts.memory_bytes),
+                     facts.obstacle.empty() ? "" : "; not for tables, as " + facts.obstacle);
 }
 
 const DeviceKind& detail::registered_kind(std::string_view name) {

@@ -77,7 +77,7 @@ Device choose_device(std::string_view request = {});
 /// Like `choose_device`, but an absent kind is a ValueError that says why.
 Device require_device(std::string_view request);
 
-/// A GPU's name and memory, for people. Empty for other devices.
+/// A GPU's name and memory, and why it can hold no tables if so, for people. Empty for other devices.
 std::string describe_device(const Device& device);
 
 }  // namespace holdall

@@ -5,6 +5,7 @@
 
 #include "holdall/base/fail.h"
 #include "holdall/device/gpu/gpus.h"
+#include "holdall/device/select.h"
 #include "holdall/embedding/embedding_tables.h"
 #include "holdall/embedding/gpu/gpu_operator.h"
 
@@ -116,9 +117,19 @@ Device device_for_tables(std::string_view request) {
   if (request == "cpu") return {};
   if (request.empty()) detail::fail("the device is empty; it may be cpu, cuda, opencl, xpu or auto");
   Device device = request == "auto" ? choose_device() : require_device(request);
-  if (device.type == "cpu" || detail::is_gpu_kind(device.type)) return device;
-  if (request != "auto") detail::fail("tables can lie on cpu, cuda, opencl or xpu, not on {}", device.type);
-  return {};
+  if (device.type == "cpu") return device;
+  if (!detail::is_gpu_kind(device.type)) {
+    if (request != "auto") detail::fail("tables can lie on cpu, cuda, opencl or xpu, not on {}", device.type);
+    return {};
+  }
+  try {
+    detail::gpu_for_kernels(device);
+  } catch (const ValueError& error) {
+    if (request != "auto") throw;
+    detail::warn_once(fmt::format("{}. So they are on the CPU", error.what()));
+    return {};
+  }
+  return device;
 }
 
 EmbeddingOperator make_tables_on(const Device& device, std::vector<Table> tables, const Optimizer& optimizer,

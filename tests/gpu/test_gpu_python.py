@@ -71,6 +71,43 @@ def test_the_trainer_and_a_loaded_model_take_a_device(kind, ratings, tmp_path):
         )
 
 
+def test_a_card_without_code_is_refused_and_passed_over(simulated_cuda):
+    program = """
+import holdall, pytest
+with pytest.raises(ValueError, match="cannot lie on cuda:0 .*sm_60, and this build has code for sm_75"):
+    holdall.EmbeddingTables([holdall.Table(5, 4)], device="cuda")
+tables = holdall.EmbeddingTables([holdall.Table(5, 4)], device="auto")
+print(tables.device, holdall.Event(device_type="cuda").device)
+"""
+    result = subprocess.run(
+        [sys.executable, "-c", program],
+        env=os.environ | simulated_cuda | {"HOLDALL_SIMULATE_AN_OLD_CARD": "1"},
+        capture_output=True,
+        text=True,
+        timeout=600,
+        check=False,
+    )
+    assert result.stdout == "cpu:0 cuda:0\n", result.stderr
+    assert "So they are on the CPU" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "request_", ["dist.is_backend_available('nccl')", "dist.init_process_group('nccl', rank=0, world_size=1)"]
+)
+def test_pytorch_imports_after_the_nccl_back_end_was_asked_for(request_):
+    program = f"""
+import contextlib, holdall.distributed as dist
+with contextlib.suppress(ValueError):
+    {request_}
+import torch
+print(torch.ones(2).sum().item())
+"""
+    result = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, timeout=600, check=False
+    )
+    assert result.stdout == "2.0\n", result.stderr
+
+
 def test_pytorchs_tensors_on_the_simulated_device(simulated_cuda, command):
     """On a real GPU, `make gpu-check` runs the same cases."""
     cases = Path(__file__).with_name("cuda_cases.py")

@@ -69,6 +69,8 @@ std::function<void()> bind_job(void (*kernel)(Job), const void* job) {
 
 }  // namespace
 
+std::vector<int> cuda_architectures() { return {75, 80, 90}; }
+
 const void* cuda_kernel(std::string_view name) {
 #define HOLDALL_FIND_KERNEL(kernel) \
   if (name == #kernel)              \

@@ -129,6 +129,7 @@ cudaError_t cudaSetDevice(int device) {
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int) {
   *properties = {.name = "Simulated GPU", .totalGlobalMem = kMemory};
   properties->multiProcessorCount = 1;
+  properties->major = std::getenv("HOLDALL_SIMULATE_AN_OLD_CARD") == nullptr ? 8 : 6;
   return cudaSuccess;
 }
 

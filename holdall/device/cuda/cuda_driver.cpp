@@ -2,6 +2,7 @@
 #include <cstring>
 #include <utility>
 
+#include "holdall/device/cuda/architectures.h"
 #include "holdall/device/cuda/cuda_calls.h"
 #include "holdall/device/cuda/cuda_code.h"
 #include "holdall/device/gpu/kernel_types.h"
@@ -157,10 +158,15 @@ class CudaGpu final : public Gpu {
   explicit CudaGpu(int index) : index_(index) {
     cudaDeviceProp properties{};
     check_cuda(cudaGetDeviceProperties(&properties, index), "describe a device");
+    int driver = 0;
+    check_cuda(cudaDriverGetVersion(&driver), "tell the driver's version");
+    // Asking the device for a kernel would make a context, and so take memory, on each one.
+    const int architecture = properties.major * 10 + properties.minor;
     facts_ = {.name = properties.name,
               .memory_bytes = properties.totalGlobalMem,
               .largest_block = properties.totalGlobalMem,
-              .processors = static_cast<std::size_t>(properties.multiProcessorCount)};
+              .processors = static_cast<std::size_t>(properties.multiProcessorCount),
+              .obstacle = why_no_code_for(architecture, cuda_architectures(), driver >= CUDART_VERSION)};
   }
 
   const GpuFacts& facts() const override { return facts_; }
@@ -233,7 +239,7 @@ std::string why_absent(cudaError_t status) {
 }  // namespace
 }  // namespace holdall::detail
 
-void holdall_cuda_driver_1(holdall::detail::GpuDriver& driver) {
+void holdall_cuda_driver_2(holdall::detail::GpuDriver& driver) {
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
   driver.absence = holdall::detail::why_absent(status);

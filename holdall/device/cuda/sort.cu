@@ -4,6 +4,13 @@
 
 namespace holdall::detail {
 
+// Every CUDA source is compiled for the same ones.
+std::vector<int> cuda_architectures() {
+  std::vector<int> architectures;
+  for (const int listed : {__CUDA_ARCH_LIST__}) architectures.push_back(listed / 10);
+  return architectures;
+}
+
 cudaError_t cuda_sort(SortJob& job, cudaStream_t stream) {
   return cub::DeviceRadixSort::SortPairs(job.scratch, job.scratch_bytes, job.keys, job.sorted_keys,
                                          job.values, job.sorted_values, static_cast<int>(job.count), 0,

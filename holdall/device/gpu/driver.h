@@ -63,6 +63,8 @@ struct GpuFacts {
   /// Multiprocessors or compute units.
   std::size_t processors = 1;
   bool is_intel_gpu = false;
+  /// Why it cannot run the kernels. Empty if it can. Its memory, streams and events work either way.
+  std::string obstacle;
 };
 
 /// One device. It lasts as long as the process, and threads may share it.
@@ -97,5 +99,5 @@ struct GpuDriver {
 }  // namespace holdall::detail
 
 /// What the plug-ins export. The number rises with any change to this file.
-extern "C" [[gnu::visibility("default")]] void holdall_cuda_driver_1(holdall::detail::GpuDriver& driver);
-extern "C" [[gnu::visibility("default")]] void holdall_opencl_driver_1(holdall::detail::GpuDriver& driver);
+extern "C" [[gnu::visibility("default")]] void holdall_cuda_driver_2(holdall::detail::GpuDriver& driver);
+extern "C" [[gnu::visibility("default")]] void holdall_opencl_driver_2(holdall::detail::GpuDriver& driver);

@@ -20,7 +20,7 @@ const GpuDriver* load_driver(const char* plugin, const char* entry, const char* 
   auto* driver = new GpuDriver;
   try {
     refuse_forked_gpus();
-    reinterpret_cast<decltype(&holdall_cuda_driver_1)>(plugin_entry(plugin, entry, packages))(*driver);
+    reinterpret_cast<decltype(&holdall_cuda_driver_2)>(plugin_entry(plugin, entry, packages))(*driver);
   } catch (const Error& error) {
     *driver = {.absence = error.what()};
   }
@@ -42,12 +42,12 @@ const GpuDriver* find_intel_gpus() {
 // They are never destroyed, as a driver may shut down before static objects do.
 const GpuDriver& driver_of(std::string_view kind) {
   if (kind == "cuda") {
-    static const GpuDriver* const cuda = load_driver("cuda", "holdall_cuda_driver_1", "the CUDA toolkit");
+    static const GpuDriver* const cuda = load_driver("cuda", "holdall_cuda_driver_2", "the CUDA toolkit");
     return *cuda;
   }
   if (kind == "opencl") {
     static const GpuDriver* const opencl =
-        load_driver("opencl", "holdall_opencl_driver_1", "ocl-icd-opencl-dev");
+        load_driver("opencl", "holdall_opencl_driver_2", "ocl-icd-opencl-dev");
     return *opencl;
   }
   static const GpuDriver* const intel = find_intel_gpus();
@@ -90,6 +90,13 @@ Gpu& gpu_at(const Device& device) {
          driver.gpus.size() - 1);
   }
   return *driver.gpus[device.index];
+}
+
+Gpu& gpu_for_kernels(const Device& device) {
+  Gpu& gpu = gpu_at(device);
+  if (const GpuFacts& facts = gpu.facts(); !facts.obstacle.empty())
+    fail("tables cannot lie on {} ({}), as {}", to_string(device), facts.name, facts.obstacle);
+  return gpu;
 }
 
 bool gpus_stayed_with_parent() { return gpu_fork_depth != kNoGpuYet && gpu_fork_depth != fork_depth(); }

@@ -234,4 +234,4 @@ void OpenClGpu::launch(cl_command_queue queue, const char* name, std::size_t blo
 
 }  // namespace holdall::detail
 
-void holdall_opencl_driver_1(holdall::detail::GpuDriver& driver) { holdall::detail::find_devices(driver); }
+void holdall_opencl_driver_2(holdall::detail::GpuDriver& driver) { holdall::detail::find_devices(driver); }

@@ -54,7 +54,7 @@ GpuOperator::GpuOperator(Device its_device, std::vector<Table> its_tables, const
                          EmbeddingOptions its_options)
     : OperatorCore(std::move(its_tables), its_optimizer, std::move(its_options)),
       device(std::move(its_device)),
-      gpu_(gpu_at(device)),
+      gpu_(gpu_for_kernels(device)),
       shape_(shape_of_tables(tables)),
       on_device_(gpu_, tables, optimizer.kind),
       last_turn_(gpu_.make_event({})),

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from holdall import _core
+from holdall.distributed._nccl import prefer_pytorchs_nccl
 
 
 class Transfer(Protocol):
@@ -56,4 +57,5 @@ def is_backend_available(name: str) -> bool:
     """Whether a back end is registered, and its engine installed."""
     if name == "torch":
         return importlib.util.find_spec("torch") is not None
+    prefer_pytorchs_nccl(name)
     return _core.is_backend_available(name)

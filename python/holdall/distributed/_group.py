@@ -11,6 +11,7 @@ from holdall import _core
 from holdall._checks import as_utf8, checked_size
 from holdall._exit import at_exit
 from holdall.distributed._log import rank_prefix
+from holdall.distributed._nccl import prefer_pytorchs_nccl
 from holdall.distributed._torch_backend import TorchTransport, default_torch_group, is_torch_group
 from holdall.distributed._work import Timeout, seconds_of
 
@@ -103,6 +104,7 @@ def _connect(options: dict[str, Any], torch_group: Any) -> ProcessGroup:
                 "the torch back end needs torch.distributed.init_process_group to be called first"
             )
     if torch_group is None:
+        prefer_pytorchs_nccl(options["backend"])
         options = options | {"init_method": beside_torch(options["init_method"])}
         group = ProcessGroup(_core.ProcessGroup.connect(options, None))
     elif is_placed:
