@@ -1,6 +1,7 @@
 """Parameter servers, from the command and from PyTorch."""
 
 import contextlib
+import copy
 import itertools
 import json
 import random
@@ -288,6 +289,11 @@ def test_the_module_learns_what_pytorch_does(backend, tmp_path):
                 stepper.step()
             torch.testing.assert_close(ours.grad, theirs.grad)
         tables.save()
+        state = copy.deepcopy(tables.state_dict())
+        tables(ids, offsets).sum().backward()
+        tables.load_state_dict(state)
+        with pytest.raises(RuntimeError, match="from step 5, but it holds no rows"):
+            tables(ids, offsets)
         tables.load_full_weight(0, torch.zeros(30, 4))
         assert tables.load()
         torch.testing.assert_close(tables.full_weight(0), reference.weight.detach())

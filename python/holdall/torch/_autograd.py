@@ -1,13 +1,16 @@
 """A lookup as a step of autograd, in eager mode and in a compiled graph."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx.experimental import proxy_tensor
 
-from holdall.torch._engine import Engine, Request
-from holdall.torch._gradients import GradientEngine
+from holdall.torch._engine import Engine, Open, Request
+from holdall.torch._fused import FusedEngine, use_of
+from holdall.torch._gradients import GradientEngine, rows_and_values
 from holdall.torch._tensors import (
     Batch,
     BatchSizes,
@@ -27,6 +30,11 @@ else:  # PyTorch before 2.4
 
     _HAS_GRAPH_OPERATORS = False
 
+get_proxy_mode = getattr(proxy_tensor, "get_proxy_mode", None) or proxy_tensor.get_innermost_proxy_mode
+
+#: A pass for some tensors only reaches a fused module through these, its first trainable weights.
+_MOST_FUSED_INPUTS = 4
+
 # PyTorch is removing torch.jit.
 _is_tracing = getattr(getattr(torch, "jit", None), "is_tracing", lambda: False)
 
@@ -35,6 +43,10 @@ def refuse_tracing() -> None:
     if _is_tracing():
         raise NotImplementedError(
             "torch.jit.trace would record this lookup's output as a constant; use torch.compile"
+        )
+    if torch._C._len_torch_dispatch_stack() and get_proxy_mode() is not None:
+        raise NotImplementedError(
+            "make_fx would record this lookup's output as a constant; use torch.compile"
         )
 
 
@@ -109,7 +121,8 @@ def _eager_lookup(
     inputs = tensors[: len(trainable)]
     if engine.fused:
         # One input is enough to have autograd call, and each one costs time.
-        inputs = [tensors[trainable.index(True)]] if True in trainable else []
+        count = _MOST_FUSED_INPUTS if isinstance(engine, FusedEngine) else 1
+        inputs = list(itertools.islice(itertools.compress(inputs, trainable), count))
         if inputs and anchor is not None:
             inputs.append(anchor)
     call = (engine, tensors, batch, trainable, training)
@@ -146,5 +159,31 @@ class _Lookup(torch.autograd.Function):
         saved = ctx.saved_tensors if open_pass is None or ctx.needs_rows else ()
         if open_pass is None:
             open_pass = engine.reopen(tensors, Batch(*saved[: len(Batch._fields)]))
-        weights_gradient, gradients = engine.backward(tensors, open_pass, grad.contiguous(), request)
+        grad = grad.contiguous()
+        asked = _gradients_asked_for(ctx, open_pass, grad) if type(engine) is FusedEngine else []
+        weights_gradient, gradients = engine.backward(tensors, open_pass, grad, request)
+        gradients = gradients or asked
         return None, weights_gradient, *(gradients or [None] * (len(ctx.needs_input_grad) - 2))
+
+
+def _gradients_asked_for(ctx: Any, open_pass: Open, grad: Tensor) -> list[Tensor | None]:
+    """Those of the fused weights that `torch.autograd.grad` is to return."""
+    if torch.autograd._is_checkpoint_valid():
+        return []
+    engine, tensors, request = ctx.call
+    tables = [table for table, flag in enumerate(request.trainable) if flag][:_MOST_FUSED_INPUTS]
+    asked = [
+        use_of(node) == "returned" for node, _ in ctx.next_functions[len(ctx.next_functions) - len(tables) :]
+    ]
+    if not any(asked):
+        return []
+    engine.bind(tensors, request.trainable)
+    rows, values = rows_and_values(engine, open_pass, grad)
+
+    def dense(table: int) -> Tensor:
+        weight = tensors[table]
+        return torch.zeros_like(weight).index_copy_(
+            0, rows[table], values[table].view(-1, weight.shape[1]).to(weight.dtype)
+        )
+
+    return [dense(table) if is_asked else None for table, is_asked in zip(tables, asked, strict=True)]

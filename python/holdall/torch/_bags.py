@@ -88,9 +88,10 @@ class EmbeddingBag(_OneTable, nn.EmbeddingBag):
     """`torch.nn.EmbeddingBag` on Holdall's kernels, with the same arguments and two more.
 
     Args:
-        optimizer: One of `holdall.optim`. It updates the used rows once at the end of each backward pass, and
-            the weight gets no `.grad`. Without one, the gradient is dense or sparse as `sparse` says.
-        accumulate: Backward passes only keep their gradients, until `module.optimizer.step()`.
+        optimizer: One of `holdall.optim`. It updates the used rows at the step of any other optimizer that
+            holds the weight, or else at the end of each backward pass. Without one, the gradient is dense or
+            sparse as `sparse` says.
+        accumulate: Gradients wait for a step, even if only `module.optimizer` holds the weights.
     """
 
     def __init__(
@@ -181,9 +182,10 @@ class Embedding(_OneTable, nn.Embedding):
     """`torch.nn.Embedding` on Holdall's kernels, with the same arguments and two more.
 
     Args:
-        optimizer: One of `holdall.optim`. It updates the used rows once at the end of each backward pass, and
-            the weight gets no `.grad`. Without one, the gradient is dense or sparse as `sparse` says.
-        accumulate: Backward passes only keep their gradients, until `module.optimizer.step()`.
+        optimizer: One of `holdall.optim`. It updates the used rows at the step of any other optimizer that
+            holds the weight, or else at the end of each backward pass. Without one, the gradient is dense or
+            sparse as `sparse` says.
+        accumulate: Gradients wait for a step, even if only `module.optimizer` holds the weights.
     """
 
     def __init__(

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import itertools
 import math
+import operator
 import secrets
 import threading
 import weakref
@@ -22,6 +23,7 @@ from holdall.torch._tensors import PRECISIONS, Batch, adopt, export, prefer_huge
 
 _PICKLE_VERSION = 1
 _MOST_SPARE_LOOKUPS = 8
+_shape_and_type = operator.attrgetter("shape", "dtype")
 
 #: A compiled graph can hold only tensors and numbers, so it finds its engine by a number in a tensor.
 engines_by_handle: "weakref.WeakValueDictionary[int, Engine]" = weakref.WeakValueDictionary()
@@ -142,24 +144,33 @@ class Engine:
             passes.prepare(open_pass.lookup, *self.exported(batch), self.place.context())
         return open_pass
 
+    def discard_accumulated(self) -> None:
+        self.core.discard_accumulated()
+
     def close(self, open_pass: Open) -> None:
         if len(self._spare) < _MOST_SPARE_LOOKUPS:
             self._spare.append(open_pass.lookup)
 
     def bind(self, tensors: Sequence[Tensor], trainable: Sequence[bool] | None = None) -> _places.Passes:
-        addresses: list[Any] = [tensor.data_ptr() for tensor in tensors]
+        addresses: list[Any] = list(map(Tensor.data_ptr, tensors))
         # Another view of the same memory has the same address.
-        addresses += [(w.shape, w.dtype, w.is_contiguous()) for w in tensors[: self.weight_tensors]]
+        weights = tensors[: self.weight_tensors]
+        addresses += map(_shape_and_type, weights)
+        addresses += map(Tensor.is_contiguous, weights)
         if addresses != self._addresses:
             with self._lock:
                 self._borrow(tensors)
                 self._addresses = addresses
         self.tensors = tensors
-        if trainable is not None and trainable != self._trainable:
+        if trainable is not None:
+            self.set_trainable(trainable)
+        return self.passes
+
+    def set_trainable(self, trainable: Sequence[bool]) -> None:
+        if trainable != self._trainable:
             for table in range(len(self.layout.tables)):
                 self.core.set_frozen(table, not trainable[0 if self.flat else table])
             self._trainable = trainable
-        return self.passes
 
     def own_tensors(self) -> Sequence[Tensor]:
         """Where an update belongs. A compiled graph may have passed in copies, which it then reuses."""

@@ -1,39 +1,44 @@
-"""The engine of a fused optimizer: one update at the end of each backward pass, or at `step`."""
+"""The engine of a fused optimizer: one update at the end of each backward pass, or at an optimizer's step."""
 
 import dataclasses
 import functools
+import itertools
+import operator
 import warnings
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
 from holdall import optim
 from holdall._table import Layout
+from holdall.torch import _loops
 from holdall.torch._engine import Engine, Open, Request
-from holdall.torch._tensors import uncompiled
+from holdall.torch._pending import Arrival, Pending, check_unchanged
+from holdall.torch._tensors import Batch, uncompiled
+
+_HOOK_NAMES = [name for name in ("_backward_hooks", "_post_accumulate_grad_hooks") if hasattr(Tensor, name)]
+
+#: By a weight's id, the engine that trains it.
+_trainers: "weakref.WeakValueDictionary[int, FusedEngine]" = weakref.WeakValueDictionary()
 
 
-class _Arrival(NamedTuple):
-    """The gradient of one use of the tables."""
+class _Arrivals(list[Arrival]):
+    """Those of one backward pass. Unlike a plain list, it can have weak references."""
 
-    tensors: Sequence[Tensor]
-    trainable: Sequence[bool]
-    open_pass: Open
-    grad: Tensor
-    stream: Any
-
-
-class _Arrivals(list[_Arrival]):
-    """Unlike a plain list, it can have weak references."""
+    #: Otherwise the pass is for some tensors only, as that of `torch.autograd.grad` is.
+    is_for_all = True
+    scaler: Any = None
 
 
 class FusedEngine(Engine):
     """Its last tensor counts the updates."""
 
     fused = True
+    #: The optimizer with which a GradScaler has unscaled the pending gradient, and the overflows.
+    companion: tuple[torch.optim.Optimizer, Any] | None
 
     def __init__(self, layout: Layout, optimizer: optim.Optimizer, *, accumulate: bool) -> None:
         super().__init__(layout, optimizer)
@@ -48,75 +53,214 @@ class FusedEngine(Engine):
         if request.weights is not None:
             self.bind(tensors)
         weights_gradient = self.weights_gradient(open_pass, grad, request)
-        if any(request.trainable) and request.training:
-            self._arrive(_Arrival(tensors, request.trainable, open_pass, grad, self.place.stream()))
-        elif any(request.trainable):
-            warnings.warn(
-                "the embedding tables are in eval() mode, so backward did not update them", stacklevel=1
+        if any(request.trainable):
+            stream = self.place.stream()
+            self._arrive(
+                Arrival(tensors, request.trainable, request.training, open_pass, grad, grad._version, stream)
             )
         return weights_gradient, []
 
     @uncompiled
     def apply_accumulated(self) -> None:
         with self._lock:
-            if self.core.accumulated():
-                self._apply_accumulated(self.own_tensors())
+            tensors = self.own_tensors()
+            self.pending.follow(tensors[: self.weight_tensors])
+            self._apply(tensors)
+
+    @uncompiled
+    def discard_accumulated(self) -> None:
+        with self._lock:
+            self.core.discard_accumulated()
+            self.pending.clear(self._weights())
+
+    def step_with(self, optimizer: torch.optim.Optimizer, held: set[int]) -> None:
+        """One of PyTorch's optimizers is about to step. `held` are the ids of its parameters."""
+        tensors = self.own_tensors()
+        weights = tensors[: self.weight_tensors]
+        is_companion = self.companion is not None and self.companion[0] is optimizer
+        if not is_companion and held.isdisjoint(map(id, weights)):
+            return
+        tables = None
+        if not held.issuperset(map(id, weights)):
+            of_others = _loops.held_ids() - held
+            tables = [table for table, weight in enumerate(weights) if id(weight) not in of_others]
+        with self._lock:
+            self.pending.follow(weights)
+            # An optimizer with `fused=True` unscales by itself, and is told of an overflow in this way.
+            overflow, scale = getattr(optimizer, "found_inf", None), getattr(optimizer, "grad_scale", None)
+            overflows = [] if overflow is None else [overflow]
+            if self.companion is not None and is_companion:
+                overflows += self.companion[1].values()
+            if any(map(Tensor.item, overflows)):
+                self.pending.clear(weights)
+            if scale is not None:
+                for table in range(len(weights)) if tables is None else tables:
+                    if (grad := weights[table].grad) is not None:
+                        grad.div_(scale.to(grad.device))
+            self._apply(tensors, tables)
+
+    def needs_companion(self, scaler: Any) -> bool:
+        return self._scaler is scaler and self.companion is None and bool(self.unheld_weights)
+
+    def change_layout(self, *args: Any, **changes: Any) -> None:
+        # Their lookups belong to the operator that is about to go.
+        self.pending.sum_arrivals()
+        super().change_layout(*args, **changes)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "_passes"}
+        transient = {"_passes", "pending", "companion", "unheld_weights", "_scaler", "_claimed"}
+        return {name: value for name, value in super().__getstate__().items() if name not in transient}
 
     def _start(self) -> None:
         super()._start()
         #: By the number of the backward pass. Only its callback keeps them, so they go if it fails.
         self._passes: weakref.WeakValueDictionary[int, _Arrivals] = weakref.WeakValueDictionary()
+        self.pending = Pending(self)
+        self.companion = self._scaler = None
+        #: Those that no optimizer held in the last backward pass, if that was scaled.
+        self.unheld_weights: list[Tensor] = []
+        self._claimed: list[int] = []
+        _loops.watch(self)
+
+    def _weights(self) -> Sequence[Tensor]:
+        return self.own_tensors()[: self.weight_tensors]
 
     def _open(self) -> Open:
         self._read_group()
         return super()._open()
 
-    def _arrive(self, arrival: _Arrival) -> None:
+    def _arrive(self, arrival: Arrival) -> None:
         """Waits for the pass to end, as the rest may need the rows as they are, or add to their gradient."""
         number = torch._C._current_graph_task_id()
         arrivals = self._passes.get(number)
         if arrivals is None:
-            arrivals = self._passes[number] = _Arrivals()
+            arrivals = _Arrivals()
+            arrivals.is_for_all = torch.autograd._is_checkpoint_valid()
+            arrivals.scaler = _loops.scaler_of_pass()
+            self._check_may_train(arrival, is_scaled=arrivals.scaler is not None)
+            self._passes[number] = arrivals
             torch.autograd.Variable._execution_engine.queue_callback(
                 functools.partial(self._finish, arrivals)
             )
         arrivals.append(arrival)
 
+    def _check_may_train(self, first: Arrival, *, is_scaled: bool) -> None:
+        weights = first.tensors[: self.weight_tensors]
+        if any(any(map(operator.attrgetter(name), weights)) for name in _HOOK_NAMES):
+            raise NotImplementedError(
+                "a hook on a weight with a fused optimizer would not see its gradient. Put the hook on the "
+                "lookup's output, or make the module without `optimizer`"
+            )
+        if (ids := list(map(id, weights))) == self._claimed:
+            return
+        for weight in weights:
+            other = _trainers.get(id(weight), self)
+            if other is not self and any(its is weight for its in other._weights()):
+                raise NotImplementedError(
+                    "two modules with fused optimizers share a weight, and each would update it. Call one "
+                    "module twice, or make one of them without `optimizer`"
+                )
+            _trainers[id(weight)] = self
+        self._claimed = ids
+
     @uncompiled
     def _finish(self, arrivals: _Arrivals) -> None:
         with self._lock:
-            self._read_group()
-            first, place = arrivals[0], self.place
             for arrival in arrivals:
-                place.take_over(arrival.grad, arrival.stream)
-            is_alone = len(arrivals) == 1 and not self.accumulate and not self.core.accumulated()
-            # The usual case needs no copy of the gradient.
-            if is_alone and first.open_pass.settings == (self.optimizer, self.learning_rate):
-                core = self.bind(first.tensors, first.trainable)
-                self._update(
-                    functools.partial(
-                        core.backward, first.open_pass.lookup, place.export(first.grad, "grad"), None, ()
-                    )
-                )
-            else:
-                for tensors, trainable, open_pass, grad, _ in arrivals:
-                    core = self.bind(tensors, trainable)
-                    with self.late_faults():
-                        core.accumulate(
-                            open_pass.lookup, place.export(grad, "grad"), None, (), place.context()
-                        )
-                if not self.accumulate:
-                    self._apply_accumulated(first.tensors)
-            for arrival in arrivals:
-                self.close(arrival.open_pass)
+                self.place.take_over(arrival.grad, arrival.stream)
+            wanted = (
+                arrivals
+                if arrivals.is_for_all
+                else [its for its in map(_as_asked_for, arrivals) if any(its.trainable)]
+            )
+            if wanted:
+                self._receive(wanted, arrivals.scaler)
 
-    def _apply_accumulated(self, tensors: Sequence[Tensor]) -> None:
+    def _receive(self, arrivals: list[Arrival], scaler: Any) -> None:
+        tensors = arrivals[0].tensors
+        weights = tensors[: self.weight_tensors]
+        held = _loops.held_ids()
+        is_held = not held.isdisjoint(map(id, weights))
+        if not is_held and not self.accumulate:
+            arrivals = without_eval_mode(arrivals)
+            # The scaler has skipped that step, and no `zero_grad` need reach these tables.
+            if self.companion is not None:
+                self.pending.clear(weights)
+        self.companion, self._scaler = None, scaler
+        self.unheld_weights = [] if scaler is None else [its for its in weights if id(its) not in held]
+        self.pending.follow(weights)
+        if self.accumulate:
+            copies = [arrival.grad.clone() for arrival in arrivals]
+            arrivals = [
+                its._replace(grad=grad, version=grad._version)
+                for its, grad in zip(arrivals, copies, strict=True)
+            ]
+        self.pending.add(arrivals)
+        if is_held or self.accumulate or scaler is not None:
+            for arrival in arrivals:
+                self.pending.expose(weights, arrival.trainable)
+        elif arrivals:
+            self._apply(tensors)
+
+    def _apply(self, tensors: Sequence[Tensor], tables: Sequence[int] | None = None) -> None:
+        """Updates these tables, or all, from what is pending."""
+        pending, weights = self.pending, tensors[: self.weight_tensors]
         self._read_group()
-        # What was frozen at the time is not among the accumulated gradients.
-        self._update(self.bind(tensors, [True] * self.weight_tensors).apply_accumulated)
+        try:
+            if tables is None and not pending.sums:
+                arrivals, pending.arrivals = pending.arrivals, []
+                self._apply_arrivals(tensors, arrivals)
+            else:
+                self._apply_sums(tensors, pending.take(range(len(weights)) if tables is None else tables))
+        finally:
+            pending.hide(weights, tables)
+
+    def _apply_arrivals(self, tensors: Sequence[Tensor], arrivals: Sequence[Arrival]) -> None:
+        for arrival in arrivals:
+            check_unchanged(arrival)
+        # The usual case needs no copy of the gradient.
+        is_alone = len(arrivals) == 1 and not self.core.accumulated()
+        if is_alone and arrivals[0].open_pass.settings == (self.optimizer, self.learning_rate):
+            self._apply_one(tensors, arrivals[0].trainable, arrivals[0].open_pass, arrivals[0].grad)
+            return
+        self._accumulate(arrivals)
+        if self.core.accumulated():
+            # What was frozen at the time is not among the accumulated gradients.
+            self._update(self.bind(tensors, [True] * self.weight_tensors).apply_accumulated)
+
+    def _accumulate(self, arrivals: Sequence[Arrival]) -> None:
+        for arrival in arrivals:
+            core, place = self.bind(arrival.tensors, arrival.trainable), self.place
+            with self.late_faults():
+                core.accumulate(
+                    arrival.open_pass.lookup, place.export(arrival.grad, "grad"), None, (), place.context()
+                )
+            self.close(arrival.open_pass)
+
+    def _apply_sums(self, tensors: Sequence[Tensor], sums: dict[int, tuple[Tensor, Tensor]]) -> None:
+        """As a batch in which each row is a bag of its table's first feature."""
+        parts = [sums.pop(table, None) for table in self.layout.feature_tables]
+        counts = [0 if part is None else len(part[0]) for part in parts]
+        if not any(counts):
+            return
+        ids = torch.cat([part[0] for part in parts if part is not None])
+        grad = torch.cat([part[1].flatten() for part in parts if part is not None])
+        if self.layout.pooling == "none":
+            batch = Batch(ids, ids.new_tensor(list(itertools.accumulate(counts, initial=0))))
+            grad = grad.view(len(ids), -1)
+        else:
+            sizes = torch.tensor(counts, device="cpu")[:, None]
+            batch = Batch(ids, torch.arange(len(ids) + 1, device=ids.device), batch_sizes=sizes)
+        self._apply_one(tensors, [True] * self.weight_tensors, self.reopen(tensors, batch), grad)
+
+    def _apply_one(
+        self, tensors: Sequence[Tensor], trainable: Sequence[bool], open_pass: Open, grad: Tensor
+    ) -> None:
+        core = self.bind(tensors, trainable)
+        self._update(
+            functools.partial(core.backward, open_pass.lookup, self.place.export(grad, "grad"), None, ())
+        )
+        self.close(open_pass)
 
     def _update(self, run: Callable[[int], None]) -> None:
         self.run_update(run, self.tensors[-1])
@@ -151,3 +295,34 @@ def _mark_changed(tensors: Sequence[Tensor]) -> None:
     except (RuntimeError, TypeError):  # Older PyTorch takes one at a time.
         for tensor in tensors:
             torch.autograd.graph.increment_version(tensor)
+
+
+def without_eval_mode(arrivals: list[Arrival]) -> list[Arrival]:
+    """With no step to wait for, only the mode tells training from other uses of a gradient."""
+    kept = [arrival for arrival in arrivals if arrival.training]
+    if len(kept) != len(arrivals):
+        warnings.warn(
+            "the embedding tables are in eval() mode, so backward did not update them", stacklevel=1
+        )
+    return kept
+
+
+def use_of(node: Any) -> Literal["kept", "returned", "none"]:
+    """What the backward pass that is under way does with the gradient of the leaf that has this node."""
+    try:
+        return "kept" if torch._C._will_engine_execute_node(node) else "none"
+    except RuntimeError:  # PyTorch has no other way to tell of `torch.autograd.grad`.
+        return "returned"
+
+
+def _as_asked_for(arrival: Arrival) -> Arrival:
+    """Only the tables whose `.grad` the pass would fill."""
+
+    def is_filled(weight: Tensor) -> bool:
+        with torch.enable_grad():
+            return use_of(weight.view_as(weight).grad_fn.next_functions[0][0]) == "kept"  # type: ignore[union-attr]
+
+    flags = zip(arrival.trainable, arrival.tensors, strict=False)
+    return arrival._replace(
+        trainable=[flag and weight.requires_grad and is_filled(weight) for flag, weight in flags]
+    )

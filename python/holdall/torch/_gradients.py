@@ -44,7 +44,7 @@ class GradientEngine(Engine):
     def _sparse(
         self, weights: Sequence[Tensor], open_pass: Open, grad: Tensor, request: Request
     ) -> list[Tensor | None]:
-        rows, values = self._rows_and_values(open_pass, grad)
+        rows, values = rows_and_values(self, open_pass, grad)
         if self.flat:
             starts = itertools.accumulate((table.rows for table in self.layout.tables), initial=0)
             rows = [torch.cat([its_rows + start for its_rows, start in zip(rows, starts, strict=False)])]
@@ -52,23 +52,25 @@ class GradientEngine(Engine):
         wanted = zip(rows, values, weights, request.trainable, strict=True)
         return [_coalesced(*parts) if trainable else None for *parts, trainable in wanted]
 
-    def _rows_and_values(self, open_pass: Open, grad: Tensor) -> tuple[list[Tensor], list[Tensor]]:
-        place, passes, lookup = self.place, self.passes, open_pass.lookup
-        if isinstance(passes, _core.Operator):
-            found = passes.sparse_gradient(lookup, place.export(grad, "grad"), place.context())
-            return [adopt(rows) for rows, _ in found], [adopt(values) for _, values in found]
-        with self._lock:
-            counts = passes.count_distinct_rows(lookup, place.context())
-            rows = [torch.empty(count, dtype=torch.int64, device=place.device) for count in counts]
-            values = [
-                _floats(count * table.dim, grad)
-                for count, table in zip(counts, self.layout.tables, strict=True)
-            ]
-            arrays = [[place.export(array, "") for array in its] for its in (rows, values)]
-            passes.write_sparse_gradient(
-                lookup, place.export(grad, "grad"), arrays[0], arrays[1], place.context()
-            )
-        return rows, values
+
+def rows_and_values(engine: Engine, open_pass: Open, grad: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+    """By table, the distinct rows of a pass, and their summed gradients back to back."""
+    place, passes, lookup = engine.place, engine.passes, open_pass.lookup
+    if isinstance(passes, _core.Operator):
+        found = passes.sparse_gradient(lookup, place.export(grad, "grad"), place.context())
+        return [adopt(rows) for rows, _ in found], [adopt(values) for _, values in found]
+    with engine._lock:
+        counts = passes.count_distinct_rows(lookup, place.context())
+        rows = [torch.empty(count, dtype=torch.int64, device=place.device) for count in counts]
+        values = [
+            _floats(count * table.dim, grad)
+            for count, table in zip(counts, engine.layout.tables, strict=True)
+        ]
+        arrays = [[place.export(array, "") for array in its] for its in (rows, values)]
+        passes.write_sparse_gradient(
+            lookup, place.export(grad, "grad"), arrays[0], arrays[1], place.context()
+        )
+    return rows, values
 
 
 def _floats(shape: int | torch.Size, grad: Tensor) -> Tensor:

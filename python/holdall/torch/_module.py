@@ -84,20 +84,22 @@ class TableModule(nn.Module, MonitoredModule):
         state = getattr(self, "optimizer_state", None)
         if state is not None:
             state.reset_parameters()
-            self._engine.core.discard_accumulated()
+            self._engine.discard_accumulated()
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Also forgets what the fused optimizer has accumulated."""
-        self._engine.core.discard_accumulated()
+        self._engine.discard_accumulated()
         super().zero_grad(set_to_none)
 
     def _apply(self, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(self._engine, FusedEngine):
+            self._engine.pending.make_ordinary(self._weights())
         super()._apply(*args, **kwargs)  # type: ignore[no-untyped-call]
         self._engine.let_go_if_moved(self.parameters())
         return self
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        self._engine.core.discard_accumulated()
+        self._engine.discard_accumulated()
         super()._load_from_state_dict(*args, **kwargs)
 
     def _optimizer_repr(self) -> str:

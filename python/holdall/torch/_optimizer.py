@@ -19,6 +19,8 @@ class FusedOptimizer(torch.optim.Optimizer):
     Its one parameter group holds the settings. Its state and step count are in the module's `state_dict`.
     """
 
+    _is_holdalls = True
+
     def __init__(self, engine: FusedEngine, weights: Sequence[Tensor]) -> None:
         super().__init__(list(weights), dict(engine.group))
         self._engine = engine
@@ -34,7 +36,7 @@ class FusedOptimizer(torch.optim.Optimizer):
         self._engine.accumulate = accumulate
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Applies the accumulated gradients. Without `accumulate` there are none, and it is optional."""
+        """Applies the gradients that wait. It is optional where the backward pass updates."""
         with torch.enable_grad():
             loss = None if closure is None else closure()
         self._engine.apply_accumulated()
@@ -43,7 +45,7 @@ class FusedOptimizer(torch.optim.Optimizer):
     @uncompiled
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Forgets the accumulated gradients."""
-        self._engine.core.discard_accumulated()
+        self._engine.discard_accumulated()
         super().zero_grad(set_to_none)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:

@@ -1,6 +1,7 @@
 """Tables on parameter servers, as a module."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,8 +16,9 @@ from holdall.torch._tensors import BatchSizes, uncompiled
 class RemoteEmbeddingTables(DistantModule):
     """`EmbeddingTables` with a fused optimizer, whose rows lie on parameter servers.
 
-    The rows are not in `state_dict`: `save` and `load` keep them on the servers. The module's one parameter
-    is empty, and freezes the tables if it requires no gradient.
+    The rows are not in `state_dict`: `save` and `load` keep them on the servers, and after loading a
+    `state_dict` of another moment, lookups are refused until `load` has been called. The module's one
+    parameter is empty, and freezes the tables if it requires no gradient.
 
     Args:
         average_gradients: In the mode "sync", divides the gradient by the number of trainers, as
@@ -66,6 +68,9 @@ class RemoteEmbeddingTables(DistantModule):
             seed=seed,
         )
         self._start(len(self._tables._trainers) if average_gradients and mode == "sync" else 1, accumulate)
+        #: The step at the last `load` or `barrier`, and that of a `state_dict` whose rows are not there.
+        self._restored_step: int | None = None
+        self._missing_step: int | None = None
 
     @uncompiled
     def prefetch(
@@ -84,7 +89,7 @@ class RemoteEmbeddingTables(DistantModule):
     def barrier(self) -> None:
         """Waits until every trainer that is left has called it, and their updates are applied."""
         self._tables.barrier()
-        self._step.fill_(self._tables.step)
+        self._take_over_step(may_be_loaded=self._tables.step != int(self._step))
 
     def save(self, name: str = "latest") -> None:
         """The servers write the tables and the optimizer's state in their folders, whole or not at all."""
@@ -93,12 +98,38 @@ class RemoteEmbeddingTables(DistantModule):
     def load(self, name: str = "latest") -> bool:
         """The servers read a save. It returns False, and changes nothing, if there is none."""
         was_found = self._tables.load(name)
-        self._step.fill_(self._tables.step)
+        self._take_over_step(may_be_loaded=was_found)
         return was_found
 
     def close(self) -> None:
         """This trainer is done, and the others go on without it. A graceful RPC shutdown calls it."""
         self._tables.close()
+
+    def _take_over_step(self, *, may_be_loaded: bool) -> None:
+        self._step.fill_(self._tables.step)
+        if may_be_loaded:
+            self._restored_step, self._missing_step = self._tables.step, None
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        # It is no key, so that the `state_dict`s of all releases fit each other.
+        getattr(destination, "_metadata", {}).get(prefix[:-1], {})["remote_step"] = int(self._step)
+
+    def _load_from_state_dict(
+        self, state_dict: Any, prefix: str, metadata: dict[str, Any], *args: Any
+    ) -> None:
+        super()._load_from_state_dict(state_dict, prefix, metadata, *args)
+        step = int(self._step)
+        saved = metadata.get("remote_step", step)
+        self._missing_step = None if step in (saved, self._restored_step) else saved
+
+    def _check(self, *batch: Any) -> None:
+        if self._missing_step is not None:
+            raise RuntimeError(
+                f"the state_dict that was loaded is from step {self._missing_step}, but it holds no rows, "
+                f"and the servers have those of step {int(self._step)}; keep the rows with save(), and "
+                "restore them with load()"
+            )
 
     def extra_repr(self) -> str:
         optimizer = type(self._engine.optimizer).__name__

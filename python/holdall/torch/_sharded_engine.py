@@ -9,7 +9,8 @@ from torch import Tensor
 from holdall import _core
 from holdall._embedding import EmbeddingTables
 from holdall.torch._engine import Open, Request
-from holdall.torch._fused import FusedEngine
+from holdall.torch._fused import FusedEngine, without_eval_mode
+from holdall.torch._pending import Arrival
 from holdall.torch._tensors import Batch
 
 
@@ -40,6 +41,31 @@ class ShardedEngine(FusedEngine):
         super().backward(tensors, open_pass, share, request._replace(weights=None))
         # It also waits for a gradient for every parameter.
         return weights_gradient, [torch.zeros_like(tensors[0])] if any(request.trainable) else []
+
+    def apply_accumulated(self) -> None:
+        with self._lock:
+            self._read_group()
+            self._apply_arrivals(self.own_tensors(), [])
+
+    def step_with(self, optimizer: torch.optim.Optimizer, held: set[int]) -> None:
+        if self.core.accumulated() and id(self._weights()[0]) in held:
+            self.apply_accumulated()
+
+    def _check_may_train(self, first: Arrival, *, is_scaled: bool) -> None:
+        if is_scaled:
+            raise NotImplementedError(
+                "a GradScaler cannot unscale the gradient of sharded, remote or open tables; use bfloat16, "
+                "which needs no scaler"
+            )
+
+    def _receive(self, arrivals: list[Arrival], scaler: Any) -> None:
+        """The operator keeps what waits, as the rows' ids must not be evicted meanwhile."""
+        arrivals = without_eval_mode(arrivals)
+        self._read_group()
+        if self.accumulate:
+            self._accumulate(arrivals)
+        elif arrivals:
+            self._apply_arrivals(arrivals[0].tensors, arrivals)
 
     def __getstate__(self) -> dict[str, Any]:
         raise TypeError("sharded, remote or open tables cannot be copied or pickled; see their ways to save")

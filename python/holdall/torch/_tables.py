@@ -16,8 +16,8 @@ from holdall.torch._tensors import DTYPES, BatchSizes, Device, allocate, check_f
 class EmbeddingTables(TableModule):
     """Many embedding tables behind one lookup.
 
-    With `optimizer`, the used rows are updated once at the end of each backward pass, and the weights get no
-    `.grad`. Without one they get ordinary gradients.
+    With `optimizer`, the used rows are updated by its rule: at the step of any other optimizer that holds the
+    weights, or else at the end of each backward pass. Without one they get ordinary gradients.
 
     Args:
         tables: Their shapes. The first weights are drawn from PyTorch's generator.
@@ -28,7 +28,7 @@ class EmbeddingTables(TableModule):
             use row 0.
         stochastic_rounding: The fused optimizer rounds 16-bit weights by chance, so small updates add up.
         sparse: Without a fused optimizer, whether the gradients are sparse.
-        accumulate: Backward passes only keep their gradients, until `module.optimizer.step()`.
+        accumulate: Gradients wait for a step, even if only `module.optimizer` holds the weights.
         output_dtype: Sums are float32, and are then converted to this.
         device: "cpu", "cuda" or "meta". `to` and `cuda` move the module later.
 

@@ -1,0 +1,113 @@
+"""A table's waiting gradient, as the `.grad` that clippers, scalers and `zero_grad` work on."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map
+
+# These leave zeros as they are, if their other arguments are single numbers.
+_SCALING = {
+    "mul_",
+    "div_",
+    "neg_",
+    "_foreach_mul_",
+    "_foreach_div_",
+    "_amp_foreach_non_finite_check_and_unscale_",
+}
+_NORMS = {"norm", "linalg_vector_norm", "_foreach_norm"}
+_LOWER_BOUNDS = {"clamp_min_", "_foreach_clamp_min_"}
+_UPPER_BOUNDS = {"clamp_max_", "_foreach_clamp_max_"}
+
+
+class Gradients(Protocol):
+    """What holds the numbers, by table."""
+
+    def values(self, table: int) -> Tensor:
+        """Live values that include all which are not zero."""
+
+    def dense(self, table: int, *, is_live: bool) -> Tensor:
+        """In the weight's shape. Writing to one that is live changes the gradient."""
+
+    def drop(self, table: int) -> None:
+        """Makes it zero."""
+
+
+class LazyGradient(Tensor):
+    """It acts as a dense tensor. Scaling, clamping and norms touch only the used rows."""
+
+    gradients: Gradients
+    table: int
+
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    def __new__(cls, like: Tensor, gradients: Gradients, table: int) -> "LazyGradient":
+        self = Tensor._make_wrapper_subclass(cls, like.shape, dtype=like.dtype, device=like.device)
+        self.gradients, self.table = gradients, table
+        return self
+
+    def __repr__(self) -> str:  # type: ignore[override]
+        return f"LazyGradient(shape={tuple(self.shape)}, dtype={self.dtype})"
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.clone().__reduce_ex__(protocol)
+
+    def __deepcopy__(self, memo: Any) -> Tensor:
+        return self.clone()
+
+    def numpy(self, *, force: bool = False) -> Any:
+        return self.gradients.dense(self.table, is_live=True).numpy(force=force)
+
+    def tolist(self) -> Any:
+        return self.clone().tolist()
+
+    @classmethod
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        name, kwargs = func.overloadpacket.__name__, kwargs or {}
+        if name in ("detach", "alias"):
+            return LazyGradient(args[0], args[0].gradients, args[0].table)
+        if name in ("zero_", "_foreach_zero_"):
+            _each_tensor(args[0], lambda its: its.gradients.drop(its.table), Tensor.zero_)
+            return args[0] if name == "zero_" else None
+        if _needs_only_used_rows(name, args[1:], kwargs):
+            result = func(_each_tensor(args[0], _used_values, lambda its: its), *args[1:], **kwargs)
+            if name in _NORMS and "dtype" not in kwargs and isinstance(result, Tensor):
+                result = result.to(args[0].dtype)
+        else:
+            # A view may be written to later.
+            is_live = any(argument.alias_info is not None for argument in func._schema.arguments)
+
+            def dense(its: Any) -> Any:
+                return its.gradients.dense(its.table, is_live=is_live) if isinstance(its, cls) else its
+
+            result = func(*tree_map(dense, args), **tree_map(dense, kwargs))
+        return args[0] if name.endswith("_") and isinstance(result, Tensor) else result
+
+
+def _each_tensor(tensors: Any, if_lazy: Any, otherwise: Any) -> Any:
+    return tree_map(lambda its: if_lazy(its) if isinstance(its, LazyGradient) else otherwise(its), tensors)
+
+
+def _used_values(gradient: LazyGradient) -> Tensor:
+    values = gradient.gradients.values(gradient.table)
+    # The largest of no values is an error.
+    return values if values.numel() else values.new_zeros(1)
+
+
+def _needs_only_used_rows(name: str, arguments: Sequence[Any], keywords: dict[str, Any]) -> bool:
+    def is_single(its: Any) -> bool:
+        if isinstance(its, Tensor):
+            return its.numel() == 1 and not isinstance(its, LazyGradient)
+        return its is None or isinstance(its, int | float)
+
+    if not all(map(is_single, arguments)) or keywords.keys() - {"dtype"}:
+        return False
+    first, second = [*arguments, None, None][:2]
+    if name in _NORMS:
+        return len(arguments) <= 1 and (first is None or first >= 0)
+    if name == "clamp_":
+        return bool((first is None or first <= 0) and (second is None or second >= 0))
+    if name in _LOWER_BOUNDS or name in _UPPER_BOUNDS:
+        return bool(arguments[0] <= 0 if name in _LOWER_BOUNDS else arguments[0] >= 0)
+    return name in _SCALING or name == "nan_to_num_"
