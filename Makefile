@@ -156,8 +156,13 @@ sanitize-build:
 		-DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="$$CXXFLAGS $(SANITIZE_FLAGS)"
 	@cmake --build $(BUILD)/sanitize --parallel $(JOBS)
 
-sanitize: sanitize-build ## Run the C++ tests under the address and undefined-behaviour sanitizers
+# Together they reach the command's saving, resuming, ranks and parameter servers, and all of the HTTP server.
+SANITIZED_TESTS := $(addprefix tests/cli/test_,saved_models.py export.py serve.py serve_http.py serve_slow_clients.py) \
+	$(addprefix tests/jobs/test_,folders.py nightly.py init_from.py checkpoints.py servers.py)
+sanitize: sanitize-build python ## Test the library, the command and the server under the address and undefined-behaviour sanitizers
 	$(CTEST) $(BUILD)/sanitize
+	ASAN_OPTIONS=exitcode=99 UBSAN_OPTIONS=exitcode=99 $(VENV)/bin/pytest --holdall=$(BUILD)/sanitize/bin/holdall \
+		--no-grpc $(SANITIZED_TESTS)
 
 fuzz: ## Fuzz the readers of files, requests and models for FUZZ_SECONDS
 	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES) clang-22 libclang-rt-22-dev libomp-22-dev

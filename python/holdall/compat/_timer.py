@@ -56,6 +56,7 @@ class AsyncSeriesTimerRecordedContext:
 
 
 def _recorded(stream: Any) -> Event:
-    event = Event(enable_timing=True, device_type=getattr(stream, "device", None))
+    # PyTorch's CPU streams have no device.
+    event = Event(enable_timing=True, device_type=None if stream is None else getattr(stream, "device", "cpu"))
     event.record(stream)
     return event

@@ -39,7 +39,7 @@ class TBEStatsReporter(abc.ABC):
         time_unit: str = "ms",
         enable_tb_metrics: bool = False,
     ) -> None:
-        """Receives a duration. The operator reports none; `holdall.monitoring` has them."""
+        """Receives a duration, such as `tbe.fwd_duration` or `tbe.bwd_duration`."""
 
     @abc.abstractmethod
     def report_data_amount(
