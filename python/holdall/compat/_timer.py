@@ -57,6 +57,8 @@ class AsyncSeriesTimerRecordedContext:
 
 def _recorded(stream: Any) -> Event:
     # PyTorch's CPU streams have no device.
-    event = Event(enable_timing=True, device_type=None if stream is None else getattr(stream, "device", "cpu"))
+    event = Event(
+        enable_timing=True, device_type=None if stream is None else getattr(stream, "device", "cpu")
+    )
     event.record(stream)
     return event

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from holdall import optim
 from holdall._table import Layout, Pooling, Table
 from holdall.torch._module import TableModule
+from holdall.torch._portable import is_exporting
 from holdall.torch._tensors import PRECISIONS, Device, checked_ids, checked_weights, prefer_huge_pages
 
 Module = TypeVar("Module", bound="_OneTable")
@@ -133,6 +134,8 @@ class EmbeddingBag(_OneTable, nn.EmbeddingBag):
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
     ) -> Tensor:
         """Pools the bags: the rows of a 2-D `input`, or the stretches of a 1-D one that `offsets` start."""
+        if is_exporting():
+            return nn.EmbeddingBag.forward(self, input, offsets, per_sample_weights)
         ids = checked_ids(input, "input", flat=False)
         factors = None if per_sample_weights is None else checked_weights(per_sample_weights, ids).flatten()
         if factors is not None and self.mode != "sum":
@@ -223,6 +226,8 @@ class Embedding(_OneTable, nn.Embedding):
 
     def forward(self, input: Tensor) -> Tensor:
         """Each id's row: the shape of `input`, with one more axis."""
+        if is_exporting():
+            return nn.Embedding.forward(self, input)
         ids, weight = checked_ids(input, "input", flat=False).flatten(), self.weight
         self._limit_norms(weight, ids)
         rows = self._rows(weight, ids).to(weight.dtype)

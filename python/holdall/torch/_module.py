@@ -8,11 +8,12 @@ from torch import Tensor, nn
 from holdall import optim
 from holdall._table import Layout
 from holdall.torch import _replicas
-from holdall.torch._autograd import look_up
+from holdall.torch._autograd import checked_batch, look_up
 from holdall.torch._engine import Engine, MonitoredModule
 from holdall.torch._fused import FusedEngine
 from holdall.torch._gradients import GradientEngine
 from holdall.torch._optimizer import FusedOptimizer, OptimizerState
+from holdall.torch._portable import is_exporting, portable_lookup
 from holdall.torch._tensors import BatchSizes
 
 
@@ -66,6 +67,9 @@ class TableModule(nn.Module, MonitoredModule):
         batch_sizes: BatchSizes | None = None,
     ) -> Tensor:
         engine, state = self._engine, self.optimizer_state
+        if is_exporting():
+            batch, _ = checked_batch(engine, indices, offsets, weights, batch_sizes)
+            return portable_lookup(engine.layout, tensors, batch)
         if state is not None:
             _replicas.refuse_fsdp(self)
             if not all([isinstance(weight, nn.Parameter) for weight in tensors]):  # noqa: C419
@@ -90,6 +94,11 @@ class TableModule(nn.Module, MonitoredModule):
         """Also forgets what the fused optimizer has accumulated."""
         self._engine.discard_accumulated()
         super().zero_grad(set_to_none)
+
+    def _replicate_for_data_parallel(self) -> Any:
+        raise NotImplementedError(
+            "nn.DataParallel cannot replicate Holdall's tables; use DistributedDataParallel, or keep them outside it"
+        )
 
     def _apply(self, *args: Any, **kwargs: Any) -> Any:
         if isinstance(self._engine, FusedEngine):
