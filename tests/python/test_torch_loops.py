@@ -2,7 +2,9 @@
 
 import copy
 import dataclasses
+import gc
 import random
+import weakref
 
 import pytest
 import torch
@@ -81,6 +83,19 @@ def halve_by_assigning(model):
         weight.grad = weight.grad / 2
 
 
+def clamp_data(model):
+    for weight in model.parameters():
+        weight.grad.data = weight.grad.data.clamp(-0.01, 0.01)
+
+
+def add_another_loss(model):
+    first = [weight.grad for weight in model.parameters()]
+    model.zero_grad()
+    model(ids_of(99)).backward()
+    for weight, grad in zip(model.parameters(), first, strict=True):
+        weight.grad = weight.grad - grad / 2
+
+
 def freeze_row(model):
     model.table_weights()[0].grad[1] = 0
 
@@ -94,6 +109,8 @@ CHANGES = {
     "value": lambda model: nn.utils.clip_grad_value_(model.parameters(), 0.01),
     "data": lambda model: [weight.grad.data.mul_(0.5) for weight in model.parameters()],
     "assigning": halve_by_assigning,
+    "assigning data": clamp_data,
+    "loading": lambda model: model.load_state_dict(model.state_dict()),
     "one row": freeze_row,
     "one table": lambda model: zero_in_turn(model.table_weights()[:1]),
     "moving": lambda model: model.cpu(),
@@ -202,7 +219,7 @@ def test_random_loops_end_with_the_weights_of_torch_nn(seed):
 
 
 @pytest.mark.parametrize(
-    "holder", ["nobody", "the module", "the module first", "a fused torch optimizer", "two"]
+    "holder", ["nobody", "the module", "the module first", "a fused torch optimizer", "both", "a plain step"]
 )
 def test_a_scaler_reaches_the_tables_whoever_holds_them(holder):
     models = Model(METHODS["adagrad"][0]), Model()
@@ -214,17 +231,81 @@ def test_a_scaler_reaches_the_tables_whoever_holds_them(holder):
             optimizers = [dense]
             if holder != "nobody":
                 dense.add_param_group({"params": model.table_weights()})
-        if model.is_fused and holder == "two":
-            optimizers = [dense, *(torch.optim.SGD([weight], 5) for weight in model.table_weights())]
+        if model.is_fused and holder == "both":
+            dense.add_param_group({"params": model.table_weights()})
         scaler = torch.amp.GradScaler("cpu")
         for step in range(4):
             for optimizer in optimizers:
                 optimizer.zero_grad()
             scaler.scale(model(ids_of(step)) * (float("inf") if step == 1 else 1)).backward()
-            for optimizer in optimizers:
+            for optimizer in optimizers if holder == "both" else ():
+                scaler.unscale_(optimizer)
+            if model.is_fused and holder == "a plain step":
+                own.step()
+            for optimizer in optimizers[: 1 if model.is_fused and holder == "a plain step" else None]:
                 scaler.step(optimizer)
             scaler.update()
     assert_same(*models)
+
+
+class EverySecond(torch.optim.Optimizer):
+    def __init__(self, weights):
+        super().__init__(weights, {})
+        self.base, self.calls = torch.optim.SGD(self.param_groups, 0.1), 0
+
+    def step(self):
+        self.calls += 1
+        if self.calls % 2 == 0:
+            self.base.step()
+            self.base.zero_grad()
+
+
+@pytest.mark.parametrize("way", ["kept gradients", "hook", "wrapper", "compiled"])
+def test_what_happens_around_the_step_reaches_the_tables(way):
+    models, logs = (Model(optim.SGD(0.1)), Model()), ([], [])
+    for model, log in zip(models, logs, strict=True):
+        weights = list(model.parameters())
+        optimizer = EverySecond(weights) if way == "wrapper" else torch.optim.SGD(weights, 0.1)
+
+        def clip(*_, weights=weights):
+            nn.utils.clip_grad_norm_(weights, 0.01)
+
+        if way == "hook":
+            optimizer.register_step_pre_hook(clip)
+        for step in range(3):
+            model(ids_of(step)).backward()
+            if way == "kept gradients":
+                add_another_loss(model)
+            if way == "compiled":
+                torch.compile(clip, backend="eager")()
+            log.append(model.table_weights()[0].grad.detach())
+            optimizer.step()
+            if way != "wrapper":
+                optimizer.zero_grad()
+    assert_same(*models)
+    torch.testing.assert_close(*([grad.clone() for grad in log] for log in logs))
+
+
+def test_an_optimizer_that_was_replaced_does_not_keep_the_tables_waiting():
+    fused, plain = Model(optim.SGD(0.1)), Model()
+    replaced = torch.optim.SGD(fused.parameters(), 0.1)
+    for model, weights in ((fused, fused.head.parameters()), (plain, plain.parameters())):
+        optimizer = torch.optim.SGD(weights, 0.1)
+        model(ids_of(0)).backward()
+        optimizer.step()
+    assert_same(fused, plain)
+    replaced.zero_grad()
+    fused(ids_of(1)).backward()
+    assert_same(fused, plain)
+
+
+def test_a_module_with_a_waiting_gradient_is_freed():
+    module = holdall.torch.Embedding(5, 2, optimizer=optim.SGD(0.1), accumulate=True)
+    module(torch.tensor([1])).sum().backward()
+    weight = weakref.ref(module.weight)
+    del module
+    gc.collect()
+    assert weight() is None
 
 
 def test_clipping_takes_no_memory_of_a_tables_size():
@@ -271,6 +352,15 @@ def test_what_cannot_work_is_refused_before_any_row_changes():
     with pytest.raises(NotImplementedError, match="share a weight"):
         (first(ids) + second(ids)).sum().backward()
     assert torch.equal(first.weight, before)
+
+    model = Model(optim.SGD(0.1))
+    for make, weights, cause in [
+        (torch.optim.SGD, model.table_weights()[:1], "only some"),
+        (torch.optim.LBFGS, model.parameters(), "LBFGS"),
+    ]:
+        with pytest.raises((ValueError, NotImplementedError), match=cause):
+            make(weights, 0.1).step(lambda: model(ids_of(0)).backward())
+    assert_same(model, Model())
 
     tables = holdall.torch.OpenEmbeddingTables([holdall.Table(9, 2)], optim.SGD(0.1))
     with pytest.raises(NotImplementedError, match="GradScaler"):

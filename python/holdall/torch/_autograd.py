@@ -34,6 +34,7 @@ get_proxy_mode = getattr(proxy_tensor, "get_proxy_mode", None) or proxy_tensor.g
 
 #: A pass for some tensors only reaches a fused module through these, its first trainable weights.
 _MOST_FUSED_INPUTS = 4
+_NO_SECOND_DERIVATIVE = "Holdall's lookups have no second derivative, which create_graph=True asks for"
 
 # PyTorch is removing torch.jit.
 _is_tracing = getattr(getattr(torch, "jit", None), "is_tracing", lambda: False)
@@ -151,9 +152,7 @@ class _Lookup(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         engine, tensors, request = ctx.call
         if torch.is_grad_enabled() and (not engine.fused or request.weights is not None):
-            raise NotImplementedError(
-                "Holdall's lookups have no second derivative, which create_graph=True asks for"
-            )
+            raise NotImplementedError(_NO_SECOND_DERIVATIVE)
         # A loss that is kept for logging keeps `ctx`, so the lookup leaves it now.
         open_pass, ctx.open_pass = ctx.open_pass, None
         saved = ctx.saved_tensors if open_pass is None or ctx.needs_rows else ()
@@ -177,6 +176,8 @@ def _gradients_asked_for(ctx: Any, open_pass: Open, grad: Tensor) -> list[Tensor
     ]
     if not any(asked):
         return []
+    if torch.is_grad_enabled():
+        raise NotImplementedError(_NO_SECOND_DERIVATIVE)
     engine.bind(tensors, request.trainable)
     rows, values = rows_and_values(engine, open_pass, grad)
 

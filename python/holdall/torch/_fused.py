@@ -61,54 +61,50 @@ class FusedEngine(Engine):
         return weights_gradient, []
 
     @uncompiled
-    def apply_accumulated(self) -> None:
-        with self._lock:
-            tensors = self.own_tensors()
-            self.pending.follow(tensors[: self.weight_tensors])
-            self._apply(tensors)
+    def apply_accumulated(self, optimizer: torch.optim.Optimizer) -> None:
+        """`optimizer` is the module's own."""
+        if self._scaler is not None and self.companion is None:
+            self._scaler.unscale_(optimizer)
+        self._step_now()
 
     @uncompiled
     def discard_accumulated(self) -> None:
         with self._lock:
             self.core.discard_accumulated()
-            self.pending.clear(self._weights())
+            self.pending.clear(self.weights())
 
     def step_with(self, optimizer: torch.optim.Optimizer, held: set[int]) -> None:
         """One of PyTorch's optimizers is about to step. `held` are the ids of its parameters."""
-        tensors = self.own_tensors()
-        weights = tensors[: self.weight_tensors]
-        is_companion = self.companion is not None and self.companion[0] is optimizer
-        if not is_companion and held.isdisjoint(map(id, weights)):
+        weights = self.weights()
+        if held.isdisjoint(map(id, weights)) and (
+            self.companion is None or self.companion[0] is not optimizer
+        ):
             return
-        tables = None
-        if not held.issuperset(map(id, weights)):
-            of_others = _loops.held_ids() - held
-            tables = [table for table, weight in enumerate(weights) if id(weight) not in of_others]
-        with self._lock:
-            self.pending.follow(weights)
-            # An optimizer with `fused=True` unscales by itself, and is told of an overflow in this way.
-            overflow, scale = getattr(optimizer, "found_inf", None), getattr(optimizer, "grad_scale", None)
-            overflows = [] if overflow is None else [overflow]
-            if self.companion is not None and is_companion:
-                overflows += self.companion[1].values()
-            if any(map(Tensor.item, overflows)):
-                self.pending.clear(weights)
-            if scale is not None:
-                for table in range(len(weights)) if tables is None else tables:
-                    if (grad := weights[table].grad) is not None:
-                        grad.div_(scale.to(grad.device))
-            self._apply(tensors, tables)
+        if isinstance(optimizer, torch.optim.LBFGS):
+            raise NotImplementedError(
+                "LBFGS tries several points in a step, and fused tables cannot; leave them out of it"
+            )
+        # An optimizer with `fused=True` unscales by itself.
+        if (scale := getattr(optimizer, "grad_scale", None)) is not None:
+            for weight in weights:
+                if weight.grad is not None:
+                    weight.grad.div_(scale.to(weight.device))
+        self._step_now()
 
     def needs_companion(self, scaler: Any) -> bool:
-        return self._scaler is scaler and self.companion is None and bool(self.unheld_weights)
+        """Whether no optimizer would bring its scaled gradient to that scaler."""
+        return self._scaler is scaler and self.companion is None and not self._was_held
+
+    def weights(self) -> Sequence[Tensor]:
+        return self.own_tensors()[: self.weight_tensors]
 
     def change_layout(self, *args: Any, **changes: Any) -> None:
         # Their lookups belong to the operator that is about to go.
-        self.pending.sum_arrivals()
+        self.pending.settle()
         super().change_layout(*args, **changes)
 
     def __getstate__(self) -> dict[str, Any]:
-        transient = {"_passes", "pending", "companion", "unheld_weights", "_scaler", "_claimed"}
+        transient = {"_passes", "pending", "companion", "_was_held", "_scaler", "_claimed"}
         return {name: value for name, value in super().__getstate__().items() if name not in transient}
 
     def _start(self) -> None:
@@ -117,13 +113,20 @@ class FusedEngine(Engine):
         self._passes: weakref.WeakValueDictionary[int, _Arrivals] = weakref.WeakValueDictionary()
         self.pending = Pending(self)
         self.companion = self._scaler = None
-        #: Those that no optimizer held in the last backward pass, if that was scaled.
-        self.unheld_weights: list[Tensor] = []
+        self._was_held = False
         self._claimed: list[int] = []
         _loops.watch(self)
 
-    def _weights(self) -> Sequence[Tensor]:
-        return self.own_tensors()[: self.weight_tensors]
+    def _has_overflowed(self) -> bool:
+        return self.companion is not None and any(map(Tensor.item, self.companion[1].values()))
+
+    def _step_now(self) -> None:
+        with self._lock:
+            tensors = self.own_tensors()
+            self.pending.follow(tensors[: self.weight_tensors])
+            if self._has_overflowed():
+                self.pending.clear(tensors[: self.weight_tensors])
+            self._apply(tensors)
 
     def _open(self) -> Open:
         self._read_group()
@@ -155,7 +158,7 @@ class FusedEngine(Engine):
             return
         for weight in weights:
             other = _trainers.get(id(weight), self)
-            if other is not self and any(its is weight for its in other._weights()):
+            if other is not self and any(its is weight for its in other.weights()):
                 raise NotImplementedError(
                     "two modules with fused optimizers share a weight, and each would update it. Call one "
                     "module twice, or make one of them without `optimizer`"
@@ -179,16 +182,14 @@ class FusedEngine(Engine):
     def _receive(self, arrivals: list[Arrival], scaler: Any) -> None:
         tensors = arrivals[0].tensors
         weights = tensors[: self.weight_tensors]
-        held = _loops.held_ids()
-        is_held = not held.isdisjoint(map(id, weights))
+        self._was_held = is_held = _loops.are_held(weights)
         if not is_held and not self.accumulate:
             arrivals = without_eval_mode(arrivals)
-            # The scaler has skipped that step, and no `zero_grad` need reach these tables.
-            if self.companion is not None:
-                self.pending.clear(weights)
-        self.companion, self._scaler = None, scaler
-        self.unheld_weights = [] if scaler is None else [its for its in weights if id(its) not in held]
         self.pending.follow(weights)
+        # The scaler has skipped that step, and no `zero_grad` need reach these tables.
+        if not is_held and self._has_overflowed():
+            self.pending.clear(weights)
+        self.companion, self._scaler = None, scaler
         if self.accumulate:
             copies = [arrival.grad.clone() for arrival in arrivals]
             arrivals = [
@@ -202,18 +203,16 @@ class FusedEngine(Engine):
         elif arrivals:
             self._apply(tensors)
 
-    def _apply(self, tensors: Sequence[Tensor], tables: Sequence[int] | None = None) -> None:
-        """Updates these tables, or all, from what is pending."""
-        pending, weights = self.pending, tensors[: self.weight_tensors]
+    def _apply(self, tensors: Sequence[Tensor]) -> None:
+        pending = self.pending
         self._read_group()
-        try:
-            if tables is None and not pending.sums:
-                arrivals, pending.arrivals = pending.arrivals, []
-                self._apply_arrivals(tensors, arrivals)
-            else:
-                self._apply_sums(tensors, pending.take(range(len(weights)) if tables is None else tables))
-        finally:
-            pending.hide(weights, tables)
+        pending.hide(tensors[: self.weight_tensors])
+        self._scaler = None
+        if pending.sums:
+            self._apply_sums(tensors, pending.take())
+        else:
+            arrivals, pending.arrivals = pending.arrivals, []
+            self._apply_arrivals(tensors, arrivals)
 
     def _apply_arrivals(self, tensors: Sequence[Tensor], arrivals: Sequence[Arrival]) -> None:
         for arrival in arrivals:

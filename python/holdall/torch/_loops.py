@@ -5,24 +5,31 @@ methods that do so. The wrappers change nothing for other parameters.
 """
 
 import functools
+import threading
 import types
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
+from torch.utils._pytree import tree_map
 
 from holdall.torch._tensors import uncompiled
 
 if TYPE_CHECKING:
     from holdall.torch._fused import FusedEngine
 
+#: Without those that a newer one has taken parameters from, until they are used again.
 _optimizers: "weakref.WeakSet[Optimizer]" = weakref.WeakSet()
 _engines: "weakref.WeakSet[FusedEngine]" = weakref.WeakSet()
-#: The scaler of each backward pass from a scaled loss. Only the pass keeps its key, which goes if it fails.
-_scalers: "weakref.WeakKeyDictionary[Callable[[], None], Any]" = weakref.WeakKeyDictionary()
+#: For each backward pass from a scaled loss: its number, its thread and the scaler. Only the pass keeps the
+#: key, which so goes if it fails.
+_scaled_passes: "weakref.WeakKeyDictionary[Callable[[], None], tuple[int, int, Any]]" = (
+    weakref.WeakKeyDictionary()
+)
+_HOOK_KEY = "holdall"
 
 
 def watch(engine: "FusedEngine") -> None:
@@ -30,18 +37,38 @@ def watch(engine: "FusedEngine") -> None:
     _engines.add(engine)
 
 
-def held_ids(optimizers: Iterable[Optimizer] | None = None) -> set[int]:
-    """The ids of the parameters that PyTorch's optimizers hold: these, or all that are alive."""
-    held: set[int] = set()
-    for optimizer in list(_optimizers) if optimizers is None else optimizers:
-        for group in getattr(optimizer, "param_groups", ()):
-            held.update(map(id, group["params"]))
-    return held
+def are_held(weights: Sequence[Tensor]) -> bool:
+    """Whether one of PyTorch's optimizers holds one module's weights."""
+    is_held = False
+    for optimizer in list(_optimizers):
+        held = _ids_in(optimizer)
+        if held.isdisjoint(map(id, weights)):
+            continue
+        if not held.issuperset(map(id, weights)) and any(
+            its.requires_grad and id(its) not in held for its in weights
+        ):
+            raise ValueError(
+                f"{type(optimizer).__name__} holds only some of a fused module's tables, which share one "
+                "update; give it all or none, or freeze the others"
+            )
+        is_held = True
+    return is_held
 
 
 def scaler_of_pass() -> Any:
     """The GradScaler that has scaled the loss of the backward pass that is under way, or None."""
-    return next(iter(_scalers.values()), None) if _scalers else None
+    for number, thread, scaler in list(_scaled_passes.values()) if _scaled_passes else ():
+        # Reentrant checkpointing begins passes of its own.
+        if number == torch._C._current_graph_task_id() or thread == threading.get_ident():
+            return scaler
+    return None
+
+
+def _ids_in(optimizer: Optimizer) -> set[int]:
+    held: set[int] = set()
+    for group in getattr(optimizer, "param_groups", ()):
+        held.update(map(id, group["params"]))
+    return held
 
 
 def _engine_of(optimizer: Optimizer) -> "FusedEngine | None":
@@ -56,16 +83,25 @@ def _note(optimizer: Optimizer) -> None:
 
 @uncompiled
 def _update_tables(optimizer: Optimizer) -> None:
-    held = held_ids([optimizer])
+    held = _ids_in(optimizer)
     for engine in list(_engines):
         engine.step_with(optimizer, held)
 
 
 @uncompiled
-def _before_step(optimizer: Optimizer, args: Any, kwargs: dict[str, Any]) -> Any:
+def _before_hooks(optimizer: Optimizer, args: Any, kwargs: dict[str, Any]) -> None:
     if _engine_of(optimizer) is not None or not _engines:
-        return None
+        return
     _note(optimizer)
+    # One that wraps another leaves the update to that one's step. The program's own hooks may still clip.
+    if not any(isinstance(member, Optimizer) for member in vars(optimizer).values()):
+        hooks: Any = optimizer._optimizer_step_pre_hooks
+        hooks[_HOOK_KEY] = _before_step
+        hooks.move_to_end(_HOOK_KEY)
+
+
+@uncompiled
+def _before_step(optimizer: Optimizer, args: Any, kwargs: dict[str, Any]) -> Any:
     closure = args[1] if len(args) > 1 else kwargs.get("closure")
     if not callable(closure):
         _update_tables(optimizer)
@@ -81,44 +117,69 @@ def _before_step(optimizer: Optimizer, args: Any, kwargs: dict[str, Any]) -> Any
     return args, kwargs | {"closure": then_update}
 
 
-def _adding(original: Callable[..., Any], optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
+def _adding(original: Callable[..., Any], optimizer: Optimizer, *args: Any, **kwargs: Any) -> None:
+    """An optimizer that was replaced may live on, as in a scheduler or a notebook, and would never step."""
+    original(optimizer, *args, **kwargs)
+    if getattr(optimizer, "_is_holdalls", False):
+        return
+    held = _ids_in(optimizer)
+    for other in list(_optimizers):
+        if not held.isdisjoint(_ids_in(other)):
+            _optimizers.discard(other)
+    _note(optimizer)
+
+
+@uncompiled
+def _using(original: Callable[..., Any], optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
     _note(optimizer)
     return original(optimizer, *args, **kwargs)
 
 
-def _begin_scaled_pass(scaler: Any, _: Tensor) -> None:
+def _begin_scaled_pass(scaler: Any, _: Any) -> None:
     def end() -> None:
-        _scalers.pop(itself(), None)
+        _scaled_passes.pop(itself(), None)
 
     itself: Any = weakref.ref(end)
-    _scalers[end] = scaler
+    _scaled_passes[end] = torch._C._current_graph_task_id(), threading.get_ident(), scaler
     torch.autograd.Variable._execution_engine.queue_callback(end)
 
 
 @uncompiled
 def _scaling(original: Callable[..., Any], scaler: Any, *args: Any, **kwargs: Any) -> Any:
+    def marked(loss: Any) -> Any:
+        if isinstance(loss, Tensor) and loss.grad_fn is not None:
+            loss.grad_fn.register_prehook(functools.partial(_begin_scaled_pass, scaler))
+        return loss
+
     scaled = original(scaler, *args, **kwargs)
-    for loss in scaled if isinstance(scaled, Sequence) else [scaled]:
-        if scaler.is_enabled() and isinstance(loss, Tensor) and loss.requires_grad:
-            loss.register_hook(functools.partial(_begin_scaled_pass, scaler))
-    return scaled
+    if not scaler.is_enabled():
+        return scaled
+    return map(marked, scaled) if isinstance(scaled, Iterator) else tree_map(marked, scaled)
 
 
 def _unscaling(
     original: Callable[..., Any], scaler: Any, optimizer: Optimizer, *args: Any, **kwargs: Any
 ) -> Any:
-    """Tables that no optimizer holds go with the first one that the scaler unscales."""
-    own = _engine_of(optimizer)
-    if own is not None and own.companion is not None and own.companion[0] is not optimizer:
-        return own.companion[1]
-    joining = (
-        [own] if own is not None else [engine for engine in list(_engines) if engine.needs_companion(scaler)]
-    )
-    weights = [weight for engine in joining if engine is not own for weight in engine.unheld_weights]
-    groups = types.SimpleNamespace(param_groups=[*optimizer.param_groups, {"params": weights}])
-    overflows = original(scaler, groups if weights else optimizer, *args, **kwargs)
-    for engine in joining:
-        engine.companion = optimizer, overflows
+    """Tables are unscaled once, and those that no optimizer holds go with the first one that is."""
+    held, engines = _ids_in(optimizer), list(_engines)
+    own = [engine for engine in engines if not held.isdisjoint(map(id, engine.weights()))]
+    fused = _engine_of(optimizer)
+    # A module's own optimizer may still list weights that were replaced since.
+    candidates = [its for its in engines if its.needs_companion(scaler)] if fused is None else [fused]
+    joining = [engine for engine in candidates if engine not in own]
+    if not own and not joining:
+        return original(scaler, optimizer, *args, **kwargs)
+    done = [(its, its.companion[1]) for its in own if its.companion and its.companion[0] is not optimizer]
+    skipped = {id(weight) for engine, _ in done for weight in engine.weights()}
+    weights = [its for group in optimizer.param_groups for its in group["params"] if id(its) not in skipped]
+    weights += [weight for engine in joining for weight in engine.weights()]
+    overflows = original(scaler, types.SimpleNamespace(param_groups=[{"params": weights}]), *args, **kwargs)
+    for _, earlier in done:
+        for device, found in earlier.items():
+            overflows[device] = overflows.get(device, 0) + found
+    for engine in own + joining:
+        if engine.companion is None or engine.companion[0] is optimizer:
+            engine.companion = optimizer, overflows
     return overflows
 
 
@@ -130,11 +191,26 @@ def _wrap(owner: type, name: str, wrapper: Callable[..., Any]) -> None:
 
 
 @functools.cache
+def _watch_scalers(kind: type) -> None:
+    for name, wrapper in (("scale", _scaling), ("_unscale_grads_", _unscaling)):
+        if name in vars(kind):
+            _wrap(kind, name, wrapper)
+
+
+def _making_scaler(original: Callable[..., Any], scaler: Any, *args: Any, **kwargs: Any) -> None:
+    _watch_scalers(type(scaler))
+    original(scaler, *args, **kwargs)
+
+
+@functools.cache
 def _install() -> None:
     _wrap(Optimizer, "add_param_group", _adding)
     # Copies and pickles come this way.
-    _wrap(Optimizer, "__setstate__", _adding)
-    register_optimizer_step_pre_hook(_before_step)
-    scaler = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
-    _wrap(scaler, "scale", _scaling)
-    _wrap(scaler, "_unscale_grads_", _unscaling)
+    _wrap(Optimizer, "__setstate__", _using)
+    _wrap(Optimizer, "zero_grad", _using)
+    register_optimizer_step_pre_hook(_before_hooks)
+    base = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
+    for kind in (base, *base.__subclasses__()):
+        _watch_scalers(kind)
+    # FSDP's kind may be imported later.
+    _wrap(base, "__init__", _making_scaler)

@@ -96,9 +96,7 @@ class TableModule(nn.Module, MonitoredModule):
         super().zero_grad(set_to_none)
 
     def _replicate_for_data_parallel(self) -> Any:
-        raise NotImplementedError(
-            "nn.DataParallel cannot replicate Holdall's tables; use DistributedDataParallel, or keep them outside it"
-        )
+        raise NotImplementedError("nn.DataParallel cannot replicate Holdall's tables; keep them outside it")
 
     def _apply(self, *args: Any, **kwargs: Any) -> Any:
         if isinstance(self._engine, FusedEngine):
@@ -106,10 +104,6 @@ class TableModule(nn.Module, MonitoredModule):
         super()._apply(*args, **kwargs)  # type: ignore[no-untyped-call]
         self._engine.let_go_if_moved(self.parameters())
         return self
-
-    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        self._engine.discard_accumulated()
-        super()._load_from_state_dict(*args, **kwargs)
 
     def _optimizer_repr(self) -> str:
         return "" if self.optimizer is None else f", optimizer={type(self._engine.optimizer).__name__}"

@@ -39,7 +39,7 @@ class FusedOptimizer(torch.optim.Optimizer):
         """Applies the gradients that wait. It is optional where the backward pass updates."""
         with torch.enable_grad():
             loss = None if closure is None else closure()
-        self._engine.apply_accumulated()
+        self._engine.apply_accumulated(self)
         return loss
 
     @uncompiled

@@ -2,6 +2,7 @@
 
 import itertools
 import operator
+import sys
 import weakref
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -11,12 +12,14 @@ from torch import Tensor
 
 from holdall.torch._engine import Open
 from holdall.torch._gradients import rows_and_values
-from holdall.torch._lazy_gradient import LazyGradient
+from holdall.torch._lazy_gradient import Gradients, LazyGradient, RowSums
 
 if TYPE_CHECKING:
     from holdall.torch._fused import FusedEngine
 
 _MOST_ARRIVALS = 256
+_probe = {0: object()}
+_UNUSED_REFERENCES = sys.getrefcount(_probe[0])
 _grad_of = operator.attrgetter("grad")
 
 
@@ -33,22 +36,18 @@ class Arrival(NamedTuple):
     stream: Any
 
 
-class RowSums(NamedTuple):
-    #: Distinct. None stands for all, and then `values` has the weight's type.
-    rows: Tensor | None
-    values: Tensor
-
-
-class Pending:
+class Pending(Gradients):
     """Arrivals stay as they came until someone looks at a `.grad`, and are then summed by row.
 
     A table's gradient counts for as long as its weight's `.grad` is the one that `expose` put there.
     """
 
     def __init__(self, engine: "FusedEngine") -> None:
+        super().__init__({})
         self._engine = weakref.ref(engine)
+        # The collector cannot see the way from a weight to its `.grad`, so that must not lead back.
+        self._weakly: Pending = weakref.proxy(self)
         self.arrivals: list[Arrival] = []
-        self.sums: dict[int, RowSums] = {}
         self._exposed: dict[int, LazyGradient] = {}
         #: Making them anew in each step would take longer than all the rest.
         self._spare: dict[int, LazyGradient] = {}
@@ -63,12 +62,12 @@ class Pending:
                 continue
             if isinstance(grad, LazyGradient):
                 # Assigning an alias, as in `weight.grad = weight.grad.detach()`, changes nothing.
-                is_alias = grad.gradients is self and grad.table == table and table in self._exposed
-                if is_alias:
-                    self._exposed[table] = grad
+                if grad.original is self._exposed.get(table):
+                    weight.grad = grad.original
                     continue
                 grad = grad.clone()
             if self._exposed.pop(table, None) is not None:
+                self._let_go([table])
                 self.drop(table)
             if grad is not None:
                 grad = grad.detach().coalesce() if grad.is_sparse else grad.detach()
@@ -83,18 +82,20 @@ class Pending:
         self.arrivals += arrivals
         # Sums never outgrow their tables, however long the step is in coming.
         if len(self.arrivals) > _MOST_ARRIVALS:
-            self.sum_arrivals()
+            self.settle()
 
     def expose(self, weights: Sequence[Tensor], trainable: Sequence[bool]) -> None:
         for table, weight in enumerate(weights):
             if trainable[table] and table not in self._exposed:
                 self._expose(table, weight)
 
-    def hide(self, weights: Sequence[Tensor], tables: Sequence[int] | None = None) -> None:
+    def hide(self, weights: Sequence[Tensor]) -> None:
         """Leaves the weights without a `.grad`, so that PyTorch's optimizers pass over them."""
-        for table in list(self._exposed) if tables is None else tables:
-            if self._exposed.pop(table, None) is not None:
-                weights[table].grad = None
+        tables = list(self._exposed)
+        self._exposed.clear()
+        for table in tables:
+            weights[table].grad = None
+        self._let_go(tables)
 
     def clear(self, weights: Sequence[Tensor]) -> None:
         self.hide(weights)
@@ -104,49 +105,26 @@ class Pending:
     def make_ordinary(self, weights: Sequence[Tensor]) -> None:
         """Turns each `.grad` into a sparse tensor, which PyTorch can move or convert."""
         self.follow(weights)
-        taken = self.take(list(self._exposed))
-        self.clear(weights)
+        self.hide(weights)
+        taken = self.take()
         for table, (rows, values) in taken.items():
             weight = weights[table]
             weight.grad = torch.sparse_coo_tensor(
                 rows[None], values.to(weight.dtype), weight.shape, check_invariants=False
             )
 
-    def take(self, tables: Sequence[int]) -> dict[int, tuple[Tensor, Tensor]]:
-        """Removes these tables' gradients, and returns the rows and their float32 sums."""
-        self.sum_arrivals()
+    def take(self) -> dict[int, tuple[Tensor, Tensor]]:
+        """Removes all gradients, and returns each table's rows and their float32 sums."""
+        self.settle()
         taken = {}
-        for table in tables:
-            if table in self.sums:
-                rows, values = self.sums.pop(table)
-                if rows is None:
-                    rows = (values != 0).any(dim=1).nonzero()[:, 0]
-                    values = values[rows].float()
-                taken[table] = rows, values
+        for table, (rows, values) in self.sums.items():
+            used = (values != 0).any(dim=1).nonzero()[:, 0] if rows is None else rows
+            taken[table] = used, values[used].float() if rows is None else values
+        self.sums.clear()
         return taken
 
-    def values(self, table: int) -> Tensor:
-        self.sum_arrivals()
-        return (
-            self.sums[table].values
-            if table in self.sums
-            else torch.zeros(0, device=self._spare[table].device)
-        )
-
-    def dense(self, table: int, *, is_live: bool) -> Tensor:
-        self.sum_arrivals()
-        sums, like = self.sums.get(table), self._spare[table]
-        if sums is not None and sums.rows is None:
-            return sums.values
-        whole = torch.zeros(like.shape, dtype=like.dtype, device=like.device)
-        if sums is not None:
-            whole[sums.rows] = sums.values.to(like.dtype)
-        if is_live and table in self._exposed:
-            self.sums[table] = RowSums(None, whole)
-        return whole
-
     def drop(self, table: int) -> None:
-        self.sums.pop(table, None)
+        super().drop(table)
         kept = []
         for arrival in self.arrivals:
             trainable = [flag and its != table for its, flag in enumerate(arrival.trainable)]
@@ -154,13 +132,24 @@ class Pending:
                 kept.append(arrival._replace(trainable=trainable))
         self.arrivals = kept
 
+    def _let_go(self, tables: Sequence[int]) -> None:
+        """A `.grad` that the program still has keeps its values."""
+        for table in tables:
+            if sys.getrefcount(self._spare[table]) > _UNUSED_REFERENCES:
+                self.settle()
+                self._spare.pop(table).source = Gradients(
+                    {table: self.sums[table]} if table in self.sums else {}
+                )
+
     def _expose(self, table: int, weight: Tensor) -> None:
         try:
             weight.grad = self._exposed[table] = self._spare[table]
         except (KeyError, RuntimeError):  # The weight is new, or has another shape, type or device now.
-            weight.grad = self._exposed[table] = self._spare[table] = LazyGradient(weight, self, table)
+            weight.grad = self._exposed[table] = self._spare[table] = LazyGradient(
+                weight, self._weakly, table
+            )
 
-    def sum_arrivals(self) -> None:
+    def settle(self) -> None:
         engine = self._engine()
         if engine is None:
             return

@@ -42,14 +42,14 @@ class ShardedEngine(FusedEngine):
         # It also waits for a gradient for every parameter.
         return weights_gradient, [torch.zeros_like(tensors[0])] if any(request.trainable) else []
 
-    def apply_accumulated(self) -> None:
+    def apply_accumulated(self, optimizer: torch.optim.Optimizer) -> None:
         with self._lock:
             self._read_group()
             self._apply_arrivals(self.own_tensors(), [])
 
     def step_with(self, optimizer: torch.optim.Optimizer, held: set[int]) -> None:
-        if self.core.accumulated() and id(self._weights()[0]) in held:
-            self.apply_accumulated()
+        if self.core.accumulated() and id(self.weights()[0]) in held:
+            self.apply_accumulated(optimizer)
 
     def _check_may_train(self, first: Arrival, *, is_scaled: bool) -> None:
         if is_scaled:
