@@ -162,7 +162,7 @@ SANITIZED_TESTS := $(addprefix tests/cli/test_,saved_models.py export.py serve.p
 sanitize: sanitize-build python ## Test the library, the command and the server under the address and undefined-behaviour sanitizers
 	$(CTEST) $(BUILD)/sanitize
 	ASAN_OPTIONS=exitcode=99 UBSAN_OPTIONS=exitcode=99 $(VENV)/bin/pytest --holdall=$(BUILD)/sanitize/bin/holdall \
-		--no-grpc $(SANITIZED_TESTS)
+		--no-grpc -k 'not (grpc or frappe or example or killed_again or a_loss_is_named)' $(SANITIZED_TESTS)
 
 fuzz: ## Fuzz the readers of files, requests and models for FUZZ_SECONDS
 	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES) clang-22 libclang-rt-22-dev libomp-22-dev

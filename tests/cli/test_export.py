@@ -146,5 +146,7 @@ def test_each_id_comes_with_its_own_vector(holdall, tmp_path):
 def test_an_old_model_learns_the_text_of_the_ids_that_come_again(holdall, tmp_path):
     label = holdall.json("inspect", SAVED / "version-3")["label"]
     (tmp_path / "rows.csv").write_text(f"{label},user,when,new\n" + "1,u0,,yes\n0,u9,,no\n" * 20)
-    model = package.train(tmp_path / "rows.csv", init_from=SAVED / "version-3", epochs=1)
+    model = package.train(
+        tmp_path / "rows.csv", init_from=SAVED / "version-3", epochs=1, config={"data.holdout": 0}
+    )
     assert set(model.vectors("user").ids) == {"u0", "u9", None}

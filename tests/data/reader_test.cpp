@@ -172,7 +172,7 @@ TEST(Reader, AShortHeaderNamesTheOptionThatSettlesIt) {
 }
 
 TEST(Reader, SkippedLinesTakeNoGoodOnesWithThem) {
-  const std::string good = repeated("1,a,0.5\n", 300);
+  const std::string good = repeated("1,a,0.5\n1,a,1.5\n", 150);
   const std::vector<std::string> faults = {"1,a\n",        "x,a,1\n",   "1,a,b\n",
                                            "1,\"a\"b,1\n", "1,\"a,1\n", std::string("1,\0,1\n", 6)};
   for (const std::int64_t limit : {100, 1 << 24}) {
