@@ -198,7 +198,8 @@ def _watch_scalers(kind: type) -> None:
 
 
 def _making_scaler(original: Callable[..., Any], scaler: Any, *args: Any, **kwargs: Any) -> None:
-    _watch_scalers(type(scaler))
+    kind: type = type(scaler)
+    _watch_scalers(kind)
     original(scaler, *args, **kwargs)
 
 
