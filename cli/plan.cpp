@@ -13,6 +13,7 @@
 #include "holdall/model/defaults.h"
 #include "holdall/model/inference/model_tables.h"
 #include "holdall/model/model_loading.h"
+#include "holdall/model/storage/model_folder.h"
 
 namespace holdall::cli {
 namespace {
