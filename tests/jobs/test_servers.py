@@ -129,7 +129,7 @@ def test_a_loss_is_named_and_the_job_resumes_to_the_same_model(command, clicks, 
 
 @pytest.mark.parametrize("signalled", [[0, 1, 2, 3], [1], [3]], ids=["all", "a trainer", "a server"])
 def test_a_signal_to_any_rank_saves_within_the_epoch(command, clicks, tmp_path, signalled):
-    common = [clicks, "--epochs", 3, "--model", "fm", "--set", "train.batch_size=100", *TWO_SERVERS]
+    common = [clicks, "--epochs", 4, "--model", "fm", "--set", "train.batch_size=70", *TWO_SERVERS]
     with ranks_of(
         command, 4, *common, "--out", tmp_path / "run", "--set", "train.checkpoint_every=50"
     ) as ranks:
