@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "holdall/data/examples/for_each_example.h"
 #include "holdall/io/checksum.h"
 
 namespace holdall::detail {
@@ -13,13 +14,9 @@ constexpr std::int64_t kFewestRowsLeft = 50;
 
 template <class Visit>
 void visit_stored(const ExampleStore& store, const Visit& visit) {
-  constexpr std::size_t kPiece = 2048;
-  ExampleStream stream(store);
-  for (auto some = stream.next(kPiece); !some.empty(); some = stream.next(kPiece)) {
-    for (const Example example : some) {
-      if (example) visit(example);
-    }
-  }
+  for_each_example(store, [&](Example example) {
+    if (example) visit(example);
+  });
 }
 
 // The label does not count, or the rows that are left would lean towards the rarer one.

@@ -3,6 +3,7 @@
 #include <bit>
 #include <cmath>
 
+#include "holdall/data/examples/for_each_example.h"
 #include "holdall/distributed/exchange.h"
 #include "holdall/model/inference/forward_pass.h"
 #include "holdall/model/objective/calibration.h"
@@ -44,19 +45,12 @@ class UsedRows {
   std::vector<std::vector<std::uint64_t>> bits_;
 };
 
-template <class Visit>
-void visit_own_examples(const ExampleStore& examples, const Visit& visit) {
-  ExampleStream stream(examples);
-  for (auto some = stream.next(kPredictionBatch); !some.empty(); some = stream.next(kPredictionBatch))
-    std::ranges::for_each(some, visit);
-}
-
 }  // namespace
 
 float mean_label(const distributed::ProcessGroup& group, const ExampleStore& examples) {
   double sum = 0;
   double weight = 0;
-  visit_own_examples(examples, [&](Example example) {
+  for_each_example(examples, [&](Example example) {
     sum += static_cast<double>(example.weight()) * example.label();
     weight += example.weight();
   });
@@ -67,8 +61,8 @@ float mean_label(const distributed::ProcessGroup& group, const ExampleStore& exa
 Metrics evaluate_constant(const InferenceModel& model, const Stores& stores, float prediction) {
   const std::unique_ptr<Scorer> scorer = model.objective->scorer();
   for (const ExampleStore* examples : stores)
-    visit_own_examples(*examples,
-                       [&](Example example) { scorer->add(prediction, example.label(), example.weight()); });
+    for_each_example(*examples,
+                     [&](Example example) { scorer->add(prediction, example.label(), example.weight()); });
   scorer->join(model.group);
   return scorer->finish();
 }

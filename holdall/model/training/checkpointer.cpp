@@ -55,19 +55,20 @@ RunProgress Checkpointer::resume(const Checkpoint& saved) {
     }
     change_model([&] { read_server_save(store_.folder(), static_cast<int>(report.epochs.size()), model_); });
   } else {
+    const bool has_separate_best = saved.best && saved.best->folder != saved.current.folder;
     on_all_or_none(coordinator_.group(), "open_checkpoint()", [&] {
       report = store_.open(saved.current).report();
+      if (!coordinator_.leads()) return;
       // The run has made these anew, but damage must not go unnoticed.
-      for (const StoredStep& step : {saved.current, saved.best.value_or(saved.current)}) {
-        if (coordinator_.leads()) store_.open(step).verify_description();
-      }
+      store_.open(saved.current).verify_description();
+      if (has_separate_best) store_.open(*saved.best).verify_description();
     });
     if (saved.best) {
       restore(*saved.best);
       coordinator_.keep_as_best();
       best_epoch_ = report.best_epoch;
     }
-    if (!saved.best || saved.best->folder != saved.current.folder) restore(saved.current);
+    if (!saved.best || has_separate_best) restore(saved.current);
     checkpoint_.current = saved.current;
     checkpoint_.best = saved.best;
   }

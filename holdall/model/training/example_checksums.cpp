@@ -2,24 +2,21 @@
 
 #include <fmt/format.h>
 
+#include "holdall/data/examples/for_each_example.h"
 #include "holdall/distributed/exchange.h"
 #include "holdall/io/checksum.h"
-#include "holdall/model/inference/forward_pass.h"
 
 namespace holdall::detail {
 namespace {
 
 // A sum, as any rank may hold any of the examples. Only the training rows know their places.
 std::uint64_t sum_of_hashes(const ExampleStore& store, bool with_places) {
-  ExampleStream stream(store);
   std::uint64_t sum = 0;
   std::uint64_t place = 0;
-  for (auto some = stream.next(kPredictionBatch); !some.empty(); some = stream.next(kPredictionBatch)) {
-    for (const Example example : some) {
-      place += with_places ? 1 : 0;
-      if (example) sum += hash_of(std::as_bytes(example.words()), place);
-    }
-  }
+  for_each_example(store, [&](Example example) {
+    place += with_places ? 1 : 0;
+    if (example) sum += hash_of(std::as_bytes(example.words()), place);
+  });
   return sum;
 }
 
