@@ -221,11 +221,12 @@ void WorkerState::serve(int peer, Envelope& envelope, Clock::time_point deadline
   const auto call = std::make_shared<const rpc::Call>(
       rpc::Call{std::move(envelope.args), std::move(envelope.kwargs), workers_[peer], kept.has_value()});
   rpc::Future outcome;
+  const bool is_late = deadline != kNoDeadline && Clock::now() >= deadline;
   try {
     const CallDeadline until(deadline);
     check_running();
     const auto& name = envelope.fields.at(0).as<std::string>();
-    if (deadline != kNoDeadline && Clock::now() >= deadline)
+    if (is_late)
       fail<TimeoutError>("the time for {} passed before a thread was free, so it did not run", quote(name));
     auto function = functions_.find(name);
     if (!function) function = rpc::Functions::global().find(name);
@@ -236,10 +237,11 @@ void WorkerState::serve(int peer, Envelope& envelope, Clock::time_point deadline
   } catch (...) {
     outcome.set_exception(std::current_exception());
   }
-  outcome.add_done_callback([reply, kept, call](const rpc::Future& done) {
+  outcome.add_done_callback([reply, kept, call, is_late](const rpc::Future& done) {
     if (!kept) return reply(done);
     FutureState::settle(*kept, FutureState::of(done).value, FutureState::of(done).error);
-    reply(rpc::Future::completed({}));
+    // This answer may overtake the caller's own timeout, and must not confirm a call that never ran.
+    reply(is_late ? done : rpc::Future::completed({}));
   });
 }
 
