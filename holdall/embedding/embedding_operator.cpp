@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "holdall/base/fail.h"
+#include "holdall/embedding/cpu/table_gradients.h"
 #include "holdall/embedding/operator_core.h"
 
 namespace holdall {
@@ -155,6 +156,18 @@ std::int64_t EmbeddingOperator::accumulated() const { return core_->accumulated;
 void EmbeddingOperator::weight_gradient(const Lookup& lookup, std::span<const float> gradient,
                                         const WeightGradient& result) {
   core_->find_weight_gradient(open_state(lookup, gradient, result), gradient, result);
+}
+
+std::vector<SparseGradient> EmbeddingOperator::own_gradient(const Lookup& lookup,
+                                                            std::span<const float> gradient) const {
+  const detail::LookupState& state = open_state(lookup, gradient);
+  if (state.on_device) detail::fail("own_gradient needs a batch in the host's memory, not on a GPU");
+  detail::CpuBackward backward;
+  return detail::sparse_gradient(backward, {.tables = core_->storage.shapes(),
+                                            .options = core_->options,
+                                            .lookup = state,
+                                            .frozen = core_->frozen,
+                                            .gradient = gradient});
 }
 
 void EmbeddingOperator::set_frozen(std::size_t table, bool frozen) {

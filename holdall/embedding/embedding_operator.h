@@ -91,6 +91,10 @@ class EmbeddingOperator {
   /// The gradient of the per-id weights alone. It changes no row and leaves `lookup` open.
   void weight_gradient(const Lookup& lookup, std::span<const float> gradient, const WeightGradient& result);
 
+  /// By table, the gradient that this process's batch gives its rows. It involves no other process, changes
+  /// no row and leaves `lookup` open. The batch must lie in the host's memory.
+  std::vector<SparseGradient> own_gradient(const Lookup& lookup, std::span<const float> gradient) const;
+
   /// A frozen table gets no update, and no gradient is returned or accumulated for it.
   void set_frozen(std::size_t table, bool frozen);
 

@@ -151,12 +151,14 @@ void add_dense_gradient(SharedOperator& self, SharedLookup& lookup, const Floats
       threads);
 }
 
+template <bool kIsOwnShare>
 auto sparse_gradient(SharedOperator& self, SharedLookup& lookup, const Floats& gradient, int threads) {
   std::vector<SparseGradient> gradients;
   self.write(
       [&](EmbeddingOperator& tables) {
         const std::scoped_lock lock(lookup.mutex);
-        gradients = local(tables).sparse_gradient(lookup.lookup, span_of(gradient));
+        gradients = kIsOwnShare ? tables.own_gradient(lookup.lookup, span_of(gradient))
+                                : local(tables).sparse_gradient(lookup.lookup, span_of(gradient));
       },
       threads);
   std::vector<std::pair<Result<std::int64_t>, Result<float>>> arrays;
@@ -221,7 +223,8 @@ void bind_passes(nb::class_<SharedOperator>& type) {
   def_backward(type, "weight_gradient", &EmbeddingOperator::weight_gradient);
   type.def("add_dense_gradient", add_dense_gradient, "lookup"_a, "gradient"_a.noconvert(),
            "sums"_a.noconvert(), "threads"_a)
-      .def("sparse_gradient", sparse_gradient, "lookup"_a, "gradient"_a.noconvert(), "threads"_a)
+      .def("sparse_gradient", sparse_gradient<false>, "lookup"_a, "gradient"_a.noconvert(), "threads"_a)
+      .def("own_gradient", sparse_gradient<true>, "lookup"_a, "gradient"_a.noconvert(), "threads"_a)
       .def(
           "apply_accumulated",
           [](SharedOperator& self, int threads) {
@@ -313,6 +316,7 @@ void bind_embedding(nb::module_& module) {
 
   nb::class_<SharedLookup>(module, "Lookup")
       .def(nb::init<>())
+      .def("set_observed", [](SharedLookup& self, bool observed) { self.lookup.set_observed(observed); })
       .def("bounds_violations", [](const SharedLookup& self) { return self.violations.load(); });
 
   nb::class_<OperatorLayout>(module, "OperatorLayout")

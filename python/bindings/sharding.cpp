@@ -10,6 +10,7 @@
 #include "holdall/sharding/parameter_server.h"
 #include "holdall/sharding/servers/remote_operator.h"
 #include "holdall/sharding/sharded_tables.h"
+#include "python/bindings/rpc_values.h"
 #include "python/bindings/shared_operator.h"
 
 namespace holdall::python {
@@ -88,6 +89,15 @@ void bind_remote(nb::module_& module) {
              "mode"_a, "staleness"_a.none(), "timeout"_a, "retry_after"_a);
   module.def("remote_barrier",
              [](SharedOperator& shared) { with_remote(shared, [](auto& tables) { tables.barrier(); }); });
+  module.def("remote_gather", [](SharedOperator& shared, nb::handle own) {
+    rpc::Value value = to_data(own);
+    rpc::List all;
+    with_remote(shared, [&](auto& tables) {
+      for (auto& [rank, its] : detail::RemoteOperator::of(tables).meet(std::move(value)))
+        all.push_back(std::move(its));
+    });
+    return from_value(all);
+  });
   module.def("remote_save", [](SharedOperator& shared, const std::string& name) {
     with_remote(shared, [&](auto& tables) { tables.save(name); });
   });

@@ -2,10 +2,13 @@
 
 import sys
 
+import distant_loops
 import jobs
 import pytest
 import table_cases
 import torch_cases
+
+import holdall.torch
 
 
 @pytest.mark.parametrize("case", torch_cases.CASES, ids=lambda case: case.__name__)
@@ -28,3 +31,14 @@ def test_the_example_runs_under_torchrun():
     assert result.returncode == 0, result.stderr
     losses = [float(line.split()[-1]) for line in result.stdout.splitlines() if line.startswith("step")]
     assert losses[-1] < losses[0] / 2
+
+
+@pytest.mark.parametrize("accumulate", [False, True])
+def test_open_tables_in_one_process_clip_scale_and_skip_as_torch_nn_does(accumulate):
+    def make():
+        shapes, optimizer = [holdall.Table(9, 6)] * 4, holdall.optim.SGD(0.1)
+        return distant_loops.with_first_ids(
+            holdall.torch.OpenEmbeddingTables(shapes, optimizer, accumulate=accumulate)
+        )
+
+    distant_loops.check(make, distant_loops.open_rows)

@@ -1,9 +1,11 @@
 """PyTorch's tensors and the sharded module, on three ranks. One process of plain PyTorch is the oracle."""
 
+import functools
 import io
 import itertools
 import os
 
+import distant_loops
 import pytest
 import torch
 from torch import nn
@@ -12,7 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 import holdall.distributed as dist
 import holdall.torch
-from holdall import Placement, Table, optim
+from holdall import Placement, Table, optim, rpc
 
 CASES = []
 TABLES = [Table(rows, 6, name=f"t{rows}") for rows in (50, 41, 7, 3)]
@@ -122,6 +124,32 @@ def training_matches_one_process_beside_and_inside_ddp(world):
         for table, bag in zip(TABLES, bags, strict=True):
             torch.testing.assert_close(tables.full_weight(table.name), bag.weight, rtol=0, atol=tolerance)
         torch.testing.assert_close(head.weight, own_head.weight, rtol=0, atol=tolerance)
+
+
+@case
+def clipping_scaling_and_skipping_match_one_process(world):
+    shapes = [Table(*shape) for shape in distant_loops.SHAPES]
+    sharded = functools.partial(holdall.torch.ShardedEmbeddingTables, shapes, optim.SGD(0.1), sharding=KINDS)
+    for as_view in (False, True):
+        wrap = functools.partial(DistributedDataParallel, gradient_as_bucket_view=as_view)
+        distant_loops.check(sharded, distant_loops.fixed_rows, world.rank(), world.size(), wrap)
+    shapes = [Table(40, 6)] * 4
+    distant_loops.check(
+        lambda: distant_loops.with_first_ids(
+            holdall.torch.OpenEmbeddingTables(shapes, optim.SGD(0.1), sharding=KINDS)
+        ),
+        distant_loops.open_rows,
+        world.rank(),
+        world.size(),
+    )
+
+
+@case
+def averaging_the_tables_gradient_by_hand_is_refused(world):
+    tables = holdall.torch.ShardedEmbeddingTables(TABLES, optim.SGD(0.1), accumulate=True)
+    tables(*batch_of(bags_of(world.rank(), 0))).sum().backward()
+    with pytest.raises(NotImplementedError, match="combined already"):
+        torch.distributed.all_reduce(tables.anchor.grad)
 
 
 @case
@@ -241,3 +269,21 @@ def open_tables_learn_what_one_process_does(world):
     torch.testing.assert_close(*(its(["1", "5", "5", "16"], torch.arange(5)) for its in (moved, alone)))
     with pytest.raises(RuntimeError, match="cannot replicate"):
         DistributedDataParallel(alone)
+
+
+@case
+def trainers_of_a_parameter_server_clip_and_skip_together(world):
+    rpc.init_rpc(f"w{world.rank()}", rpc.BackendType.PROCESS_GROUP)
+    names, shapes = map(str, itertools.count()), [Table(*shape) for shape in distant_loops.SHAPES]
+
+    def remote():
+        return holdall.torch.RemoteEmbeddingTables(shapes, optim.SGD(0.1), servers="w2", name=next(names))
+
+    def rows(tables):
+        tables.barrier()
+        return distant_loops.fixed_rows(tables)
+
+    server = holdall.ParameterServer() if world.rank() == 2 else None
+    if server is None:
+        distant_loops.check(remote, rows, world.rank(), 2)
+    rpc.shutdown()

@@ -260,12 +260,21 @@ class EverySecond(torch.optim.Optimizer):
             self.base.zero_grad()
 
 
-@pytest.mark.parametrize("way", ["kept gradients", "hook", "wrapper", "compiled"])
+class Clipping(torch.optim.SGD):
+    def step(self):
+        norm = nn.utils.clip_grad_norm_(self.param_groups[0]["params"], 0.01)
+        self.calls = getattr(self, "calls", 0) + 1
+        if norm > 0 and self.calls != 2:
+            super().step()
+
+
+@pytest.mark.parametrize("way", ["kept gradients", "hook", "wrapper", "subclass", "compiled"])
 def test_what_happens_around_the_step_reaches_the_tables(way):
     models, logs = (Model(optim.SGD(0.1)), Model()), ([], [])
     for model, log in zip(models, logs, strict=True):
         weights = list(model.parameters())
-        optimizer = EverySecond(weights) if way == "wrapper" else torch.optim.SGD(weights, 0.1)
+        kind = Clipping if way == "subclass" else torch.optim.SGD
+        optimizer = EverySecond(weights) if way == "wrapper" else kind(weights, 0.1)
 
         def clip(*_, weights=weights):
             nn.utils.clip_grad_norm_(weights, 0.01)
@@ -283,6 +292,7 @@ def test_what_happens_around_the_step_reaches_the_tables(way):
             if way != "wrapper":
                 optimizer.zero_grad()
     assert_same(*models)
+    assert models[0].tables.optimizer_state.step == {"wrapper": 1, "subclass": 2}.get(way, 3)
     torch.testing.assert_close(*([grad.clone() for grad in log] for log in logs))
 
 
@@ -361,10 +371,6 @@ def test_what_cannot_work_is_refused_before_any_row_changes():
         with pytest.raises((ValueError, NotImplementedError), match=cause):
             make(weights, 0.1).step(lambda: model(ids_of(0)).backward())
     assert_same(model, Model())
-
-    tables = holdall.torch.OpenEmbeddingTables([holdall.Table(9, 2)], optim.SGD(0.1))
-    with pytest.raises(NotImplementedError, match="GradScaler"):
-        torch.amp.GradScaler("cpu").scale(tables(ids, torch.tensor([0, 1])).sum()).backward()
 
 
 def test_make_fx_is_refused_as_it_would_freeze_the_output():

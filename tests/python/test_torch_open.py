@@ -88,6 +88,20 @@ def test_a_row_is_not_evicted_while_its_gradient_may_come():
     assert tables.vectors(0)[0].tolist() == [5, 4]
 
 
+@pytest.mark.parametrize("clamps", [False, True])
+def test_a_row_is_not_evicted_while_its_gradient_waits_for_the_step(clamps):
+    tables = make(2)
+    optimizer = torch.optim.SGD(tables.parameters(), 1)
+    for value in (1, 2):
+        step(tables, torch.tensor([value]))
+        if clamps:
+            torch.nn.utils.clip_grad_value_(tables.parameters(), 0.1)
+    assert tables.vectors(0)[0].tolist() == [1]
+    optimizer.step()
+    step(tables, torch.tensor([2]))
+    assert tables.vectors(0)[0].tolist() == [2]
+
+
 def test_no_gradient_or_saved_row_goes_to_another_id():
     tables = make(2)
     step(tables, torch.tensor([1]))

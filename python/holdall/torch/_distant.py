@@ -12,6 +12,7 @@ from holdall.torch._autograd import look_up
 from holdall.torch._engine import MonitoredModule
 from holdall.torch._optimizer import FusedOptimizer
 from holdall.torch._sharded_engine import ShardedEngine
+from holdall.torch._teams import Team
 from holdall.torch._tensors import DTYPES, BatchSizes
 
 
@@ -44,8 +45,8 @@ class DistantModule(nn.Module, MonitoredModule):
             raise TypeError(f"output_dtype must be float32, float16 or bfloat16, not {output_dtype}")
         self.output_dtype = output_dtype
 
-    def _start(self, divisor: int, accumulate: bool) -> None:
-        self._engine = ShardedEngine(self._tables, divisor=divisor, accumulate=accumulate)
+    def _start(self, team: Team, divisor: int, accumulate: bool) -> None:
+        self._engine = ShardedEngine(self._tables, team, divisor=divisor, accumulate=accumulate)
         self._step = torch.tensor(self._tables.step, dtype=torch.int64, device="cpu")
         self.anchor = nn.Parameter(torch.empty(0, device="cpu"))
         self.optimizer = FusedOptimizer(self._engine, [self.anchor])
@@ -96,13 +97,13 @@ class DistantModule(nn.Module, MonitoredModule):
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Also forgets what the fused optimizer has accumulated."""
-        self._tables.discard_accumulated()
+        self._engine.discard_accumulated()
         super().zero_grad(set_to_none)
 
     def _restart_at(self, step: int) -> None:
         self._step.fill_(step)
         self._tables.step = step
-        self._tables.discard_accumulated()
+        self._engine.discard_accumulated()
 
     def _check(self, *batch: Any) -> None:
         """Sees a batch before its lookup does."""

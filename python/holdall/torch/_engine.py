@@ -35,6 +35,8 @@ class Open(NamedTuple):
     lookup: _core.Lookup
     #: The optimizer and learning rate that it was made under.
     settings: tuple[optim.Optimizer, float]
+    #: Open tables evict none of these rows while it lives.
+    rows: Tensor | None = None
 
 
 class Request(NamedTuple):

@@ -111,11 +111,14 @@ class FusedEngine(Engine):
         super()._start()
         #: By the number of the backward pass. Only its callback keeps them, so they go if it fails.
         self._passes: weakref.WeakValueDictionary[int, _Arrivals] = weakref.WeakValueDictionary()
-        self.pending = Pending(self)
+        self.pending = self._make_pending()
         self.companion = self._scaler = None
         self._was_held = False
         self._claimed: list[int] = []
         _loops.watch(self)
+
+    def _make_pending(self) -> Pending:
+        return Pending(self)
 
     def _has_overflowed(self) -> bool:
         return self.companion is not None and any(map(Tensor.item, self.companion[1].values()))
@@ -140,14 +143,14 @@ class FusedEngine(Engine):
             arrivals = _Arrivals()
             arrivals.is_for_all = torch.autograd._is_checkpoint_valid()
             arrivals.scaler = _loops.scaler_of_pass()
-            self._check_may_train(arrival, is_scaled=arrivals.scaler is not None)
+            self._check_may_train(arrival)
             self._passes[number] = arrivals
             torch.autograd.Variable._execution_engine.queue_callback(
                 functools.partial(self._finish, arrivals)
             )
         arrivals.append(arrival)
 
-    def _check_may_train(self, first: Arrival, *, is_scaled: bool) -> None:
+    def _check_may_train(self, first: Arrival) -> None:
         weights = first.tensors[: self.weight_tensors]
         if any(any(map(operator.attrgetter(name), weights)) for name in _HOOK_NAMES):
             raise NotImplementedError(
@@ -184,7 +187,7 @@ class FusedEngine(Engine):
         weights = tensors[: self.weight_tensors]
         self._was_held = is_held = _loops.are_held(weights)
         if not is_held and not self.accumulate:
-            arrivals = without_eval_mode(arrivals)
+            arrivals = _without_eval_mode(arrivals)
         self.pending.follow(weights)
         # The scaler has skipped that step, and no `zero_grad` need reach these tables.
         if not is_held and self._has_overflowed():
@@ -204,15 +207,21 @@ class FusedEngine(Engine):
             self._apply(tensors)
 
     def _apply(self, tensors: Sequence[Tensor]) -> None:
-        pending = self.pending
         self._read_group()
-        pending.hide(tensors[: self.weight_tensors])
+        self.pending.hide(tensors[: self.weight_tensors])
         self._scaler = None
-        if pending.sums:
-            self._apply_sums(tensors, pending.take())
-        else:
+        self._apply_pending(tensors)
+
+    def _apply_pending(self, tensors: Sequence[Tensor]) -> None:
+        pending = self.pending
+        if not pending.sums:
             arrivals, pending.arrivals = pending.arrivals, []
             self._apply_arrivals(tensors, arrivals)
+            return
+        sums = pending.take()
+        if any(len(rows) for rows, _ in sums.values()):
+            batch, grad = as_batch(self.layout, sums)
+            self._apply_one(tensors, [True] * self.weight_tensors, self.reopen(tensors, batch), grad)
 
     def _apply_arrivals(self, tensors: Sequence[Tensor], arrivals: Sequence[Arrival]) -> None:
         for arrival in arrivals:
@@ -235,22 +244,6 @@ class FusedEngine(Engine):
                     arrival.open_pass.lookup, place.export(arrival.grad, "grad"), None, (), place.context()
                 )
             self.close(arrival.open_pass)
-
-    def _apply_sums(self, tensors: Sequence[Tensor], sums: dict[int, tuple[Tensor, Tensor]]) -> None:
-        """As a batch in which each row is a bag of its table's first feature."""
-        parts = [sums.pop(table, None) for table in self.layout.feature_tables]
-        counts = [0 if part is None else len(part[0]) for part in parts]
-        if not any(counts):
-            return
-        ids = torch.cat([part[0] for part in parts if part is not None])
-        grad = torch.cat([part[1].flatten() for part in parts if part is not None])
-        if self.layout.pooling == "none":
-            batch = Batch(ids, ids.new_tensor(list(itertools.accumulate(counts, initial=0))))
-            grad = grad.view(len(ids), -1)
-        else:
-            sizes = torch.tensor(counts, device="cpu")[:, None]
-            batch = Batch(ids, torch.arange(len(ids) + 1, device=ids.device), batch_sizes=sizes)
-        self._apply_one(tensors, [True] * self.weight_tensors, self.reopen(tensors, batch), grad)
 
     def _apply_one(
         self, tensors: Sequence[Tensor], trainable: Sequence[bool], open_pass: Open, grad: Tensor
@@ -279,6 +272,19 @@ class FusedEngine(Engine):
             self.set_learning_rate(learning_rate)
 
 
+def as_batch(layout: Layout, sums: dict[int, tuple[Tensor, Tensor]]) -> tuple[Batch, Tensor]:
+    """A batch in which each row is a bag of its table's first feature, and its gradient. Empties `sums`."""
+    parts = [sums.pop(table, None) for table in layout.feature_tables]
+    counts = [0 if part is None else len(part[0]) for part in parts]
+    ids = torch.cat([part[0] for part in parts if part is not None])
+    grad = torch.cat([part[1].flatten() for part in parts if part is not None])
+    if layout.pooling == "none":
+        offsets = ids.new_tensor(list(itertools.accumulate(counts, initial=0)))
+        return Batch(ids, offsets), grad.view(len(ids), layout.output_dim)
+    sizes = torch.tensor(counts, device="cpu")[:, None]
+    return Batch(ids, torch.arange(len(ids) + 1, device=ids.device), batch_sizes=sizes), grad
+
+
 def group_of(optimizer: optim.Optimizer) -> dict[str, Any]:
     """The settings under PyTorch's names."""
     group = dataclasses.asdict(optimizer)
@@ -296,7 +302,7 @@ def _mark_changed(tensors: Sequence[Tensor]) -> None:
             torch.autograd.graph.increment_version(tensor)
 
 
-def without_eval_mode(arrivals: list[Arrival]) -> list[Arrival]:
+def _without_eval_mode(arrivals: list[Arrival]) -> list[Arrival]:
     """With no step to wait for, only the mode tells training from other uses of a gradient."""
     kept = [arrival for arrival in arrivals if arrival.training]
     if len(kept) != len(arrivals):

@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_map
 from holdall.torch._tensors import uncompiled
 
 # These leave zeros as they are, if their other arguments are single numbers.
-_SCALING = {
+SCALING = {
     "mul_",
     "div_",
     "neg_",
@@ -18,7 +18,7 @@ _SCALING = {
     "_foreach_div_",
     "_amp_foreach_non_finite_check_and_unscale_",
 }
-_NORMS = {"norm", "linalg_vector_norm", "_foreach_norm"}
+NORMS = {"norm", "linalg_vector_norm", "_foreach_norm"}
 _LOWER_BOUNDS = {"clamp_min_", "_foreach_clamp_min_"}
 _UPPER_BOUNDS = {"clamp_max_", "_foreach_clamp_max_"}
 
@@ -117,11 +117,11 @@ class LazyGradient(Tensor):
         if name in ("zero_", "_foreach_zero_"):
             _each_tensor(args[0], lambda its: its.gradients.drop(its.table), Tensor.zero_)
             return args[0] if name == "zero_" else None
-        if _needs_only_used_rows(name, args[1:], kwargs):
+        if needs_only_used_rows(name, args[1:], kwargs):
             result = func(
                 _each_tensor(args[0], LazyGradient.used_values, lambda its: its), *args[1:], **kwargs
             )
-            if name in _NORMS and "dtype" not in kwargs and isinstance(result, Tensor):
+            if name in NORMS and "dtype" not in kwargs and isinstance(result, Tensor):
                 result = result.to(args[0].dtype)
         else:
             # A view may be written to later.
@@ -138,7 +138,7 @@ def _each_tensor(tensors: Any, if_lazy: Any, otherwise: Any) -> Any:
     return tree_map(lambda its: if_lazy(its) if isinstance(its, LazyGradient) else otherwise(its), tensors)
 
 
-def _needs_only_used_rows(name: str, arguments: Sequence[Any], keywords: dict[str, Any]) -> bool:
+def needs_only_used_rows(name: str, arguments: Sequence[Any], keywords: dict[str, Any]) -> bool:
     def is_single(its: Any) -> bool:
         if isinstance(its, Tensor):
             return its.numel() == 1 and not isinstance(its, LazyGradient)
@@ -147,10 +147,10 @@ def _needs_only_used_rows(name: str, arguments: Sequence[Any], keywords: dict[st
     if not all(map(is_single, arguments)) or keywords.keys() - {"dtype"}:
         return False
     first, second = [*arguments, None, None][:2]
-    if name in _NORMS:
+    if name in NORMS:
         return len(arguments) <= 1 and (first is None or first >= 0)
     if name == "clamp_":
         return bool((first is None or first <= 0) and (second is None or second >= 0))
     if name in _LOWER_BOUNDS or name in _UPPER_BOUNDS:
         return bool(arguments[0] <= 0 if name in _LOWER_BOUNDS else arguments[0] >= 0)
-    return name in _SCALING or name == "nan_to_num_"
+    return name in SCALING or name == "nan_to_num_"

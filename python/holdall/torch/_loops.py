@@ -5,6 +5,8 @@ methods that do so. The wrappers change nothing for other parameters.
 """
 
 import functools
+import inspect
+import itertools
 import threading
 import types
 import weakref
@@ -23,7 +25,8 @@ if TYPE_CHECKING:
 
 #: Without those that a newer one has taken parameters from, until they are used again.
 _optimizers: "weakref.WeakSet[Optimizer]" = weakref.WeakSet()
-_engines: "weakref.WeakSet[FusedEngine]" = weakref.WeakSet()
+#: In the order of their making, in which all ranks must update them.
+_engines: "weakref.WeakValueDictionary[int, FusedEngine]" = weakref.WeakValueDictionary()
 #: For each backward pass from a scaled loss: its number, its thread and the scaler. Only the pass keeps the
 #: key, which so goes if it fails.
 _scaled_passes: "weakref.WeakKeyDictionary[Callable[[], None], tuple[int, int, Any]]" = (
@@ -34,7 +37,7 @@ _HOOK_KEY = "holdall"
 
 def watch(engine: "FusedEngine") -> None:
     _install()
-    _engines.add(engine)
+    _engines[id(engine)] = engine
 
 
 def are_held(weights: Sequence[Tensor]) -> bool:
@@ -73,18 +76,22 @@ def _ids_in(optimizer: Optimizer) -> set[int]:
 
 def _engine_of(optimizer: Optimizer) -> "FusedEngine | None":
     """Set for a module's own `optimizer`."""
-    return vars(optimizer).get("_engine") if getattr(optimizer, "_is_holdalls", False) else None
+    return vars(optimizer).get("_engine") if _is_holdalls(optimizer) else None
+
+
+def _is_holdalls(optimizer: Optimizer) -> bool:
+    return getattr(optimizer, "_is_holdalls", False)
 
 
 def _note(optimizer: Optimizer) -> None:
-    if not getattr(optimizer, "_is_holdalls", False):
+    if not _is_holdalls(optimizer):
         _optimizers.add(optimizer)
 
 
 @uncompiled
 def _update_tables(optimizer: Optimizer) -> None:
     held = _ids_in(optimizer)
-    for engine in list(_engines):
+    for engine in list(_engines.values()):
         engine.step_with(optimizer, held)
 
 
@@ -94,10 +101,44 @@ def _before_hooks(optimizer: Optimizer, args: Any, kwargs: dict[str, Any]) -> No
         return
     _note(optimizer)
     # One that wraps another leaves the update to that one's step. The program's own hooks may still clip.
-    if not any(isinstance(member, Optimizer) for member in vars(optimizer).values()):
+    if any(isinstance(member, Optimizer) for member in vars(optimizer).values()):
+        return
+    kind: type = type(optimizer)
+    if not _leaves_step_to_base(kind):
         hooks: Any = optimizer._optimizer_step_pre_hooks
         hooks[_HOOK_KEY] = _before_step
         hooks.move_to_end(_HOOK_KEY)
+
+
+@functools.cache
+def _leaves_step_to_base(kind: type) -> bool:
+    """A subclass may clip or skip before it calls its base's `step`, so the tables' update moves in there."""
+    # PyTorch gives each class that has instances a wrapper of its own around the same function.
+    owners: dict[Any, list[type]] = {}
+    for owner in kind.__mro__:
+        if "step" in vars(owner) and owner is not Optimizer:
+            owners.setdefault(inspect.unwrap(vars(owner)["step"]), []).append(owner)
+    steps = list(owners)
+    calling = list(itertools.takewhile(_calls_another_step, steps[:-1]))
+    for owner in owners[steps[len(calling)]] if calling else ():
+        _watch_base(owner)
+    return bool(calling)
+
+
+def _calls_another_step(step: Any) -> bool:
+    return inspect.isfunction(step) and "step" in step.__code__.co_names
+
+
+@functools.cache
+def _watch_base(kind: type) -> None:
+    _wrap(kind, "step", _stepping)
+
+
+def _stepping(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    kind: type = type(args[0])
+    if _leaves_step_to_base(kind):
+        args, kwargs = _before_step(args[0], args, kwargs) or (args, kwargs)
+    return original(*args, **kwargs)
 
 
 @uncompiled
@@ -120,7 +161,7 @@ def _before_step(optimizer: Optimizer, args: Any, kwargs: dict[str, Any]) -> Any
 def _adding(original: Callable[..., Any], optimizer: Optimizer, *args: Any, **kwargs: Any) -> None:
     """An optimizer that was replaced may live on, as in a scheduler or a notebook, and would never step."""
     original(optimizer, *args, **kwargs)
-    if getattr(optimizer, "_is_holdalls", False):
+    if _is_holdalls(optimizer):
         return
     held = _ids_in(optimizer)
     for other in list(_optimizers):
@@ -161,7 +202,7 @@ def _unscaling(
     original: Callable[..., Any], scaler: Any, optimizer: Optimizer, *args: Any, **kwargs: Any
 ) -> Any:
     """Tables are unscaled once, and those that no optimizer holds go with the first one that is."""
-    held, engines = _ids_in(optimizer), list(_engines)
+    held, engines = _ids_in(optimizer), list(_engines.values())
     own = [engine for engine in engines if not held.isdisjoint(map(id, engine.weights()))]
     fused = _engine_of(optimizer)
     # A module's own optimizer may still list weights that were replaced since.

@@ -17,6 +17,7 @@ from holdall.distributed._group import group_for_tables
 from holdall.torch import _replicas
 from holdall.torch._autograd import refuse_tracing
 from holdall.torch._distant import DistantModule, shared_seed, tensor_of
+from holdall.torch._teams import Ranks, Team
 from holdall.torch._tensors import BatchSizes, check_tensor, checked_batch_sizes, uncompiled
 
 _STATE_VERSION = 1
@@ -90,7 +91,8 @@ class OpenEmbeddingTables(DistantModule):
             self._tables, id_type=id_type, min_count=min_count, eviction=eviction, init_bound=bounds
         )
         self._is_local = ranks is None
-        self._start(ranks.size() if ranks is not None and average_gradients else 1, accumulate)
+        team = Team() if ranks is None else Ranks(ranks)
+        self._start(team, ranks.size() if ranks is not None and average_gradients else 1, accumulate)
         if self._is_local:
             _replicas.guard(self)
 
@@ -119,7 +121,7 @@ class OpenEmbeddingTables(DistantModule):
                 "other rows; look them up outside the checkpointed function, and pass that the result"
             )
         mode = "admit" if learns else "find"
-        # Autograd keeps these rows until the backward pass, and so keeps their ids from being evicted.
+        # These rows live until their update, which keeps their ids from being evicted.
         rows = torch.from_numpy(
             self._vocabularies._rows(mode, indices, offsets, sizes, torch.get_num_threads())
         )

@@ -13,6 +13,7 @@ from torch import Tensor
 from holdall.torch._engine import Open
 from holdall.torch._gradients import rows_and_values
 from holdall.torch._lazy_gradient import Gradients, LazyGradient, RowSums
+from holdall.torch._teams import joined
 
 if TYPE_CHECKING:
     from holdall.torch._fused import FusedEngine
@@ -179,6 +180,4 @@ def _added(sums: RowSums | None, rows: Tensor, values: Tensor) -> RowSums:
         return RowSums(rows, values)
     if sums.rows is None:
         return RowSums(None, sums.values.index_add_(0, rows, values.to(sums.values.dtype)))
-    distinct, places = torch.cat([sums.rows, rows]).unique(return_inverse=True)
-    total = values.new_zeros(len(distinct), values.shape[1])
-    return RowSums(distinct, total.index_add_(0, places, torch.cat([sums.values, values])))
+    return RowSums(*joined([sums.rows, rows], [sums.values, values]))

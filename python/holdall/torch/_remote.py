@@ -10,6 +10,7 @@ from holdall import _remote, optim
 from holdall._table import BoundsCheck, Pooling, Table
 from holdall.torch._autograd import checked_batch
 from holdall.torch._distant import DistantModule
+from holdall.torch._teams import Team, Trainers
 from holdall.torch._tensors import BatchSizes, uncompiled
 
 
@@ -67,7 +68,9 @@ class RemoteEmbeddingTables(DistantModule):
             stochastic_rounding=stochastic_rounding,
             seed=seed,
         )
-        self._start(len(self._tables._trainers) if average_gradients and mode == "sync" else 1, accumulate)
+        together = len(self._tables._trainers) if mode == "sync" else 1
+        team = Trainers(self._tables._core) if together > 1 else Team()
+        self._start(team, together if average_gradients else 1, accumulate)
         #: The step at the last `load` or `barrier`, and that of a `state_dict` whose rows are not there.
         self._restored_step: int | None = None
         self._missing_step: int | None = None

@@ -13,6 +13,7 @@ from holdall._table import BoundsCheck, Pooling, Table, position_of
 from holdall.distributed._group import group_for_tables
 from holdall.torch._autograd import checked_batch, is_compiling
 from holdall.torch._distant import DistantModule, shared_seed, tensor_of
+from holdall.torch._teams import Ranks
 from holdall.torch._tensors import uncompiled
 
 _STATE_VERSION = 1
@@ -82,7 +83,7 @@ class ShardedEmbeddingTables(DistantModule):
             stochastic_rounding=stochastic_rounding,
             seed=shared_seed(seed, ranks),
         )
-        self._start(ranks.size() if average_gradients else 1, accumulate)
+        self._start(Ranks(ranks), ranks.size() if average_gradients else 1, accumulate)
 
     @property
     def placements(self) -> tuple[Placement, ...]:
