@@ -5,7 +5,8 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
-_CPU = 1
+# DLPack's numbers for the host's memory: ordinary, and pinned by CUDA or ROCm.
+_HOST = (1, 3, 11)
 _IN_ORDER: Final = ("C_CONTIGUOUS", "ALIGNED", "ENSUREARRAY")
 
 
@@ -17,7 +18,7 @@ def as_numpy(array: Any, name: str) -> NDArray[Any]:
     try:
         if not hasattr(array, "__dlpack__"):
             return np.asarray(array)
-        if not hasattr(array, "__dlpack_device__") or array.__dlpack_device__()[0] == _CPU:
+        if not hasattr(array, "__dlpack_device__") or array.__dlpack_device__()[0] in _HOST:
             return np.from_dlpack(array)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise ValueError(f"{name} cannot be read as an array: {error}") from error

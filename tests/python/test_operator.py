@@ -278,3 +278,21 @@ def test_finding_a_table_by_name_does_not_visit_the_others():
     assert len(visits) < 20 * len(names)
     with pytest.raises(ValueError, match=r"no table is named 'u'; the names are \['t0', 't1'"):
         tables.weights("u")
+
+
+class Pinned:
+    """As a tensor after `pin_memory()`, which needs a GPU."""
+
+    def __init__(self, values):
+        self.values = np.array(values)
+
+    def __dlpack__(self, **options):
+        return self.values.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return 3, 0
+
+
+def test_pinned_memory_counts_as_the_hosts():
+    tables = EmbeddingTables([Table(5, 2)])
+    np.testing.assert_array_equal(tables.forward(Pinned([3]), Pinned([0, 1])), tables.read_rows(0)[3:4])
