@@ -348,6 +348,16 @@ def test_an_int8_output_copies_whole_rows(alignment):
     pruned = operator(ints(0, 1, 6), ints(0, 2, 3))
     assert not pruned[0].any()
     assert torch.equal(pruned[1:], real(ints(4, 6), ints(0, 1, 2)))
-    for kind, output in (("FP16", "INT8"), ("INT4", "INT4"), ("FP8", "FP8")):
+    for kind, output in (("FP16", "INT8"), ("INT8", "INT4"), ("INT2", "INT2"), ("FP8", "FP8")):
         with pytest.raises(NotImplementedError, match=f"output_dtype={output}"):
             make(ours, [(5, 8, kind)], "NONE", output)
+
+
+@pytest.mark.parametrize("ids", [(4, 0, 4, 6, 1), ()])
+def test_an_int4_output_copies_whole_rows(ids):
+    batch = ints(*ids), ints(0, min(3, len(ids)), len(ids))
+    found, real = (
+        its(*batch) for its in make_both([(5, 8, "INT4"), (7, 8, "INT4")], pooling="NONE", output="INT4")
+    )
+    assert (found.dtype, found.shape) == (real.dtype, real.shape)
+    assert list(found.untyped_storage()) == list(real.untyped_storage())

@@ -1,4 +1,4 @@
-"""Inference lookups that have no kernel of their own: those of FP8 tables, and those into INT8.
+"""Inference lookups that have no kernel of their own: those of FP8 tables, and those into integers.
 
 The kernels still check, repair, prune and pool. In between, PyTorch gathers the rows of the batch.
 """
@@ -25,7 +25,7 @@ _NORMAL_BITS = range(0x0080_0000, 0x7F80_0000)
 def bind(settings: Settings, storage: Tensor, maps: Tensor, map_starts: Sequence[int]) -> AnyLookup:
     """The lookup that serves these settings. It reads the tensors in place."""
     settings.check()
-    if settings.dtype == torch.uint8:
+    if settings.copied_bytes:
         return _CopyingLookup(settings, storage, maps, map_starts)
     if any(table.fp8 for table in settings.tables):
         return _DecodingLookup(settings, storage, maps, map_starts)
@@ -39,7 +39,7 @@ class _RowFinder:
         heights = [table.rows for table in settings.tables]
         firsts = list(itertools.accumulate(heights, initial=_NORMAL_BITS.start))
         if firsts[-1] > _NORMAL_BITS.stop:
-            raise UnsupportedError(f"FP8 tables or INT8 outputs with over {len(_NORMAL_BITS)} rows in all")
+            raise UnsupportedError(f"FP8 tables or integer outputs with over {len(_NORMAL_BITS)} rows in all")
         #: The number of each table's first row, and then the end. Rows are numbered through all tables.
         self.firsts = firsts
         numbers = torch.arange(firsts[0], firsts[-1], dtype=torch.int32, device="cpu")
@@ -66,7 +66,8 @@ class _CopyingLookup:
     def __init__(self, settings: Settings, storage: Tensor, maps: Tensor, map_starts: Sequence[int]) -> None:
         self._find = _RowFinder(settings, maps, map_starts)
         self._stride = settings.tables[0].stride
-        self._row_at = storage.detach().unfold(0, settings.width, 1)
+        self._row_at = storage.detach().unfold(0, settings.copied_bytes, 1)
+        self._dtype, self._width = settings.dtype, settings.width
         self._firsts = torch.tensor(self._find.firsts, device="cpu")
         # Where row number 0 would lie: for pruned ids, and then in each table.
         pairs = zip(settings.tables, self._find.firsts, strict=False)
@@ -79,7 +80,12 @@ class _CopyingLookup:
         origins = self._origins.index_select(0, torch.bucketize(numbers, self._firsts, right=True))
         output = self._row_at.index_select(0, origins.add_(numbers, alpha=self._stride))
         output[(numbers == 0).nonzero().flatten()] = 0
-        return output, repairs
+        if self._dtype == torch.uint8:
+            return output, repairs
+        # PyTorch has four bits only as a quantised type. FBGEMM leaves its scale at 1 too.
+        codes = torch._empty_affine_quantized(len(output), self._width, dtype=self._dtype, device="cpu")
+        output.new_empty(0).set_(codes.untyped_storage()).copy_(output.flatten())
+        return codes, repairs
 
 
 class _DecodingLookup:

@@ -44,7 +44,7 @@ def translate(kind: EmbOptimType, arguments: OptimizerArgs, learning_rate: float
     if kind not in _CLASSES:
         raise UnsupportedError(f"optimizer={kind.name}; it has {', '.join(known.name for known in _CLASSES)}")
     mode = member_of(WeightDecayMode, arguments.weight_decay_mode, "weight_decay_mode")
-    if mode > WeightDecayMode.DECOUPLE:
+    if mode == WeightDecayMode.DECOUPLE_GLOBAL:
         raise UnsupportedError(f"weight_decay_mode={mode.name}")
     if arguments.gradient_clipping and not arguments.max_gradient > 0:
         raise ArgumentError(f"gradient_clipping needs a max_gradient above 0, not {arguments.max_gradient}")
@@ -52,7 +52,7 @@ def translate(kind: EmbOptimType, arguments: OptimizerArgs, learning_rate: float
     cls = _CLASSES[kind]
     is_rowwise = cls is optim.RowwiseAdagrad
     used = {field.name for field in dataclasses.fields(cls)} & {"eps", "beta1", "beta2", "eta", "momentum"}
-    if is_rowwise:
+    if is_rowwise and mode <= WeightDecayMode.DECOUPLE:
         used.add("max_norm")
     if mode != WeightDecayMode.NONE if is_rowwise else cls not in (optim.SGD, optim.Adagrad):
         used.add("weight_decay")
@@ -67,8 +67,8 @@ def translate(kind: EmbOptimType, arguments: OptimizerArgs, learning_rate: float
     for name in sorted({"max_norm", "weight_decay", "momentum", "eta", "beta1", "beta2"} - used):
         if getattr(arguments, name) not in (0, OptimizerArgs._field_defaults[name]):
             why = (
-                "weight_decay_mode=NONE"
-                if is_rowwise and name == "weight_decay"
+                f"weight_decay_mode={mode.name}"
+                if is_rowwise and name in ("weight_decay", "max_norm")
                 else f"optimizer={kind.name}"
             )
             warnings.warn(f"{name} has no effect with {why}, as in FBGEMM", stacklevel=3)

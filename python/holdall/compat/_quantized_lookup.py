@@ -16,6 +16,8 @@ from holdall.compat.fbgemm_gpu.split_embedding_configs import SparseType
 from holdall.compat.fbgemm_gpu.tbe.config import PoolingMode
 from holdall.torch._tensors import PRECISIONS, adopt, checked_ids, checked_weights, export
 
+_CODES_IN_A_BYTE = {torch.uint8: 1, torch.quint4x2: 2}
+
 # A lookup holds a copy of its batch, and serves any operator.
 _this_thread = threading.local()
 
@@ -41,15 +43,22 @@ class Settings(NamedTuple):
     def width(self) -> int:
         if self.is_pooled:
             return sum(self.tables[table].dim for table in self.feature_tables)
-        return self.tables[0].dim + (HEADER_BYTES if self.dtype == torch.uint8 else 0)
+        return self.tables[0].dim + HEADER_BYTES * _CODES_IN_A_BYTE.get(self.dtype, 0)
+
+    @property
+    def copied_bytes(self) -> int:
+        """For an integer output, which copies rows, the size of one. Otherwise 0."""
+        return self.width // _CODES_IN_A_BYTE[self.dtype] if self.dtype in _CODES_IN_A_BYTE else 0
 
     def check(self) -> None:
         output = SparseType.from_int(self.output_dtype)
-        can_copy = not self.is_pooled and all(table.kind == SparseType.INT8 for table in self.tables)
-        if output.as_dtype() not in PRECISIONS and not (output == SparseType.INT8 and can_copy):
+        can_copy = not self.is_pooled and all(table.kind == output for table in self.tables)
+        if output.as_dtype() not in PRECISIONS and not (
+            output in (SparseType.INT8, SparseType.INT4) and can_copy
+        ):
             raise UnsupportedError(
-                f"output_dtype={output.name} here; it has FP32, FP16, BF16, and INT8 for INT8 tables "
-                "without pooling"
+                f"output_dtype={output.name} here; it has FP32, FP16, BF16, and without pooling "
+                "INT8 or INT4 for tables of that type"
             )
 
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from holdall import optim
 from holdall._table import Layout
-from holdall.compat import _arguments, _batches, _writeback
+from holdall.compat import _arguments, _batches, _counting, _writeback
 from holdall.compat._engines import GradientsEngine, ImmediateEngine
 from holdall.compat._enums import member_of
 from holdall.compat._errors import ArgumentError, BatchError, BoundsError, UnsupportedError
@@ -35,11 +35,8 @@ from holdall.compat.fbgemm_gpu.tbe.monitoring import (
 )
 from holdall.torch import _replicas
 from holdall.torch._autograd import is_compiling
-from holdall.torch._engine import array_shapes
 from holdall.torch._module import own_fused_engine
 from holdall.torch._tensors import allocate, checked_ids, checked_weights
-
-_STATES = ("momentum1", "momentum2")
 
 
 class _Trainable(torch.autograd.Function):
@@ -67,8 +64,10 @@ class SplitTableBatchedEmbeddingBagsCodegen(FlatOperator):
     weights_dev: Tensor
     bounds_check_warning: Tensor
     iter: Tensor
-    # A default for pickles that lack it.
+    max_counter: Tensor
+    # Defaults for pickles that lack them.
     _writing_features = 0
+    _rule: _counting.Rule | None = None
 
     def __init__(
         self,
@@ -142,12 +141,17 @@ class SplitTableBatchedEmbeddingBagsCodegen(FlatOperator):
             eta,
             momentum,
         )
+        self._rule = _counting.rule_for(
+            self._kind,
+            self._optimizer_args.weight_decay_mode,
+            counter_based_regularization,
+            cowclip_regularization,
+            extra_optimizer_config,
+        )
         method = translate(self._kind, self._optimizer_args, learning_rate)
         _arguments.refuse_if_set(
             ensemble_mode=ensemble_mode,
             emainplace_mode=emainplace_mode,
-            counter_based_regularization=counter_based_regularization,
-            cowclip_regularization=cowclip_regularization,
             optimizer_state_dtypes=any(
                 kind != SparseType.FP32 for kind in (optimizer_state_dtypes or {}).values()
             ),
@@ -195,7 +199,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(FlatOperator):
             extra_optimizer_config, self._kind, len(self.feature_table_map)
         )
         self.use_writeback_bwd_prehook = self._writing_features > 0
-        self.use_rowwise_bias_correction = False
+        self.use_rowwise_bias_correction = isinstance(self._rule, _counting.RowwiseBiasCorrection)
         self._start(layout, method, preallocated_host_buffers or {})
         if self._engine.fused:
             own_fused_engine(self)
@@ -317,16 +321,17 @@ class SplitTableBatchedEmbeddingBagsCodegen(FlatOperator):
         """For each table, live views of its state: `[rows, dim]`, or `[rows]` where it is row-wise."""
         if self._kind == EmbOptimType.NONE:
             raise NotImplementedError("optimizer=NONE has no state")
-        shapes = array_shapes(self._engine.layout, self._engine.optimizer)[1:]
+        _, *shapes = _counting.state_shapes(self._engine.layout, self._engine.optimizer, self._rule).values()
         return list(map(list, zip(*map(views_of, self._flat_states(), shapes), strict=True)))
 
     def get_optimizer_state(self) -> list[dict[str, Tensor]]:
         """The same views by name: `sum`, or for LARS `momentum_buffer`, or `exp_avg` and `exp_avg_sq`.
 
-        The last two come with `iter`, the count of updates that all tables share, so that TorchRec saves it.
+        Then come any counters. If updates depend on `iter`, that is the last, so that TorchRec saves it.
         """
-        names = self._engine.optimizer.state_names
-        count = {"iter": self.iter} if len(names) == 2 else {}
+        names = [*self._engine.optimizer.state_names, *self._counters()]
+        has_iter = "exp_avg" in names or (self._rule is not None and self._rule.has_iter)
+        count = {"iter": self.iter} if has_iter else {}
         return [dict(zip(names, views, strict=True)) | count for views in self.split_optimizer_states()]
 
     def get_optimizer_buffer(self, state: str) -> Tensor:
@@ -343,6 +348,9 @@ class SplitTableBatchedEmbeddingBagsCodegen(FlatOperator):
 
     @optimizer_args.setter
     def optimizer_args(self, arguments: OptimizerArgs) -> None:
+        modes = {arguments.weight_decay_mode, self._optimizer_args.weight_decay_mode}
+        if len(modes) > 1 and max(modes) > WeightDecayMode.DECOUPLE:
+            raise UnsupportedError("a change of weight_decay_mode to or from one that has state of its own")
         self._engine.configure(translate(self._kind, arguments, self._engine.learning_rate))
         if arguments.stochastic_rounding != self._optimizer_args.stochastic_rounding:
             self._engine.change_layout(stochastic_rounding=bool(arguments.stochastic_rounding))
@@ -372,7 +380,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(FlatOperator):
         """Sets any of `lr`, `eps`, `beta1`, `beta2` and `weight_decay`."""
         changes: dict[str, Any] = dict(params_dict)
         learning_rate = float(changes.pop("lr", self._engine.learning_rate))
-        # It belongs to decay modes that the constructor refuses, so FBGEMM would not use it either.
+        # It belongs to global weight decay, which the constructor refuses, so FBGEMM would not use it either.
         changes.pop("lower_bound", None)
         for name in changes.keys() - {"eps", "beta1", "beta2", "weight_decay"}:
             raise NotImplementedError(f"the hyper-parameter {name} cannot be changed")
@@ -435,11 +443,14 @@ class SplitTableBatchedEmbeddingBagsCodegen(FlatOperator):
         super()._fill_in()
         for tensor in self._engine_tensors()[1:]:
             tensor.detach().zero_()
+        if self._rule is not None:
+            self.max_counter.fill_(1)
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         super()._load_from_state_dict(*args, **kwargs)
         # With `assign=True` all else has left the meta device, but most optimizers do not save this.
-        if self.iter.is_meta:
+        # With counters, the next update finds it anew.
+        if self.iter.is_meta or "prev_iter" in self._counters():
             self.iter = torch.zeros_like(self.iter, device=self._flat_weights().device)
 
     def _places_in(
@@ -450,7 +461,11 @@ class SplitTableBatchedEmbeddingBagsCodegen(FlatOperator):
         return _batches.places_in(shared, starts, self._by_feature(self.dims), sizes, self._output_dtype)
 
     def _engine_tensors(self) -> list[Tensor]:
-        return [self._flat_weights(), *self._flat_states(), self.iter, self.bounds_check_warning]
+        largest = () if self._rule is None else (self.max_counter,)
+        return [self._flat_weights(), *self._flat_states(), *largest, self.iter, self.bounds_check_warning]
+
+    def _counters(self) -> tuple[str, ...]:
+        return () if self._rule is None else self._rule.counters
 
     def _flat_weights(self) -> Tensor:
         return self.weights_host if self._home() == "host" else self.weights_dev
@@ -460,13 +475,16 @@ class SplitTableBatchedEmbeddingBagsCodegen(FlatOperator):
         return "host" if self._engine.fused and self.use_cpu else "dev"
 
     def _flat_states(self) -> list[Tensor]:
-        names = _STATES[: len(self._engine.optimizer.state_names)]
+        names = ("momentum1", "momentum2")[: len(self._engine.optimizer.state_names)] + self._counters()
         return [getattr(self, f"{name}_{self._home()}") for name in names]
 
     def _start(self, layout: Layout, method: optim.Optimizer, preallocated: Mapping[str, Tensor]) -> None:
         """Makes the engine, and the parameters and buffers of FBGEMM's `state_dict`."""
         device = self.current_device
-        if self._kind != EmbOptimType.NONE:
+        if self._rule is not None:
+            self._engine = _counting.CountingEngine(layout, method, self._rule)
+            self.register_buffer("max_counter", torch.ones(1, dtype=torch.float32, device=device))
+        elif self._kind != EmbOptimType.NONE:
             self._engine = ImmediateEngine(layout, method, flat=True)
         elif len({table.dim for table in layout.tables}) == 1:
             self._engine = GradientsEngine(layout, flat=True)
@@ -474,7 +492,8 @@ class SplitTableBatchedEmbeddingBagsCodegen(FlatOperator):
         else:
             raise ArgumentError("optimizer=NONE needs one dim for all tables")
 
-        starts = dict(zip(("weights", *_STATES), map(starts_of, array_shapes(layout, method)), strict=False))
+        shapes = _counting.state_shapes(layout, method, self._rule)
+        starts = {name: starts_of(its) for name, its in shapes.items()}
         layouts = {
             name: ((ends[-1],), self._dtype if name == "weights" else torch.float32)
             for name, ends in starts.items()

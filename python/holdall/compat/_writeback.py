@@ -8,7 +8,7 @@ from torch import Tensor
 
 from holdall._table import Layout
 from holdall.compat._batches import repair
-from holdall.compat._errors import ArgumentError, BatchError, UnsupportedError
+from holdall.compat._errors import ArgumentError, BatchError
 from holdall.compat.fbgemm_gpu.split_embedding_configs import EmbOptimType
 from holdall.torch._tensors import uncompiled
 
@@ -17,8 +17,6 @@ def writing_features(config: Any, kind: EmbOptimType, features: int) -> int:
     """How many of the first features write back under this `extra_optimizer_config`. 0 turns it off."""
     if config is None:
         return 0
-    if config.use_rowwise_bias_correction:
-        raise UnsupportedError("use_rowwise_bias_correction, in extra_optimizer_config")
     if not config.use_writeback_bwd_prehook:
         if config.writeback_first_feature_only:
             raise ArgumentError("writeback_first_feature_only needs use_writeback_bwd_prehook")
