@@ -224,6 +224,7 @@ TRACERS = {
     "fx": lambda operator, batch: torch.fx.symbolic_trace(operator),
     "pickled fx": lambda operator, batch: pickle.loads(pickle.dumps(torch.fx.symbolic_trace(operator))),
     "scripted fx": lambda operator, batch: torch.jit.script(torch.fx.symbolic_trace(operator)),
+    "jit.script": lambda operator, batch: torch.jit.script(operator),
     "make_fx": lambda operator, batch: make_fx(operator)(*batch),
     "make_fx before dispatch": lambda operator, batch: make_fx(operator, pre_dispatch=True)(*batch),
     "jit.trace": torch.jit.trace,

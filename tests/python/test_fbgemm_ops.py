@@ -6,6 +6,7 @@ import itertools
 import fbgemm_gpu.quantize_comm
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
 from holdall.compat import _ops
@@ -291,3 +292,28 @@ def test_arrays_that_do_not_fit_are_refused():
     }.items():
         with pytest.raises(RuntimeError, match=message):
             call()
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int16])
+def test_lengths_whose_sums_would_wrap_are_refused(dtype):
+    for name in ("complete", "inclusive", "exclusive"):
+        with pytest.raises(NotImplementedError, match="overflow"):
+            getattr(OURS, f"asynchronous_{name}_cumsum")(torch.full((4,), 100, dtype=dtype))
+
+
+def test_permuting_and_regrouping_need_no_values_to_be_traced():
+    def rearranged(ops, first, second, order, offsets, lengths, values):
+        keys, dims, groups = [["a", "b"], ["c"]], [[1, 2], [3]], [["c", "a"], ["b", "a"]]
+        return [
+            *ops.regroup_keyed_tensor([first, second], keys, dims, groups),
+            ops.permute_pooled_embs_auto_grad(first, offsets, order, offsets, order),
+            *ops.permute_2D_sparse_data(order.int(), lengths, values, None, 5)[:2],
+        ]
+
+    tensors = [torch.randn(2, 3), torch.randn(2, 3)]
+    tensors += map(torch.tensor, ([1, 0], [0, 1, 3], [[1, 2], [0, 2]], [5, 6, 7, 8, 9]))
+    expected = rearranged(THEIRS, *tensors)
+    graph = make_fx(lambda *its: rearranged(OURS, *its), tracing_mode="fake")(*tensors)
+    assert_close(graph(*tensors), expected)
+    on_meta = rearranged(OURS, *(tensor.to("meta") for tensor in tensors))
+    assert [tensor.shape for tensor in on_meta] == [tensor.shape for tensor in expected]

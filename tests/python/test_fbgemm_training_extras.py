@@ -45,6 +45,17 @@ def test_the_optimizer_state_is_enough_to_resume(optimizer):
     assert_close(step(second), step(first), rtol=0, atol=0)
 
 
+def test_moments_without_their_count_of_updates_are_refused():
+    first, second = made(optimizer="ADAM"), made(optimizer="ADAM")
+    step(first)
+    for name in ("weights_host", "momentum1_host", "momentum2_host"):
+        getattr(second, name).detach().copy_(getattr(first, name))
+    with pytest.raises(ValueError, match="call set_optimizer_step"):
+        step(second)
+    second.set_optimizer_step(1)
+    assert_close(step(second), step(first), rtol=0, atol=0)
+
+
 def test_preallocated_buffers_are_used_as_they_are():
     results = []
     for ops in (ours, theirs):

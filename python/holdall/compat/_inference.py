@@ -23,6 +23,7 @@ from holdall.compat._operator import POOLINGS, starts_of
 from holdall.compat._packed_rows import HEADER_BYTES, PackedRows, PackedTable, lay_out, location_of
 from holdall.compat._quantized_graph import describe, is_recorded
 from holdall.compat._quantized_lookup import Settings
+from holdall.compat._scriptable import ScriptableLookup
 from holdall.compat.fbgemm_gpu.split_embedding_configs import SparseType
 from holdall.compat.fbgemm_gpu.tbe.cache import CacheAlgorithm
 from holdall.compat.fbgemm_gpu.tbe.config import (
@@ -137,23 +138,25 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(PackedRows):
         if per_sample_weights is not None and self.pooling_mode == PoolingMode.NONE:
             warnings.warn("per_sample_weights have no effect without pooling, as in FBGEMM", stacklevel=1)
             per_sample_weights = None
-        is_meta = self.weights_host.is_meta
-        if not is_meta and not is_recorded(indices, offsets, per_sample_weights):
+        if not self.weights_host.is_meta and not is_recorded(indices, offsets, per_sample_weights):
             return self._look_up(indices, offsets, per_sample_weights)
         output: Tensor = torch.ops.holdall.quantized_lookup(
-            self.weights_host if is_meta else self._storage(),
-            self.index_remappings_array,
-            self.index_remappings_array_offsets,
-            indices,
-            offsets,
-            per_sample_weights,
-            self._tables_for_graphs,
-            self.feature_table_map,
-            int(self.pooling_mode),
-            int(self.bounds_check_mode_int),
-            self.output_dtype,
+            *self._graph_tensors(), indices, offsets, per_sample_weights, *self._graph_settings()
         )
         return output
+
+    def __prepare_scriptable__(self) -> ScriptableLookup:
+        if type(self).forward is not IntNBitTableBatchedEmbeddingBagsCodegen.forward:
+            raise UnsupportedError(f"TorchScript of {type(self).__name__}; trace through it with torch.fx")
+        return ScriptableLookup(*self._graph_tensors(), *self._graph_settings())
+
+    def _graph_tensors(self) -> tuple[Tensor, Tensor, Tensor]:
+        rows = self.weights_host if self.weights_host.is_meta else self._storage()
+        return rows, self.index_remappings_array, self.index_remappings_array_offsets
+
+    def _graph_settings(self) -> tuple[str, list[int], int, int, int]:
+        modes = int(self.pooling_mode), int(self.bounds_check_mode_int), self.output_dtype
+        return self._tables_for_graphs, self.feature_table_map, *modes
 
     @uncompiled
     def _look_up(self, indices: Tensor, offsets: Tensor, weights: Tensor | None) -> Tensor:

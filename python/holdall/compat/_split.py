@@ -68,6 +68,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(FlatOperator):
     # Defaults for pickles that lack them.
     _writing_features = 0
     _rule: _counting.Rule | None = None
+    _may_lack_step = False
 
     def __init__(
         self,
@@ -200,6 +201,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(FlatOperator):
         )
         self.use_writeback_bwd_prehook = self._writing_features > 0
         self.use_rowwise_bias_correction = isinstance(self._rule, _counting.RowwiseBiasCorrection)
+        self._may_lack_step = len(method.state_names) == 2 and self._rule is None
         self._start(layout, method, preallocated_host_buffers or {})
         if self._engine.fused:
             own_fused_engine(self)
@@ -249,6 +251,8 @@ class SplitTableBatchedEmbeddingBagsCodegen(FlatOperator):
         if not is_compiling():
             # nn.Module's own __setattr__ takes several microseconds.
             self.__dict__["step"] += 1
+            if self._may_lack_step and self.training and torch.is_grad_enabled():
+                self._check_has_step()
             monitored = (
                 self.stats_reporter is not None
                 or self.tbe_input_multiplexer is not None
@@ -393,6 +397,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(FlatOperator):
         if step < 0:
             raise ArgumentError(f"the step must be at least 0, not {step}")
         self.iter.fill_(step)
+        self._may_lack_step = False
 
     def prefetch(
         self,
@@ -452,6 +457,15 @@ class SplitTableBatchedEmbeddingBagsCodegen(FlatOperator):
         # With counters, the next update finds it anew.
         if self.iter.is_meta or "prev_iter" in self._counters():
             self.iter = torch.zeros_like(self.iter, device=self._flat_weights().device)
+
+    def _check_has_step(self) -> None:
+        if not self.iter.is_meta and self.iter == 0 and self._flat_states()[1].any():
+            raise ArgumentError(
+                f"the moments of {self._kind.name} were restored without the number of updates, which its "
+                "steps depend on; call set_optimizer_step on this operator, which is among "
+                "holdall.compat.operators()"
+            )
+        self._may_lack_step = False
 
     def _places_in(
         self, shared: Tensor | None, starts: Tensor | None, sizes: Sequence[Sequence[int]] | None

@@ -16,21 +16,33 @@ _PERMUTED = "Tensor? weights=None, SymInt? permuted_lengths_sum=None) -> (Tensor
 Permuted = tuple[Tensor, Tensor, Tensor | None]
 
 
-def positions_of(starts: Tensor, lengths: Tensor) -> Tensor:
+def hides_values(tensor: Tensor) -> bool:
+    """As on `meta`, and while a graph is being traced."""
+    return tensor.is_meta or type(tensor) not in (Tensor, torch.nn.Parameter)
+
+
+def positions_of(starts: Tensor, lengths: Tensor, count: int | None = None) -> Tensor:
     """The ranges from each start, of each length, one after the other, as int64."""
     lengths = lengths.long()
-    shifts = (starts - (lengths.cumsum(0) - lengths)).repeat_interleave(lengths)
-    return shifts + torch.arange(len(shifts), device=shifts.device)
+    shifts = (starts - (lengths.cumsum(0) - lengths)).repeat_interleave(lengths, output_size=count)
+    return shifts + torch.arange(shifts.shape[0], device=shifts.device)
+
+
+def running_sum(lengths: Tensor) -> Tensor:
+    """Along the last axis, in the lengths' own type."""
+    if lengths.dtype not in (torch.int32, torch.int64, torch.float32, torch.float64):
+        raise UnsupportedError(f"lengths of {lengths.dtype}, whose sums would overflow; give int32 or int64")
+    return lengths.cumsum(-1, dtype=lengths.dtype)
 
 
 @operator("(Tensor t_in) -> Tensor")
 def asynchronous_complete_cumsum(lengths: Tensor) -> Tensor:
-    return torch.constant_pad_nd(lengths.cumsum(-1, dtype=lengths.dtype), (1, 0))
+    return torch.constant_pad_nd(running_sum(lengths), (1, 0))
 
 
 @operator("(Tensor t_in) -> Tensor")
 def asynchronous_inclusive_cumsum(lengths: Tensor) -> Tensor:
-    return lengths.flatten().cumsum(0, dtype=lengths.dtype).view(lengths.shape)
+    return running_sum(lengths.flatten()).view(lengths.shape)
 
 
 @operator("(Tensor t_in) -> Tensor")
@@ -160,8 +172,12 @@ def _select_runs(
     starts = asynchronous_exclusive_cumsum(lengths.long()).index_select(0, runs)
     lengths = lengths.index_select(0, runs)
     arrays = [values] if weights is None else [values, weights]
+    if hides_values(lengths):
+        positions = positions_of(starts, lengths, size)
+        arrays = [array.index_select(0, positions) for array in arrays]
+        size = None
     # Each slice would get a gradient as large as the whole.
-    if 0 < len(runs) * _LONG_RUN <= len(values) and not any(array.requires_grad for array in arrays):
+    elif 0 < len(runs) * _LONG_RUN <= len(values) and not any(array.requires_grad for array in arrays):
         spans = list(zip(starts.tolist(), lengths.tolist(), strict=True))
         arrays = [torch.cat([array.narrow(0, *span) for span in spans]) for array in arrays]
     else:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from holdall.compat._errors import BatchError
 from holdall.compat._ops.definitions import operator
+from holdall.compat._ops.jagged import hides_values, positions_of
 
 _PERMUTE = (
     "(Tensor pooled_embs, Tensor offset_dim_list, Tensor permute_list, Tensor inv_offset_dim_list,"
@@ -29,6 +30,8 @@ def permute_columns(pooled: Tensor, dims: Sequence[int], order: Sequence[int]) -
 @operator(_PERMUTE, name="permute_pooled_embs_auto_grad_split")
 @operator(_PERMUTE)
 def permute_pooled_embs_auto_grad(pooled: Tensor, offsets: Tensor, order: Tensor, *inverse: Tensor) -> Tensor:
+    if hides_values(offsets):
+        return pooled.index_select(1, positions_of(offsets[order], offsets.diff()[order], pooled.shape[1]))
     return permute_columns(pooled, offsets.diff().tolist(), order.tolist())
 
 
@@ -75,6 +78,8 @@ def kt_regroup_arguments(
 def permute_multi_embedding(
     inputs: Sequence[Tensor], moves: Tensor, in_widths: Tensor, out_widths: Tensor, widths: Sequence[int]
 ) -> list[Tensor]:
+    if hides_values(moves):
+        return _move_by_index(inputs, moves.long(), in_widths, out_widths, widths)
     rows = sorted(moves.tolist(), key=lambda move: move[3])
     # One split for each input, as each slice would get a gradient as large as the whole.
     cuts = [{0, tensor.shape[1]} for tensor in inputs]
@@ -94,6 +99,17 @@ def permute_multi_embedding(
     if [output.shape[1] for output in outputs] != list(widths):
         raise BatchError(f"permutes does not fill outputs of the widths {list(widths)}")
     return outputs
+
+
+def _move_by_index(
+    inputs: Sequence[Tensor], moves: Tensor, in_widths: Tensor, out_widths: Tensor, widths: Sequence[int]
+) -> list[Tensor]:
+    """It is slower than moving blocks, but no shape in it depends on the moves' values."""
+    sources = (in_widths.cumsum(0) - in_widths)[moves[:, 0]] + moves[:, 2]
+    order = ((out_widths.cumsum(0) - out_widths)[moves[:, 1]] + moves[:, 3]).argsort()
+    columns = positions_of(sources[order], moves[:, 4][order], sum(widths))
+    joined = torch.cat(list(inputs), 1)
+    return [joined.index_select(1, its) for its in columns.split(list(widths))]
 
 
 @operator(f"(Tensor[] pooled_embs, {_GROUPING}) -> Tensor[]")
