@@ -60,7 +60,8 @@ std::shared_ptr<ModelState> read_stored(const StoredModel& stored, const LoadOpt
   if (weights == Weights::skip) return model;
   on_all_or_none(group, "read_shards()", [&] {
     stored.fill(model->inference, model->training);
-    if (group.rank() == 0) model->parts().adopt(stored.side_files(options.optimizer_state && !is_as_stored));
+    if (group.rank() == 0)
+      model->parts().adopt(stored.auxiliary_files(options.optimizer_state && !is_as_stored));
   });
   return model;
 }

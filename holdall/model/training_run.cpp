@@ -129,7 +129,7 @@ class TrainingRun {
                                               .ranks = Ranks(group_),
                                               .looks_ahead = keeps_model(),
                                               .base = start_ ? &start_->encoder : nullptr,
-                                              .base_files = start_ ? &start_->side_files : nullptr,
+                                              .base_files = start_ ? &start_->auxiliary_files : nullptr,
                                               .resumed = resumed_reading_});
     inputs_.rows = preparation.rows_checksum();
     inputs_.valid_rows = preparation.valid_checksum();
@@ -201,7 +201,7 @@ class TrainingRun {
         .profile = {
             .time = {.reading = reading_seconds_}, .threads = get_num_threads(), .ranks = group_.size()}};
     parts_ = std::make_unique<ModelParts>(model_->parts());
-    parts_->adopt(std::move(data.side_files));
+    parts_->adopt(std::move(data.auxiliary_files));
     coordinator_.attach(*parts_);
     if (const Device device = setup.make_tables ? Device() : device_for_tables(settings_.device);
         device.type != "cpu")

@@ -15,7 +15,7 @@ struct FitResult {
   /// Whether any id has a factor other than 1.
   bool has_factors = false;
   /// What the next run needs to go on counting.
-  SideFiles files;
+  AuxiliaryFiles files;
 };
 
 /// A collective. If the encoder is an earlier model's, its bins and scales stay, and its vocabularies grow.

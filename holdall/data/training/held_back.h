@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "holdall/data/training/holdout.h"
-#include "holdall/data/vocabulary/side_files.h"
+#include "holdall/data/vocabulary/auxiliary_files.h"
 
 namespace holdall::detail {
 

@@ -201,7 +201,7 @@ class Preparation::Steps {
     if (!encoder.schema.label.task) fitted.labels.settle(encoder.schema, options_.data.task);
     if (encoder.schema.format != FileFormat::delimited)
       fit_value_divisors(input, holdout, fitted.has_factors, encoder);
-    data_.side_files = std::move(fitted.files);
+    data_.auxiliary_files = std::move(fitted.files);
     if (std::string note = ids_without_rows(encoder, fitted.ids, options_.data); !note.empty())
       data_.notes.emplace_back(LogLevel::info, std::move(note));
 
@@ -210,7 +210,7 @@ class Preparation::Steps {
     encode(input, holdout, fitted.labels, keeps_rows ? &held_back : nullptr);
     data_.held_out.earlier = encode_plainly(judges, {});
     if (auto file = keeps_rows ? held_back.save(input, encoder.schema) : std::nullopt)
-      data_.side_files.emplace(kHeldBackFile, std::move(*file));
+      data_.auxiliary_files.emplace(kHeldBackFile, std::move(*file));
     data_.is_held_back_by_time = holdout.is_by_time();
     if (options_.base != nullptr && !options_.resumed) leave_out_twins();
   }
@@ -353,7 +353,7 @@ class Preparation::Steps {
       data_.notes.emplace_back(LogLevel::warning, std::move(leak.text));
     }
     if (auto file = ids ? ids->finish(ranks_, options_.base_file(kIdFile)) : std::nullopt)
-      data_.side_files.emplace(kIdFile, std::move(*file));
+      data_.auxiliary_files.emplace(kIdFile, std::move(*file));
   }
 
   ExampleStore encode_watched(StoredInput& input, InputWatch& watch) const {
@@ -374,7 +374,7 @@ class Preparation::Steps {
     examples.finish(ranks_);
     watch.unknown.join(ranks_);
     if (ranks_.is_first())
-      watch.unknown.warn(watch.warnings, find_file(data_.side_files, kIdFile), input.name);
+      watch.unknown.warn(watch.warnings, find_file(data_.auxiliary_files, kIdFile), input.name);
     return examples;
   }
 

@@ -9,7 +9,7 @@
 #include "holdall/data/infer/infer_schema.h"
 #include "holdall/data/options.h"
 #include "holdall/data/progress.h"
-#include "holdall/data/vocabulary/side_files.h"
+#include "holdall/data/vocabulary/auxiliary_files.h"
 
 namespace holdall::detail {
 
@@ -40,7 +40,7 @@ struct PrepareOptions {
   /// An earlier model's encoder, which training takes away. Its bins stay, and its vocabularies and its
   /// columns grow.
   Encoder* base = nullptr;
-  const SideFiles* base_files = nullptr;
+  const AuxiliaryFiles* base_files = nullptr;
   std::optional<ResumedReading> resumed;
 
   /// Null if there is none.
@@ -80,7 +80,7 @@ struct TrainingData {
   std::int64_t due_rows = 0;
   bool is_held_back_by_time = false;
   Notes notes;
-  SideFiles side_files;
+  AuxiliaryFiles auxiliary_files;
 };
 
 /// Its methods are collectives. It parses each input once.

@@ -8,7 +8,7 @@
 #include "holdall/base/memory.h"
 #include "holdall/base/text.h"
 #include "holdall/data/values/ids.h"
-#include "holdall/data/vocabulary/side_files.h"
+#include "holdall/data/vocabulary/auxiliary_files.h"
 #include "holdall/io/safetensors.h"
 
 namespace holdall::detail {

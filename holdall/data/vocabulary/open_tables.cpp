@@ -5,7 +5,7 @@
 #include "holdall/base/fail.h"
 #include "holdall/base/parallel.h"
 #include "holdall/base/text.h"
-#include "holdall/data/vocabulary/side_files.h"
+#include "holdall/data/vocabulary/auxiliary_files.h"
 #include "holdall/io/safetensors.h"
 
 namespace holdall::detail {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "holdall/data/source/ranks.h"
-#include "holdall/data/vocabulary/side_files.h"
+#include "holdall/data/vocabulary/auxiliary_files.h"
 #include "holdall/data/vocabulary/table_coding.h"
 
 namespace holdall::detail {

@@ -8,7 +8,7 @@
 
 #include "holdall/base/fail.h"
 #include "holdall/base/log.h"
-#include "holdall/data/vocabulary/side_files.h"
+#include "holdall/data/vocabulary/auxiliary_files.h"
 #include "holdall/io/file.h"
 #include "holdall/io/output_kind.h"
 #include "holdall/model/storage/manifest.h"

@@ -109,7 +109,7 @@ void write_model_files(const ModelParts& model, const fs::path& folder) {
   on_all_or_none(group, "write_manifest()", [&] {
     if (group.rank() != 0) return;
     if (inference.ids) writer.add_copy(kIdFile, *inference.ids);
-    for (const auto& [name, file] : model.training.side_files) writer.add_copy(name, file);
+    for (const auto& [name, file] : model.training.auxiliary_files) writer.add_copy(name, file);
     writer.add_vocabularies(inference);
     writer.finish(model.config, model.report);
   });
@@ -148,7 +148,7 @@ std::uint64_t stored_bytes(const ModelParts& model) {
   std::uint64_t bytes = kOtherBytes + 3 * sizeof(float) * inference.parameters.size();
   for (const Table& table : inference.tables.tables())
     bytes += table_bytes(table, inference.tables.optimizer().kind) + table.rows * kRowBytes + kTableBytes;
-  for (const auto& [name, file] : model.training.side_files) bytes += file.size();
+  for (const auto& [name, file] : model.training.auxiliary_files) bytes += file.size();
   return bytes + (inference.ids ? inference.ids->size() : 0);
 }
 

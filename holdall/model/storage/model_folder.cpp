@@ -4,7 +4,7 @@
 #include <charconv>
 #include <optional>
 
-#include "holdall/data/vocabulary/side_files.h"
+#include "holdall/data/vocabulary/auxiliary_files.h"
 #include "holdall/io/checksum.h"
 #include "holdall/io/output_kind.h"
 #include "holdall/sharding/shard_arrays.h"

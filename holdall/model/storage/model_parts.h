@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "holdall/data/vocabulary/side_files.h"
+#include "holdall/data/vocabulary/auxiliary_files.h"
 #include "holdall/model/inference/inference_model.h"
 #include "holdall/model/network/dense_adam.h"
 #include "holdall/model/report.h"
@@ -17,16 +17,16 @@ struct TrainingState {
   /// Unset if the model has no optimizer state, for its tables either.
   std::optional<DenseAdam> dense_optimizer;
   /// All but the texts of the ids.
-  SideFiles side_files;
+  AuxiliaryFiles auxiliary_files;
   /// Unset while the run is under way.
   std::optional<RunRecord> run;
 };
 
 struct ModelParts {
   /// Gives each file to the part that uses it.
-  void adopt(SideFiles files) const {
+  void adopt(AuxiliaryFiles files) const {
     if (auto ids = files.extract(kIdFile)) inference.ids = std::move(ids.mapped());
-    training.side_files = std::move(files);
+    training.auxiliary_files = std::move(files);
   }
 
   InferenceModel& inference;

@@ -130,8 +130,8 @@ Encoder StoredModel::encoder() const {
   return encoder;
 }
 
-SideFiles StoredModel::side_files(bool for_training) const {
-  SideFiles files;
+AuxiliaryFiles StoredModel::auxiliary_files(bool for_training) const {
+  AuxiliaryFiles files;
   for (const std::string_view name : {kIdFile, kAdmissionFile, kWaitingFile, kHeldBackFile}) {
     if (!manifest_.files.contains(name) || was_deleted(name) ||
         (!for_training && (name == kWaitingFile || name == kHeldBackFile)))
@@ -147,7 +147,7 @@ void StoredModel::verify_description() const {
   config();
   report();
   open(kVocabularies).verify_all();
-  side_files(true);
+  auxiliary_files(true);
 }
 
 template <class Value, class Tables>

@@ -33,7 +33,7 @@ class StoredModel {
   TrainReport report() const;
   Encoder encoder() const;
   /// Without `for_training`, it leaves out what only helps the next run.
-  SideFiles side_files(bool for_training) const;
+  AuxiliaryFiles auxiliary_files(bool for_training) const;
 
   /// Reads all files but those of the weights and the state, only to find damage.
   void verify_description() const;

@@ -49,7 +49,7 @@ void restart_rows(const EmbeddingOperator& tables, const TableChunks& chunks, co
 StartingModel::StartingModel(StoredModel its_stored, const ModelOptions& options)
     : stored(std::move(its_stored)),
       encoder(stored.encoder()),
-      side_files(stored.side_files(true)),
+      auxiliary_files(stored.auxiliary_files(true)),
       features(encoder.features),
       tables(tables_for(options, encoder, false)),
       network(network_for(options, encoder)) {

@@ -16,7 +16,7 @@ struct StartingModel {
   StoredModel stored;
   /// Preparing the data takes it away.
   Encoder encoder;
-  SideFiles side_files;
+  AuxiliaryFiles auxiliary_files;
   std::vector<Feature> features;
   std::vector<Table> tables;
   Network network;

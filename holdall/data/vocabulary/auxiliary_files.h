@@ -15,10 +15,10 @@ inline constexpr std::string_view kWaitingFile = "waiting.safetensors";
 inline constexpr std::string_view kHeldBackFile = "held_back.safetensors";
 
 /// By their names in a model's folder. Of several ranks that train, only the first has them.
-using SideFiles = std::map<std::string_view, File>;
+using AuxiliaryFiles = std::map<std::string_view, File>;
 
 /// Null if there is none.
-inline const File* find_file(const SideFiles& files, std::string_view name) {
+inline const File* find_file(const AuxiliaryFiles& files, std::string_view name) {
   return files.contains(name) ? &files.at(name) : nullptr;
 }
 
