@@ -13,7 +13,7 @@ PYTHON ?= python3
 
 BUILD_PACKAGES := g++ cmake ninja-build ccache zlib1g-dev libhwy-dev libdnnl-dev libcli11-dev \
 	libtomlplusplus-dev nlohmann-json3-dev libfmt-dev libspdlog-dev libfast-float-dev libxxhash-dev \
-	pkg-config libssl-dev libsimdjson-dev libboost-dev libzstd-dev libarchive-dev libutf8proc-dev
+	pkg-config libssl-dev libsimdjson-dev libboost-dev libzstd-dev libarchive-dev libutf8proc-dev libhnswlib-dev
 # Optional: the engines of process groups, gRPC and OpenCL.
 ENGINE_PACKAGES := libgloo-dev libopenmpi-dev openmpi-bin libgrpc++-dev libprotobuf-dev \
 	protobuf-compiler protobuf-compiler-grpc ocl-icd-opencl-dev

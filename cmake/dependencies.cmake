@@ -88,6 +88,22 @@ add_library(holdall_xxhash INTERFACE)
 target_include_directories(holdall_xxhash SYSTEM INTERFACE $<BUILD_INTERFACE:${XXHASH_INCLUDE_DIR}>)
 target_compile_definitions(holdall_xxhash INTERFACE XXH_INLINE_ALL)
 
+# So is hnswlib. It defines functions in its headers, which get other names so that a user's own copy can be linked too.
+find_path(HNSWLIB_INCLUDE_DIR hnswlib/hnswlib.h)
+if(NOT HNSWLIB_INCLUDE_DIR)
+  holdall_fetch(hnswlib nmslib/hnswlib v0.6.2 SOURCE_SUBDIR hnswlib)
+  set(HNSWLIB_INCLUDE_DIR ${hnswlib_SOURCE_DIR})
+endif()
+add_library(holdall_hnswlib INTERFACE)
+target_include_directories(holdall_hnswlib SYSTEM INTERFACE $<BUILD_INTERFACE:${HNSWLIB_INCLUDE_DIR}>)
+foreach(name hnswlib cpuid xgetbv AVXCapable AVX512Capable)
+  target_compile_definitions(holdall_hnswlib INTERFACE ${name}=holdall_${name})
+endforeach()
+if(HOLDALL_SANITIZE)
+  # To prefetch, it reads one link past the end of a list.
+  target_compile_definitions(holdall_hnswlib INTERFACE NO_MANUAL_VECTORIZATION)
+endif()
+
 # Debian's CMake package for oneDNN demands the OpenCL headers, which Holdall does not use.
 find_path(DNNL_INCLUDE_DIR oneapi/dnnl/dnnl.h)
 find_library(DNNL_LIBRARY dnnl)

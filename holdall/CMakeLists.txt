@@ -8,6 +8,7 @@ add_subdirectory(distributed)
 add_subdirectory(rpc)
 add_subdirectory(sharding)
 add_subdirectory(data)
+add_subdirectory(retrieval)
 add_subdirectory(model)
 add_subdirectory(report)
 add_subdirectory(serving)
@@ -17,4 +18,5 @@ add_library(holdall_all INTERFACE)
 add_library(holdall::holdall ALIAS holdall_all)
 target_link_libraries(holdall_all INTERFACE holdall::config holdall::device holdall::embedding
                       holdall::monitoring holdall::benchmark_params holdall::distributed holdall::rpc
-                      holdall::sharding holdall::data holdall::model holdall::report holdall::serving)
+                      holdall::sharding holdall::data holdall::retrieval holdall::model holdall::report
+                      holdall::serving)

@@ -24,6 +24,7 @@
 #include "holdall/monitoring/recording.h"
 #include "holdall/monitoring/reporters.h"
 #include "holdall/report/report.h"
+#include "holdall/retrieval/search_index.h"
 #include "holdall/rpc/rpc.h"
 #include "holdall/serving/model_server.h"
 #include "holdall/sharding/open_vocabularies.h"

@@ -19,6 +19,9 @@ class InterruptScope {
   void (*outer_)();
 };
 
+/// For long work without waits: calls this thread's `check`, if it has one.
+void check_interrupt();
+
 /// Sleeps while `word` is `value`, for at most `limit`, and may wake early. It works across processes and
 /// with a time limit, which `std::atomic::wait` does not.
 void sleep_while(const std::atomic<std::uint32_t>& word, std::uint32_t value, std::chrono::nanoseconds limit);

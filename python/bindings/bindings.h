@@ -22,6 +22,7 @@ void bind_rpc(nb::module_& module);
 void bind_sharding(nb::module_& module);
 void bind_vocabularies(nb::module_& module);
 void bind_data(nb::module_& module);
+void bind_retrieval(nb::module_& module);
 void bind_model(nb::module_& module);
 
 /// Invalid bytes become escapes.

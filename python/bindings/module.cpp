@@ -16,5 +16,6 @@ NB_MODULE(_core, module) {
   holdall::python::bind_sharding(module);
   holdall::python::bind_vocabularies(module);
   holdall::python::bind_data(module);
+  holdall::python::bind_retrieval(module);
   holdall::python::bind_model(module);
 }

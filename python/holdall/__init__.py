@@ -8,7 +8,7 @@ import PyTorch.
 import importlib as _importlib
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from holdall import _core, config, distributed, monitoring, optim, rpc
+from holdall import _core, config, distributed, monitoring, optim, retrieval, rpc
 from holdall._config.decorator import ContextDecorator
 from holdall._config.fields import setting
 from holdall._config.mixin import BoundDict, ConfigMixin
@@ -60,6 +60,7 @@ __all__ = [
     "quantize_rows",
     "register_device_kind",
     "report",
+    "retrieval",
     "rpc",
     "set_num_threads",
     "setting",

@@ -1,0 +1,36 @@
+// Internal: scoring every item, without ever holding the scores.
+#pragma once
+
+#include <span>
+
+#include "holdall/base/memory.h"
+#include "holdall/retrieval/search_kernels.h"
+
+namespace holdall::detail {
+
+class ExactSearch {
+ public:
+  /// `items` is `[items, dim]`.
+  ExactSearch(std::span<const float> items, std::size_t dim);
+  /// Some of its items, which are numbered by their places in `chosen`.
+  ExactSearch(const ExactSearch& all, std::span<const std::int64_t> chosen);
+
+  /// On all threads. `queries` is `[lists, dim]`.
+  void search(std::span<const float> queries, std::span<BestItems> lists) const;
+  float score(const float* query, std::size_t item) const { return score_of_item(view_, query, item); }
+  void read(std::size_t item, float* values) const;
+
+  std::size_t size() const { return view_.items; }
+  std::size_t dim() const { return view_.dim; }
+
+ private:
+  ExactSearch(std::size_t items, std::size_t dim);
+  float& at(std::size_t item, std::size_t column) const {
+    return panels_[(item / kPanelItems * view_.dim + column) * kPanelItems + item % kPanelItems];
+  }
+
+  Scratch<float> panels_;
+  PanelView view_;
+};
+
+}  // namespace holdall::detail
