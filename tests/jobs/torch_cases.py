@@ -10,6 +10,7 @@ import pytest
 import torch
 from torch import nn
 from torch.distributed import checkpoint
+from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.nn.parallel import DistributedDataParallel
 
 import holdall.distributed as dist
@@ -142,6 +143,38 @@ def clipping_scaling_and_skipping_match_one_process(world):
         world.rank(),
         world.size(),
     )
+
+
+class Sometimes(Whole):
+    def forward(self, is_used, *batch):
+        return super().forward(*batch) if is_used else self.head(torch.ones(1, self.tables.output_dim))
+
+
+@case
+def a_gradient_is_clipped_behind_bucket_views_and_a_sharded_optimizer(world):
+    results = []
+    for is_plain in (True, False):
+        torch.manual_seed(0)
+        tables = holdall.torch.ShardedEmbeddingTables(TABLES, optim.SGD(0.1), sharding=KINDS)
+        model = DistributedDataParallel(
+            Sometimes(tables, nn.Linear(tables.output_dim, 1)),
+            find_unused_parameters=True,
+            gradient_as_bucket_view=not is_plain,
+        )
+        weights = list(model.parameters())
+        optimizer = (
+            torch.optim.SGD(weights, 0.1)
+            if is_plain
+            else ZeroRedundancyOptimizer(weights, torch.optim.SGD, lr=0.1)
+        )
+        for step in range(3):
+            for is_used in (True, False):
+                loss_of(model(is_used, *batch_of(bags_of(world.rank(), step)))).backward()
+            nn.utils.clip_grad_norm_(weights, 0.1)
+            optimizer.step()
+            model.zero_grad()
+        results.append([tables.full_weight(table) for table in range(len(TABLES))])
+    torch.testing.assert_close(*results)
 
 
 @case

@@ -265,7 +265,10 @@ class Clipping(torch.optim.SGD):
         norm = nn.utils.clip_grad_norm_(self.param_groups[0]["params"], 0.01)
         self.calls = getattr(self, "calls", 0) + 1
         if norm > 0 and self.calls != 2:
-            super().step()
+            self.go_on()
+
+    def go_on(self):
+        super().step()
 
 
 @pytest.mark.parametrize("way", ["kept gradients", "hook", "wrapper", "subclass", "compiled"])
@@ -280,6 +283,7 @@ def test_what_happens_around_the_step_reaches_the_tables(way):
             nn.utils.clip_grad_norm_(weights, 0.01)
 
         if way == "hook":
+            optimizer.other = torch.optim.SGD([nn.Parameter(torch.ones(1))], 1)
             optimizer.register_step_pre_hook(clip)
         for step in range(3):
             model(ids_of(step)).backward()

@@ -102,6 +102,49 @@ def test_a_row_is_not_evicted_while_its_gradient_waits_for_the_step(clamps):
     assert tables.vectors(0)[0].tolist() == [2]
 
 
+def waiting():
+    tables = make(2)
+    step(tables, torch.tensor([1]))
+    optimizer = torch.optim.SGD(tables.parameters(), 1)
+    step(tables, torch.tensor([1]))
+    return tables, optimizer, tables.vectors(0)[1]
+
+
+@pytest.mark.parametrize(
+    "drop",
+    [
+        lambda anchor: setattr(anchor, "grad", None),
+        lambda anchor: setattr(anchor, "grad", torch.zeros_like(anchor)),
+        lambda anchor: anchor.grad.view(-1).zero_(),
+    ],
+)
+def test_a_gradient_that_was_dropped_trains_nothing_and_holds_no_row(drop):
+    tables, optimizer, before = waiting()
+    drop(tables.anchor)
+    optimizer.step()
+    assert torch.equal(tables.vectors(0)[1], before)
+    step(tables, torch.tensor([1]))
+    drop(tables.anchor)
+    step(tables, torch.tensor([2]))
+    assert tables.vectors(0)[0].tolist() == [2]
+
+
+def test_a_change_that_cannot_reach_the_waiting_gradient_is_refused():
+    tables, optimizer, _ = waiting()
+    grad = tables.anchor.grad
+    for change in (
+        lambda: torch.div(grad, 2, out=grad),
+        lambda: grad[:1].mul_(2),
+        lambda: grad.add_(tables.anchor.data),
+        lambda: grad.copy_(torch.zeros(0)),
+    ):
+        with pytest.raises(NotImplementedError, match="does not allow"):
+            change()
+    tables.load_state_dict(tables.state_dict())
+    with pytest.raises(RuntimeError, match="loaded after the backward pass"):
+        optimizer.step()
+
+
 def test_no_gradient_or_saved_row_goes_to_another_id():
     tables = make(2)
     step(tables, torch.tensor([1]))

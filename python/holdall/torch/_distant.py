@@ -103,7 +103,6 @@ class DistantModule(nn.Module, MonitoredModule):
     def _restart_at(self, step: int) -> None:
         self._step.fill_(step)
         self._tables.step = step
-        self._engine.discard_accumulated()
 
     def _check(self, *batch: Any) -> None:
         """Sees a batch before its lookup does."""

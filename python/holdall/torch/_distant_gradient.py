@@ -29,11 +29,27 @@ class DistantPending(Pending):
         #: This member's share of the team's whole gradient, once that was needed.
         self._share: Sums | None = None
         self._grad: DistantGradient | None = None
+        #: DistributedDataParallel has copied `_grad`, and may have put its copy in that one's place.
+        self._was_copied = False
+        #: The rows of the gradient have gone to other ids.
+        self.is_stale = False
 
     def follow(self, weights: Sequence[Tensor]) -> None:
-        # DistributedDataParallel may have put a tensor of its own there, which says nothing.
-        if self._grad is not None and weights[0].grad is None:
+        grad = None if self._grad is None else weights[0].grad
+        if self._grad is None or (isinstance(grad, DistantGradient) and grad.source is not None):
+            return
+        # Any other tensor there is empty, and so stands for no gradient.
+        if grad is None or not self._was_copied:
             self.clear(weights)
+
+    def check_is_exposed(self, weights: Sequence[Tensor]) -> None:
+        if self._grad is not None and not isinstance(weights[0].grad, DistantGradient):
+            raise _refusal("a copy in its place, as DistributedDataParallel's bucket views have left")
+
+    def note_copy(self) -> None:
+        self._was_copied = True
+        if _is_in_backward_pass():
+            _queue(lambda: self.expose(cast("ShardedEngine", self._engine()).weights(), [True]))
 
     def add(self, arrivals: Sequence[Arrival]) -> None:
         self._share = None
@@ -41,8 +57,13 @@ class DistantPending(Pending):
 
     def expose(self, weights: Sequence[Tensor], trainable: Sequence[bool]) -> None:
         grad = self._grad = DistantGradient(weights[0], self._weakly) if self._grad is None else self._grad
+
+        def put_in_place() -> None:
+            if self._grad is grad:
+                weights[0].grad, self._was_copied = grad, False
+
         # That runs after DistributedDataParallel's own end of the pass.
-        torch.autograd.Variable._execution_engine.queue_callback(lambda: setattr(weights[0], "grad", grad))
+        _queue(put_in_place)
 
     def hide(self, weights: Sequence[Tensor]) -> None:
         if self._grad is not None:
@@ -55,6 +76,7 @@ class DistantPending(Pending):
     def forget(self) -> None:
         self.arrivals, self._rows = [], []
         self.summed = self._share = None
+        self.is_stale = False
 
     def settle(self) -> None:
         self.summed = self._own_sums()
@@ -133,6 +155,15 @@ class DistantGradient(Tensor):
         if not isinstance(values, DistantGradient):
             raise _refusal("an assignment")
 
+    def numpy(self, *, force: bool = False) -> Any:
+        return self.clone().numpy(force=force)
+
+    def tolist(self) -> Any:
+        return self.clone().tolist()
+
+    def __deepcopy__(self, memo: Any) -> Tensor:
+        return self.clone()
+
     def __repr__(self) -> str:  # type: ignore[override]
         return "DistantGradient()"
 
@@ -140,7 +171,7 @@ class DistantGradient(Tensor):
     @uncompiled
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         name, kwargs = func.overloadpacket.__name__, kwargs or {}
-        if name in ("detach", "alias"):
+        if name in ("detach", "alias") or (name == "view" and args[1] == [-1]):
             return DistantGradient(args[0], args[0])
 
         def run(stand_in: Callable[[DistantPending], Tensor] | None) -> Any:
@@ -162,12 +193,30 @@ class DistantGradient(Tensor):
             return run(None)
         if needs_only_used_rows(name, args[1:], kwargs):
             return _on_used_rows(func, name, args[1:], sources, run)
-        # Autograd and DistributedDataParallel add and copy the empty parameter's own gradient.
-        if not sources or any(type(its) is Tensor and its.numel() == 0 for its in leaves):
+        if not sources:
             return run(None)
-        if name.endswith("_"):
+        given = [*args, *(kwargs.get(its.name) for its in func._schema.arguments[len(args) :])]
+        shared = [value for its, value in zip(func._schema.arguments, given, strict=True) if its.alias_info]
+        if any(isinstance(its, cls) for its in tree_flatten(shared)[0]):
+            # Autograd adds the empty parameter's own gradient, and DistributedDataParallel averages that.
+            if _is_in_backward_pass():
+                return run(None)
+            raise _refusal(name)
+        if any(type(its) is Tensor and its.numel() == 0 for its in leaves):
+            for source in sources:
+                source.note_copy()
+            return run(None)
+        if name.endswith("_") and not shared:
             raise _refusal(name)
         return run(_all_values)
+
+
+def _is_in_backward_pass() -> bool:
+    return torch._C._current_graph_task_id() != -1
+
+
+def _queue(callback: Callable[[], None]) -> None:
+    torch.autograd.Variable._execution_engine.queue_callback(callback)
 
 
 def _on_used_rows(
@@ -212,6 +261,7 @@ def _is_finite(source: DistantPending) -> bool:
 
 def _refusal(operation: str) -> Exception:
     return NotImplementedError(
-        f"the .grad of sharded, remote or open tables can be read, scaled, clamped and zeroed, but does not "
-        f"allow {operation}. The ranks' gradients are combined already, so leave the module's `anchor` out"
+        "the .grad of sharded, remote or open tables can be read, and in place be scaled, clamped and "
+        f"zeroed, but does not allow {operation}. The ranks' gradients are combined already, so leave the "
+        "module's `anchor` out"
     )

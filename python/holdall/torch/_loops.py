@@ -32,6 +32,7 @@ _engines: "weakref.WeakValueDictionary[int, FusedEngine]" = weakref.WeakValueDic
 _scaled_passes: "weakref.WeakKeyDictionary[Callable[[], None], tuple[int, int, Any]]" = (
     weakref.WeakKeyDictionary()
 )
+_replaced: "weakref.WeakSet[Optimizer]" = weakref.WeakSet()
 _HOOK_KEY = "holdall"
 
 
@@ -43,7 +44,9 @@ def watch(engine: "FusedEngine") -> None:
 def are_held(weights: Sequence[Tensor]) -> bool:
     """Whether one of PyTorch's optimizers holds one module's weights."""
     is_held = False
-    for optimizer in list(_optimizers):
+    # The newer one may be a part of the one that it seemed to replace.
+    wrappers = [its for its in list(_replaced) if any(map(_optimizers.__contains__, _wrapped_by(its)))]
+    for optimizer in [*_optimizers, *wrappers]:
         held = _ids_in(optimizer)
         if held.isdisjoint(map(id, weights)):
             continue
@@ -74,6 +77,11 @@ def _ids_in(optimizer: Optimizer) -> set[int]:
     return held
 
 
+def _wrapped_by(optimizer: Optimizer) -> list[Optimizer]:
+    members = [its if isinstance(its, list | tuple) else [its] for its in vars(optimizer).values()]
+    return [member for its in members for member in its if isinstance(member, Optimizer)]
+
+
 def _engine_of(optimizer: Optimizer) -> "FusedEngine | None":
     """Set for a module's own `optimizer`."""
     return vars(optimizer).get("_engine") if _is_holdalls(optimizer) else None
@@ -86,6 +94,7 @@ def _is_holdalls(optimizer: Optimizer) -> bool:
 def _note(optimizer: Optimizer) -> None:
     if not _is_holdalls(optimizer):
         _optimizers.add(optimizer)
+        _replaced.discard(optimizer)
 
 
 @uncompiled
@@ -100,8 +109,9 @@ def _before_hooks(optimizer: Optimizer, args: Any, kwargs: dict[str, Any]) -> No
     if _engine_of(optimizer) is not None or not _engines:
         return
     _note(optimizer)
-    # One that wraps another leaves the update to that one's step. The program's own hooks may still clip.
-    if any(isinstance(member, Optimizer) for member in vars(optimizer).values()):
+    # One whose parameters are all in others leaves the update to those. The program's hooks may still clip.
+    inner = _wrapped_by(optimizer)
+    if inner and _ids_in(optimizer) <= set().union(*map(_ids_in, inner)):
         return
     kind: type = type(optimizer)
     if not _leaves_step_to_base(kind):
@@ -119,14 +129,25 @@ def _leaves_step_to_base(kind: type) -> bool:
         if "step" in vars(owner) and owner is not Optimizer:
             owners.setdefault(inspect.unwrap(vars(owner)["step"]), []).append(owner)
     steps = list(owners)
-    calling = list(itertools.takewhile(_calls_another_step, steps[:-1]))
+    calling = list(itertools.takewhile(lambda step: _reaches_step(step, kind, set(steps)), steps[:-1]))
     for owner in owners[steps[len(calling)]] if calling else ():
         _watch_base(owner)
     return bool(calling)
 
 
-def _calls_another_step(step: Any) -> bool:
-    return inspect.isfunction(step) and "step" in step.__code__.co_names
+def _reaches_step(function: Any, kind: type, seen: set[Any]) -> bool:
+    """Whether it names a `step`, itself or in the functions that it wraps and the methods that it calls."""
+    if not inspect.isfunction(function):
+        return False
+    code = function.__code__
+    names = {name for its in (code, *filter(inspect.iscode, code.co_consts)) for name in its.co_names}
+    callees = [
+        *inspect.getclosurevars(function).nonlocals.values(),
+        *(getattr(kind, its, None) for its in names),
+    ]
+    fresh = {its for its in callees if inspect.isfunction(its)} - seen
+    seen |= fresh
+    return "step" in names or any(_reaches_step(its, kind, seen) for its in fresh)
 
 
 @functools.cache
@@ -167,6 +188,7 @@ def _adding(original: Callable[..., Any], optimizer: Optimizer, *args: Any, **kw
     for other in list(_optimizers):
         if not held.isdisjoint(_ids_in(other)):
             _optimizers.discard(other)
+            _replaced.add(other)
     _note(optimizer)
 
 

@@ -120,6 +120,8 @@ class OpenEmbeddingTables(DistantModule):
                 "open tables cannot be looked up again within a backward pass, where their ids may have "
                 "other rows; look them up outside the checkpointed function, and pass that the result"
             )
+        # A gradient that the loop has dropped holds no rows back.
+        self._engine.pending.follow([self.anchor])
         mode = "admit" if learns else "find"
         # These rows live until their update, which keeps their ids from being evicted.
         rows = torch.from_numpy(
@@ -186,6 +188,10 @@ class OpenEmbeddingTables(DistantModule):
         self._engine.core.set_seed(self._seed)
         self._restart_at(state["step"])
         self._loads += 1
+        pending = self._engine.pending
+        was_waiting = bool(pending.arrivals or pending.summed)
+        pending.forget()
+        pending.is_stale = was_waiting
 
     def extra_repr(self) -> str:
         shapes = [(table.rows, table.dim) for table in self._shapes]

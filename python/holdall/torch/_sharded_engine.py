@@ -51,9 +51,18 @@ class ShardedEngine(FusedEngine):
         # It also waits for a gradient for every parameter.
         return weights_gradient, [torch.zeros_like(tensors[0])] if any(request.trainable) else []
 
+    def _step_now(self) -> None:
+        self.pending.follow(self.weights())
+        self.pending.check_is_exposed(self.weights())
+        super()._step_now()
+
     def _apply_pending(self, tensors: Sequence[Tensor]) -> None:
         pending = self.pending
         try:
+            if pending.is_stale:
+                raise RuntimeError(
+                    "the open tables were loaded after the backward pass, so its rows have other ids now"
+                )
             if pending.summed is None:
                 self._apply_arrivals(tensors, pending.arrivals)
                 return
