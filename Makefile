@@ -38,7 +38,7 @@ CXX_FILES = git ls-files --cached --others --exclude-standard '*.h' '*.cpp' '*.c
 
 .PHONY: help packages build demo python dist check-installs docs test test-packages lint-packages test-build benchmark benchmark-ranks \
 	benchmark-sweep benchmark-whole-job benchmark-services benchmark-long-runs \
-	benchmark-open-tables benchmark-shared-cores gpu-bundle gpu-check sanitize sanitize-build \
+	benchmark-open-tables benchmark-recommenders benchmark-shared-cores gpu-bundle gpu-check sanitize sanitize-build \
 	fuzz tidy lint format clean
 .NOTPARALLEL:
 .DEFAULT_GOAL := build
@@ -128,6 +128,11 @@ benchmark-services: build python ## Measure RPC, parameter servers and serving
 benchmark-long-runs: export BENCHMARK_ARGS := $(value ARGS)
 benchmark-long-runs: build python ## Measure large files, checkpoints, and resuming after kills
 	@printf '%s\n' "$$BENCHMARK_ARGS" | xargs $(VENV)/bin/python -m benchmarks.long_runs $(HOLDALL)
+
+benchmark-recommenders: export BENCHMARK_ARGS := $(value ARGS)
+benchmark-recommenders: build python ## Time recommenders beside implicit and Faiss (ARGS='--gowalla FOLDER')
+	@$(VENV)/bin/python -m pip --disable-pip-version-check install --quiet --requirement requirements/recommenders.txt
+	@printf '%s\n' "$$BENCHMARK_ARGS" | xargs $(VENV)/bin/python -m benchmarks.recommenders $(HOLDALL)
 
 benchmark-open-tables: export BENCHMARK_ARGS := $(value ARGS)
 benchmark-open-tables: python ## Time open vocabularies beside fixed tables

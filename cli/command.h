@@ -31,6 +31,9 @@ struct Invocation {
   /// Throws ValueError unless it is a whole number in this range.
   int number(const std::string& name, int lowest, int highest) const;
   Paths paths(const std::string& name) const { return {all(name).begin(), all(name).end()}; }
+  std::vector<JoinFile> joins() const;
+  /// From `-k`.
+  int list_length() const { return has("-k") ? number("-k", 1, 1'000'000'000) : kDefaultListLength; }
 
   std::map<std::string, std::vector<std::string>> arguments;
   config::Config<detail::ProgramSettings> config;
@@ -55,10 +58,14 @@ struct Command {
 
 /// `--label`, `--ignore` and the other options that say what the columns are.
 std::vector<Argument> column_arguments();
+/// `--join`, for the commands that load a model.
+Argument replacing_join_argument();
 
 Command train_command();
 Command eval_command();
 Command predict_command();
+Command recommend_command();
+Command similar_command();
 Command export_command();
 Command vectors_command();
 Command serve_command();

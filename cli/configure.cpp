@@ -6,6 +6,7 @@
 #include "holdall/base/fail.h"
 #include "holdall/base/text.h"
 #include "holdall/model/defaults.h"
+#include "holdall/model/warm_start.h"
 
 namespace holdall::cli {
 namespace {
@@ -29,7 +30,7 @@ void apply_set(const Command& command, const std::string& assignment, config::Co
 
 bool takes_device(const Command& command) {
   return command.name == "train" || command.name == "eval" || command.name == "predict" ||
-         command.name == "config";
+         command.name == "recommend" || command.name == "similar" || command.name == "config";
 }
 
 // These two add to what the config file says about the columns.
@@ -81,6 +82,14 @@ void configure(const Command& command, Invocation& invocation) {
       config.entry("device").origin.starts_with("--") || command.name == "serve" || command.name == "bench";
   if (is_for_this_one && !takes_device(command))
     detail::require_cpu(config.values().device, "`holdall " + command.name + '`');
+}
+
+void inherit_settings(Invocation& invocation, const TrainFiles& files) {
+  auto& config = invocation.config;
+  for (const auto& [key, value] : detail::inherited_settings(files, config.values().data)) {
+    if (config.entry(key).origin == "default")
+      config.set(key, value, files.init_from ? "--init-from" : "--user");
+  }
 }
 
 }  // namespace holdall::cli

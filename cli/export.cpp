@@ -22,7 +22,8 @@ void run_export(Invocation& invocation) {
     detail::fail("--precision: {}", error.what());
   }
   const std::string& out = invocation.one("--out");
-  const Model model(detail::read_model(invocation.one("MODEL"), {}, detail::Weights::map));
+  const Model model(
+      detail::read_model(invocation.one("MODEL"), {.join = invocation.joins()}, detail::Weights::map));
   const std::size_t before = detail::StoredModel(invocation.one("MODEL")).bytes();
   model.export_to(out, options);
   const std::size_t after = detail::StoredModel(out).bytes();
@@ -34,17 +35,17 @@ void run_export(Invocation& invocation) {
 }  // namespace
 
 Command export_command() {
-  return {
-      "export",
-      "Write a small model for predict, eval and serve",
-      "  holdall export run --out small --precision int8",
-      {{"MODEL", Arity::required, "DIR", "A folder from `holdall train --out`"},
-       {"--out", Arity::required, "DIR", "The folder to write"},
-       {"--precision", Arity::optional, "KIND",
-        "fp32, fp16, bf16, int8, int4 or int2 (default: the model's)"},
-       {"--no-ids", Arity::flag, "", "Leave out the text of the ids, which only `holdall vectors` needs"}},
-      {},
-      run_export};
+  return {"export",
+          "Write a small model for predict, recommend, eval and serve",
+          "  holdall export run --out small --precision int8",
+          {{"MODEL", Arity::required, "DIR", "A folder from `holdall train --out`"},
+           {"--out", Arity::required, "DIR", "The folder to write"},
+           {"--precision", Arity::optional, "KIND",
+            "fp32, fp16, bf16, int8, int4 or int2 (default: the model's)"},
+           {"--no-ids", Arity::flag, "", "Leave out the text of the ids, which only `holdall vectors` needs"},
+           replacing_join_argument()},
+          {},
+          run_export};
 }
 
 }  // namespace holdall::cli

@@ -16,7 +16,8 @@ void run_generate(Invocation& invocation) {
   if (rows == nullptr) detail::fail("--rows needs a whole number, not {}", detail::quote(text));
   const std::string& path = invocation.one("--out");
   if (path == "-") detail::fail("--out needs a file; for standard output, give /dev/stdout");
-  generate_click_log(path, *rows, invocation.config.values().train.seed, invocation.progress.handler());
+  (invocation.has("--plays") ? generate_play_log : generate_click_log)(
+      path, *rows, invocation.config.values().train.seed, invocation.progress.handler());
   invocation.progress.print(
       fmt::format("wrote {} synthetic rows to {}", detail::format_count(*rows), detail::printable(path)));
   if (invocation.has("--json")) print_json({{"rows", *rows}, {"file", path}, {"synthetic", true}});
@@ -26,10 +27,12 @@ void run_generate(Invocation& invocation) {
 
 Command generate_command() {
   return {"generate",
-          "Write a synthetic click log in Criteo's format",
+          "Write a synthetic click log in Criteo's format, or a log of plays",
+          "  holdall generate --plays --rows 1000000 --out plays.csv\n"
           "  holdall generate --rows 1000000 --out synthetic.tsv\n"
           "  holdall generate --rows 100000 --seed 1 --out synthetic-test.tsv.gz",
           {{"--rows", Arity::required, "N", "How many rows"},
+           {"--plays", Arity::flag, "", "Write users, items and times, for a recommender"},
            {"--out", Arity::required, "FILE", "Where to write them; gzipped if the name ends in .gz"},
            {"--seed", Arity::optional, "N", "Other seeds give other rows of the same hidden model",
             "train.seed"}},

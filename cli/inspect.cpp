@@ -36,7 +36,7 @@ std::string describe_kind(const Described& column, Json& json) {
   return text;
 }
 
-void show_data(const DataSummary& summary, bool json) {
+void show_data(const DataSummary& summary, bool is_log, bool json) {
   Json columns = Json::array();
   std::vector<std::vector<std::string>> table = {{"column", "kind", "missing", "values"}};
   for (const ColumnSummary& column : summary.columns) {
@@ -66,8 +66,9 @@ void show_data(const DataSummary& summary, bool json) {
                        {"columns", columns}});
   }
   print(fmt::format("{} rows; {}\n\n", format_count(summary.rows),
-                    summary.label.empty() ? "no obvious label, so choose one with --label"
-                                          : "the label is " + detail::quote(summary.label)));
+                    summary.label.empty()
+                        ? (is_log ? "each is an interaction" : "no obvious label, so choose one with --label")
+                        : "the label is " + detail::quote(summary.label)));
   print_table(table);
 }
 
@@ -87,13 +88,15 @@ void show_model(const Model& model, bool json) {
   for (const Column& column : schema.columns) {
     columns.push_back({{"name", column.name}, {"kind", name_of(column.kind)}});
     rows.push_back({column.name, describe_kind(column, columns.back())});
-    if (!column.is_feature()) continue;
+    if (column.join) columns.back()["joined_from"] = schema.joins[*column.join].name;
+    if (!column.is_feature() || column.table.empty()) continue;
     const Table& table = *std::ranges::find(model.tables(), column.table, &Table::name);
     columns.back()["table"] = table.name;
     rows.back().insert(rows.back().end(), {table.name, format_count(table.rows), std::to_string(table.dim)});
   }
   const std::string_view kind = name_of(model.settings().model.kind);
-  const std::string_view task = name_of(schema.label.task.value_or(Task{}));
+  const std::string_view task =
+      schema.is_recommender() ? "recommendation" : name_of(schema.label.task.value_or(Task{}));
   const TrainReport& report = model.report();
   if (json) {
     return print_json({{"model", kind},
@@ -104,8 +107,10 @@ void show_model(const Model& model, bool json) {
                        {"dense_parameters", model.dense_parameters()},
                        {"run", detail::to_json(report)}});
   }
-  print(fmt::format("{} for {} of {}, trained on {} rows for {} epochs\n", kind, task,
-                    detail::quote(schema.label_text()), format_count(report.rows), report.best_epoch));
+  print(fmt::format(
+      "{} for {} of {}, trained on {} rows for {} epochs\n", kind, task,
+      detail::quote(schema.item_column ? schema.columns[*schema.item_column].name : schema.label_text()),
+      format_count(report.rows), report.best_epoch));
   std::vector<std::string> sizes;
   sizes.reserve(table_parameters.size());
   for (const auto& [format, count] : table_parameters)
@@ -134,7 +139,7 @@ void run_inspect(Invocation& invocation) {
   const DataSummary summary =
       inspect(paths, settings.read, settings.data, settings.columns, invocation.progress.handler());
   invocation.progress.clear();
-  show_data(summary, invocation.has("--json"));
+  show_data(summary, !settings.data.item.empty(), invocation.has("--json"));
 }
 
 }  // namespace
@@ -147,8 +152,8 @@ Command inspect_command() {
           "Show how a file is read, or what a model holds",
           "  holdall inspect clicks.csv --kind zip=category\n  holdall inspect run",
           std::move(arguments),
-          {"read", "columns", "data.label", "data.ignore", "data.weight", "data.time", "data.counting_bytes",
-           "data.temp_dir"},
+          {"read", "columns", "data.label", "data.ignore", "data.weight", "data.time", "data.user",
+           "data.item", "data.counting_bytes", "data.temp_dir"},
           run_inspect};
 }
 

@@ -30,17 +30,21 @@ Model load_in_job(Invocation& invocation) {
         "the model is not in shards, so each rank works alone; to join them, set sharding.kind or "
         "distributed.backend");
   }
-  const auto files =
-      detail::gather_texts(invocation.group, "compare_arguments()",
-                           invocation.one("MODEL") + '\0' + detail::join(invocation.all("DATA")));
+  std::string inputs;
+  for (const auto& [name, values] : invocation.arguments) {
+    if (name != "--device" && name != "--threads" && name != "--set" && name != "--config")
+      inputs += name + '\0' + detail::join(values) + '\0';
+  }
+  const auto files = detail::gather_texts(invocation.group, "compare_arguments()", inputs);
   if (std::ranges::count(files, files.front()) != std::ssize(files)) {
     log(LogLevel::info, "the ranks have different files, so each works alone");
     invocation.group = {};
   }
   if (invocation.group.size() == 1 && settings.sharding != ShardingOptions{})
     log(LogLevel::warning, "the sharding settings have no effect on one process");
-  return Model::load_with(invocation.one("MODEL"), {invocation.group, settings.sharding, false,
-                                                    settings.data.temp_dir, settings.device});
+  return Model::load_with(invocation.one("MODEL"),
+                          {invocation.group, settings.sharding, false, settings.data.temp_dir,
+                           settings.device, invocation.joins()});
 }
 
 std::string log_prefix() {

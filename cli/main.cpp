@@ -116,9 +116,10 @@ int run(const Command& command, const CLI::App& parsed, std::span<char*> program
 
 int parse_and_run(int argc, char** argv) {
   std::vector<Command> commands;
-  for (const auto make : {train_command, eval_command, predict_command, export_command, vectors_command,
-                          serve_command, inspect_command, generate_command, bench_command, report_command,
-                          plan_command, launch_command, config_command, devices_command}) {
+  for (const auto make :
+       {train_command, eval_command, predict_command, recommend_command, similar_command, export_command,
+        vectors_command, serve_command, inspect_command, generate_command, bench_command, report_command,
+        plan_command, launch_command, config_command, devices_command}) {
     commands.push_back(with_common_arguments(make()));
   }
   CLI::App app("Holdall trains click and rating models on sparse embedding tables.", "holdall");

@@ -49,7 +49,20 @@ void print_table(const std::vector<std::vector<std::string>>& rows) {
   print(text);
 }
 
+std::string format_scores(const ListScores& scores, int k) {
+  return fmt::format("recall@{0} {1:.4f}, NDCG@{0} {2:.4f}, hit rate@{0} {3:.4f}", k, scores.recall,
+                     scores.ndcg, scores.hit_rate);
+}
+
+std::string format_size(const Metrics& metrics) {
+  return metrics.ranking ? detail::format_count(metrics.ranking->users) + " users"
+                         : detail::format_count(metrics.rows) + " rows";
+}
+
 std::string format_metrics(const Metrics& metrics) {
+  if (const auto& ranking = metrics.ranking)
+    return fmt::format("{}, coverage {:.1f}%", format_scores(ranking->lists, ranking->k),
+                       100 * ranking->coverage);
   if (metrics.task == Task::regression) return fmt::format("RMSE {:.5g}", metrics.rmse);
   const std::string auc =
       std::isnan(metrics.auc) ? "undefined (one class only)" : fmt::format("{:.4f}", metrics.auc);

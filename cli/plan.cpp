@@ -6,6 +6,7 @@
 
 #include "benchmarks/workload.h"
 #include "cli/command.h"
+#include "cli/configure.h"
 #include "cli/output.h"
 #include "holdall/base/fail.h"
 #include "holdall/base/text.h"
@@ -13,6 +14,7 @@
 #include "holdall/model/defaults.h"
 #include "holdall/model/inference/model_tables.h"
 #include "holdall/model/model_loading.h"
+#include "holdall/model/recommender_defaults.h"
 #include "holdall/model/storage/model_folder.h"
 
 namespace holdall::cli {
@@ -32,7 +34,7 @@ struct Subject {
 Subject subject_of(const Settings& settings, const detail::Encoder& encoder, std::int64_t rows) {
   return {settings, detail::tables_for(settings.model, encoder, false),
           detail::options_for(encoder, settings.sparse.stochastic_rounding, settings.train.seed),
-          detail::traffic_for(encoder, rows), detail::batch_size_for(settings.train, rows)};
+          detail::traffic_for(encoder, rows), detail::batch_size_for(settings, rows)};
 }
 
 // The model's own settings count, except those that the user gave.
@@ -78,6 +80,21 @@ Subject subject_of_json(const std::filesystem::path& path, const Settings& setti
   return subject;
 }
 
+Subject subject_of_data(Invocation& invocation) {
+  inherit_settings(invocation, {});
+  Settings settings = invocation.config.values();
+  detail::check_recommender_settings(settings);
+  const ProgressHandler progress = invocation.progress.handler();
+  settings.data.keep_ids = false;
+  const detail::TrainingData data = detail::prepare_training(
+      {.train = detail::inputs_of(invocation.paths("PATH")), .joins = detail::inputs_of(invocation.joins())},
+      {settings.read, settings.data, settings.columns, static_cast<std::uint64_t>(settings.train.seed),
+       progress});
+  invocation.progress.clear();
+  if (data.interactions) settings.model = detail::chosen_for(data, settings.model);
+  return subject_of(settings, data.encoder, data.rows());
+}
+
 Subject read_subject(Invocation& invocation) {
   const Paths paths = invocation.paths("PATH");
   const detail::ProgramSettings settings = invocation.config.values();
@@ -93,16 +110,11 @@ Subject read_subject(Invocation& invocation) {
       detail::fail("{} has no effect here, as {} fixes the tables", entry.key,
                    detail::display(paths.front()));
   }
+  if ((is_model || is_json) && invocation.has("--join"))
+    detail::fail("--join has no effect here, as {} fixes the tables", detail::display(paths.front()));
   if (is_model) return subject_of_model(paths.front(), invocation.config);
   if (is_json) return subject_of_json(paths.front(), settings);
-  const ProgressHandler progress = invocation.progress.handler();
-  DataOptions without_ids = settings.data;
-  without_ids.keep_ids = false;
-  const detail::TrainingData data = detail::prepare_training(
-      {detail::inputs_of(paths)}, {settings.read, without_ids, settings.columns,
-                                   static_cast<std::uint64_t>(settings.train.seed), progress});
-  invocation.progress.clear();
-  return subject_of(settings, data.encoder, data.train.size());
+  return subject_of_data(invocation);
 }
 
 Json with_load(Json json, const PlannedLoad& load) {
@@ -222,6 +234,7 @@ Command plan_command() {
       {"PATH", Arity::at_least_one, "DATA|MODEL",
        "Data files, a model's folder, or a .json file of benchmark parameters or one workload"},
       {"--ranks", Arity::required, "N", "How many ranks to plan for"},
+      {"--join", Arity::repeated, "FILE[=KEY]", "A side file, as for training"},
       {"--model", Arity::optional, "KIND", "The model that the tables are for", "model.kind"},
       {"--params", Arity::optional, "FILE", "Take the traffic from this benchmark-parameters file",
        "sharding.params"},

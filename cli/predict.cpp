@@ -112,7 +112,8 @@ Command predict_command() {
           {{"MODEL", Arity::required, "DIR", "A folder from `holdall train --out`"},
            {"DATA", Arity::at_least_one, "FILE",
             "Files with the training data's columns; the label may be absent"},
-           {"--keep", Arity::repeated, "COLUMN", "Print this column before the prediction, as CSV"}},
+           {"--keep", Arity::repeated, "COLUMN", "Print this column before the prediction, as CSV"},
+           replacing_join_argument()},
           {"read", "distributed", "sharding", "data.temp_dir"},
           run_predict};
 }

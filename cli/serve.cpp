@@ -23,8 +23,8 @@ void announce(const ModelServer& server, bool has_tls, bool json) {
     print(result.dump() + '\n');
   } else {
     if (!http.empty())
-      print(fmt::format("serving the model {} at http{}://{}/predict\n", server.model_version(),
-                        has_tls ? "s" : "", http));
+      print(fmt::format("serving the model {} at http{}://{}/{}\n", server.model_version(),
+                        has_tls ? "s" : "", http, server.recommends() ? "recommend" : "predict"));
     if (!grpc.empty())
       print(fmt::format("serving the model {} over gRPC at {}\n", server.model_version(), grpc));
   }
@@ -54,7 +54,9 @@ void run_serve(Invocation& invocation) {
   std::signal(SIGPIPE, SIG_IGN);
 
   const detail::ProgramSettings& settings = invocation.config.values();
-  ModelServer server(invocation.one("MODEL"), endpoints, settings.serve, settings.security);
+  ServedWith with{.join = invocation.joins(), .search = settings.search};
+  if (invocation.has("--ranker")) with.ranker = invocation.one("--ranker");
+  ModelServer server(invocation.one("MODEL"), endpoints, settings.serve, settings.security, with);
   announce(server, !settings.security.tls_certificate.empty(), invocation.has("--json"));
   for (int number = 0; sigwait(&signals, &number) == 0 && number == SIGHUP;) server.reload();
   log(LogLevel::info, "answering the requests in progress, and then stopping");
@@ -69,15 +71,18 @@ void run_serve(Invocation& invocation) {
 Command serve_command() {
   return {
       "serve",
-      "Answer requests for predictions over HTTP and gRPC",
+      "Answer requests for lists or predictions over HTTP and gRPC",
       "  holdall serve run\n"
+      "  curl localhost:8080/recommend -d '{\"user\": 7, \"k\": 10}'\n"
       "  curl localhost:8080/predict -d '{\"rows\": [{\"user\": 7, \"item\": \"a\"}]}'\n"
       "  holdall serve run --http 0.0.0.0:8080 --grpc 0.0.0.0:8081 --set security.token_file=token",
       {{"MODEL", Arity::required, "DIR", "A folder from `holdall train --out`; replace it to swap the model"},
        {"--http", Arity::optional, "HOST:PORT",
         "Where to answer JSON (default without --grpc: 127.0.0.1:8080)"},
-       {"--grpc", Arity::optional, "HOST:PORT", "Where to answer gRPC"}},
-      {"serve", "security"},
+       {"--grpc", Arity::optional, "HOST:PORT", "Where to answer gRPC"},
+       {"--ranker", Arity::optional, "MODEL", "Reorder a recommender's best items by this click model"},
+       replacing_join_argument()},
+      {"serve", "search", "security"},
       run_serve};
 }
 

@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/command.h"
+#include "cli/configure.h"
 #include "cli/job.h"
 #include "cli/output.h"
 #include "holdall/base/fail.h"
@@ -15,7 +16,6 @@
 #include "holdall/io/stop_signals.h"
 #include "holdall/model/server_training.h"
 #include "holdall/model/training_run.h"
-#include "holdall/model/warm_start.h"
 
 namespace holdall::cli {
 namespace {
@@ -35,18 +35,25 @@ void print_result(const TrainReport& report, bool json) {
     result["train"]["examples_per_second"] = speed;
     return print_json(result);
   }
-  const auto rows = [](std::int64_t count) { return detail::format_count(count) + " rows"; };
   const std::string kept =
-      report.best_epoch == 0 ? fmt::format("kept the starting model after {} epoch(s)", report.epochs.size())
-                             : fmt::format("kept epoch {} of {}", report.best_epoch, report.epochs.size());
+      report.best_epoch == 0
+          ? fmt::format("kept the starting {} after {} epoch(s)",
+                        report.start && report.start->ranking ? "weights" : "model", report.epochs.size())
+          : fmt::format("kept epoch {} of {}", report.best_epoch, report.epochs.size());
   std::vector<std::vector<std::string>> table = {
-      {"train", rows(report.rows),
+      {"train", detail::format_count(report.rows) + " rows",
        kept + (report.is_repeat ? ", in an earlier run"
                                 : fmt::format(", {:.1f} s, {} examples/s", seconds,
                                               detail::format_count(std::llround(speed))))}};
-  if (report.start) table.push_back({"start", rows(report.start->rows), format_metrics(*report.start)});
-  if (report.valid) table.push_back({"valid", rows(report.valid->rows), format_metrics(*report.valid)});
-  if (report.test) table.push_back({"test", rows(report.test->rows), format_metrics(*report.test)});
+  const auto add = [&](const char* name, const std::optional<Metrics>& metrics) {
+    if (!metrics) return;
+    table.push_back({name, format_size(*metrics), format_metrics(*metrics)});
+    if (metrics->ranking)
+      table.push_back({"", "popular items", format_scores(metrics->ranking->popular, metrics->ranking->k)});
+  };
+  add("start", report.start);
+  add("valid", report.valid);
+  add("test", report.test);
   print_table(table);
 }
 
@@ -61,14 +68,13 @@ TrainFiles files_of(const Invocation& invocation) {
   if (invocation.has("--out")) files.out = invocation.one("--out");
   files.resumes = invocation.has("--resume");
   if (invocation.has("--init-from")) files.init_from = invocation.one("--init-from");
+  files.join = invocation.joins();
   return files;
 }
 
 detail::RunRequest request_of(Invocation& invocation) {
   const TrainFiles files = files_of(invocation);
-  for (const auto& [key, value] : detail::inherited_settings(files)) {
-    if (invocation.config.entry(key).origin == "default") invocation.config.set(key, value, "--init-from");
-  }
+  inherit_settings(invocation, files);
   detail::RunRequest request{.files = files,
                              .inputs = detail::inputs_of(files),
                              .settings = invocation.config.values(),
@@ -77,7 +83,7 @@ detail::RunRequest request_of(Invocation& invocation) {
                              .on_unsaved = [json = invocation.has("--json")](const TrainReport& report) {
                                print_result(report, json);
                              }};
-  if (!files.out) request.settings.data.keep_ids = false;
+  if (!files.out && !is_recommender(request.settings.model.kind)) request.settings.data.keep_ids = false;
   return request;
 }
 
@@ -104,8 +110,9 @@ void conclude(const Invocation& invocation, const TrainReport& report) {
     log(LogLevel::info, "the model was not saved; give --out DIR to keep it");
   } else if (!report.is_repeat) {
     const std::string folder = detail::printable(invocation.one("--out"));
-    log(LogLevel::info,
-        report.best_epoch == 0 ? folder + " holds the starting model" : "saved the model in " + folder);
+    log(LogLevel::info, report.best_epoch == 0 && !is_recommender(invocation.config.values().model.kind)
+                            ? folder + " holds the starting model"
+                            : "saved the model in " + folder);
   }
   print_result(report, invocation.has("--json"));
 }
@@ -143,13 +150,18 @@ Command train_command() {
       {"--resume", Arity::flag, "", "Continue the interrupted run in --out; do nothing if it has finished"},
       {"--init-from", Arity::optional, "MODEL",
        "Train this model further, unless that makes it worse; its settings become the defaults"},
-      {"--model", Arity::optional, "KIND", "linear, fm, deepfm (the default), dlrm or dcnv2", "model.kind"},
+      {"--join", Arity::repeated, "FILE[=KEY]",
+       "Add a side file's columns to each row, by the column that both have"},
+      {"--model", Arity::optional, "KIND",
+       "linear, fm, deepfm (the default), dlrm or dcnv2; for a recommender two_tower or sasrec",
+       "model.kind"},
       {"--epochs", Arity::optional, "N", "The most passes over the data", "train.epochs"},
       {"--seed", Arity::optional, "N", "Decides everything random (default: 0)", "train.seed"}};
   std::ranges::copy(column_arguments(), std::back_inserter(arguments));
   return {"train",
-          "Train a model on labelled rows",
-          "  holdall train clicks.csv --out run\n"
+          "Train a recommender on a log, or a model on labelled rows",
+          "  holdall train plays.csv --user user_id --item item_id --time time --out run\n"
+          "  holdall train clicks.csv --join users.csv --out run\n"
           "  holdall train ratings.csv --label 'rating>=4' --time timestamp --model fm\n"
           "  holdall train train.tsv.gz --valid valid.tsv.gz --set model.dim=32 --out run\n"
           "  holdall train today.csv --init-from run --out run --resume\n"

@@ -18,6 +18,7 @@
 #include "holdall/embedding/gpu_embedding_tables.h"
 #include "holdall/embedding/quantized_tables.h"
 #include "holdall/model/model.h"
+#include "holdall/model/recommender.h"
 #include "holdall/model/train.h"
 #include "holdall/monitoring/benchmark_params_reporter.h"
 #include "holdall/monitoring/recorder.h"

@@ -7,7 +7,7 @@ nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS bindings/base.cpp bindi
                     bindings/data.cpp bindings/device.cpp bindings/device_passes.cpp bindings/distributed.cpp
                     bindings/embedding.cpp bindings/gil.cpp bindings/model.cpp bindings/module.cpp
                     bindings/monitoring.cpp bindings/output_pool.cpp bindings/python_transport.cpp
-                    bindings/quantized.cpp bindings/retrieval.cpp bindings/rpc.cpp bindings/rpc_agents.cpp
+                    bindings/quantized.cpp bindings/recommender.cpp bindings/retrieval.cpp bindings/rpc.cpp bindings/rpc_agents.cpp
                     bindings/rpc_values.cpp bindings/sharding.cpp bindings/vocabularies.cpp)
 target_link_libraries(_core PRIVATE holdall::holdall fmt::fmt nlohmann_json::nlohmann_json)
 # PyTorch carries its own copies of several libraries that Holdall uses, so none of ours may be visible.

@@ -91,6 +91,44 @@ def model(holdall, ratings, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def plays(tmp_path_factory):
+    """A folder with a log, in which each user walks through one of six genres, and its side files.
+
+    Each genre's last two items are in the side file alone. `later.csv` has each user's next two plays.
+    """
+    rng, folder = random.Random(0), tmp_path_factory.mktemp("plays")
+    files = {name: ["user,item,day,liked"] for name in ("plays", "later")}
+    for user in range(300):
+        place, length = rng.randrange(30), rng.randrange(4, 14)
+        for day in range(length + 2):
+            place += rng.choice([1, 1, 1, 2])
+            row = f"{user},i{user % 6 + 6 * (place % 30)},{day},{int(rng.random() < 0.8)}"
+            files["plays" if day < length else "later"].append(row)
+    files["items"] = ["item,genre,price", *(f"i{item},g{item % 6},{rng.random():.2f}" for item in range(192))]
+    files["users"] = ["user,town", *(f"{user},t{user % 3}" for user in range(310))]
+    for name, lines in files.items():
+        (folder / f"{name}.csv").write_text("\n".join(lines) + "\n")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def recommenders(holdall, plays):
+    """A folder for each kind. Only `sasrec` has the side files and the label."""
+    common = [plays / "plays.csv", "--user", "user", "--item", "item", "--set", "model.dim=16"]
+    holdall.run("train", *common, "--out", plays / "two_tower")
+    sides = ["--join", plays / "items.csv", "--join", plays / "users.csv", "--label", "liked"]
+    holdall.run("train", *common, *sides, "--time", "day", "--out", plays / "sasrec")
+    return {kind: plays / kind for kind in ("two_tower", "sasrec")}
+
+
+@pytest.fixture(scope="session")
+def ranker(holdall, plays):
+    sides = ["--join", plays / "items.csv", "--ignore", "day", "--kind", "user=category"]
+    holdall.run("train", plays / "plays.csv", "--label", "liked", *sides, "--out", plays / "ranker")
+    return plays / "ranker"
+
+
+@pytest.fixture(scope="session")
 def certificates(tmp_path_factory):
     """Two unrelated pairs of a certificate and its key, for loopback."""
     folder = tmp_path_factory.mktemp("tls")

@@ -107,9 +107,8 @@ DataSummary inspect(const Paths& paths, const ReadOptions& read, const DataOptio
     counts.add(std::move(keys));
   });
 
-  DataSummary summary{.rows = input.blocks.rows(),
-                      .label = schema.label.column == detail::kNoLabel ? "" : schema.label_text(),
-                      .bad_lines = lines - input.blocks.rows()};
+  DataSummary summary{
+      .rows = input.blocks.rows(), .label = schema.label_text(), .bad_lines = lines - input.blocks.rows()};
   for (std::size_t index = 0; index < count; ++index) {
     const Column& column = schema.columns[index];
     const NumberTally& its = numbers[index];

@@ -33,7 +33,10 @@ void describe(config::Fields& fields, DataOptions& options) {
   fields.add("task", options.task,
              "If unset, a label with two values is classified, and others are regressed");
   fields.add("weight", options.weight, "The column with each row's weight in the loss and the metrics");
-  fields.add("time", options.time, "The column by which the latest rows are held back");
+  fields.add("time", options.time,
+             "The column by which the latest rows are held back, and a user's items are ordered");
+  fields.add("user", options.user, "The column of the users; with data.item it trains a recommender");
+  fields.add("item", options.item, "The column of the items to recommend");
   fields.add("ignore", options.ignore, "Columns to leave out");
   fields.add("holdout", options.holdout, "The share held back when there are no validation files")
       .at_least(0)

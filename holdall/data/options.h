@@ -20,6 +20,13 @@ class Fields;
 /// Files, folders, patterns such as "day_*.csv", or "-" for standard input.
 using Paths = std::vector<std::filesystem::path>;
 
+/// A side file, which has one row for each value of a key.
+struct JoinFile {
+  std::filesystem::path path;
+  /// Empty for the one column that it shares with the data.
+  std::string key;
+};
+
 enum class UnnamedColumn : std::uint8_t { first, last };
 
 constexpr auto enum_names(UnnamedColumn) { return std::to_array<std::string_view>({"first", "last"}); }
@@ -58,6 +65,9 @@ struct DataOptions {
   /// If set, a full vocabulary makes room for new values.
   std::optional<Eviction> eviction;
   bool keep_ids = true;
+  /// With these two columns, the rows are a log of interactions, from which a recommender learns.
+  std::string user;
+  std::string item;
 };
 
 /// Overrides for one column.

@@ -107,6 +107,8 @@ struct Column {
   Normalisation normalisation;
   /// As measured on the validation rows.
   std::optional<UnknownShares> unknown;
+  /// Set if its values come from a side file: the place of that in `Schema::joins`.
+  std::optional<std::size_t> join;
 
   bool is_feature() const { return kind != ColumnKind::label && kind != ColumnKind::ignored; }
 };
@@ -136,6 +138,13 @@ constexpr auto enum_names(WeightUse) {
   return std::to_array<std::string_view>({"factor", "importance", "count"});
 }
 
+/// A side file, whose columns are added to each row by a key.
+struct Join {
+  /// The file's, without its folder and its ending.
+  std::string name;
+  std::size_t key_column = 0;
+};
+
 /// The columns of the training files, and the part that each plays.
 struct Schema {
   FileFormat format = FileFormat::delimited;
@@ -154,8 +163,16 @@ struct Schema {
   /// For libFM and libFFM: the cells' order and their zeros mean nothing, and outliers are damped. Otherwise
   /// libFM's n-th cell is column `fn`.
   bool normalises_sparse_rows = false;
+  std::vector<Join> joins;
+  /// Both are set for a recommender, which need not have a label.
+  std::optional<std::size_t> user_column;
+  std::optional<std::size_t> item_column;
 
-  /// The label's name, with its rule if it has one.
+  bool is_recommender() const { return item_column.has_value(); }
+  bool has_label() const { return label.column < columns.size(); }
+  /// Whether a side file is joined by it.
+  bool is_key(std::size_t column) const;
+  /// The label's name, with its rule if it has one. Empty without a label.
   std::string label_text() const;
   /// Whether a row holds any number of ids for this column, each with a weight.
   bool is_bag(const Column& column) const;

@@ -1,17 +1,14 @@
 #include "holdall/data/synthetic.h"
 
 #include <fmt/compile.h>
-#include <zlib.h>
 
 #include <array>
 #include <cmath>
 #include <iterator>
 #include <vector>
 
-#include "holdall/base/fail.h"
-#include "holdall/base/parallel.h"
 #include "holdall/base/zipf.h"
-#include "holdall/io/atomic.h"
+#include "holdall/data/synthetic_file.h"
 
 namespace holdall {
 namespace {
@@ -21,7 +18,6 @@ constexpr std::array<std::int64_t, 26> kCategorySizes = {
     1460, 583,   10131227, 2202608, 305,  24,   12517, 633,     3,  93145, 5683,   8351593, 3194,
     27,   14992, 5461306,  10,      5652, 2173, 4,     7046547, 18, 15,    286181, 105,     142572};
 constexpr double kSkew = 1.05;
-constexpr std::int64_t kRowsPerBlock = 4096;
 
 // A fixed number in (-1, 1) for each value of each column, and for each use of it.
 double hidden_effect(std::size_t column, std::int64_t id, int use) {
@@ -55,47 +51,17 @@ void append_row(const std::vector<detail::ZipfIds>& categories, detail::RandomSt
   if (random.uniform() * (1 + std::exp(-logit)) < 1) text[label_position] = '1';
 }
 
-// Each block is a gzip member of its own, so that blocks compress in parallel.
-std::string gzip(std::string text) {
-  z_stream stream{};
-  if (deflateInit2(&stream, Z_BEST_SPEED, Z_DEFLATED, 16 + MAX_WBITS, 8, Z_DEFAULT_STRATEGY) != Z_OK)
-    throw std::bad_alloc();
-  std::string packed(deflateBound(&stream, text.size()), '\0');
-  stream.next_in = reinterpret_cast<Bytef*>(text.data());
-  stream.avail_in = static_cast<uInt>(text.size());
-  stream.next_out = reinterpret_cast<Bytef*>(packed.data());
-  stream.avail_out = static_cast<uInt>(packed.size());
-  const int status = deflate(&stream, Z_FINISH);
-  packed.resize(stream.total_out);
-  deflateEnd(&stream);
-  if (status != Z_STREAM_END) detail::fail<Error>("zlib failed to compress, with status {}", status);
-  return packed;
-}
-
 }  // namespace
 
 void generate_click_log(const std::filesystem::path& path, std::int64_t rows, std::uint64_t seed,
                         const ProgressHandler& progress) {
-  if (rows < 1 || rows > std::int64_t{1} << 40)
-    detail::fail("the number of rows must be from 1 to 2^40, not {}", rows);
   std::vector<detail::ZipfIds> categories;
   categories.reserve(kCategorySizes.size());
   for (const std::int64_t size : kCategorySizes) categories.emplace_back(size, kSkew);
-  detail::AtomicFile output(path);
-  std::vector<std::string> blocks(4 * static_cast<std::size_t>(get_num_threads()));
-  for (std::int64_t done = 0; done < rows; done += kRowsPerBlock * std::ssize(blocks)) {
-    detail::parallel_for(std::ssize(blocks), [&](std::int64_t index) {
-      std::string text;
-      const std::int64_t first = done + index * kRowsPerBlock;
-      for (std::int64_t row = first; row < std::min(rows, first + kRowsPerBlock); ++row) {
-        append_row(categories, detail::RandomStream(detail::random_bits(seed, row)), text);
-      }
-      blocks[index] = path.extension() == ".gz" && !text.empty() ? gzip(std::move(text)) : std::move(text);
-    });
-    for (const std::string& block : blocks) output.file().write(block);
-    if (progress) progress({"generating", static_cast<double>(done) / static_cast<double>(rows), done});
-  }
-  output.commit();
+  const auto append = [&](std::int64_t row, std::string& text) {
+    append_row(categories, detail::RandomStream(detail::random_bits(seed, row)), text);
+  };
+  detail::write_generated(path, rows, append, progress);
 }
 
 }  // namespace holdall

@@ -13,4 +13,9 @@ namespace holdall {
 void generate_click_log(const std::filesystem::path& path, std::int64_t rows, std::uint64_t seed = 0,
                         const ProgressHandler& progress = {});
 
+/// Writes a made-up log with the columns `user_id`, `item_id` and `time`, as CSV. It has a user for every 25
+/// rows and an item for every 100. Each user keeps to two genres, and often plays an album in order.
+void generate_play_log(const std::filesystem::path& path, std::int64_t rows, std::uint64_t seed = 0,
+                       const ProgressHandler& progress = {});
+
 }  // namespace holdall

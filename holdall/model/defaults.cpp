@@ -7,6 +7,7 @@
 #include "holdall/base/log.h"
 #include "holdall/config/fields.h"
 #include "holdall/embedding/gpu_embedding_tables.h"
+#include "holdall/model/recommender_defaults.h"
 
 namespace holdall::detail {
 namespace {
@@ -27,6 +28,15 @@ float default_learning_rate(OptimizerKind kind, ModelKind model, int batch_size)
   return 0;
 }
 
+Optimizer click_optimizer(OptimizerKind kind, ModelKind model, int batch_size, std::size_t features) {
+  // A step moves the rows of all of an example's features the same way, so their effects add up.
+  const float wide_file_factor = std::min(1.0F, 40 / static_cast<float>(features));
+  const bool adagrad = kind == OptimizerKind::adagrad || kind == OptimizerKind::rowwise_adagrad;
+  return {.learning_rate = wide_file_factor * default_learning_rate(kind, model, batch_size),
+          // With a tiny eps, Adagrad moves a row by a full step on its first example, which is mostly noise.
+          .eps = adagrad ? 0.1F / static_cast<float>(batch_size) : Optimizer{}.eps};
+}
+
 }  // namespace
 
 void require_cpu(const std::string& device, std::string_view user) {
@@ -36,6 +46,7 @@ void require_cpu(const std::string& device, std::string_view user) {
 
 void check_settings(const Settings& settings) {
   config::validate(settings);
+  check_recommender_settings(settings);
   device_for_tables(settings.device);
   try {
     validate(optimizer_for(settings, 1));
@@ -44,7 +55,8 @@ void check_settings(const Settings& settings) {
   }
   const ModelOptions& model = settings.model;
   const ModelOptions usual;
-  const bool has_hidden = model.kind != ModelKind::linear && model.kind != ModelKind::fm;
+  const bool has_hidden =
+      model.kind != ModelKind::linear && model.kind != ModelKind::fm && !is_recommender(model.kind);
   const auto warn_if = [&](bool unused, const char* key) {
     if (unused)
       log(LogLevel::warning, fmt::format("{} has no effect on a {} model", key, name_of(model.kind)));
@@ -55,7 +67,7 @@ void check_settings(const Settings& settings) {
                                   [](const ColumnOptions& column) { return column.width.has_value(); }),
           "a column's width");
   warn_if(!has_hidden && model.hidden != usual.hidden, "model.hidden");
-  warn_if(!has_hidden && model.dropout != usual.dropout, "model.dropout");
+  warn_if(!has_hidden && !is_recommender(model.kind) && model.dropout != usual.dropout, "model.dropout");
   warn_if(model.kind != ModelKind::dcnv2 && model.cross_layers != usual.cross_layers, "model.cross_layers");
   warn_if(model.kind != ModelKind::dcnv2 && model.cross_rank != usual.cross_rank, "model.cross_rank");
 }
@@ -67,23 +79,22 @@ ReadOptions read_options_after_training(ReadOptions options) {
   return options;
 }
 
-int batch_size_for(const TrainOptions& options, std::int64_t rows) {
+int batch_size_for(const Settings& settings, std::int64_t rows) {
+  if (is_recommender(settings.model.kind))
+    return settings.train.batch_size.value_or(recommender_batch_size(settings.model, rows));
   // A small file needs small batches to get enough steps out of an epoch.
-  return options.batch_size.value_or(
+  return settings.train.batch_size.value_or(
       static_cast<int>(std::bit_floor<std::uint64_t>(std::clamp<std::int64_t>(rows / 64, 64, 1024))));
 }
 
 Optimizer optimizer_for(const Settings& settings, int batch_size, std::size_t features) {
-  // A step moves the rows of all of an example's features the same way, so their effects add up.
-  const float wide_file_factor = std::min(1.0F, 40 / static_cast<float>(features));
   const SparseOptions& options = settings.sparse;
-  const bool adagrad =
-      options.optimizer == OptimizerKind::adagrad || options.optimizer == OptimizerKind::rowwise_adagrad;
+  const Optimizer usual = is_recommender(settings.model.kind)
+                              ? recommender_optimizer(options.optimizer, settings.model)
+                              : click_optimizer(options.optimizer, settings.model.kind, batch_size, features);
   return {.kind = options.optimizer,
-          .learning_rate = options.learning_rate.value_or(
-              wide_file_factor * default_learning_rate(options.optimizer, settings.model.kind, batch_size)),
-          // With a tiny eps, Adagrad moves a row by a full step on its first example, which is mostly noise.
-          .eps = options.eps.value_or(adagrad ? 0.1F / static_cast<float>(batch_size) : Optimizer{}.eps),
+          .learning_rate = options.learning_rate.value_or(usual.learning_rate),
+          .eps = options.eps.value_or(usual.eps),
           .beta1 = options.beta1,
           .beta2 = options.beta2,
           .momentum = options.momentum,

@@ -15,7 +15,7 @@ void require_cpu(const std::string& device, std::string_view user);
 /// As in training, but each file's header and titles are detected, and no bad line is skipped.
 ReadOptions read_options_after_training(ReadOptions options);
 
-int batch_size_for(const TrainOptions& options, std::int64_t rows);
+int batch_size_for(const Settings& settings, std::int64_t rows);
 
 Optimizer optimizer_for(const Settings& settings, int batch_size, std::size_t features = 1);
 

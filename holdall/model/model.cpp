@@ -3,6 +3,7 @@
 #include "holdall/model/defaults.h"
 #include "holdall/model/inference/prediction.h"
 #include "holdall/model/model_loading.h"
+#include "holdall/model/recommender.h"
 #include "holdall/model/storage/model_export.h"
 #include "holdall/model/storage/model_files.h"
 #include "holdall/model/storage/model_saving.h"
@@ -40,6 +41,8 @@ ReadOptions Model::read_options() const { return detail::read_options_after_trai
 
 Metrics Model::evaluate(const Paths& files, const std::optional<ReadOptions>& read,
                         const ProgressHandler& progress) const {
+  if (schema().is_recommender())
+    return Recommender(*this).evaluate(files, kDefaultListLength, {}, read, progress);
   return detail::evaluate_inputs(state_->inference, detail::inputs_of(files), read.value_or(read_options()),
                                  progress);
 }
@@ -73,7 +76,7 @@ std::vector<RowFormat> Model::row_formats() const {
 
 std::int64_t Model::dense_parameters() const {
   std::size_t count = 0;
-  for (const detail::ParameterBlock& block : state_->inference.network.layout().blocks)
+  for (const detail::ParameterBlock& block : state_->inference.layout().blocks)
     count += block.rows * block.columns;
   return static_cast<std::int64_t>(count);
 }

@@ -41,6 +41,8 @@ struct LoadOptions {
   std::filesystem::path temp_dir;
   /// Where its tables go, whichever device trained them. Empty is the CPU, where an export stays.
   std::string device;
+  /// Each replaces the model's side file with the same key.
+  std::vector<JoinFile> join;
 };
 
 struct ExportOptions {
@@ -88,6 +90,7 @@ class Model {
   /// are detected, and no bad line is skipped.
   ReadOptions read_options() const;
 
+  /// A recommender is scored on lists of ten.
   Metrics evaluate(const Paths& files, const std::optional<ReadOptions>& read = {},
                    const ProgressHandler& progress = {}) const;
 

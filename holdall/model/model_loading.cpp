@@ -13,7 +13,7 @@ namespace {
 constexpr int kMostLoadTries = 10;
 
 std::shared_ptr<ModelState> read_stored(const StoredModel& stored, const LoadOptions& options,
-                                        Weights weights) {
+                                        Weights weights, std::span<const JoinInput> joins) {
   const distributed::ProcessGroup& group = options.group;
   const Manifest& manifest = stored.manifest();
   if (weights == Weights::verify_if_whole) weights = manifest.is_sharded() ? Weights::skip : Weights::map;
@@ -27,10 +27,17 @@ std::shared_ptr<ModelState> read_stored(const StoredModel& stored, const LoadOpt
   Settings settings;
   TrainReport report;
   Encoder encoder({});
+  std::shared_ptr<const Histories> histories;
   on_all_or_none(group, "read_description()", [&] {
     settings = stored_settings(stored);
     report = stored.report();
     encoder = stored.encoder();
+    if (is_recommender(settings.model.kind) != encoder.schema.is_recommender() || settings.model.dim == 0)
+      fail("{} is damaged: its settings do not fit its columns", display(stored.folder()));
+    histories = stored.histories(encoder);
+    if (joins.empty()) return;
+    const ReadOptions read = read_options_after_training(settings.read);
+    attach_side_files(encoder, read_side_inputs(joins, read, {}), read);
   });
   settings.sharding = options.sharding;
   settings.data.temp_dir = options.temp_dir;
@@ -53,6 +60,7 @@ std::shared_ptr<ModelState> read_stored(const StoredModel& stored, const LoadOpt
   auto model = std::make_shared<ModelState>(std::move(settings), std::move(encoder), manifest.output, setup);
   model->report = std::move(report);
   model->identity = stored.identity();
+  model->inference.histories = std::move(histories);
   model->inference.mapped = mapped;
   model->inference.row_formats = stored.row_formats(model->inference.encoder);
   model->training.run = manifest.run;
@@ -87,7 +95,8 @@ Settings stored_settings(const StoredModel& stored) {
 }
 
 std::shared_ptr<ModelState> read_model(const std::filesystem::path& folder, LoadOptions options,
-                                       Weights weights) {
+                                       Weights weights, std::vector<JoinInput> joins) {
+  std::ranges::move(inputs_of(options.join), std::back_inserter(joins));
   options.group = duplicate(options.group, "model");
   if (options.device.empty()) options.device = "cpu";
   for (int tries = 1;; ++tries) {
@@ -95,7 +104,7 @@ std::shared_ptr<ModelState> read_model(const std::filesystem::path& folder, Load
     on_all_or_none(options.group, "open_model()", [&] { stored = std::make_unique<StoredModel>(folder); });
     agree(options.group, fmt::format("load(the model with the checksum {})", stored->identity()));
     try {
-      return read_stored(*stored, options, weights);
+      return read_stored(*stored, options, weights, joins);
     } catch (const Error&) {
       // A writer may have put another model in its place meanwhile.
       if (tries == kMostLoadTries || options.group.size() > 1 || !was_replaced(*stored)) throw;

@@ -24,8 +24,8 @@ enum class Weights : std::uint8_t {
 
 Settings stored_settings(const StoredModel& stored);
 
-/// With several ranks it is a collective.
+/// With several ranks it is a collective. `joins` come on top of those in `options`.
 std::shared_ptr<ModelState> read_model(const std::filesystem::path& folder, LoadOptions options,
-                                       Weights weights = Weights::load);
+                                       Weights weights = Weights::load, std::vector<JoinInput> joins = {});
 
 }  // namespace holdall::detail

@@ -16,7 +16,7 @@ TableSetup table_setup_for(const Settings& settings, std::int64_t training_rows)
           .temp_dir = settings.data.temp_dir,
           .sharding = settings.sharding,
           .training_rows = training_rows,
-          .batch_size = batch_size_for(settings.train, training_rows)};
+          .batch_size = batch_size_for(settings, training_rows)};
 }
 
 }  // namespace holdall::detail

@@ -37,6 +37,7 @@ void describe(config::Fields& fields, ProgramSettings& settings) {
   holdall::describe(fields, static_cast<Settings&>(settings));
   fields.nest("distributed", settings.distributed);
   fields.nest("servers", settings.servers);
+  fields.nest("search", settings.search);
   fields.nest("serve", settings.serve);
   fields.nest("security", settings.security);
   fields.add("threads", settings.threads, "How many threads to use; 0 means all cores")

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "holdall/config/config.h"
-#include "holdall/model/model.h"
+#include "holdall/model/recommender.h"
 #include "holdall/model/serve_options.h"
 #include "holdall/model/server_options.h"
 #include "holdall/rpc/security.h"
@@ -14,6 +14,7 @@ namespace holdall::detail {
 struct ProgramSettings : Settings {
   distributed::GroupOptions distributed;
   ServerOptions servers;
+  SearchSettings search;
   ServeOptions serve;
   rpc::Security security;
   int threads = 0;

@@ -22,6 +22,8 @@ constexpr std::string_view kFailed = "it failed: ";
 void check_job(const ServerJob& job) {
   const ProgramSettings& settings = job.settings;
   check_settings(settings);
+  if (is_recommender(settings.model.kind))
+    fail("a recommender trains on ranks, and not with parameter servers; leave out servers.count");
   require_cpu(settings.device, "training with parameter servers");
   if (settings.sharding != ShardingOptions{})
     fail("parameter servers hold every table by row, so the sharding settings do not apply");

@@ -4,13 +4,24 @@
 
 namespace holdall {
 
+Settings recommender_settings(std::string user, std::string item) {
+  return {.data = {.user = std::move(user), .item = std::move(item)},
+          .model = {.kind = ModelKind::automatic, .dim = 0, .dropout = 0.3F},
+          .train = {.patience = 2},
+          .sparse = {.optimizer = OptimizerKind::rowwise_adagrad}};
+}
+
 void describe(config::Fields& fields, ModelOptions& options) {
-  fields.add("kind", options.kind, "The model");
-  fields.add("dim", options.dim, "The width of an embedding").at_least(1).at_most(4096);
+  fields.add("kind", options.kind, "The model; auto chooses a recommender");
+  fields.add("dim", options.dim, "The width of an embedding; with 0 a recommender chooses it")
+      .at_least(0)
+      .at_most(4096);
   fields.add("hidden", options.hidden, "The hidden layers of DeepFM, DLRM and DCN-V2")
       .at_least(1)
       .at_most(65536);
-  fields.add("dropout", options.dropout, "The share of hidden units dropped in training")
+  fields
+      .add("dropout", options.dropout,
+           "The share of hidden units dropped in training, or for two_tower of a history's items")
       .at_least(0)
       .below(1);
   fields.add("cross_layers", options.cross_layers, "The number of DCN-V2's cross layers")
@@ -18,6 +29,21 @@ void describe(config::Fields& fields, ModelOptions& options) {
       .at_most(64);
   fields.add("cross_rank", options.cross_rank, "The rank of DCN-V2's cross layers").at_least(1).at_most(4096);
   fields.add("precision", options.precision, "How the tables store their weights");
+  fields.add("blocks", options.blocks, "The number of SASRec's blocks of attention").at_least(1).at_most(16);
+  fields.add("heads", options.heads, "The heads of each such block").at_least(1).at_most(64);
+  fields.add("max_history", options.max_history, "How many of a user's latest items SASRec reads")
+      .at_least(1)
+      .at_most(4096);
+  fields
+      .add("temperature", options.temperature,
+           "What a recommender's cosines are divided by in training; by the data if unset")
+      .at_least(0.02)
+      .at_most(10);
+  fields
+      .add("negatives", options.negatives,
+           "The items that a recommender draws for each step; by the data if unset")
+      .at_least(1)
+      .at_most(1 << 16);
 }
 
 void describe(config::Fields& fields, TrainOptions& options) {
@@ -26,8 +52,7 @@ void describe(config::Fields& fields, TrainOptions& options) {
       .add("patience", options.patience,
            "Stop after this many epochs that were no better; 0 runs all and keeps the last")
       .at_least(0);
-  fields
-      .add("batch_size", options.batch_size, "Rows in each step; from 64 to 1024 by the data's size if unset")
+  fields.add("batch_size", options.batch_size, "Rows in each step; by the data's size if unset")
       .at_least(1)
       .at_most(1 << 20);
   fields.add("seed", options.seed, "Decides the first weights, the order of rows and what is held back")

@@ -15,20 +15,32 @@
 
 namespace holdall {
 
-enum class ModelKind : std::uint8_t { linear, fm, deepfm, dlrm, dcnv2 };
+/// The last three are recommenders. `automatic` is `sasrec` for a log with an order, and else `two_tower`.
+enum class ModelKind : std::uint8_t { linear, fm, deepfm, dlrm, dcnv2, two_tower, sasrec, automatic };
 
 constexpr auto enum_names(ModelKind) {
-  return std::to_array<std::string_view>({"linear", "fm", "deepfm", "dlrm", "dcnv2"});
+  return std::to_array<std::string_view>(
+      {"linear", "fm", "deepfm", "dlrm", "dcnv2", "two_tower", "sasrec", "auto"});
 }
+
+constexpr bool is_recommender(ModelKind kind) { return kind >= ModelKind::two_tower; }
 
 struct ModelOptions {
   ModelKind kind = ModelKind::deepfm;
+  /// With 0, a recommender chooses it.
   int dim = 16;
   std::vector<int> hidden = {128, 64};
   float dropout = 0.2F;
   int cross_layers = 2;
   int cross_rank = 32;
   Precision precision = Precision::fp32;
+  /// These three are for `sasrec`.
+  int blocks = 1;
+  int heads = 1;
+  int max_history = 50;
+  /// A recommender chooses these two if they are unset.
+  std::optional<float> temperature;
+  std::optional<int> negatives;
 };
 
 struct TrainOptions {
@@ -112,6 +124,9 @@ struct Settings {
   /// Where the tables lie. The dense layers run on the CPU.
   std::string device = "cpu";
 };
+
+/// The defaults for a recommender, which learns from the log with these two columns.
+Settings recommender_settings(std::string user, std::string item);
 
 void describe(config::Fields& fields, ModelOptions& options);
 void describe(config::Fields& fields, TrainOptions& options);

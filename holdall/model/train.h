@@ -24,6 +24,8 @@ struct TrainFiles {
   /// optimizer state, and takes up new values and columns. The settings must fit it, so start from its own.
   /// It may be missing if it is `out`.
   std::optional<std::filesystem::path> init_from;
+  /// Side files, whose columns are added to each row by a key. The model keeps them.
+  std::vector<JoinFile> join;
 };
 
 struct TrainHandlers {

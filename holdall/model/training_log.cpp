@@ -6,13 +6,12 @@
 #include "holdall/base/fail.h"
 #include "holdall/base/log.h"
 #include "holdall/base/text.h"
-#include "holdall/model/inference/evaluation.h"
 #include "holdall/model/storage/report_json.h"
 
 namespace holdall::detail {
+namespace {
 
-void log_data(const TrainingData& data, const DataOptions& options, bool has_valid_files) {
-  const Schema& schema = data.encoder.schema;
+std::string kinds_of_columns(const Schema& schema) {
   std::string kinds;
   for (const ColumnKind kind : {ColumnKind::number, ColumnKind::category, ColumnKind::list,
                                 ColumnKind::vector, ColumnKind::ignored}) {
@@ -28,8 +27,46 @@ void log_data(const TrainingData& data, const DataOptions& options, bool has_val
     if (column.has_both_readings) both.push_back(column.name);
   }
   if (!both.empty()) kinds += "\n  read both as ids and as amounts: " + quote_some(both, 6);
-  log(LogLevel::info, fmt::format("{} of {} on {} rows{}", name_of(schema.label.task.value_or(Task{})),
-                                  quote(schema.label_text()), format_count(data.train.size()), kinds));
+  for (const Join& join : schema.joins)
+    kinds +=
+        fmt::format("\n  joined: {} by {}", quote(join.name), quote(schema.columns[join.key_column].name));
+  return kinds;
+}
+
+void log_interactions(const TrainingData& data, const Settings& settings, bool has_valid_files) {
+  const Encoder& encoder = data.encoder;
+  const Schema& schema = encoder.schema;
+  const InteractionData& log_of = *data.interactions;
+  log(LogLevel::info,
+      fmt::format("{} of width {}, on {} interactions{} of {} users with {} items{}",
+                  name_of(settings.model.kind), settings.model.dim, format_count(data.rows()),
+                  schema.has_label() ? " with " + quote(schema.label_text()) : "",
+                  format_count(std::ssize(users_of(encoder).keys())),
+                  format_count(std::ssize(items_of(encoder).keys())), kinds_of_columns(schema)));
+  for (const auto& [level, note] : data.notes) log(level, note);
+  if (schema.time_column && !data.is_held_back_by_time)
+    log(LogLevel::warning,
+        fmt::format("most of each user's items have the same {}, so it gives them no order",
+                    quote(schema.columns[*schema.time_column].name)));
+  if (has_valid_files) return;
+  log(LogLevel::info,
+      log_of.valid.rows() == 0
+          ? "no interactions are held back, so there is no early stopping"
+          : fmt::format(
+                "held back {} interactions for validation: {}", format_count(log_of.valid.rows()),
+                data.is_held_back_by_time ? "the last of some users" : "a random share of some users'"));
+}
+
+}  // namespace
+
+void log_data(const TrainingData& data, const Settings& settings, bool has_valid_files) {
+  const Schema& schema = data.encoder.schema;
+  if (has_valid_files && settings.data.holdout != DataOptions{}.holdout)
+    log(LogLevel::warning, "data.holdout has no effect with validation files");
+  if (data.interactions) return log_interactions(data, settings, has_valid_files);
+  log(LogLevel::info,
+      fmt::format("{} of {} on {} rows{}", name_of(schema.label.task.value_or(Task{})),
+                  quote(schema.label_text()), format_count(data.train.size()), kinds_of_columns(schema)));
   for (const auto& [level, note] : data.notes) log(level, note);
   if (data.due_rows != 0)
     log(LogLevel::info, fmt::format("{} of the training rows are those that earlier runs held back",
@@ -38,8 +75,6 @@ void log_data(const TrainingData& data, const DataOptions& options, bool has_val
     if (schema.time_column)
       log(LogLevel::warning,
           "with validation files no rows are held back, so the time column is only left out");
-    if (options.holdout != DataOptions{}.holdout)
-      log(LogLevel::warning, "data.holdout has no effect with validation files");
     return;
   }
   const HeldOut& held = data.held_out;
@@ -77,16 +112,6 @@ void log_scores(const TrainReport& report) {
   Json scores = to_json(report);
   scores.erase("history");
   log(LogLevel::warning, "the model cannot be saved; its scores were " + scores.dump());
-}
-
-void warn_if_useless(const InferenceModel& model, const Metrics& reached, const HeldOut& rows, bool speaks) {
-  const double constant =
-      evaluate_constant(model, {&rows.valid, &rows.earlier}, model.objective->first_prediction()).loss();
-  if (reached.loss() > 1.02 * constant && speaks) {
-    log(LogLevel::warning, fmt::format("the validation loss, {:.4g}, is worse than always predicting the "
-                                       "mean, {:.4g}; try a lower sparse.learning_rate or a simpler model",
-                                       reached.loss(), constant));
-  }
 }
 
 }  // namespace holdall::detail

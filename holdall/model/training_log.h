@@ -7,11 +7,9 @@
 
 namespace holdall::detail {
 
-void log_data(const TrainingData& data, const DataOptions& options, bool has_valid_files);
+void log_data(const TrainingData& data, const Settings& settings, bool has_valid_files);
 void log_growth(const InferenceModel& model, const StartingModel& start);
 /// For a model that could not be saved.
 void log_scores(const TrainReport& report);
-/// A collective of the model's ranks. Only one that `speaks` warns.
-void warn_if_useless(const InferenceModel& model, const Metrics& reached, const HeldOut& rows, bool speaks);
 
 }  // namespace holdall::detail

@@ -11,9 +11,10 @@
 #include "holdall/io/checksum.h"
 #include "holdall/io/stop_signals.h"
 #include "holdall/model/defaults.h"
-#include "holdall/model/inference/evaluation.h"
+#include "holdall/model/inference/forward_pass.h"
 #include "holdall/model/inference/prediction.h"
 #include "holdall/model/model_loading.h"
+#include "holdall/model/recommender_defaults.h"
 #include "holdall/model/run_identity.h"
 #include "holdall/model/storage/folder_commit.h"
 #include "holdall/model/storage/model_files.h"
@@ -23,7 +24,9 @@
 #include "holdall/model/training/epochs.h"
 #include "holdall/model/training/example_checksums.h"
 #include "holdall/model/training/first_weights.h"
+#include "holdall/model/training/label_learner.h"
 #include "holdall/model/training/monitors.h"
+#include "holdall/model/training/ranking_learner.h"
 #include "holdall/model/training/stopwatch.h"
 #include "holdall/model/training/verdict.h"
 #include "holdall/model/training_log.h"
@@ -37,7 +40,9 @@ constexpr std::size_t kMostRememberedRuns = 10'000;
 
 void check_dense_layers_fit(const ModelOptions& options, const Encoder& encoder) {
   // Training keeps two moments and a gradient for each tile.
-  const std::size_t bytes = network_for(options, encoder).layout().parameters * sizeof(float);
+  const auto network = network_for(options, encoder);
+  const std::size_t bytes =
+      (network ? network->layout().parameters : UserTower(options).layout().parameters) * sizeof(float);
   if (bytes > memory_limit() / (kMaxTiles + 3))
     fail("the dense layers would take {}, too much to train on this machine; lower model.hidden or model.dim",
          format_bytes(bytes));
@@ -69,7 +74,7 @@ class TrainingRun {
       remove_half_written();
       throw;
     }
-    return {model_->report, model_};
+    return {model_->report, keeps_start() ? nullptr : model_};
   }
 
  private:
@@ -79,6 +84,9 @@ class TrainingRun {
     return judges_ != Judges::valid_files && judges_ != Judges::held_back;
   }
   bool keeps_model() const { return has_folder() || request_.returns_model; }
+  bool recommends() const { return is_recommender(settings_.model.kind); }
+  // A recommender takes up the new histories even where it keeps its weights.
+  bool keeps_start() const { return model_->report.best_epoch == 0 && !recommends(); }
 
   void once(const std::function<void()>& action) {
     coordinator_.once([&] {
@@ -130,15 +138,22 @@ class TrainingRun {
                                               .looks_ahead = keeps_model(),
                                               .base = start_ ? &start_->encoder : nullptr,
                                               .base_files = start_ ? &start_->auxiliary_files : nullptr,
-                                              .resumed = resumed_reading_});
+                                              .resumed = resumed_reading_,
+                                              .base_histories = start_ ? start_->histories.get() : nullptr});
     inputs_.rows = preparation.rows_checksum();
     inputs_.valid_rows = preparation.valid_checksum();
+    data_.reset();
+    // Runs are told apart by their settings too, of which a recommender chooses some by its data.
+    if (recommends()) {
+      data_ = std::make_unique<TrainingData>(preparation.finish());
+      settings_.model = chosen_for(*data_, settings_.model);
+    }
     if (earlier_) choose_course([&] { return earlier_->course_for(inputs_); });
     if (course_ == Course::repeat) return true;
     // A day that is tried again is judged as it was before.
     const auto today = std::ranges::find(rejected_days_, inputs_.rows, &RejectedDay::rows);
     judges_ = has_valid_files() ? Judges::valid_files : judges_after({rejected_days_.begin(), today});
-    data_ = std::make_unique<TrainingData>(std::move(preparation).finish(!is_judged_by_own_rows()));
+    if (!data_) data_ = std::make_unique<TrainingData>(preparation.finish(!is_judged_by_own_rows()));
     reading_seconds_ = watch.lap();
 
     if (course_ == Course::resume || coordinator_.repeats_reading()) examples_ = checksums_of(group_, *data_);
@@ -182,22 +197,25 @@ class TrainingRun {
 
   void make_model() {
     TrainingData& data = *data_;
-    if (coordinator_.leads()) log_data(data, settings_.data, has_valid_files());
+    if (coordinator_.leads()) log_data(data, settings_, has_valid_files());
     check_dense_layers_fit(settings_.model, data.encoder);
-    for (const TableCoding& table : data.encoder.tables) rarity_.emplace_back(table.row_counts);
-    TableSetup setup = table_setup_for(settings_, data.train.size());
+    std::vector<Rarity> rarity;
+    for (const TableCoding& table : data.encoder.tables) rarity.emplace_back(table.row_counts);
+    TableSetup setup = table_setup_for(settings_, data.rows());
     setup.optimizer =
         optimizer_for(settings_, static_cast<int>(setup.batch_size), data.encoder.features.size());
     setup.random_start = true;
     coordinator_.place(setup);
-    const OutputScale output = start_ ? start_->stored.manifest().output
-                                      : Objective::output_for(data.encoder.schema.label.task.value_or(Task{}),
-                                                              data.labels.mean, data.labels.deviation);
+    const OutputScale output = recommends() ? OutputScale()
+                               : start_
+                                   ? start_->stored.manifest().output
+                                   : Objective::output_for(data.encoder.schema.label.task.value_or(Task{}),
+                                                           data.labels.mean, data.labels.deviation);
     model_ = std::make_shared<ModelState>(settings_, std::move(data.encoder), output, setup);
     InferenceModel& inference = model_->inference;
     model_->training.dense_optimizer.emplace(inference.parameters.size());
     model_->report = {
-        .rows = data.train.size(),
+        .rows = data.rows(),
         .profile = {
             .time = {.reading = reading_seconds_}, .threads = get_num_threads(), .ranks = group_.size()}};
     parts_ = std::make_unique<ModelParts>(model_->parts());
@@ -208,12 +226,26 @@ class TrainingRun {
       log(LogLevel::info,
           fmt::format("the tables are on {} ({})", to_string(device), describe_device(device)));
 
+    const LearnerOptions options{static_cast<int>(setup.batch_size), setup.seed, settings_.data.shuffle_rows,
+                                 settings_.dense};
+    if (recommends()) inference.histories = data.interactions->all;
+    learner_ = recommends() ? make_ranking_learner(*parts_, *data.interactions, options)
+                            : make_label_learner(*parts_, data, std::move(rarity), coordinator_, options);
     change_model([&] {
       clear_unknown_rows(inference.tables);
       if (start_) fill_from(*start_, *parts_);
+      if (!start_ && course_ != Course::resume) learner_->improve_first_weights();
     });
-    if (!start_ || !data.held_out_at_start) return;
+    if (start_) score_starting_model();
+  }
+
+  void score_starting_model() {
+    InferenceModel& inference = model_->inference;
+    TrainingData& data = *data_;
     if (coordinator_.leads()) log_growth(inference, *start_);
+    if (const auto valid = recommends() ? learner_->validate() : std::nullopt)
+      start_scores_.valid = valid->metrics;
+    if (!data.held_out_at_start) return;
     if (coordinator_.leads() && is_judged_by_own_rows())
       log(LogLevel::warning,
           fmt::format("the last {} days were not taken, so this one is judged by its own rows alone",
@@ -257,11 +289,17 @@ class TrainingRun {
 
   void train() {
     const TrainOptions& options = settings_.train;
-    const bool stops_early = data_->held_out.validation_rows() != 0 && options.patience != 0;
+    const bool stops_early = data_->validation_rows() != 0 && options.patience != 0;
     if (stops_early && course_ != Course::resume)
       on_all_or_none(group_, "check_temporary_room()", [&] { check_room_for_best(*parts_); });
-    RunProgress progress{
-        .prior = settings_.sparse.prior.value_or(start_ ? start_->prior.value_or(kFirstPrior) : kFirstPrior)};
+    RunProgress progress{.prior = recommends()
+                                      ? 0
+                                      : settings_.sparse.prior.value_or(
+                                            start_ ? start_->prior.value_or(kFirstPrior) : kFirstPrior)};
+    if (recommends() && stops_early && start_scores_.valid) {
+      model_->report.valid = start_scores_.valid;
+      coordinator_.keep_as_best();
+    }
     const std::unique_ptr<Checkpointer> checkpointer = make_checkpointer(stops_early);
     const Checkpoint* const saved = course_ == Course::resume ? earlier_->checkpoint() : nullptr;
     if (saved != nullptr) progress = resume(*checkpointer, *saved);
@@ -270,7 +308,7 @@ class TrainingRun {
     // The run's identity is thus in the present format, whenever it is stopped.
     if (saved != nullptr && !saved->inputs) checkpointer->save(progress);
     model_->report.start = start_scores_.valid;
-    if (data_->train.size() == 0) return;
+    if (data_->rows() == 0) return;
 
     const Monitors configured(monitor_options_);
     std::vector<std::shared_ptr<Observer>> monitors = request_.handlers.monitors;
@@ -278,18 +316,14 @@ class TrainingRun {
       monitors.insert(monitors.end(), some.begin(), some.end());
     for (const auto& monitor : monitors) model_->inference.tables.add_observer(monitor);
     if (has_folder()) StopSignals::defer();
-    run_epochs({*parts_, rarity_, *data_, coordinator_,
-                options.checkpoint_every == 0 ? nullptr : checkpointer.get()},
-               {.epochs = options.epochs,
-                .patience = stops_early ? options.patience : 0,
-                .batch_size = batch_size_for(options, data_->train.size()),
-                .seed = static_cast<std::uint64_t>(options.seed),
-                .shuffle_rows = settings_.data.shuffle_rows,
-                .adapts_prior = !settings_.sparse.prior,
-                .dense = settings_.dense,
-                .on_progress = request_.handlers.progress,
-                .on_epoch = request_.handlers.epoch},
-               progress);
+    run_epochs(
+        {*parts_, *learner_, coordinator_, options.checkpoint_every == 0 ? nullptr : checkpointer.get()},
+        {.epochs = options.epochs,
+         .patience = stops_early ? options.patience : 0,
+         .adapts_prior = !settings_.sparse.prior && !recommends(),
+         .on_progress = request_.handlers.progress,
+         .on_epoch = request_.handlers.epoch},
+        progress);
     for (const auto& monitor : monitors) model_->inference.tables.remove_observer(*monitor);
     warn_of_idle_monitors(monitor_options_, model_->report.profile.time.steps);
   }
@@ -297,7 +331,7 @@ class TrainingRun {
   // Why the starting model stays, or empty.
   std::string objection() const {
     const TrainReport& report = model_->report;
-    if (!start_) return "";
+    if (!start_ || recommends()) return "";
     if (report.epochs.empty()) return "no rows are left to train on";
     if (!report.valid)
       return settings_.data.holdout == 0 ? ""
@@ -317,14 +351,13 @@ class TrainingRun {
       report.test = start_scores_.test;
       report.profile.held_out = {};
     } else {
-      if (report.valid)
-        warn_if_useless(model_->inference, *report.valid, data_->held_out, coordinator_.leads());
-      if (data_->held_out.test.size() != 0) {
-        Evaluation evaluation = evaluate(model_->inference, {&data_->held_out.test});
-        report.test = evaluation.metrics;
-        report.profile.held_out = std::move(evaluation.profile);
+      if (report.valid) learner_->warn_if_useless(*report.valid);
+      if (std::optional<Evaluation> evaluation = learner_->test()) {
+        report.test = evaluation->metrics;
+        report.profile.held_out = std::move(evaluation->profile);
       }
     }
+    learner_.reset();
     model_->training.run = record();
     if (!has_folder()) return;
     try {
@@ -345,12 +378,12 @@ class TrainingRun {
       if (before->was_accepted) run.earlier_rows.push_back(before->inputs.rows);
       if (run.earlier_rows.size() > kMostRememberedRuns) run.earlier_rows.erase(run.earlier_rows.begin());
     }
-    run.was_accepted = report.best_epoch != 0;
+    run.was_accepted = !keeps_start();
     return run;
   }
 
   void save() {
-    if (model_->report.best_epoch != 0) {
+    if (!keeps_start()) {
       coordinator_.with_model(ModelAccess::read, [&] {
         commit_model(group_, folder_,
                      [&](const std::filesystem::path& staged) { write_model_files(*parts_, staged); });
@@ -370,7 +403,7 @@ class TrainingRun {
   }
 
   std::vector<RejectedDay> rejected_days_now() const {
-    if (model_->report.best_epoch != 0) return {};
+    if (!keeps_start()) return {};
     std::vector<RejectedDay> days = rejected_days_;
     // A day that is too small to tell anything counts only if it was to speak for itself.
     if ((start_scores_.fails || is_judged_by_own_rows()) &&
@@ -406,9 +439,9 @@ class TrainingRun {
 
   std::unique_ptr<TrainingData> data_;
   double reading_seconds_ = 0;
-  std::vector<Rarity> rarity_;
   std::shared_ptr<ModelState> model_;
   std::unique_ptr<ModelParts> parts_;
+  std::unique_ptr<Learner> learner_;
   std::vector<RejectedDay> rejected_days_;
   Judges judges_ = Judges::held_back;
   StartScores start_scores_;
@@ -440,7 +473,7 @@ RunOutcome run_training(Coordinator& coordinator, const RunRequest& request) {
 }
 
 TrainingInputs inputs_of(const TrainFiles& files) {
-  return {inputs_of(files.train), inputs_of(files.valid), inputs_of(files.test)};
+  return {inputs_of(files.train), inputs_of(files.valid), inputs_of(files.test), inputs_of(files.join)};
 }
 
 }  // namespace holdall::detail

@@ -25,7 +25,7 @@ struct RunRequest {
 
 struct RunOutcome {
   TrainReport report;
-  /// Null for a repeat. It is not the result if the starting model was kept.
+  /// Null for a repeat, and if the starting model was kept.
   std::shared_ptr<ModelState> trained;
 };
 

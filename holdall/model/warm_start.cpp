@@ -79,10 +79,10 @@ std::optional<StoredModel> open_starting_model(const TrainFiles& files) {
   return start;
 }
 
-config::Values inherited_settings(const TrainFiles& files) {
+config::Values inherited_settings(const TrainFiles& files, const DataOptions& given) {
   const std::optional<StoredModel> start = open_starting_model(files);
-  if (!start) return {};
-  Settings settings = stored_settings(*start);
+  if (!start && given.user.empty() && given.item.empty()) return {};
+  Settings settings = start ? stored_settings(*start) : recommender_settings(given.user, given.item);
   settings.read = read_options_after_training(settings.read);
   config::Values values;
   for (const config::Entry& entry : config::Config<Settings>(settings).entries()) {
@@ -94,9 +94,14 @@ config::Values inherited_settings(const TrainFiles& files) {
 Settings fitted_to(const StoredModel& start, Settings settings) {
   constexpr auto kFixed = std::to_array<std::string_view>(
       {"data.label", "data.task", "data.weight", "data.time", "data.bins", "model.kind", "model.dim",
-       "model.hidden", "model.cross_layers", "model.cross_rank", "model.precision", "sparse.optimizer"});
-  const config::Config<Settings> now(settings);
+       "model.hidden", "model.cross_layers", "model.cross_rank", "model.precision", "sparse.optimizer",
+       "data.user", "data.item", "model.blocks", "model.heads", "model.max_history"});
   const config::Config<Settings> before(stored_settings(start));
+  if (const ModelOptions own = before.values().model; is_recommender(own.kind)) {
+    if (settings.model.kind == ModelKind::automatic) settings.model.kind = own.kind;
+    if (settings.model.dim == 0) settings.model.dim = own.dim;
+  }
+  const config::Config<Settings> now(settings);
   for (const std::string_view key : kFixed) {
     if (now.get(key) == before.get(key) || (key == "sparse.optimizer" && !start.manifest().optimizer) ||
         (key == "data.label" && settings.data.label == start.manifest().schema.label_text()))

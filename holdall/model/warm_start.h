@@ -16,8 +16,9 @@ bool is_in_place(const TrainFiles& files);
 /// Unset without `init_from`, and on the first night of a run in place, when there is no model yet.
 std::optional<StoredModel> open_starting_model(const TrainFiles& files);
 
-/// By dotted key, what a run takes over from its starting model where the user gives nothing else.
-config::Values inherited_settings(const TrainFiles& files);
+/// By dotted key, what a run takes over where the user gives nothing else: its starting model's settings, or
+/// else for a log of users and items a recommender's defaults.
+config::Values inherited_settings(const TrainFiles& files, const DataOptions& given);
 
 /// Adds what the starting model says about columns to what the user says about others. Throws ValueError for
 /// a setting that would need another schema, or other arrays.

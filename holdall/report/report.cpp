@@ -43,11 +43,15 @@ constexpr std::string_view kPage = R"(<!doctype html>
 std::string page(const detail::ModelState& model, const std::string& name) {
   using detail::html_text;
   using fmt::arg;
+  const Schema& schema = model.inference.encoder.schema;
   return fmt::format(
       fmt::runtime(kPage), arg("format", name_of(detail::OutputKind::report)), arg("name", html_text(name)),
       arg("style", kStyle),
-      arg("task", model.inference.task() == Task::regression ? "Regression" : "Classification"),
-      arg("label", html_text(model.inference.encoder.schema.label_text())),
+      arg("task", schema.is_recommender()                      ? "Recommendation"
+                  : model.inference.task() == Task::regression ? "Regression"
+                                                               : "Classification"),
+      arg("label",
+          html_text(schema.item_column ? schema.columns[*schema.item_column].name : schema.label_text())),
       arg("kind", name_of(model.settings.model.kind)), arg("rows", detail::format_count(model.report.rows)),
       arg("optimizer", name_of(model.settings.sparse.optimizer)),
       arg("sections", detail::run_sections(model) + detail::table_section(model)), arg("version", version()));

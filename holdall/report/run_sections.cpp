@@ -32,8 +32,13 @@ std::string headline(const ModelState& model) {
   };
   if (const std::optional<Metrics>& metrics = report.test ? report.test : report.valid) {
     const std::string rows = report.test ? "Test " : "Validation ";
-    if (model.inference.task() == Task::classification) add(format_metric(metrics->auc), rows + "AUC");
-    add(format_metric(metrics->loss()), rows + loss_name(model.inference.task()));
+    if (const auto& ranking = metrics->ranking) {
+      add(format_metric(ranking->lists.ndcg), fmt::format("{}NDCG@{}", rows, ranking->k));
+      add(format_share(ranking->coverage), "Coverage");
+    } else {
+      if (model.inference.task() == Task::classification) add(format_metric(metrics->auc), rows + "AUC");
+      add(format_metric(metrics->loss()), rows + loss_name(model.inference.task()));
+    }
   }
   add(fmt::format("{} of {}", report.best_epoch, report.epochs.size()), "Epoch kept");
   double seconds = 0;
@@ -150,6 +155,48 @@ std::string calibration_card(const TrainReport& report) {
           {.x_label = "mean prediction", .y_label = "mean label", .series = {series}, .has_diagonal = true}));
 }
 
+std::string lists_card(const TrainReport& report) {
+  std::string rows;
+  const auto add = [&](const std::string& name, const ListScores& scores, const std::string& coverage) {
+    rows += fmt::format(
+        R"(<tr><th scope="row">{}</th><td>{:.4f}</td><td>{:.4f}</td><td>{:.4f}</td><td>{}</td></tr>)", name,
+        scores.recall, scores.ndcg, scores.hit_rate, coverage);
+  };
+  for (const auto& [name, metrics] : {std::pair("Validation", report.valid), {"Test", report.test}}) {
+    const std::optional<RankingMetrics> ranking = metrics.value_or(Metrics()).ranking;
+    if (!ranking) continue;
+    add(fmt::format("{}, {} users", name, format_count(ranking->users)), ranking->lists,
+        format_share(ranking->coverage));
+    add("Popular items", ranking->popular, "");
+  }
+  return card(
+      "Lists of ten",
+      "Each user's unseen items are all ranked. Coverage is the share of the items that are in some list.",
+      rows.empty()
+          ? "<p class=\"empty\">This needs validation or test rows.</p>"
+          : R"(<table class="parts"><tr><td></td><td>Recall</td><td>NDCG</td><td>Hit rate</td><td>Coverage</td></tr>)" +
+                rows + "</table>");
+}
+
+std::string ranking_cards(const TrainReport& report) {
+  const auto ndcg = [](const Metrics& its) { return its.ranking.value_or(RankingMetrics()).lists.ndcg; };
+  Series popular = validation_series(
+      report, [](const Metrics& its) { return its.ranking.value_or(RankingMetrics()).popular.ndcg; });
+  popular = {"Popular items", "first", popular.points};
+  return lists_card(report) +
+         card("NDCG@10", "Higher is better.",
+              draw({.x_label = "epoch",
+                    .y_label = "NDCG@10",
+                    .series = {popular, validation_series(report, ndcg), test_series(report, ndcg)},
+                    .kept_epoch = report.best_epoch,
+                    .when_empty = "This needs validation or test rows."})) +
+         card("Softmax loss", "Of the training steps. Lower is better.",
+              draw({.x_label = "epoch",
+                    .y_label = "loss",
+                    .series = {curve_series(report, "Training", &CurvePoint::train_loss)},
+                    .kept_epoch = report.best_epoch}));
+}
+
 std::string throughput_card(const TrainReport& report) {
   const int threads = report.profile.threads;
   return card(
@@ -211,9 +258,12 @@ std::string time_cards(const TimeSplit& time) {
 
 std::string run_sections(const ModelState& model) {
   const TrainReport& report = model.report;
-  return headline(model) + loss_card(model) +
-         (model.inference.task() == Task::classification ? auc_card(report) : "") + calibration_card(report) +
-         throughput_card(report) + time_cards(report.profile.time);
+  const std::string quality =
+      model.inference.tower
+          ? ranking_cards(report)
+          : loss_card(model) + (model.inference.task() == Task::classification ? auc_card(report) : "") +
+                calibration_card(report);
+  return headline(model) + quality + throughput_card(report) + time_cards(report.profile.time);
 }
 
 }  // namespace holdall::detail

@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <memory>
+#include <optional>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -35,19 +36,39 @@ struct Reply {
   std::string error;
   std::vector<float> predictions;
   std::string version;
+  /// Set for a list, whose scores are the predictions.
+  std::optional<std::vector<std::string>> items;
+  bool is_popular = false;
+  std::int64_t unknown_items = 0;
+};
+
+enum class Route : std::uint8_t { predict, recommend, similar };
+
+/// A request to one of the routes that answer with a list.
+struct ListQuery {
+  /// The user, or the item.
+  std::string owner;
+  std::vector<std::string> history;
+  std::vector<std::string> exclude;
+  std::optional<std::vector<std::string>> candidates;
+  std::optional<std::int64_t> k;
+  bool keep_seen = false;
 };
 
 using CellViews = std::vector<std::string_view>;
 
-/// A message with rows of text cells. It is read on a core, which may be another thread. Its methods may
+/// A request's message. It is read on a core, which may be another thread. Its methods may
 /// throw std::invalid_argument.
-class CellMessage {
+class RequestMessage {
  public:
-  virtual ~CellMessage() = default;
+  virtual ~RequestMessage() = default;
 
+  virtual Route route() const = 0;
   /// What it holds of the budget. To read it takes as much again.
   virtual std::int64_t bytes() const = 0;
-  /// The first call of those that read.
+  /// For a list. It stops once a field has more than that many ids.
+  virtual ListQuery list_query(std::size_t most_ids) = 0;
+  /// For predictions, the first call of those that read.
   virtual CellViews columns() = 0;
   /// Fills in a row's cells, in the order of `columns`, or returns false.
   virtual bool next_row(CellViews& cells) = 0;
@@ -58,7 +79,7 @@ class PredictionService {
   virtual ~PredictionService() = default;
 
   /// It destroys the message once it is read.
-  virtual Reply predict_cells(std::unique_ptr<CellMessage> message) = 0;
+  virtual Reply answer_message(std::unique_ptr<RequestMessage> message) = 0;
   virtual std::string version() const = 0;
   /// Counts the bytes of requests in progress: more, or with a negative number fewer. False if too many.
   virtual bool hold_bytes(std::int64_t bytes) = 0;
@@ -124,5 +145,5 @@ inline constexpr const char* kNoToken =
 }  // namespace holdall::detail
 
 /// Null if it cannot start. The number rises with any change to its headers.
-extern "C" [[gnu::visibility("default")]] holdall::detail::ConnectionTaker* holdall_grpc_endpoint_2(
+extern "C" [[gnu::visibility("default")]] holdall::detail::ConnectionTaker* holdall_grpc_endpoint_3(
     holdall::detail::PredictionService& service, const holdall::detail::EndpointRequest& request);

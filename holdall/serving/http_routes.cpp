@@ -7,6 +7,7 @@
 #include "holdall/io/quoting.h"
 #include "holdall/serving/gzipped_body.h"
 #include "holdall/serving/json_rows.h"
+#include "holdall/serving/list_requests.h"
 
 namespace holdall::detail {
 namespace {
@@ -14,6 +15,13 @@ namespace {
 constexpr const char* kVersionHeader = "Holdall-Model-Version";
 // A smaller reply is part of what any connection costs.
 constexpr std::int64_t kLeastCountedReply = std::int64_t{16} << 10;
+
+std::optional<Route> route_of(const HttpHead& head) {
+  if (head.path == "/predict") return Route::predict;
+  if (head.path == "/recommend") return Route::recommend;
+  if (head.path == "/similar") return Route::similar;
+  return {};
+}
 
 bool is_compressed(const HttpHead& head) {
   return head.content_encoding == "gzip" || head.content_encoding == "x-gzip" ||
@@ -33,12 +41,18 @@ class HttpRoutes::JsonRequest final : public PendingRequest {
       : routes_(routes), exchange_(exchange), done_(std::move(done)) {}
 
   std::int64_t bytes() const override { return exchange_.held.bytes(); }
+  Route route() const override { return route_of(exchange_.head).value_or(Route::predict); }
 
   void read(RequestRows& rows) override {
-    std::string body = std::move(exchange_.body);
-    if (is_compressed(exchange_.head)) body = inflate_body(body, routes_.max_request_bytes_, rows.memory);
+    std::string body = take_body(rows.memory);
     read_json_rows(body, rows);
     exchange_.held.release();
+  }
+
+  ListQuery read_query(WorkingMemory& memory, std::size_t most_ids) override {
+    std::string body = take_body(memory);
+    memory.add(body.size() * kGrowthOfListRequest);
+    return read_json_query(body, route(), most_ids);
   }
 
   void answer(Reply reply) override {
@@ -51,23 +65,31 @@ class HttpRoutes::JsonRequest final : public PendingRequest {
   }
 
  private:
+  std::string take_body(WorkingMemory& memory) {
+    std::string body = std::move(exchange_.body);
+    if (is_compressed(exchange_.head)) body = inflate_body(body, routes_.max_request_bytes_, memory);
+    return body;
+  }
+
   const HttpRoutes& routes_;
   HttpExchange& exchange_;
   std::function<void(HttpReply)> done_;
 };
 
 std::optional<HttpReply> HttpRoutes::answer_by_head(const HttpHead& head, bool is_draining) const {
-  const bool is_predict = head.path == "/predict";
+  const bool takes_body = route_of(head).has_value();
   if (head.path != "/health" && !credentials_.admits(head.authorization))
     return with_header(refuse(head, Status::unauthorised, kNoToken), "WWW-Authenticate", "Bearer");
-  if (!is_predict && head.path != "/health" && head.path != "/metrics")
-    return json_reply({Status::not_found, "there are POST /predict, GET /health and GET /metrics"});
-  if (is_predict ? head.method != "POST" : head.method != "GET" && head.method != "HEAD") {
+  if (!takes_body && head.path != "/health" && head.path != "/metrics")
+    return json_reply(
+        {Status::not_found,
+         "there are POST /predict, POST /recommend, POST /similar, GET /health and GET /metrics"});
+  if (takes_body ? head.method != "POST" : head.method != "GET" && head.method != "HEAD") {
     return with_header(
-        json_reply({Status::wrong_method, head.path + (is_predict ? " takes POST" : " takes GET")}), "Allow",
-        is_predict ? "POST" : "GET, HEAD");
+        json_reply({Status::wrong_method, head.path + (takes_body ? " takes POST" : " takes GET")}), "Allow",
+        takes_body ? "POST" : "GET, HEAD");
   }
-  if (is_predict) {
+  if (takes_body) {
     if (!head.has_length) return refuse(head, Status::no_length, kNoLength);
     if (head.content_encoding.empty() || head.content_encoding == "identity" || is_compressed(head))
       return {};
@@ -94,7 +116,7 @@ void HttpRoutes::predict(HttpExchange& exchange, bool is_alone, std::function<vo
 }
 
 HttpReply HttpRoutes::refuse(const HttpHead& head, Status status, const std::string& error) const {
-  if (head.path == "/predict") predictor_.count_request("http", status, {});
+  if (route_of(head)) predictor_.count_request("http", status, {});
   return json_reply({status, error});
 }
 
@@ -103,13 +125,19 @@ HttpReply HttpRoutes::json_reply(const Reply& reply) const {
   std::string& body = written.body;
   if (reply.status == Status::ok) {
     body.reserve(reply.predictions.size() * 13 + 64);
-    body = "{\"predictions\": [";
+    body = reply.items ? "{\"scores\": [" : "{\"predictions\": [";
     std::array<char, 32> digits{};
     for (const float value : reply.predictions) {
       if (body.back() != '[') body += ", ";
       body.append(digits.data(), fmt::format_to(digits.data(), FMT_COMPILE("{}"), value));
     }
     body += ']';
+    if (reply.items) {
+      std::vector<std::string> items;
+      std::ranges::transform(*reply.items, std::back_inserter(items), json_string);
+      body.insert(1, fmt::format(R"("items": [{}], )", fmt::join(items, ", ")));
+      body += fmt::format(R"(, "popular": {}, "unknown_items": {})", reply.is_popular, reply.unknown_items);
+    }
   } else {
     body = "{\"error\": " + json_string(reply.error);
   }

@@ -23,9 +23,9 @@ std::string RequestMetrics::text() const {
   constexpr std::string_view kCount = "holdall_serve_requests_total";
   constexpr std::string_view kTime = "holdall_serve_request_seconds";
   const std::scoped_lock lock(mutex_);
-  std::string counted =
-      metric_head(kCount, "counter", "Requests for predictions, by their HTTP status or its equal.");
-  std::string timed = metric_head(kTime, "histogram", "From a request's headers to its predictions.");
+  std::string counted = metric_head(kCount, "counter",
+                                    "Requests for predictions and lists, by their HTTP status or its equal.");
+  std::string timed = metric_head(kTime, "histogram", "From a request's headers to its result.");
   for (const auto& [protocol, counts] : by_protocol_) {
     for (const auto& [status, count] : counts.by_status)
       counted += fmt::format("{}{{protocol=\"{}\",code=\"{}\"}} {}\n", kCount, protocol,

@@ -56,7 +56,8 @@ void share_descriptors(std::optional<detail::EndpointRequest>& http,
 }  // namespace
 
 struct ModelServer::Parts {
-  Parts(const std::filesystem::path& folder, const ServeOptions& options) : predictor(folder, options) {}
+  Parts(const std::filesystem::path& folder, const ServeOptions& options, const ServedWith& with)
+      : predictor(folder, options, with) {}
 
   detail::Predictor predictor;
   Endpoints bound;
@@ -65,7 +66,7 @@ struct ModelServer::Parts {
 };
 
 ModelServer::ModelServer(const std::filesystem::path& folder, const Endpoints& endpoints,
-                         const ServeOptions& options, const rpc::Security& security) {
+                         const ServeOptions& options, const rpc::Security& security, const ServedWith& with) {
   config::validate(options);
   if (options.max_buffered_bytes < options.max_request_bytes)
     detail::fail("serve.max_buffered_bytes must be at least serve.max_request_bytes");
@@ -79,15 +80,15 @@ ModelServer::ModelServer(const std::filesystem::path& folder, const Endpoints& e
   // gRPC would find a bad certificate or key only when a client comes.
   if (credentials.has_tls()) detail::make_tls_context(credentials);
   void* const grpc_entry =
-      grpc ? detail::plugin_entry("grpc_serving", "holdall_grpc_endpoint_2", detail::kGrpcPackages) : nullptr;
-  parts_ = std::make_unique<Parts>(folder, options);
+      grpc ? detail::plugin_entry("grpc_serving", "holdall_grpc_endpoint_3", detail::kGrpcPackages) : nullptr;
+  parts_ = std::make_unique<Parts>(folder, options, with);
   if (http) {
     parts_->endpoints.push_back(detail::serve_http(parts_->predictor, *http));
     parts_->bound.http = detail::host_and_port(http->host, parts_->endpoints.back()->port());
   }
   if (grpc) {
     std::unique_ptr<detail::ConnectionTaker> taker(
-        reinterpret_cast<decltype(&holdall_grpc_endpoint_2)>(grpc_entry)(parts_->predictor, *grpc));
+        reinterpret_cast<decltype(&holdall_grpc_endpoint_3)>(grpc_entry)(parts_->predictor, *grpc));
     if (!taker) detail::fail<Error>("gRPC's server does not start");
     parts_->endpoints.push_back(detail::listen_for(std::move(taker), *grpc));
     parts_->bound.grpc = detail::host_and_port(grpc->host, parts_->endpoints.back()->port());
@@ -99,6 +100,8 @@ ModelServer::~ModelServer() { stop(); }
 const Endpoints& ModelServer::endpoints() const { return parts_->bound; }
 
 std::string ModelServer::model_version() const { return parts_->predictor.version(); }
+
+bool ModelServer::recommends() const { return parts_->predictor.watcher.current()->recommender.has_value(); }
 
 bool ModelServer::reload() { return parts_->predictor.watcher.reload(); }
 

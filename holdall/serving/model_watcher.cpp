@@ -15,10 +15,28 @@
 #include "holdall/model/storage/model_folder.h"
 
 namespace holdall::detail {
+namespace {
+
+std::string stamp_of(const std::filesystem::path& folder) {
+  std::set<std::string> files;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    struct stat status{};
+    const std::string name = entry->path().filename();
+    if ((is_model_file(name) || name == kIncomingFolder) && stat(entry->path().c_str(), &status) == 0)
+      files.insert(fmt::format("{} {} {} {}.{}", name, status.st_ino, status.st_size, status.st_ctim.tv_sec,
+                               status.st_ctim.tv_nsec));
+  }
+  return join(std::vector(files.begin(), files.end()));
+}
+
+}  // namespace
 
 // "." would stay the folder that someone has moved away.
-ModelWatcher::ModelWatcher(std::filesystem::path folder, double interval)
+ModelWatcher::ModelWatcher(std::filesystem::path folder, ServedWith with, double interval)
     : folder_(folder.lexically_normal() == "." ? std::filesystem::current_path() : std::move(folder)),
+      with_(std::move(with)),
       last_stamp_(stamp()),
       current_(load()) {
   if (interval > 0)
@@ -31,21 +49,15 @@ std::shared_ptr<ServedModel> ModelWatcher::current() const {
 }
 
 std::string ModelWatcher::stamp() const {
-  std::set<std::string> files;
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry(folder_, error), end; !error && entry != end;
-       entry.increment(error)) {
-    struct stat status{};
-    const std::string name = entry->path().filename();
-    if ((is_model_file(name) || name == kIncomingFolder) && stat(entry->path().c_str(), &status) == 0)
-      files.insert(fmt::format("{} {} {} {}.{}", name, status.st_ino, status.st_size, status.st_ctim.tv_sec,
-                               status.st_ctim.tv_nsec));
-  }
-  return join(std::vector(files.begin(), files.end()));
+  return stamp_of(folder_) + (with_.ranker ? stamp_of(*with_.ranker) : "");
 }
 
 std::shared_ptr<ServedModel> ModelWatcher::load() const {
-  return std::make_shared<ServedModel>(read_model(folder_, {.optimizer_state = false}, Weights::copy));
+  LoadOptions options{.optimizer_state = false};
+  std::optional<Model> ranker;
+  if (with_.ranker) ranker.emplace(read_model(*with_.ranker, options, Weights::copy));
+  options.join = with_.join;
+  return std::make_shared<ServedModel>(read_model(folder_, options, Weights::copy), with_.search, ranker);
 }
 
 bool ModelWatcher::reload() { return try_swap(true); }
@@ -54,9 +66,12 @@ bool ModelWatcher::try_swap(bool is_asked_for) {
   const std::scoped_lock one_at_a_time(loading_);
   const std::string before = stamp();
   if (std::exchange(last_stamp_, before) == before && !is_asked_for) return true;
-  const std::string version = current()->state->identity;
+  const std::string version = current()->version;
   try {
-    if (StoredModel(folder_).identity() == version) {
+    // No checksum covers side files that come from elsewhere, so those are read whenever it is asked.
+    if (ServedModel::version_of(StoredModel(folder_).identity(),
+                                with_.ranker ? StoredModel(*with_.ranker).identity() : "") == version &&
+        (!is_asked_for || with_.join.empty())) {
       if (is_asked_for)
         log(LogLevel::info, fmt::format("{} still holds the model {}", display(folder_), version));
       return true;
@@ -64,7 +79,7 @@ bool ModelWatcher::try_swap(bool is_asked_for) {
     // The other cores go on answering.
     const HostThreadsScope alone(1);
     std::shared_ptr<ServedModel> model = load();
-    const std::string new_version = model->state->identity;
+    const std::string new_version = model->version;
     {
       const std::scoped_lock lock(mutex_);
       current_.swap(model);

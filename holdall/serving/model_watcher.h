@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <thread>
 
+#include "holdall/serving/model_server.h"
 #include "holdall/serving/served_model.h"
 
 namespace holdall::detail {
@@ -13,7 +14,7 @@ namespace holdall::detail {
 class ModelWatcher {
  public:
   /// Throws if the first model cannot be loaded. With an interval of 0 it never looks by itself.
-  ModelWatcher(std::filesystem::path folder, double interval);
+  ModelWatcher(std::filesystem::path folder, ServedWith with, double interval);
 
   std::shared_ptr<ServedModel> current() const;
   /// False if the folder holds no sound model.
@@ -23,13 +24,14 @@ class ModelWatcher {
   std::atomic<std::int64_t> failures = 0;
 
  private:
-  /// Changes whenever a file of the model does.
+  /// Changes whenever a file of the model or of its ranker does.
   std::string stamp() const;
   std::shared_ptr<ServedModel> load() const;
   bool try_swap(bool is_asked_for);
   void watch(const std::stop_token& stop, double interval);
 
   const std::filesystem::path folder_;
+  const ServedWith with_;
   std::mutex loading_;
   std::string last_stamp_;
   mutable std::mutex mutex_;

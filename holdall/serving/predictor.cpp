@@ -10,6 +10,7 @@
 #include "holdall/base/text.h"
 #include "holdall/base/threads.h"
 #include "holdall/io/quoting.h"
+#include "holdall/serving/list_requests.h"
 
 namespace holdall::detail {
 namespace {
@@ -30,14 +31,21 @@ std::vector<std::pair<std::size_t, std::size_t>> match_columns(const ServedModel
   return {positions.begin(), positions.end()};
 }
 
-class CellRequest final : public PendingRequest {
+class MessageRequest final : public PendingRequest {
  public:
-  explicit CellRequest(std::unique_ptr<CellMessage> message) : message_(std::move(message)) {}
+  explicit MessageRequest(std::unique_ptr<RequestMessage> message) : message_(std::move(message)) {}
 
   std::int64_t bytes() const override { return message_->bytes(); }
+  Route route() const override { return message_->route(); }
+
+  ListQuery read_query(WorkingMemory& memory, std::size_t most_ids) override {
+    const std::unique_ptr<RequestMessage> message = std::move(message_);
+    memory.add(message->bytes() * kGrowthOfListRequest);
+    return message->list_query(most_ids);
+  }
 
   void read(RequestRows& rows) override {
-    const std::unique_ptr<CellMessage> message = std::move(message_);
+    const std::unique_ptr<RequestMessage> message = std::move(message_);
     rows.memory.add(message->bytes());
     const CellViews columns = message->columns();
     const auto used = match_columns(rows.model, columns);
@@ -54,7 +62,7 @@ class CellRequest final : public PendingRequest {
   std::promise<Reply> promise;
 
  private:
-  std::unique_ptr<CellMessage> message_;
+  std::unique_ptr<RequestMessage> message_;
 };
 
 }  // namespace
@@ -72,6 +80,14 @@ class Predictor::Job final : public Batcher::Job {
       predictor_.batcher_.predict_piece(*this, words);
     };
     WorkingMemory memory(predictor_.budget_, request_->bytes());
+    if (const Route route = request_->route(); route != Route::predict) {
+      const std::size_t most_ids = predictor_.options_.max_request_rows;
+      list_ = answer_query(*model, route, request_->read_query(memory, most_ids), most_ids);
+      return {};
+    }
+    if (model->recommender)
+      throw Refusal(Status::not_found,
+                    "the model is a recommender, which answers at /recommend and /similar");
     RequestRows rows(*model, predictor_.options_.max_request_rows, memory, predict_now);
     request_->read(rows);
     waiting_ = rows.finish();
@@ -87,7 +103,7 @@ class Predictor::Job final : public Batcher::Job {
     waiting_ = ExampleWords();
     held_.release();
     Reply reply = outcome(error);
-    reply.version = model->state->identity;
+    reply.version = model->version;
     request_->answer(std::move(reply));
   }
 
@@ -95,6 +111,12 @@ class Predictor::Job final : public Batcher::Job {
   Reply outcome(const std::exception_ptr& thrown) {
     try {
       if (thrown) std::rethrow_exception(thrown);
+      if (list_) {
+        ++predictor_.lists_;
+        predictor_.popular_lists_ += list_->is_popular ? 1 : 0;
+        predictor_.unknown_items_ += list_->unknown_items;
+        return *std::move(list_);
+      }
       const auto bad = std::ranges::find_if(predictions, [](float value) { return !std::isfinite(value); });
       if (bad != predictions.end())
         fail("the prediction for rows[{}] overflows; its values are too large", bad - predictions.begin());
@@ -114,11 +136,12 @@ class Predictor::Job final : public Batcher::Job {
   Predictor& predictor_;
   std::unique_ptr<PendingRequest> request_;
   ExampleWords waiting_;
+  std::optional<Reply> list_;
   HeldBytes held_;
 };
 
-Predictor::Predictor(const std::filesystem::path& folder, const ServeOptions& options)
-    : watcher(folder, options.watch_interval),
+Predictor::Predictor(const std::filesystem::path& folder, const ServeOptions& options, const ServedWith& with)
+    : watcher(folder, with, options.watch_interval),
       options_(options),
       budget_(options.max_buffered_bytes),
       batcher_(options, get_num_threads()) {}
@@ -127,10 +150,10 @@ void Predictor::predict(std::unique_ptr<PendingRequest> request, bool may_run_he
   batcher_.submit(std::make_unique<Job>(*this, std::move(request)), may_run_here);
 }
 
-Reply Predictor::predict_cells(std::unique_ptr<CellMessage> message) {
+Reply Predictor::answer_message(std::unique_ptr<RequestMessage> message) {
   // What a thread frees, the allocator keeps for that thread, so large messages are left to the cores' own.
   const bool is_small = message->bytes() <= kSmallRequestBytes;
-  auto request = std::make_unique<CellRequest>(std::move(message));
+  auto request = std::make_unique<MessageRequest>(std::move(message));
   std::future<Reply> reply = request->promise.get_future();
   predict(std::move(request), is_small);
   return reply.get();
@@ -150,6 +173,10 @@ std::string Predictor::metrics_text() const {
             fmt::format("{}{} {}\n", name, labels, value);
   };
   add("holdall_serve_rows_total", "Rows that were predicted.", rows_);
+  add("holdall_serve_lists_total", "Lists that were made.", lists_);
+  add("holdall_serve_popular_lists_total", "Those of them for users without a history.", popular_lists_);
+  add("holdall_serve_unknown_items_total", "Ids in histories and candidates that are not in the catalogue.",
+      unknown_items_);
   add("holdall_serve_batches_total", "Batches that requests were joined into.", batcher_.batches);
   add("holdall_serve_queued_rows", "Rows that wait for a core.", batcher_.queued_rows);
   add("holdall_serve_buffered_bytes", "Bytes of the requests in progress.", budget_.held());

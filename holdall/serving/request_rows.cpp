@@ -39,7 +39,7 @@ void RequestRows::end_row() {
 void RequestRows::encode_rows() {
   InputWatch& watch = *model.state->inference.watch;
   EncodedBlock block =
-      encode_block(model.state->inference.encoder, model.requests, rows_.take(), false, watch.unknown);
+      encode_block(model.state->inference.encoder, model.requests, rows_.take(), false, watch);
   for (const ColumnWarning& warning : block.warnings) watch.warnings.give(warning);
   if (words_.empty()) {
     words_.swap(block.words);
@@ -53,7 +53,7 @@ void RequestRows::encode_rows() {
 ExampleWords RequestRows::finish() {
   encode_rows();
   InputWatch& watch = *model.state->inference.watch;
-  watch.unknown.warn(watch.warnings, model.state->inference.id_file());
+  watch.warn(model.state->inference.id_file());
   return std::move(words_);
 }
 

@@ -4,27 +4,27 @@
 #include <memory>
 #include <mutex>
 #include <string_view>
+#include <thread>
 #include <unordered_map>
 #include <vector>
 
 #include "holdall/model/inference/forward_pass.h"
 #include "holdall/model/model_state.h"
+#include "holdall/model/recommender.h"
 
 namespace holdall::detail {
 
 /// Each request keeps the one that it began with, so a swap drops none.
 struct ServedModel {
-  explicit ServedModel(std::shared_ptr<const ModelState> its_state) : state(std::move(its_state)) {
-    const Schema& schema = state->inference.encoder.schema;
-    requests.info = {.name = "rows", .kind = SourceKind::rows};
-    for (const RequestColumn& column : columns) {
-      column_of.emplace(column.name, requests.info.columns.size());
-      requests.info.columns.push_back(column.name);
-    }
-    requests.binding = bind_columns(requests.info, schema, Purpose::prediction);
-    requests.style = style_for(requests.info, state->settings.read, {}, schema);
+  explicit ServedModel(const std::shared_ptr<ModelState>& its_state, const SearchSettings& search = {},
+                       const std::optional<Model>& ranker = {});
+
+  /// Names the model, and its ranker if it has one.
+  static std::string version_of(const std::string& model, const std::string& ranker) {
+    return ranker.empty() ? model : model + '+' + ranker;
   }
 
+  const std::string version;
   const std::shared_ptr<const ModelState> state;
   /// The fields that a request's rows may have.
   const std::vector<RequestColumn> columns = request_columns(state->inference.encoder.schema);
@@ -35,6 +35,10 @@ struct ServedModel {
   std::mutex mutex;
   /// Working memory that no batch uses at the moment.
   std::vector<std::unique_ptr<ForwardPass>> spare_passes;
+
+  std::optional<Recommender> recommender;
+  /// Builds its index, while the first requests are searched exactly.
+  std::jthread indexer;
 };
 
 }  // namespace holdall::detail

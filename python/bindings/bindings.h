@@ -24,6 +24,7 @@ void bind_vocabularies(nb::module_& module);
 void bind_data(nb::module_& module);
 void bind_retrieval(nb::module_& module);
 void bind_model(nb::module_& module);
+void bind_recommender(nb::module_& module);
 
 /// Invalid bytes become escapes.
 nb::str to_text(std::string_view text);

@@ -5,40 +5,20 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include <chrono>
-#include <nlohmann/json.hpp>
-
 #include "holdall/model/inference/prediction.h"
-#include "holdall/model/program_settings.h"
-#include "holdall/model/storage/report_json.h"
+#include "holdall/model/model_loading.h"
 #include "holdall/model/storage/schema_json.h"
 #include "holdall/model/train.h"
 #include "holdall/model/training_run.h"
 #include "holdall/model/warm_start.h"
 #include "holdall/report/report.h"
-#include "python/bindings/shared_operator.h"
+#include "python/bindings/model_calls.h"
 
 namespace holdall::python {
 namespace {
 
 using namespace nb::literals;
 using Wait = nb::call_guard<Waiting>;
-
-// Lets Python's signal handlers run, so that Ctrl-C stops the work.
-ProgressHandler interruptible() {
-  using Clock = std::chrono::steady_clock;
-  return [next = Clock::now()](const Progress&) mutable {
-    Postponement::catch_up();
-    // Taking the GIL from a busy thread costs milliseconds.
-    if (Clock::now() < next) return;
-    check_signals();
-    next = Clock::now() + std::chrono::milliseconds(100);
-  };
-}
-
-std::string dump(const detail::Json& json) {
-  return json.dump(-1, ' ', false, detail::Json::error_handler_t::replace);
-}
 
 Model train_model(const TrainFiles& files, const detail::TrainingInputs& inputs, const nb::dict& values,
                   const nb::callable& on_epoch, const std::vector<SharedObserver>& monitors,
@@ -66,14 +46,6 @@ Model train_model(const TrainFiles& files, const detail::TrainingInputs& inputs,
   }
 }
 
-ReadOptions read_options(const Model& model, const nb::dict& values) {
-  // Building all the settings would take longer than predicting a row.
-  if (values.empty()) return model.read_options();
-  config::Config<detail::ProgramSettings> config;
-  config.update(to_values(values));
-  return detail::read_options_for(model, config);
-}
-
 Result<float> predict(const Model& model, const detail::Inputs& inputs, const nb::dict& values) {
   const ReadOptions read = read_options(model, values);
   std::vector<float> all;
@@ -96,11 +68,11 @@ std::string evaluate(const Model& model, const detail::Inputs& inputs, const nb:
 
 Model load_model(const std::filesystem::path& folder, const distributed::ProcessGroup& group,
                  const nb::dict& sharding, bool optimizer_state, const std::filesystem::path& temp_dir,
-                 const std::string& device) {
+                 const std::string& device, std::vector<detail::JoinInput> joins) {
   const LoadOptions options{group, config::Codec<ShardingOptions>::decode(to_values(sharding)),
                             optimizer_state, temp_dir, device};
   const Waiting waiting;
-  return Model::load_with(folder, options);
+  return Model(detail::read_model(folder, options, detail::Weights::load, std::move(joins)));
 }
 
 void export_model(const Model& model, const std::filesystem::path& folder,
@@ -138,27 +110,31 @@ nb::dict settings_of(const Model& model) {
 }  // namespace
 
 void bind_model(nb::module_& module) {
+  nb::class_<detail::JoinInput>(module, "JoinInput").def(nb::init<detail::Inputs, std::string>());
   nb::class_<Model>(module, "Model")
       .def_static("load", load_model, "folder"_a, "group"_a, "sharding"_a, "optimizer_state"_a, "temp_dir"_a,
-                  "device"_a)
+                  "device"_a, "joins"_a)
       .def("save", &Model::save, "folder"_a, Wait())
       .def("export", export_model, "folder"_a, "precision"_a.none(), "ids"_a)
       .def("vectors", vectors_of, "table"_a)
       .def("predict", predict, "inputs"_a, "settings"_a)
       .def("evaluate", evaluate, "inputs"_a, "settings"_a)
       .def("settings", settings_of)
+      .def("is_recommender", [](const Model& model) { return model.schema().is_recommender(); })
       .def("holds_lists", holds_lists)
       .def("report", [](const Model& model) { return dump(detail::to_json(model.report())); })
       .def("schema", [](const Model& model) { return dump(detail::to_json(model.schema())); });
   nb::class_<detail::TrainingInputs>(module, "TrainingInputs")
-      .def(nb::init<detail::Inputs, detail::Inputs, detail::Inputs>());
+      .def(nb::init<detail::Inputs, detail::Inputs, detail::Inputs, std::vector<detail::JoinInput>>());
   nb::class_<TrainFiles>(module, "TrainFiles")
       .def(nb::init<>())
       .def_rw("out", &TrainFiles::out)
       .def_rw("resumes", &TrainFiles::resumes)
       .def_rw("init_from", &TrainFiles::init_from);
   module.def("inherited_settings",
-             [](const TrainFiles& files) { return to_dict(detail::inherited_settings(files)); });
+             [](const TrainFiles& files, const std::string& user, const std::string& item) {
+               return to_dict(detail::inherited_settings(files, {.user = user, .item = item}));
+             });
   module.def("train", train_model, "files"_a, "inputs"_a, "settings"_a, "on_epoch"_a, "monitors"_a,
              "group"_a);
   module.def("write_report", &write_report, "folder"_a, Wait());

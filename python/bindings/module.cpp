@@ -18,4 +18,5 @@ NB_MODULE(_core, module) {
   holdall::python::bind_data(module);
   holdall::python::bind_retrieval(module);
   holdall::python::bind_model(module);
+  holdall::python::bind_recommender(module);
 }

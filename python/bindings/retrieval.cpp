@@ -38,7 +38,7 @@ std::pair<Result<std::int64_t>, Result<float>> search_index(const SearchIndex& i
 
 void bind_retrieval(nb::module_& module) {
   nb::class_<SearchIndex>(module, "SearchIndex")
-      .def(nb::new_(make_index), "items"_a, "dim"_a, "method"_a, "recall"_a, "sample_queries"_a)
+      .def(nb::new_(&make_index), "items"_a, "dim"_a, "method"_a, "recall"_a, "sample_queries"_a)
       .def("search", search_index, "queries"_a, "k"_a, "excluded"_a, "offsets"_a, "candidates"_a.none())
       .def("size", &SearchIndex::size)
       .def("dim", &SearchIndex::dim)

@@ -19,6 +19,8 @@ class Frame(Protocol):
 
 Row = Mapping[str, Any]
 Data = Path | Frame | Row | Iterable[Path | Frame] | Iterable[Row]
+#: One side file, or a list of them. One of the list may be a pair of the data and its key.
+Joins = Path | Frame | Row | Iterable[Data | tuple[Data, str]]
 
 
 def _is_sequence(value: Any) -> bool:
@@ -99,6 +101,17 @@ def inputs_of(data: Data, name: str, holds_lists: Mapping[str, bool] | None = No
     if isinstance(items[0], Mapping):
         return [_core.Input.rows(_dicts(items, name), name, describe)]
     return [input_of(item, f"each item of {name}") for item in items]
+
+
+def joins_of(join: Joins | None) -> list[_core.JoinInput]:
+    sides: list[Any] = [] if join is None else list(join) if isinstance(join, list | tuple) else [join]
+    joins = []
+    for number, side in enumerate(sides):
+        data, key = side if isinstance(side, tuple) and len(side) == 2 else (side, "")
+        if not isinstance(key, str):
+            raise TypeError(f"the key of join[{number}] must be a column's name, not {key!r:.80}")
+        joins.append(_core.JoinInput(inputs_of(data, f"join[{number}]"), key))
+    return joins
 
 
 def main() -> None:

@@ -6,7 +6,7 @@ import functools
 import json
 import logging
 import pathlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -18,7 +18,17 @@ from holdall._checks import Path, checked_path
 from holdall._config import store
 from holdall._config.mixin import ConfigMixin
 from holdall._config.typecheck import conform
-from holdall._frames import Data, inputs_of
+from holdall._frames import Data, Joins, inputs_of, joins_of
+from holdall._lists import (
+    DEFAULT_LENGTH,
+    Ids,
+    Lists,
+    checked_length,
+    ids_or_inputs,
+    items_or_inputs,
+    lists_of,
+    texts_of,
+)
 from holdall._row_formats import RowFormat
 from holdall._settings import PROCESS_KEYS
 from holdall.distributed._group import group_for_tables, group_for_training
@@ -45,7 +55,7 @@ class Vectors(NamedTuple):
 class Model:
     """A trained model with its schema and vocabularies. It comes from `train` or `load`.
 
-    If it lies on several ranks, all of them call `predict`, `evaluate` and `save` with the same arguments.
+    If it lies on several ranks, all of them make the same calls with the same arguments.
     """
 
     def __init__(self, core: _core.Model) -> None:
@@ -53,6 +63,7 @@ class Model:
             raise TypeError("a Model comes from holdall.train or holdall.load")
         self._core = core
         self._holds_lists = core.holds_lists()
+        self._last_recommender: tuple[Any, _core.Recommender] | None = None
 
     def predict(self, data: Data, *, config: Overrides = None) -> NDArray[np.float32]:
         """One number for each row, in order: a probability, or for a regression the label itself.
@@ -64,9 +75,77 @@ class Model:
         """
         return np.asarray(self._run(self._core.predict, data, config))
 
-    def evaluate(self, data: Data, *, config: Overrides = None) -> dict[str, Any]:
-        """`rows`, with `auc` and `logloss` or for a regression `rmse`. `auc` is None for a single class."""
-        return dict(json.loads(self._run(self._core.evaluate, data, config)))
+    def recommend(
+        self,
+        users: Ids | Data | None = None,
+        k: int = DEFAULT_LENGTH,
+        *,
+        history: Ids | Data | None = None,
+        candidates: Ids | Data | None = None,
+        exclude: Ids = (),
+        keep_seen: bool = False,
+        ranker: "Model | None" = None,
+        config: Overrides = None,
+    ) -> Lists:
+        """A recommender's best items, as the columns `user`, `rank`, `item` and `score`. Ids come as text.
+
+        A user without any history gets the popular items, and a warning in the log says so.
+
+        Args:
+            users: An id, several ids, or a frame or `pathlib.Path` with the column of users. The default is
+                all users, or with a list of items as `history` one new user.
+            k: The length of each list.
+            history: What was taken since training: one user's items with the oldest first, or a file or frame
+                in the form of the training data. They count as seen, and shape the lists.
+            candidates: Lists have no other items. Give ids, or a file or frame with the column of items. If
+                that has the column of users too, each has its own.
+            exclude: Items that no list may have.
+            keep_seen: Whether a list may have items that its user has seen.
+            ranker: A click model, which reorders the best `search.shortlist` items.
+            config: The `search.*` and `read.*` keys, as for `predict`.
+        """
+        request = _core.ListRequest()
+        user_ids, user_inputs = ids_or_inputs(users, "users")
+        items, history_inputs = items_or_inputs(history, "history")
+        request.candidates, candidate_inputs = items_or_inputs(candidates, "candidates")
+        request.users = user_ids or ([""] if users is None and items is not None else [])
+        request.history = items or []
+        request.exclude = texts_of(exclude, "exclude")
+        request.k = checked_length(k)
+        request.keep_seen = conform(keep_seen, bool, "keep_seen")
+        with self._recommender(config, ranker) as (lists, settings):
+            if user_ids == []:
+                return lists_of("user", "item")
+            return lists_of(
+                "user",
+                "item",
+                lists.recommend(request, user_inputs, history_inputs, candidate_inputs, settings),
+            )
+
+    def similar(
+        self, items: Ids | None = None, k: int = DEFAULT_LENGTH, *, config: Overrides = None
+    ) -> Lists:
+        """The neighbours of these items or of all, as the columns `item`, `rank`, `neighbour` and `score`."""
+        ids = None if items is None else texts_of(items, "items")
+        with self._recommender(config) as (lists, _):
+            if ids == []:
+                return lists_of("item", "neighbour")
+            return lists_of("item", "neighbour", lists.similar(ids or [], checked_length(k)))
+
+    def evaluate(
+        self, data: Data, *, k: int | None = None, history: Data | None = None, config: Overrides = None
+    ) -> dict[str, Any]:
+        """`rows`, with `auc` and `logloss` or for a regression `rmse`. `auc` is None for a single class.
+
+        A recommender gives `users`, `k`, `recall`, `ndcg`, `hit_rate` and `coverage` for its lists of `k`,
+        and the popular items' scores under `popular`. `history` is what came between training and `data`.
+        """
+        if not self._core.is_recommender() and k is None and history is None:
+            return dict(json.loads(self._run(self._core.evaluate, data, config)))
+        length = checked_length(DEFAULT_LENGTH if k is None else k)
+        added = [] if history is None else inputs_of(history, "history")
+        with self._recommender(config) as (lists, settings):
+            return dict(json.loads(lists.evaluate(inputs_of(data, "data"), length, added, settings)))
 
     def save(self, folder: Path) -> None:
         """Writes the model whole or not at all. It replaces an earlier one, and all other files stay."""
@@ -110,6 +189,31 @@ class Model:
         with _process_patch(overrides):
             return method(inputs_of(data, "data", self._holds_lists), settings)
 
+    @contextlib.contextmanager
+    def _recommender(
+        self, config: Overrides, ranker: "Model | None" = None
+    ) -> Iterator[tuple[_core.Recommender, dict[str, Any]]]:
+        """It holds all items' vectors and perhaps an index, so the last one is kept."""
+        if ranker is not None and not isinstance(ranker, Model):
+            raise TypeError(f"ranker must be a Model, from holdall.train or holdall.load, not {ranker!r:.80}")
+        overrides = _overrides(config)
+        settings = _read_settings(config, overrides, _config.search)
+        search = _config.search.get_config_copy()
+        search |= {
+            slot.name: value
+            for slot, value in store.check_all(_config, overrides)
+            if slot.owner is _config.search
+        }
+        with _process_patch(overrides):
+            last = self._last_recommender
+            if last is None or last[0] != (search, ranker):
+                last = (
+                    (search, ranker),
+                    _core.Recommender(self._core, search, ranker._core if ranker else None),
+                )
+                self._last_recommender = last
+            yield last[1], settings
+
     def __repr__(self) -> str:
         report = self.report
         return (
@@ -121,7 +225,12 @@ class Model:
 
 
 def load(
-    folder: Path, *, group: Any = None, optimizer_state: bool = True, device: str | None = None
+    folder: Path,
+    *,
+    group: Any = None,
+    optimizer_state: bool = True,
+    device: str | None = None,
+    join: Joins | None = None,
 ) -> Model:
     """Opens a model that was saved, on any number of ranks, or exported.
 
@@ -130,12 +239,17 @@ def load(
         group: Spreads the tables over these ranks, as `holdall.config.sharding` says. All of them must call.
         optimizer_state: Predicting does not need it. A model that is loaded without it is saved without it.
         device: Where its tables go, whichever device trained them. The default is `holdall.config.device`.
+        join: Side files, as for `train`. Each replaces the model's own with the same key.
     """
     ranks = _core.ProcessGroup() if group is None else group_for_tables(group)._core
     sharding = {} if group is None else _config.sharding.get_config_copy()
     path = checked_path(folder, "folder")
     place = _config.device if device is None else str(device)
-    return Model(_core.Model.load(path, ranks, sharding, bool(optimizer_state), _config.data.temp_dir, place))
+    return Model(
+        _core.Model.load(
+            path, ranks, sharding, bool(optimizer_state), _config.data.temp_dir, place, joins_of(join)
+        )
+    )
 
 
 def report(folder: Path) -> pathlib.Path:
@@ -149,7 +263,10 @@ def train(
     *,
     valid: Data | None = None,
     test: Data | None = None,
-    model: Literal["linear", "fm", "deepfm", "dlrm", "dcnv2"] | None = None,
+    model: Literal["linear", "fm", "deepfm", "dlrm", "dcnv2", "two_tower", "sasrec"] | None = None,
+    user: str | None = None,
+    item: str | None = None,
+    join: Joins | None = None,
     ignore: str | Iterable[str] = (),
     kind: Mapping[str, str] | None = None,
     weight: str | None = None,
@@ -176,11 +293,15 @@ def train(
         label: The column to predict, or a rule such as "rating>=4". An obvious one is found without it.
         valid: Stops early on these files. The default is a tenth of `data`, which is held back.
         test: Scores the finished model on these files.
-        model: The default is "deepfm".
+        model: The default is "deepfm". For a recommender it is "sasrec" with `time`, and else "two_tower".
+        user: With `item`, the column of the users in a log of interactions. A recommender learns from it.
+        item: The column of the items to recommend.
+        join: A side file or frame, or a list of them, whose columns are added to each row by the column that
+            both have. In a list, `(data, key)` names that column. The model keeps them.
         ignore: Columns to leave out.
         kind: Overrides columns' kinds with "number", "category", "list", "vector" or "ignored".
         weight: The column with each row's weight.
-        time: Holds back the latest rows by this column, not random ones.
+        time: Holds back the latest rows by this column, not random ones. It also orders each user's items.
         epochs: The most passes over the data.
         seed: Decides everything random.
         out: Saves the model in this folder, which is checked before the work starts. Checkpoints go there
@@ -198,6 +319,7 @@ def train(
             `holdall.distributed`, if there is one and `distributed.backend` is not "local".
     """
     named = {"data.label": label, "data.weight": weight, "data.time": time, "model.kind": model}
+    named |= {"data.user": user, "data.item": item}
     given = named | {"train.epochs": epochs, "train.seed": seed, "threads": threads, "device": device}
     overrides = _overrides(config) | {key: value for key, value in given.items() if value is not None}
     settings = copy.copy(_config)
@@ -207,7 +329,7 @@ def train(
     files.out = None if out is None else checked_path(out, "out")
     files.init_from = None if init_from is None else checked_path(init_from, "init_from")
     files.resumes = bool(resume)
-    for key, value in _core.inherited_settings(files).items():
+    for key, value in _core.inherited_settings(files, settings.data.user, settings.data.item).items():
         is_given = key in overrides or store.find(settings, key).value != store.default_of(settings, key)
         if not is_given and _config.get_origin(key) == "default":
             settings.update({key: value})
@@ -230,6 +352,7 @@ def train(
             inputs_of(data, "data"),
             [] if valid is None else inputs_of(valid, "valid"),
             [] if test is None else inputs_of(test, "test"),
+            joins_of(join),
         )
         return Model(_core.train(files, inputs, settings.get_config_copy(), report_epoch, observers, ranks))
 
@@ -266,7 +389,7 @@ def _default_setting(key: str) -> Any:
     return store.default_of(_config, key)
 
 
-def _read_settings(config: Overrides, overrides: Mapping[str, Any]) -> dict[str, Any]:
+def _read_settings(config: Overrides, overrides: Mapping[str, Any], also_used: Any = None) -> dict[str, Any]:
     source: Any = config if isinstance(config, ConfigMixin) else _config
     # Loading a saved config sets every key, so only a value that differs shows a wish.
     default_of = _default_setting if source is _config else functools.partial(store.default_of, source)
@@ -276,6 +399,8 @@ def _read_settings(config: Overrides, overrides: Mapping[str, Any]) -> dict[str,
     for slot, value in store.check_all(_config, overrides):
         if slot.owner is _config.read and source is not config:
             values[f"read.{slot.name}"] = value
+        elif slot.owner is also_used:
+            continue
         # A file may also hold the settings for training.
         elif isinstance(config, Mapping) and not (slot.owner is _config and slot.name in PROCESS_KEYS):
             raise ValueError(f"{store.name_of(slot.owner)}.{slot.name} has no effect on a trained model")

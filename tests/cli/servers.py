@@ -130,9 +130,9 @@ def predict_on(channel, rows, **options):
 
 
 @contextlib.contextmanager
-def serving(command, model, *settings, env=None, host="127.0.0.1", descriptors=None):
+def serving(command, model, *settings, env=None, host="127.0.0.1", descriptors=None, flags=()):
     words = ["prlimit", f"--nofile={descriptors}"] if descriptors else []
-    words += [command.program, "serve", model, "--http", f"{host}:0", "--json"]
+    words += [command.program, "serve", model, "--http", f"{host}:0", "--json", *flags]
     words += ["--grpc", f"{host}:0"] if command.has_grpc else []
     words += [word for setting in settings for word in ("--set", setting)]
     clean = {name: value for name, value in os.environ.items() if not name.startswith("HOLDALL_")}

@@ -197,7 +197,7 @@ TEST_P(Networks, KeepTheirScoresWhenTheyGetMoreFeatures) {
   for (const auto& numbers : {std::vector<std::size_t>{}, {1, 2}}) {
     Trial earlier(options, {5, 0}, numbers.size());
     Trial later(options, {0, 5, 0}, numbers.size() + 1);
-    later.network.initialise(later.parameters, 1);
+    later.network.layout().initialise(later.parameters, 1);
     detail::carry_over(earlier.network, earlier.parameters, {{1, 2}, numbers}, later.network,
                        later.parameters);
     std::ranges::fill(later.pooled, 0.0F);

@@ -31,6 +31,7 @@ Encoder::Encoder(Schema its_schema, FieldMap its_fields)
 
 void Encoder::grow(Schema wider) {
   Encoder grown(std::move(wider), std::move(fields));
+  grown.side_files = std::move(side_files);
   std::map<std::string, TableCoding*> by_name;
   for (TableCoding& table : grown.tables) by_name[table.name] = &table;
   for (TableCoding& table : tables) {
@@ -85,6 +86,10 @@ ExampleWords Encoder::encode(FeatureBlock& block) const {
     writer.add_bag(values.codes, values.starts, values.rows, weights);
   }
   return std::move(writer.words);
+}
+
+const Feature& Encoder::feature_of(std::size_t column) const {
+  return *std::ranges::find(features, column, &Feature::column);
 }
 
 std::size_t Encoder::count_of(FeatureType type) const {

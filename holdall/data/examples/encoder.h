@@ -8,6 +8,7 @@
 
 #include "holdall/data/examples/feature_block.h"
 #include "holdall/data/examples/layout.h"
+#include "holdall/data/examples/side_file.h"
 #include "holdall/data/reading/stored_input.h"
 #include "holdall/data/vocabulary/field_map.h"
 #include "holdall/data/vocabulary/table_coding.h"
@@ -37,6 +38,8 @@ struct Encoder {
     return label == schema.label.positive ? 1 : 0;
   }
 
+  /// Of a column that has a table of ids.
+  const Feature& feature_of(std::size_t column) const;
   std::size_t count_of(FeatureType type) const;
 
   Schema schema;
@@ -44,6 +47,8 @@ struct Encoder {
   std::vector<TableCoding> tables;
   /// For libFM.
   FieldMap fields;
+  /// One for each of the schema's joins.
+  std::vector<std::shared_ptr<const SideFile>> side_files;
 };
 
 }  // namespace holdall::detail

@@ -75,7 +75,7 @@ class ExampleStreamer {
     std::vector<EncodedBlock> encoded(ready.size());
     parallel_for(std::ssize(ready), [&](std::size_t index) {
       encoded[index] = encode_block(job_.encoder, {source_.info, source_.binding, ready[index].style},
-                                    ready[index].block, job_.read.skip_bad_lines, job_.watch.unknown);
+                                    ready[index].block, job_.read.skip_bad_lines, job_.watch);
     });
     ready.clear();
     for (const EncodedBlock& block : encoded) {
@@ -95,11 +95,12 @@ class ExampleStreamer {
 }  // namespace
 
 EncodedBlock encode_block(const Encoder& encoder, const BoundSource& source, const ColumnBlock& block,
-                          bool skips_bad_rows, UnknownValues& unknown) {
+                          bool skips_bad_rows, InputWatch& watch) {
   FeatureBlock features = skips_bad_rows ? encoder.read(source, block, Depth::id_texts)
                                          : encoder.read_strictly(source, block, Depth::id_texts);
   EncodedBlock encoded{encoder.encode(features), features.is_good, {}, features.bad_rows, features.warnings};
-  unknown.add(features, std::vector<std::uint32_t>(features.is_good.begin(), features.is_good.end()));
+  watch.unmatched.add(features);
+  watch.unknown.add(features, std::vector<std::uint32_t>(features.is_good.begin(), features.is_good.end()));
   for (std::size_t row = 0; row < block.rows() && !source.binding.kept.empty(); ++row) {
     for (const std::size_t column : source.binding.kept)
       encoded.kept.push_back(text_of(block.columns[column][row]));

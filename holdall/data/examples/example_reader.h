@@ -6,15 +6,23 @@
 #include <string>
 
 #include "holdall/data/examples/unknown_values.h"
+#include "holdall/data/examples/unmatched_keys.h"
 
 namespace holdall::detail {
 
 /// What a model has noticed about the rows that it was given. Threads may share it.
 struct InputWatch {
-  explicit InputWatch(const Encoder& encoder) : unknown(encoder) {}
+  explicit InputWatch(const Encoder& encoder) : unknown(encoder), unmatched(encoder) {}
+
+  /// Of what it has counted. The arguments are as for `UnknownValues::warn`.
+  void warn(const File* ids, std::string_view input = {}) {
+    for (const ColumnWarning& warning : unmatched.warnings(input)) warnings.give(warning);
+    unknown.warn(warnings, ids, input);
+  }
 
   WarningsOnce warnings;
   UnknownValues unknown;
+  UnmatchedKeys unmatched;
 };
 
 struct EncodedBlock {
@@ -30,7 +38,7 @@ struct EncodedBlock {
 
 /// Unless it `skips_bad_rows`, it throws ValueError for the first.
 EncodedBlock encode_block(const Encoder& encoder, const BoundSource& source, const ColumnBlock& block,
-                          bool skips_bad_rows, UnknownValues& unknown);
+                          bool skips_bad_rows, InputWatch& watch);
 
 struct ExampleJob {
   const Encoder& encoder;

@@ -53,7 +53,11 @@ struct FeatureBlock {
   BadRows bad_rows;
   std::vector<ColumnWarning> warnings;
 
+  /// By join, how many rows have a key that the side file lacks.
+  std::vector<std::int64_t> unmatched;
+
   /// What the features refer to beside that block.
+  std::deque<ColumnBlock> joined_rows;
   std::deque<std::vector<std::uint32_t>> own_codes;
   std::deque<std::string> own_texts;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include <numeric>
 #include "holdall/base/fail.h"
 #include "holdall/base/text.h"
 #include "holdall/data/examples/id_reader.h"
@@ -31,15 +32,17 @@ struct CalendarIds {
 
 class FeatureReader {
  public:
-  FeatureReader(const Encoder& encoder, const BoundSource& source, const ColumnBlock& block, Depth depth)
+  FeatureReader(const Encoder& encoder, const BoundSource& source, const ColumnBlock& block, Depth depth,
+                FeatureBlock& result)
       : encoder_(encoder),
         schema_(encoder.schema),
         source_(source),
         block_(block),
         depth_(depth),
-        faults_(source.info, block) {}
+        faults_(source.info, block),
+        result_(result) {}
 
-  FeatureBlock read() {
+  void read() {
     result_.labels = read_by_row(schema_.label.column, 0,
                                  [&](Value value) { return label_of(value, schema_.label, source_.style); });
     result_.weights =
@@ -48,16 +51,59 @@ class FeatureReader {
       result_.times = read_by_row(schema_.time_column, 0, [&](Value value) { return order_of(value); });
     if (depth_ != Depth::labels) {
       result_.features.resize(encoder_.features.size());
-      schema_.format == FileFormat::delimited ? read_columns()
+      schema_.format == FileFormat::delimited ? read_columns({})
                                               : read_sparse(encoder_, source_, block_, faults_, result_);
+      for (std::size_t join = 0; join < schema_.joins.size(); ++join) read_key_and_join(join);
     }
-    result_.is_good = std::move(faults_.is_good);
-    result_.bad_rows = std::move(faults_.bad_rows);
-    result_.warnings = std::move(faults_.warnings);
-    return std::move(result_);
+    hand_over_faults();
+  }
+
+  /// For a block of a side file's rows.
+  void read_side(std::size_t join) {
+    result_.features.resize(encoder_.features.size());
+    read_columns(join);
+    hand_over_faults();
+  }
+
+  /// `codes` has each row's place among the keys. Returns how many rows have no match.
+  static std::int64_t read_joined(const Encoder& encoder, std::size_t join,
+                                  std::span<const std::uint64_t> keys, std::span<const std::uint32_t> codes,
+                                  Depth depth, FeatureBlock& result) {
+    const SideFile& side = *encoder.side_files[join];
+    const ColumnBlock& rows = result.joined_rows.emplace_back(side.rows_for(keys));
+    FeatureReader(encoder, side.source, rows, depth, result).read_columns(join);
+    for (std::size_t index = 0; index < encoder.features.size(); ++index) {
+      if (encoder.schema.columns[encoder.features[index].column].join != join) continue;
+      std::span<const std::uint32_t>& by_key = result.features[index].codes;
+      std::vector<std::uint32_t>& by_row = result.own_codes.emplace_back(codes.size());
+      std::ranges::transform(codes, by_row.begin(), [&](std::uint32_t code) { return by_key[code]; });
+      by_key = by_row;
+    }
+    const std::vector<std::uint32_t> matches = side.keys.rows_of(keys);
+    return std::ranges::count_if(codes, [&](std::uint32_t code) { return matches[code] == 0; });
   }
 
  private:
+  void hand_over_faults() {
+    result_.is_good = std::move(faults_.is_good);
+    result_.bad_rows = std::move(faults_.bad_rows);
+    result_.warnings = std::move(faults_.warnings);
+  }
+
+  void read_key_and_join(std::size_t join) {
+    const std::size_t index = schema_.joins[join].key_column;
+    const std::size_t own = source_.binding.columns[index];
+    const TypedColumn absent =
+        own == kAbsent ? constant_column({}, block_.rows()) : TypedColumn{.starts = {}};
+    const TypedColumn& cells = own == kAbsent ? absent : block_.columns[own];
+    if (source_.info.kind == SourceKind::rows) refuse_unusable(schema_.columns[index], cells);
+    FeatureValues keys;
+    IdReader(schema_.columns[index], encoder_.side_files[join]->keys, source_, faults_, nullptr)
+        .read_categories(cells, keys);
+    const std::int64_t unmatched = read_joined(encoder_, join, keys.keys, cells.codes, depth_, result_);
+    result_.unmatched.push_back(own == kAbsent ? 0 : unmatched);
+  }
+
   bool is_bound(std::optional<std::size_t> column) const {
     return column && *column != kNoLabel && source_.binding.columns[*column] != kAbsent &&
            source_.binding.purpose != Purpose::prediction;
@@ -104,10 +150,15 @@ class FeatureReader {
     return time.seconds;
   }
 
-  void read_columns() {
+  // Those of one side file, or else the input's own.
+  void read_columns(std::optional<std::size_t> join) {
     for (std::size_t first = 0; first < encoder_.features.size();) {
       const std::size_t index = encoder_.features[first].column;
       const Column& column = schema_.columns[index];
+      if (column.join != join) {
+        ++first;
+        continue;
+      }
       const std::size_t own = source_.binding.columns[index];
       const TypedColumn absent =
           own == kAbsent ? constant_column({}, block_.rows()) : TypedColumn{.starts = {}};
@@ -236,14 +287,46 @@ class FeatureReader {
   const ColumnBlock& block_;
   Depth depth_;
   RowFaults faults_;
-  FeatureBlock result_;
+  FeatureBlock& result_;
 };
 
 }  // namespace
 
 FeatureBlock read_features(const Encoder& encoder, const BoundSource& source, const ColumnBlock& block,
                            Depth depth) {
-  return FeatureReader(encoder, source, block, depth).read();
+  FeatureBlock result;
+  FeatureReader(encoder, source, block, depth, result).read();
+  return result;
+}
+
+FeatureBlock features_of_keys(const Encoder& encoder, std::size_t column,
+                              std::span<const std::uint64_t> keys) {
+  const Schema& schema = encoder.schema;
+  const BoundSource nothing{
+      .binding = {.columns = std::vector(schema.columns.size(), kAbsent), .purpose = Purpose::prediction}};
+  FeatureBlock result =
+      read_features(encoder, nothing, {.lines = std::vector<std::int64_t>(keys.size())}, Depth::features);
+  std::vector<std::uint32_t>& codes = result.own_codes.emplace_back(keys.size());
+  std::iota(codes.begin(), codes.end(), 0);
+  for (std::size_t index = 0; index < encoder.features.size(); ++index) {
+    const std::size_t its_column = encoder.features[index].column;
+    const std::optional<std::size_t> join = schema.columns[its_column].join;
+    if (its_column == column) result.features[index] = {.codes = codes, .keys = {keys.begin(), keys.end()}};
+    if (join && schema.joins[*join].key_column == column) result.features[index] = {};
+  }
+  for (std::size_t join = 0; join < schema.joins.size(); ++join) {
+    if (schema.joins[join].key_column == column)
+      FeatureReader::read_joined(encoder, join, keys, codes, Depth::features, result);
+  }
+  return result;
+}
+
+std::vector<ColumnWarning> check_side_file(const Encoder& encoder, std::size_t join) {
+  const SideFile& side = *encoder.side_files[join];
+  FeatureBlock result;
+  FeatureReader(encoder, side.source, side.rows, Depth::features, result).read_side(join);
+  if (result.bad_rows.count != 0) throw ValueError(result.bad_rows.first_fault);
+  return std::move(result.warnings);
 }
 
 }  // namespace holdall::detail

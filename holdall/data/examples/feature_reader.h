@@ -9,4 +9,12 @@ namespace holdall::detail {
 FeatureBlock read_features(const Encoder& encoder, const BoundSource& source, const ColumnBlock& block,
                            Depth depth);
 
+/// A row for each of these ids of a column, with what the side files have for it. The other features are
+/// empty.
+FeatureBlock features_of_keys(const Encoder& encoder, std::size_t column,
+                              std::span<const std::uint64_t> keys);
+
+/// Throws ValueError for the first of its cells that cannot be read.
+std::vector<ColumnWarning> check_side_file(const Encoder& encoder, std::size_t join);
+
 }  // namespace holdall::detail

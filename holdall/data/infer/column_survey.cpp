@@ -48,7 +48,8 @@ std::vector<std::size_t> ColumnSurvey::add_columns(const SourceInfo& source) {
   for (std::size_t column = 0; column < matches.size(); ++column) {
     if (matches[column] != kAbsent) is_matched[matches[column]] = 1;
     if (matches[column] != kAbsent) continue;
-    if (column == schema.label.column || column == schema.weight_column || column == schema.time_column) {
+    if (column == schema.label.column || column == schema.weight_column || column == schema.time_column ||
+        column == schema.user_column || column == schema.item_column || schema.is_key(column)) {
       fail("{} has no column {}, which {} has{}", source.name, quote(schema.columns[column].name),
            context.file, suggestion(schema.columns[column].name, source.columns));
     }
@@ -93,7 +94,8 @@ Selection ColumnSurvey::open(BoundSource& source, bool is_last) {
   Selection selection{Mask(info.columns.size())};
   for (std::size_t column = 0; column < chosen_.size(); ++column) {
     std::size_t& own = source.binding.columns[column];
-    const bool has_part = column == schema.weight_column || column == schema.time_column;
+    const bool has_part =
+        column == schema.weight_column || column == schema.time_column || schema.is_key(column);
     if (chosen_[column] == ColumnKind::ignored && !has_part && !is_sparse) own = kAbsent;
     if (own != kAbsent) selection.columns[own] = 1;
   }

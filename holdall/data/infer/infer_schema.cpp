@@ -7,6 +7,7 @@
 #include "holdall/base/text.h"
 #include "holdall/data/infer/column_survey.h"
 #include "holdall/data/infer/normalisation.h"
+#include "holdall/data/infer/side_columns.h"
 #include "holdall/data/infer/sparse_columns.h"
 #include "holdall/data/infer/tables.h"
 #include "holdall/data/source/column_names.h"
@@ -67,6 +68,9 @@ class SchemaBuilder {
     const NameIndex names(names_of(schema_));
     for (const ColumnOptions& its : roles_.columns) {
       if (const auto column = names.find_or_count(its.name)) is_configured_[*column] = true;
+    }
+    for (const std::optional<std::size_t> column : {schema_.user_column, schema_.item_column}) {
+      if (column) is_configured_[*column] = true;
     }
     ignore_unmeant_columns();
     if (roles_.earlier != nullptr) ignore_scarce_columns();
@@ -265,9 +269,11 @@ class SchemaBuilder {
   void finish_column(std::size_t index) {
     Column& column = schema_.columns[index];
     const ColumnStatistics& all = evidence_[index].all;
-    if (!column.is_feature() && index != schema_.time_column) column.normalisation = {};
+    if (!column.is_feature() && index != schema_.time_column && !schema_.is_key(index))
+      column.normalisation = {};
     if (!column.is_feature()) return;
-    column.is_flag = column.kind == ColumnKind::category && column.table.empty() && holds_flags(all);
+    column.is_flag = column.kind == ColumnKind::category && column.table.empty() &&
+                     !schema_.is_recommender() && holds_flags(all);
     // RecBole's lists are separated by spaces.
     if (column.name.ends_with(":token_seq")) column.normalisation.separators = "| ";
     if (column.kind == ColumnKind::vector)
@@ -350,6 +356,7 @@ InferredInput infer_schema(const Inputs& inputs, const StoreOptions& store, cons
   result.schema.weight_use = normalises ? WeightUse::importance : WeightUse::factor;
   settle_columns(result, survey, store, roles);
   if (!normalises) forget_normalisations(result.schema);
+  add_side_columns(result, store, roles);
   assign_tables(result.schema, result.input.name);
   return result;
 }

@@ -5,6 +5,7 @@
 
 #include "holdall/base/fail.h"
 #include "holdall/base/text.h"
+#include "holdall/data/infer/side_columns.h"
 #include "holdall/data/reading/binding.h"
 #include "holdall/data/source/column_names.h"
 #include "holdall/data/values/numbers.h"
@@ -34,9 +35,12 @@ class RoleAssigner {
       if (const auto column = find_if_there(name, "to ignore")) chosen_[*column] = ColumnKind::ignored;
     }
     if (options_.earlier != nullptr) return ignore_used(*options_.earlier);
+    choose_user_and_item();
+    choose_keys();
     choose_label();
     if (!data.weight.empty()) schema_.weight_column = set_aside(data.weight, "for the weight");
     if (!data.time.empty()) schema_.time_column = set_aside(data.time, "for the time");
+    if (schema_.is_recommender()) ignore_all_but_ids();
     return std::move(chosen_);
   }
 
@@ -54,6 +58,9 @@ class RoleAssigner {
       // It may be on its way, or have come and gone.
       return index_.find_or_count(name);
     }
+    if (std::ranges::any_of(options_.sides,
+                            [&](const SideInput& side) { return may_be_side_column(side, name); }))
+      return index_.find(name);
     return context_.has_all_columns ? find(name, purpose) : index_.find_or_count(name);
   }
 
@@ -69,6 +76,56 @@ class RoleAssigner {
     }
     if (std::ranges::count(chosen_, ColumnKind::label) != 0) fail("more than one column is set as the label");
     return std::move(chosen_);
+  }
+
+  void choose_ids(std::size_t column, std::string_view role, bool may_be_ignored) {
+    if (schema_.format != FileFormat::delimited)
+      fail("{} is a libFM or libFFM file, which has no column for {}", context_.file, role);
+    const ColumnKind kind = chosen_[column].value_or(ColumnKind::category);
+    if (kind != ColumnKind::category && !(may_be_ignored && kind == ColumnKind::ignored))
+      fail("column {} is {}, so its kind cannot be {}", quote(names_[column]), role, name_of(kind));
+    chosen_[column] = kind;
+  }
+
+  void choose_user_and_item() {
+    const DataOptions& data = options_.data;
+    if (data.user.empty() && data.item.empty()) return;
+    if (data.user.empty() || data.item.empty()) fail("a recommender needs both --user and --item");
+    const std::size_t user = find(data.user, "for the user");
+    const std::size_t item = find(data.item, "for the item");
+    if (user == item) fail("column {} cannot be both the user and the item", quote(names_[user]));
+    choose_ids(user, "the user", false);
+    choose_ids(item, "the item", false);
+    schema_.user_column = user;
+    schema_.item_column = item;
+  }
+
+  void choose_keys() {
+    schema_.joins.clear();
+    for (const SideInput& side : options_.sides) {
+      const std::size_t key = find_key(side, names_, context_.file);
+      if (schema_.is_recommender() && key != schema_.user_column && key != schema_.item_column)
+        fail("{} is joined by {}, and a recommender takes side files only of its users and its items",
+             side.info.name, quote(names_[key]));
+      choose_ids(key, "the key of a side file", true);
+      schema_.joins.push_back({side.short_name(), key});
+    }
+  }
+
+  // What a single interaction has beside them is not known when a list is asked for.
+  void ignore_all_but_ids() {
+    for (std::size_t column = 0; column < chosen_.size(); ++column) {
+      const bool is_id = column == schema_.user_column || column == schema_.item_column;
+      if (is_id && column == schema_.time_column)
+        fail("column {} cannot also be the time", quote(names_[column]));
+      if (is_id || column == schema_.label.column) continue;
+      if (chosen_[column].value_or(ColumnKind::ignored) != ColumnKind::ignored)
+        fail(
+            "a recommender cannot use column {} of its log; put what describes users or items in a file for "
+            "--join",
+            quote(names_[column]));
+      chosen_[column] = ColumnKind::ignored;
+    }
   }
 
   // The column is no feature, unless the user gave it a kind.
@@ -120,13 +177,18 @@ class RoleAssigner {
     if (!options_.data.label.empty()) {
       parse_label(options_.data.label);
     } else {
-      schema_.label.column = marked != chosen_.end() ? marked - chosen_.begin() : obvious_label();
+      const bool guesses = options_.need != LabelNeed::none && !schema_.is_recommender();
+      schema_.label.column = marked != chosen_.end() ? marked - chosen_.begin()
+                             : guesses               ? obvious_label()
+                                                     : kNoLabel;
     }
     const std::size_t column = schema_.label.column;
     if (column == kNoLabel) {
-      if (options_.need == LabelNeed::optional) return;
-      fail("{} has no obvious label; choose one of its columns with --label: {}", context_.file,
-           quote_some(names_));
+      if (options_.need != LabelNeed::required || schema_.is_recommender()) return;
+      fail(
+          "{} has no obvious label; choose one of its columns with --label, or to recommend give --user and "
+          "--item: {}",
+          context_.file, quote_some(names_));
     }
     if (schema_.format != FileFormat::delimited && column != 0)
       fail("{}: a libFM file's label is its first field", context_.file);

@@ -7,11 +7,11 @@
 #include <string>
 #include <vector>
 
-#include "holdall/data/options.h"
+#include "holdall/data/reading/side_input.h"
 
 namespace holdall::detail {
 
-enum class LabelNeed : std::uint8_t { required, optional };
+enum class LabelNeed : std::uint8_t { required, optional, none };
 
 struct RoleOptions {
   const DataOptions& data;
@@ -19,6 +19,8 @@ struct RoleOptions {
   LabelNeed need = LabelNeed::required;
   /// If set, only the columns that this schema has no use for are open, and the others count as ignored.
   const Schema* earlier = nullptr;
+  /// The settings may name their columns too.
+  std::span<const SideInput> sides;
 };
 
 /// What is known of the input when the roles are given.
@@ -33,8 +35,9 @@ struct RoleContext {
   std::vector<bool> is_unlikely;
 };
 
-/// Sets the schema's label, weight and time, and its columns' widths and tables. Returns the kinds that the
-/// options choose, by column. Throws ValueError for options that contradict each other or the columns.
+/// Sets the schema's label, weight, time, user, item and joins, and its columns' widths and tables. Returns
+/// the kinds that the options choose, by column. Throws ValueError for options that contradict each other or
+/// the columns.
 std::vector<std::optional<ColumnKind>> assign_roles(Schema& schema, const RoleOptions& options,
                                                     const RoleContext& context);
 

@@ -15,11 +15,15 @@ namespace holdall::detail {
 namespace {
 
 bool is_needed(const Schema& schema, std::size_t column, Purpose purpose) {
-  if (schema.columns[column].is_feature()) return true;
+  if (schema.columns[column].join) return false;
+  if (schema.columns[column].is_feature() || schema.is_key(column)) return true;
   if (purpose == Purpose::prediction) return false;
   return column == schema.label.column || column == schema.weight_column ||
          (purpose == Purpose::training && column == schema.time_column);
 }
+
+// Whether it has a place in a file.
+bool is_in_files(const Column& column) { return !column.is_partition && !column.join; }
 
 bool is_by_name(const SourceInfo& source, const Schema& schema) {
   return source.has_header && (schema.header || source.kind == SourceKind::rows ||
@@ -76,11 +80,11 @@ void check_lacks_label(const SourceInfo& source, const Schema& schema, std::span
 std::vector<std::size_t> order_by_position(const SourceInfo& source, const Schema& schema, Purpose purpose) {
   std::vector<std::size_t> order;
   for (std::size_t column = 0; column < schema.columns.size(); ++column) {
-    if (!schema.columns[column].is_partition) order.push_back(column);
+    if (is_in_files(schema.columns[column])) order.push_back(column);
   }
   // With a column that inputs may lack, nothing tells which one is missing.
   if (purpose == Purpose::prediction && schema.label.column != kNoLabel &&
-      std::ranges::none_of(schema.columns, &Column::is_optional) &&
+      std::ranges::none_of(order, [&](std::size_t column) { return schema.columns[column].is_optional; }) &&
       !schema.columns[schema.label.column].is_partition && source.own_columns() + 1 == order.size()) {
     check_lacks_label(source, schema, order);
     std::erase(order, schema.label.column);
@@ -200,8 +204,8 @@ Selection selection_for(const SourceInfo& source, const Schema& schema, const Bi
   if (source.kind != SourceKind::text || schema.format != FileFormat::delimited) return selection;
   // Spreadsheets leave lines of bare separators. Where no label tells them from rows, each gets a prediction,
   // as to drop a row would shift all later ones.
-  const bool has_all = std::ranges::count(schema.columns, false, &Column::is_partition) ==
-                       static_cast<std::ptrdiff_t>(source.own_columns());
+  const bool has_all =
+      std::ranges::count_if(schema.columns, is_in_files) == static_cast<std::ptrdiff_t>(source.own_columns());
   const std::size_t label = schema.label.column != kNoLabel && (is_by_name(source, schema) || has_all)
                                 ? match_columns(source, schema, Purpose::evaluation)[schema.label.column]
                                 : kAbsent;
@@ -216,8 +220,9 @@ std::vector<RequestColumn> request_columns(const Schema& schema) {
   std::vector<RequestColumn> columns;
   for (const std::string& name : numbered_names("f", is_pooled ? kMostLibfmFields : 0))
     columns.push_back({name, false, true});
-  for (const Column& column : schema.columns) {
-    if (column.is_feature() && !(is_pooled && schema.is_bag(column)))
+  for (std::size_t index = 0; index < schema.columns.size(); ++index) {
+    const Column& column = schema.columns[index];
+    if (is_needed(schema, index, Purpose::prediction) && !(is_pooled && schema.is_bag(column)))
       columns.push_back({column.name, !is_pooled && !column.is_optional,
                          schema.is_bag(column) || column.kind == ColumnKind::vector});
   }

@@ -14,7 +14,14 @@
 namespace holdall::detail {
 
 /// What a warning about a column is about. Each is given once.
-enum class Doubt : std::uint8_t { decimal_mark, date_order, time_zone, lost_digits, unknown_values };
+enum class Doubt : std::uint8_t {
+  decimal_mark,
+  date_order,
+  time_zone,
+  lost_digits,
+  unknown_values,
+  unmatched_keys
+};
 
 struct ColumnWarning {
   std::string column;

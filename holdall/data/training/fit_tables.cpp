@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "holdall/data/training/training_rows.h"
+#include "holdall/data/values/ids.h"
 #include "holdall/data/vocabulary/open_tables.h"
 #include "holdall/data/vocabulary/shared_counts.h"
 #include "holdall/data/vocabulary/waiting_ids.h"
@@ -73,6 +74,14 @@ class TableFitter {
   }
 
  private:
+  // Each of a recommender's users and items gets a row, however rare it is.
+  bool holds_users_or_items(std::size_t table) const {
+    return encoder_.schema.is_recommender() &&
+           std::ranges::any_of(encoder_.features, [&](const Feature& feature) {
+             return feature.table == static_cast<int>(table) && !encoder_.schema.columns[feature.column].join;
+           });
+  }
+
   BlockValues values_in(const ColumnBlock& block, const StoredBlock& stored) const {
     const BoundSource& source = input_.sources[stored.source];
     const FeatureBlock features = encoder_.read_strictly(source, block, Depth::features);
@@ -94,6 +103,9 @@ class TableFitter {
       std::vector<double>& sample = result.samples[table];
       if (tables_[table].kind == TableKind::ids) {
         count_keys(values, trained, result.counts[table]);
+        if (holds_users_or_items(table))
+          std::erase_if(result.counts[table],
+                        [blank = key_of("")](KeyCount its) { return its.key == blank; });
         result.has_factors =
             result.has_factors || std::ranges::count(values.weights, 1.0) != std::ssize(values.weights);
       } else if (tables_[table].kind == TableKind::bins) {
@@ -174,9 +186,9 @@ class TableFitter {
     };
     std::optional<WaitingList> waiting;
     if (waiting_) waiting = waiting_->open(index);
-    CommonKeys common = CommonKeys::from(counts_[index], options_.data.min_count, room,
-                                         table.rows() == 1 ? std::function<bool(KeyCount)>() : is_known,
-                                         waiting ? &*waiting : nullptr);
+    CommonKeys common = CommonKeys::from(
+        counts_[index], holds_users_or_items(index) ? 1 : options_.data.min_count, room,
+        table.rows() == 1 ? std::function<bool(KeyCount)>() : is_known, waiting ? &*waiting : nullptr);
     if (waiting_ && waiting) waiting_->close(index, std::move(*waiting));
     ranks_.sum_each(uses);
     common.keys = ranks_.gather("share_keys()", std::move(common.keys));

@@ -6,7 +6,7 @@
 
 #include "holdall/base/fail.h"
 #include "holdall/base/text.h"
-#include "holdall/data/source/column_names.h"
+#include "holdall/data/reading/source_json.h"
 
 namespace holdall::detail {
 namespace {
@@ -17,55 +17,11 @@ constexpr const char* kHeldIndex = "index";
 
 std::string blocks_tensor(std::size_t set) { return fmt::format("set.{}.blocks", set); }
 
-template <class T>
-nlohmann::json or_null(const std::optional<T>& value) {
-  return value ? nlohmann::json(*value) : nlohmann::json();
-}
-
-template <class T>
-std::optional<T> unless_null(const nlohmann::json& json) {
-  return json.is_null() ? std::nullopt : std::optional(json.get<T>());
-}
-
-// The names of the file and of its columns stay out.
-nlohmann::json source_to_json(const BoundSource& source) {
-  nlohmann::json columns = nlohmann::json::array();
-  for (const std::size_t column : source.binding.columns)
-    columns.push_back(column == kAbsent ? nlohmann::json() : nlohmann::json(column));
-  nlohmann::json sparse = nlohmann::json::array();
-  for (const auto& [column, field, id] : source.binding.sparse)
-    sparse.push_back({column, or_null(field), id});
-  const Style& style = source.style;
-  return {{"kind", source.info.kind},
-          {"format", source.info.format},
-          {"width", source.info.columns.size()},
-          {"columns", columns},
-          {"sparse", sparse},
-          {"style",
-           {or_null(style.decimal), or_null(style.date_order), style.is_decimal_borrowed,
-            style.is_date_order_borrowed, style.takes_either_mark, style.has_semicolons}}};
-}
-
-BoundSource source_from_json(const nlohmann::json& json) {
-  const nlohmann::json& style = json.at("style");
-  BoundSource source{{.name = "a row that an earlier run held back",
-                      .kind = json.at("kind"),
-                      .format = json.at("format"),
-                      .columns = numbered_names("c", json.at("width"))},
-                     {.purpose = Purpose::evaluation},
-                     {unless_null<DecimalMark>(style.at(0)), unless_null<DateOrder>(style.at(1)), style.at(2),
-                      style.at(3), style.at(4), style.at(5)}};
-  for (const nlohmann::json& column : json.at("columns"))
-    source.binding.columns.push_back(unless_null<std::size_t>(column).value_or(kAbsent));
-  for (const nlohmann::json& input : json.at("sparse"))
-    source.binding.sparse.push_back({input.at(0), unless_null<std::uint32_t>(input.at(1)), input.at(2)});
-  return source;
-}
-
 // Without the columns that only this run has looked at.
 Binding binding_to_keep(Binding binding, const Schema& schema) {
   for (std::size_t column = 0; column < schema.columns.size(); ++column) {
-    if (schema.columns[column].kind == ColumnKind::ignored && column != schema.weight_column)
+    if (schema.columns[column].kind == ColumnKind::ignored && column != schema.weight_column &&
+        !schema.is_key(column))
       binding.columns[column] = kAbsent;
   }
   return binding;
@@ -95,7 +51,8 @@ void HeldBackRows::read_sets(const SafetensorsReader& reader) {
   try {
     for (const nlohmann::json& json : nlohmann::json::parse(reader.read_vector<char>(kHeldIndex, "U8"))) {
       Set set{json.at("checksum"), json.at("rows")};
-      for (const nlohmann::json& source : json.at("sources")) set.sources.push_back(source_from_json(source));
+      for (const nlohmann::json& source : json.at("sources"))
+        set.sources.push_back(source_from_json(source, "a row that an earlier run held back"));
       for (const nlohmann::json& block : json.at("blocks"))
         set.extent.bytes += set.blocks.emplace_back(Block{block.at(0), block.at(1)}).bytes;
       set.extent.offset = reader.verified_offset(

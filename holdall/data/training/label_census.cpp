@@ -14,6 +14,7 @@ void LabelCensus::count(double label, std::int64_t rows) {
 
 void LabelCensus::add(const Encoder& encoder, const BoundSource& source, const ColumnBlock& block,
                       const FeatureBlock& features) {
+  if (!encoder.schema.has_label()) return;
   const TypedColumn& cells = block.columns[source.binding.columns[encoder.schema.label.column]];
   std::vector<std::uint32_t> uses = cells.uses();
   // Each value is counted at its first row.

@@ -15,6 +15,7 @@
 #include "holdall/data/training/fit_tables.h"
 #include "holdall/data/training/held_back.h"
 #include "holdall/data/training/leaks.h"
+#include "holdall/data/training/prepare_interactions.h"
 #include "holdall/data/training/training_rows.h"
 #include "holdall/data/training/twins.h"
 #include "holdall/data/training/value_scales.h"
@@ -118,11 +119,19 @@ class Preparation::Steps {
       for (std::string& warning : leave_out(train, *held_out, role))
         data_.notes.emplace_back(LogLevel::warning, std::move(warning));
     }
-    train_input = std::make_unique<StoredInput>(read(train));
+    std::vector<SideInput> sides = read_side_inputs(given.joins, options.read, options.progress);
+    train_input = std::make_unique<StoredInput>(read(train, sides));
+    for (const SideInput& side : sides) train_input->checksum += side.checksum();
+    attach_side_files(data_.encoder, std::move(sides), options.read);
     valid_input = read_held_out(valid);
   }
 
   TrainingData finish(bool heeds_earlier_rows) {
+    if (data_.encoder.schema.is_recommender()) {
+      prepare_interactions({*train_input, valid_input.get(), read_held_out(test_inputs_).get()}, options_,
+                           data_);
+      return std::move(data_);
+    }
     std::unique_ptr<StoredInput> test = options_.base != nullptr ? read_held_out(test_inputs_) : nullptr;
     prepare_rows(*train_input, test.get(), heeds_earlier_rows);
     train_input.reset();
@@ -143,10 +152,10 @@ class Preparation::Steps {
 
  private:
   // Sets the encoder, without what it learns from these rows.
-  StoredInput read(const Inputs& inputs) {
+  StoredInput read(const Inputs& inputs, std::span<const SideInput> sides) {
     const std::optional<ResumedReading>& resumed = options_.resumed;
     const Schema* const saved = resumed && resumed->schema ? &*resumed->schema : nullptr;
-    const RoleOptions roles{options_.data, options_.columns};
+    const RoleOptions roles{.data = options_.data, .columns = options_.columns, .sides = sides};
     if (options_.base == nullptr && saved == nullptr) {
       InferredInput inferred = infer_schema(inputs, store_, roles, !resumed);
       data_.encoder = Encoder(std::move(inferred.schema), std::move(inferred.fields));
@@ -160,6 +169,7 @@ class Preparation::Steps {
                                            : WeightUse::factor;
     // This run measures them anew.
     for (Column& column : schema.columns) column.unknown.reset();
+    if (schema.is_recommender()) return store_input(inputs, store_, schema, Purpose::training);
     GrownInput grown = grow_schema(inputs, store_, schema, roles, !resumed);
     std::ranges::move(grown.notes, std::back_inserter(data_.notes));
     taken_up_ = std::move(grown.taken_up);
@@ -171,6 +181,8 @@ class Preparation::Steps {
 
   std::unique_ptr<StoredInput> read_held_out(const Inputs& inputs) const {
     if (inputs.empty()) return nullptr;
+    if (data_.encoder.schema.is_recommender())
+      return std::make_unique<StoredInput>(store_log(inputs, store_, data_.encoder.schema, LogColumns::both));
     return std::make_unique<StoredInput>(
         store_input(inputs, store_, data_.encoder.schema, Purpose::evaluation));
   }
@@ -290,6 +302,7 @@ class Preparation::Steps {
     std::optional<IdCollector> ids;
     if (options_.data.keep_ids) ids.emplace(encoder.tables, options_.data.temp_dir);
     UnknownValues unknown(encoder);
+    UnmatchedKeys unmatched(encoder);
     LeakSample leaks(encoder, census, input.blocks.rows());
     std::vector<RunningMoments> moments(1);
     // The first of each. They wait, as `gather` may run on any thread.
@@ -305,6 +318,7 @@ class Preparation::Steps {
           encoder.read_strictly(input.sources[stored.source], block,
                                 ids || holdout.holds_any() ? Depth::id_texts : Depth::features);
       parts = {encoder.encode(features), {}, {}, features.warnings};
+      unmatched.add(features);
       // The rows from earlier runs come last, and lack the new columns.
       if (stored.first_row < input.blocks.rows() - data_.due_rows) leaks.add(features, stored.first_row);
       for (std::size_t index = 0; ids && index < features.features.size(); ++index) {
@@ -338,6 +352,9 @@ class Preparation::Steps {
     };
     input.blocks.scan("encoding", Parts(), visit, gather, true);
     for (auto& [about, text] : warnings) data_.notes.emplace_back(LogLevel::warning, std::move(text));
+    unmatched.join(ranks_);
+    for (ColumnWarning& warning : unmatched.warnings(input.name))
+      data_.notes.emplace_back(LogLevel::warning, std::move(warning.text));
     data_.train.finish(ranks_);
     data_.held_out.valid.finish(ranks_);
     ranks_.merge_each("share_label_moments()", moments);
@@ -363,7 +380,7 @@ class Preparation::Steps {
     input.blocks.scan(
         "encoding", EncodedBlock(),
         [&](EncodedBlock& encoded, const ColumnBlock& block, const StoredBlock& stored) {
-          encoded = encode_block(encoder, input.sources[stored.source], block, false, watch.unknown);
+          encoded = encode_block(encoder, input.sources[stored.source], block, false, watch);
         },
         [&](const std::vector<EncodedBlock>& round) {
           for (const EncodedBlock& encoded : round) {
@@ -373,8 +390,8 @@ class Preparation::Steps {
         });
     examples.finish(ranks_);
     watch.unknown.join(ranks_);
-    if (ranks_.is_first())
-      watch.unknown.warn(watch.warnings, find_file(data_.auxiliary_files, kIdFile), input.name);
+    watch.unmatched.join(ranks_);
+    if (ranks_.is_first()) watch.warn(find_file(data_.auxiliary_files, kIdFile), input.name);
     return examples;
   }
 
@@ -397,6 +414,6 @@ std::string Preparation::valid_checksum() const {
   return steps_->valid_input ? checksum_text(*steps_->valid_input) : "";
 }
 
-TrainingData Preparation::finish(bool heeds_earlier_rows) && { return steps_->finish(heeds_earlier_rows); }
+TrainingData Preparation::finish(bool heeds_earlier_rows) { return steps_->finish(heeds_earlier_rows); }
 
 }  // namespace holdall::detail

@@ -7,6 +7,7 @@
 #include "holdall/data/examples/encoder.h"
 #include "holdall/data/examples/example_store.h"
 #include "holdall/data/infer/infer_schema.h"
+#include "holdall/data/interactions/interaction_data.h"
 #include "holdall/data/options.h"
 #include "holdall/data/progress.h"
 #include "holdall/data/vocabulary/auxiliary_files.h"
@@ -18,6 +19,8 @@ struct TrainingInputs {
   /// Without any, `data.holdout` of the training rows are held back.
   Inputs valid;
   Inputs test;
+  /// With an earlier model, each replaces one of its side files.
+  std::vector<JoinInput> joins;
 };
 
 /// How an interrupted run of an earlier release has read its rows. To go on, it must read them so again.
@@ -42,6 +45,8 @@ struct PrepareOptions {
   Encoder* base = nullptr;
   const AuxiliaryFiles* base_files = nullptr;
   std::optional<ResumedReading> resumed;
+  /// What an earlier recommender's users have seen, which the new rows add to.
+  const Histories* base_histories = nullptr;
 
   /// Null if there is none.
   const File* base_file(std::string_view name) const {
@@ -81,6 +86,13 @@ struct TrainingData {
   bool is_held_back_by_time = false;
   Notes notes;
   AuxiliaryFiles auxiliary_files;
+  /// Set for a recommender, whose stores of examples stay empty.
+  std::shared_ptr<const InteractionData> interactions;
+
+  std::int64_t rows() const { return interactions ? interactions->trained.positives() : train.size(); }
+  std::int64_t validation_rows() const {
+    return interactions ? interactions->valid.rows() : held_out.validation_rows();
+  }
 };
 
 /// Its methods are collectives. It parses each input once.
@@ -96,8 +108,8 @@ class Preparation {
   std::string valid_checksum() const;
 
   /// Vocabularies and bins come from the rows that are trained on. Without `heeds_earlier_rows`, those
-  /// include all that earlier runs held back.
-  TrainingData finish(bool heeds_earlier_rows = true) &&;
+  /// include all that earlier runs held back. It can be called once.
+  TrainingData finish(bool heeds_earlier_rows = true);
 
  private:
   class Steps;

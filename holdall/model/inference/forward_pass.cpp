@@ -41,9 +41,9 @@ void ForwardPass::score_tile(std::size_t index, Tile& tile) {
   const Matrix score = rows_of(index, scores.data(), 1);
   tile.rows = score.rows;
   tile.parameters = model_.parameters.data();
-  model_.network.forward(tile, rows_of(index, pooled.data(), pooled.size() / batch.size()),
-                         rows_of(index, batch.quantiles.data(), batch.quantiles.size() / batch.size()),
-                         score);
+  model_.network->forward(tile, rows_of(index, pooled.data(), pooled.size() / batch.size()),
+                          rows_of(index, batch.quantiles.data(), batch.quantiles.size() / batch.size()),
+                          score);
 }
 
 std::span<const float> ForwardPass::predict(Examples examples) {

@@ -8,11 +8,13 @@
 
 namespace holdall::detail {
 
-Network network_for(const ModelOptions& options, const Encoder& encoder) {
+std::unique_ptr<const Network> network_for(const ModelOptions& options, const Encoder& encoder) {
+  if (is_recommender(options.kind)) return nullptr;
   std::vector<int> widths;
   widths.reserve(encoder.features.size());
   for (const Feature& feature : encoder.features) widths.push_back(encoder.tables[feature.table].width);
-  return {options, widths, encoder.count_of(FeatureType::number), {encoder.schema.label_text()}};
+  return std::make_unique<Network>(options, widths, encoder.count_of(FeatureType::number),
+                                   std::vector{encoder.schema.label_text()});
 }
 
 InferenceModel::InferenceModel(ModelOptions its_options, Encoder its_encoder, OutputScale output,
@@ -24,8 +26,11 @@ InferenceModel::InferenceModel(ModelOptions its_options, Encoder its_encoder, Ou
       group(setup.group),
       tables(make_tables(setup)),
       network(network_for(options, encoder)),
-      parameters(network.layout().parameters) {
-  if (setup.random_start) network.initialise(parameters.span(), setup.seed);
+      tower(network ? nullptr : std::make_unique<UserTower>(options)),
+      parameters(layout().parameters) {
+  if (setup.random_start)
+    tower ? tower->initialise(parameters.span(), setup.seed)
+          : layout().initialise(parameters.span(), setup.seed);
 }
 
 EmbeddingOperator InferenceModel::make_tables(const TableSetup& setup) {
@@ -39,7 +44,7 @@ EmbeddingOperator InferenceModel::make_tables(const TableSetup& setup) {
   on_all_or_none(group, "prepare_tables()", [&] {
     wishes =
         plan_options_for(setup.sharding, shapes, traffic_for(encoder, setup.training_rows), setup.batch_size);
-    parked.emplace(encoder, temp_dir);
+    if (!encoder.schema.is_recommender()) parked.emplace(encoder, temp_dir);
   });
   ShardedEmbeddingTables sharded =
       setup.placements.empty()

@@ -8,10 +8,12 @@
 
 #include "holdall/data/examples/encoder.h"
 #include "holdall/data/examples/example_reader.h"
+#include "holdall/data/interactions/histories.h"
 #include "holdall/embedding/embedding_operator.h"
 #include "holdall/model/inference/stored_rows.h"
 #include "holdall/model/inference/vocabulary_file.h"
 #include "holdall/model/network/network.h"
+#include "holdall/model/network/user_tower.h"
 #include "holdall/model/objective/objective.h"
 #include "holdall/sharding/plan.h"
 
@@ -46,6 +48,7 @@ struct InferenceModel {
 
   Task task() const { return encoder.schema.label.task.value_or(Task::classification); }
   bool is_export() const { return !row_formats.empty(); }
+  const NetworkLayout& layout() const { return tower ? tower->layout() : network->layout(); }
   /// Makes the encoder ready to encode.
   void unpark();
   /// Null if this rank does not have the texts of the ids.
@@ -66,7 +69,10 @@ struct InferenceModel {
   /// How many parameter servers hold the tables.
   int servers = 0;
   EmbeddingOperator tables;
-  Network network;
+  /// A recommender has the tower and the histories, and any other model the network.
+  std::unique_ptr<const Network> network;
+  std::unique_ptr<const UserTower> tower;
+  std::shared_ptr<const Histories> histories;
   Scratch<float> parameters;
   /// If set, the tables' rows are as they were stored.
   std::shared_ptr<const MappedTables> mapped;
@@ -77,6 +83,7 @@ struct InferenceModel {
   EmbeddingOperator make_tables(const TableSetup& setup);
 };
 
-Network network_for(const ModelOptions& options, const Encoder& encoder);
+/// Null for a recommender.
+std::unique_ptr<const Network> network_for(const ModelOptions& options, const Encoder& encoder);
 
 }  // namespace holdall::detail

@@ -1,6 +1,7 @@
 #include "holdall/model/inference/model_tables.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <set>
 
@@ -9,16 +10,22 @@
 #include "holdall/config/codec.h"
 #include "holdall/io/file.h"
 #include "holdall/model/network/network.h"
+#include "holdall/model/network/user_tower.h"
 
 namespace holdall::detail {
 
 std::vector<Table> tables_for(const ModelOptions& options, const Encoder& encoder, bool random_start) {
   // DLRM sees embeddings only through their products, whose gradient vanishes near zero.
-  const float init_bound = options.kind == ModelKind::dlrm ? 0.1F : 0.01F;
+  float init_bound = options.kind == ModelKind::dlrm ? 0.1F : 0.01F;
+  const Schema& schema = encoder.schema;
+  if (schema.is_recommender()) init_bound = kUntrainedLength / 2 / std::sqrt(static_cast<float>(options.dim));
   std::vector<Table> tables;
   tables.reserve(encoder.tables.size());
   for (const TableCoding& table : encoder.tables) {
-    tables.push_back({table.name, table.rows(), static_cast<std::int64_t>(table_dim(options, table.width)),
+    // A user's history stands for the id, so that table only numbers the users.
+    const bool is_unused = schema.user_column && table.name == schema.columns[*schema.user_column].table;
+    tables.push_back({table.name, table.rows(),
+                      static_cast<std::int64_t>(is_unused ? 1 : table_dim(options, table.width)),
                       options.precision, random_start ? init_bound : 0});
   }
   return tables;

@@ -22,6 +22,8 @@ void run_on_inputs(InferenceModel& model, const Inputs& given, const ReadOptions
                    std::span<const std::string> keep, const ProgressHandler& progress,
                    const Consumer& consume) {
   const distributed::ProcessGroup& group = model.group;
+  if (model.tower)
+    fail("the model is a recommender, which makes lists and predicts no label; use recommend or similar");
   model.unpark();
   const std::size_t ranks = group.size();
   ForwardPass pass(model);
@@ -63,7 +65,7 @@ void run_on_inputs(InferenceModel& model, const Inputs& given, const ReadOptions
     InputWatch& watch = are_rows ? *model.watch : own_watch.emplace(model.encoder);
     read_examples(inputs,
                   {model.encoder, read, purpose, keep, model.temp_dir, progress, watch, predict_block});
-    if (group.rank() == 0) watch.unknown.warn(watch.warnings, model.id_file());
+    if (group.rank() == 0) watch.warn(model.id_file());
   } catch (const std::exception& error) {
     if (ranks > 1 && !is_in_collective) GroupState::of(group).refuse(error.what());
     throw;

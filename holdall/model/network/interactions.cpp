@@ -9,7 +9,7 @@ namespace holdall::detail {
 namespace {
 
 // The factorisation machine: the sum of the dot products of all pairs of fields.
-class PairwiseSum final : public Interaction {
+class PairwiseSum final : public InteractionLayer {
  public:
   PairwiseSum(const InteractionShape& shape, NetworkLayout& layout)
       : shape_(shape), sums_(layout.add_buffer()) {
@@ -34,7 +34,7 @@ class PairwiseSum final : public Interaction {
 };
 
 // Hidden layers, and a head with the outputs.
-class Deep final : public Interaction {
+class Deep final : public InteractionLayer {
  public:
   Deep(const ModelOptions& options, Extent inputs, std::size_t outputs, NetworkLayout& layout)
       : mlp_(layout, "deep", inputs, options.hidden, options.dropout),
@@ -60,7 +60,7 @@ class Deep final : public Interaction {
 
 // DLRM. The numbers pass through a bottom network and become one more field. The top network gets that
 // field and the dot product of each pair of fields.
-class PairwiseDots final : public Interaction {
+class PairwiseDots final : public InteractionLayer {
  public:
   PairwiseDots(const ModelOptions& options, const InteractionShape& shape, NetworkLayout& layout)
       : shape_(shape),
@@ -132,7 +132,7 @@ class PairwiseDots final : public Interaction {
 };
 
 // DCN-V2's cross network of low rank: x' = input * up(down(x)) + x, element by element.
-class Cross final : public Interaction {
+class Cross final : public InteractionLayer {
  public:
   Cross(const ModelOptions& options, Extent width, std::size_t outputs, NetworkLayout& layout)
       : head_(layout, "cross.head", width, {outputs}),
@@ -208,13 +208,13 @@ class Cross final : public Interaction {
 
 }  // namespace
 
-std::vector<std::unique_ptr<Interaction>> make_interactions(const ModelOptions& options,
-                                                            const InteractionShape& shape,
-                                                            NetworkLayout& layout) {
+std::vector<std::unique_ptr<InteractionLayer>> make_interactions(const ModelOptions& options,
+                                                                 const InteractionShape& shape,
+                                                                 NetworkLayout& layout) {
   using enum ModelKind;
   const ModelKind kind = options.kind;
   const Extent inputs{shape.inputs(), ExtentKind::inputs};
-  std::vector<std::unique_ptr<Interaction>> terms;
+  std::vector<std::unique_ptr<InteractionLayer>> terms;
   if (kind == fm || kind == deepfm) terms.push_back(std::make_unique<PairwiseSum>(shape, layout));
   if (kind == deepfm || kind == dcnv2)
     terms.push_back(std::make_unique<Deep>(options, inputs, shape.outputs, layout));

@@ -26,9 +26,9 @@ struct InteractionShape {
 };
 
 /// One term of a model's score.
-class Interaction {
+class InteractionLayer {
  public:
-  virtual ~Interaction() = default;
+  virtual ~InteractionLayer() = default;
 
   /// A term without parameters is the same for all outputs, so its `score` has a single column.
   virtual bool is_shared() const { return false; }
@@ -39,8 +39,8 @@ class Interaction {
                         const Matrix& d_input) const = 0;
 };
 
-std::vector<std::unique_ptr<Interaction>> make_interactions(const ModelOptions& options,
-                                                            const InteractionShape& shape,
-                                                            NetworkLayout& layout);
+std::vector<std::unique_ptr<InteractionLayer>> make_interactions(const ModelOptions& options,
+                                                                 const InteractionShape& shape,
+                                                                 NetworkLayout& layout);
 
 }  // namespace holdall::detail

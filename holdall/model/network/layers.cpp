@@ -18,6 +18,21 @@ ParameterBlock NetworkLayout::add_parameters(std::string name, Extent rows, Exte
   return blocks.back();
 }
 
+void NetworkLayout::initialise(std::span<float> flat, std::uint64_t seed) const {
+  for (const ParameterBlock& block : blocks) {
+    RandomStream random(random_bits(seed, 'd', block.offset));
+    for (float& value : flat.subspan(block.offset, block.rows * block.columns))
+      value = random.symmetric(block.init_bound);
+  }
+}
+
+std::span<const std::uint32_t> Tile::keys_of_layer(std::size_t layer, float dropout) {
+  layer_keys.clear();
+  for (const auto [key, row] : std::span(dropout_keys).first(dropout > 0 ? dropout_keys.size() : 0))
+    layer_keys.push_back(static_cast<std::uint32_t>(random_bits(random_bits(key, layer), row)));
+  return layer_keys;
+}
+
 Linear::Linear(NetworkLayout& layout, const std::string& name, Extent inputs, Extent outputs, float gain)
     : weight_(layout.add_parameters(name + ".weight", inputs, outputs,
                                     gain / std::sqrt(static_cast<float>(inputs.size)))),
@@ -53,11 +68,7 @@ Matrix Mlp::forward(Tile& tile, const Matrix& x) const {
   for (const Layer& layer : layers_) {
     const Matrix y = tile.buffer(layer.output, layer.linear.outputs());
     layer.linear.forward(tile, input, y);
-    tile.layer_keys.clear();
-    for (const auto [key, row] :
-         std::span(tile.dropout_keys).first(dropout_ > 0 ? tile.dropout_keys.size() : 0))
-      tile.layer_keys.push_back(static_cast<std::uint32_t>(random_bits(random_bits(key, layer.output), row)));
-    activate(y, tile.layer_keys, dropout_);
+    activate(y, tile.keys_of_layer(layer.output, dropout_), dropout_);
     input = y;
   }
   return input;

@@ -37,6 +37,7 @@ struct ParameterBlock {
 struct NetworkLayout {
   ParameterBlock add_parameters(std::string name, Extent rows, Extent columns, float init_bound);
   std::size_t add_buffer() { return buffers++; }
+  void initialise(std::span<float> flat, std::uint64_t seed) const;
 
   std::vector<ParameterBlock> blocks;
   std::size_t parameters = 0;
@@ -52,6 +53,8 @@ struct DropoutKey {
 /// What one thread needs to take some rows of a batch through the network.
 struct Tile {
   Matrix buffer(std::size_t index, std::size_t columns) { return matrix_in(buffers[index], rows, columns); }
+  /// Each row's key for the layer with this buffer. It is empty if no unit is to be dropped.
+  std::span<const std::uint32_t> keys_of_layer(std::size_t layer, float dropout);
 
   std::size_t rows = 0;
   float* parameters = nullptr;
@@ -75,6 +78,7 @@ class Linear {
                 Write write = Write::replace) const;
 
   std::size_t outputs() const { return weight_.columns; }
+  const ParameterBlock& weight() const { return weight_; }
 
  private:
   ParameterBlock weight_;

@@ -21,6 +21,9 @@ struct Matrix {
     return {data + first_column, rows, count, stride};
   }
   Matrix from(std::size_t first_column) const { return slice(first_column, columns - first_column); }
+  Matrix some_rows(std::size_t first, std::size_t count) const {
+    return {(*this)[first], count, columns, stride};
+  }
   Matrix t() const { return {data, rows, columns, stride, !transposed}; }
 };
 

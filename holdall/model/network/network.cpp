@@ -1,7 +1,5 @@
 #include "holdall/model/network/network.h"
 
-#include "holdall/base/random.h"
-
 namespace holdall::detail {
 
 std::size_t embedding_width(const ModelOptions& options, int column_width) {
@@ -45,14 +43,6 @@ Matrix Network::shared_part(Tile& tile, const Matrix& all) const {
   const Matrix shared = tile.buffer(shared_, 1);
   fill(shared, 0);
   return shared;
-}
-
-void Network::initialise(std::span<float> parameters, std::uint64_t seed) const {
-  for (const ParameterBlock& block : layout_.blocks) {
-    RandomStream random(random_bits(seed, 'd', block.offset));
-    for (float& value : parameters.subspan(block.offset, block.rows * block.columns))
-      value = random.symmetric(block.init_bound);
-  }
 }
 
 void Network::forward(Tile& tile, const Matrix& pooled, const Matrix& quantiles, const Matrix& score) const {

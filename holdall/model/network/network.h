@@ -13,7 +13,7 @@ namespace holdall::detail {
 
 // DLRM gets linear weights too, unlike the published one. Without them, a small file whose products teach it
 // nothing leaves it constant.
-inline bool has_first_order(ModelKind kind) { return kind != ModelKind::dcnv2; }
+inline bool has_first_order(ModelKind kind) { return kind != ModelKind::dcnv2 && !is_recommender(kind); }
 
 /// A feature's table row is its embedding, then, in the models that have them, its first-order weight.
 /// Sharing the row saves a second lookup.
@@ -35,7 +35,6 @@ class Network {
   void backward(Tile& tile, const Matrix& pooled, const Matrix& quantiles, const Matrix& d_score,
                 const Matrix& d_pooled) const;
 
-  void initialise(std::span<float> parameters, std::uint64_t seed) const;
   const NetworkLayout& layout() const { return layout_; }
   const InteractionShape& shape() const { return shape_; }
   /// The names of the columns of `score`.
@@ -63,7 +62,7 @@ class Network {
   std::vector<Field> fields_;
   std::vector<Run> runs_;
   std::optional<Linear> numbers_;
-  std::vector<std::unique_ptr<Interaction>> terms_;
+  std::vector<std::unique_ptr<InteractionLayer>> terms_;
   ParameterBlock bias_;
   std::size_t input_;
   std::size_t d_input_;

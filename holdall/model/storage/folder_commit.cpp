@@ -137,11 +137,7 @@ IncomingModel::~IncomingModel() {
 
 void check_names_are_free(const fs::path& folder) {
   const OwnFiles own(folder);
-  const std::string weights = tensor_file(false);
-  const std::string state = tensor_file(true);
-  for (const std::string_view name :
-       std::to_array<std::string_view>({kManifest, kConfigFile, kMetricsFile, kVocabularies, kIdFile,
-                                        kAdmissionFile, kWaitingFile, kHeldBackFile, weights, state})) {
+  for (const std::string& name : usual_names()) {
     const auto is_lost = [&](const fs::path& path) { return is_name_taken(path) && !own.is_own(name, path); };
     // Files of a commit that is half done are not listed yet.
     if (is_lost(folder / name) && is_lost(folder / spare_name(name)) &&

@@ -74,6 +74,7 @@ std::vector<std::optional<std::string>> ids_of(const InferenceModel& model, cons
 void export_model(const ModelParts& parts, const std::filesystem::path& folder,
                   const ExportOptions& options) {
   InferenceModel& model = parts.inference;
+  if (model.tower && !options.ids) fail("a recommender needs the text of its ids, for its lists");
   ExportedTables exported{.keeps_ids = options.ids};
   std::size_t narrow_tables = 0;
   for (std::size_t index = 0; index < model.tables.tables().size(); ++index) {
@@ -103,6 +104,9 @@ void export_model(const ModelParts& parts, const std::filesystem::path& folder,
 
 TableVectors table_vectors(InferenceModel& model, std::string_view name) {
   const std::size_t index = table_named(model.encoder, name);
+  if (const auto users = model.encoder.schema.user_column;
+      users && std::cmp_equal(model.encoder.feature_of(*users).table, index))
+    fail("a recommender has no vectors for {}: it makes a user's from the items in the history", quote(name));
   const std::vector<StoredRows> parts = stored_rows_of(model, index);
   const Table& table = model.tables.tables()[index];
   const bool has_linear_weight = has_first_order(model.options.kind);

@@ -42,7 +42,11 @@ class FolderWriter {
     SafetensorsReader(folder_ / name).verify_all();
   }
 
-  void add_vocabularies(const InferenceModel& model) {
+  // The vocabularies, and what else the model keeps of its data.
+  void add_data(const InferenceModel& model) {
+    if (!model.encoder.side_files.empty())
+      add(kSideFilesFile, [&](File& file) { write_side_files(model.encoder, file); });
+    if (model.histories) add(kHistoriesFile, [&](File& file) { model.histories->write(file); });
     add(kVocabularies, [&](File& file) {
       model.parked ? model.parked->copy_to(file)
                    : write_vocabularies(model.encoder, file, manifest.is_export());
@@ -92,8 +96,8 @@ void add_own_tensors(InferenceModel& model, const TrainingState& training, Folde
     if (rank != 0) continue;
     writer.add_tensors(
         tensor_file(of_state), model.placements.empty() ? tensors_of(0) : std::vector<StreamedTensor>(),
-        of_state && training.dense_optimizer ? dense_tensors(model.network, *training.dense_optimizer)
-                                             : dense_tensors(model.network, model.parameters.span()));
+        of_state && training.dense_optimizer ? dense_tensors(model.layout(), *training.dense_optimizer)
+                                             : dense_tensors(model.layout(), model.parameters.span()));
   }
 }
 
@@ -110,7 +114,7 @@ void write_model_files(const ModelParts& model, const fs::path& folder) {
     if (group.rank() != 0) return;
     if (inference.ids) writer.add_copy(kIdFile, *inference.ids);
     for (const auto& [name, file] : model.training.auxiliary_files) writer.add_copy(name, file);
-    writer.add_vocabularies(inference);
+    writer.add_data(inference);
     writer.finish(model.config, model.report);
   });
 }
@@ -121,10 +125,10 @@ void write_export_files(const ModelParts& model, const fs::path& folder, Exporte
   for (std::size_t table = 0; table < exported.formats.size(); ++table)
     writer.manifest.row_formats[inference.encoder.tables[table].name] = exported.formats[table];
   writer.add_tensors(tensor_file(false), std::move(exported.tensors),
-                     dense_tensors(inference.network, inference.parameters.span()));
+                     dense_tensors(inference.layout(), inference.parameters.span()));
   if (inference.mapped) inference.mapped->check_unchanged();
   if (exported.keeps_ids && inference.ids) writer.add_copy(kIdFile, *inference.ids);
-  writer.add_vocabularies(inference);
+  writer.add_data(inference);
   writer.finish(model.config, model.report);
 }
 
@@ -149,6 +153,8 @@ std::uint64_t stored_bytes(const ModelParts& model) {
   for (const Table& table : inference.tables.tables())
     bytes += table_bytes(table, inference.tables.optimizer().kind) + table.rows * kRowBytes + kTableBytes;
   for (const auto& [name, file] : model.training.auxiliary_files) bytes += file.size();
+  for (const auto& file : inference.encoder.side_files) bytes += serialise(file->rows).size();
+  if (inference.histories) bytes += inference.histories->bytes();
   return bytes + (inference.ids ? inference.ids->size() : 0);
 }
 

@@ -4,6 +4,8 @@
 #include <charconv>
 #include <optional>
 
+#include "holdall/data/examples/side_file.h"
+#include "holdall/data/interactions/histories.h"
 #include "holdall/data/vocabulary/auxiliary_files.h"
 #include "holdall/io/checksum.h"
 #include "holdall/io/output_kind.h"
@@ -22,17 +24,21 @@ std::array<fs::path, 3> places_of(const fs::path& folder, std::string_view name)
   return {folder / kIncomingFolder / name, folder / spare_name(name), folder / name};
 }
 
+std::vector<std::string> usual_names(std::optional<int> rank) {
+  std::vector<std::string> names = {tensor_file(false, rank), tensor_file(true, rank)};
+  for (const std::string_view name :
+       {kManifest, kConfigFile, kMetricsFile, kVocabularies, kIdFile, kAdmissionFile, kWaitingFile,
+        kHeldBackFile, kSideFilesFile, kHistoriesFile})
+    names.emplace_back(name);
+  return names;
+}
+
 bool is_model_file(std::string_view name) {
   const std::size_t dash = name.find('-');
   std::optional<int> rank;
   if (dash != std::string_view::npos) std::from_chars(&name[dash] + 1, name.end(), rank.emplace());
-  const std::string weights = tensor_file(false, rank);
-  const std::string state = tensor_file(true, rank);
-  const auto usual_names = std::to_array<std::string_view>(
-      {kManifest, kConfigFile, kMetricsFile, kVocabularies, kIdFile, kAdmissionFile, kWaitingFile,
-       kHeldBackFile, kReportFile, weights, state});
-  return std::ranges::any_of(
-      usual_names, [&](std::string_view usual) { return name == usual || name == spare_name(usual); });
+  const auto is_for = [&](std::string_view usual) { return name == usual || name == spare_name(usual); };
+  return is_for(kReportFile) || std::ranges::any_of(usual_names(rank), is_for);
 }
 
 bool is_model_folder(const fs::path& path) {

@@ -3,8 +3,10 @@
 
 #include <array>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace holdall::detail {
 
@@ -25,6 +27,8 @@ std::string spare_name(std::string_view name);
 /// In the order in which a reader tries them, which is also the one in which files move.
 std::array<std::filesystem::path, 3> places_of(const std::filesystem::path& folder, std::string_view name);
 
+/// Of the files that saving may write. The tensors' are those of this rank.
+std::vector<std::string> usual_names(std::optional<int> rank = {});
 /// Whether a model's folder may need this name.
 bool is_model_file(std::string_view name);
 /// Whether it holds a model, whole or not, and so no data.

@@ -8,9 +8,25 @@ namespace {
 
 double real_from(const Json& json) { return json.is_null() ? NAN : json.get<double>(); }
 
+ListScores list_scores_from(const Json& json) {
+  return {json.at("recall"), json.at("ndcg"), json.at("hit_rate")};
+}
+
+Json json_of(const ListScores& scores) {
+  return {{"recall", scores.recall}, {"ndcg", scores.ndcg}, {"hit_rate", scores.hit_rate}};
+}
+
+RankingMetrics ranking_from(const Json& json) {
+  RankingMetrics ranking{json.at("users"), json.at("k"), list_scores_from(json), json.at("coverage"),
+                         list_scores_from(json.at("popular"))};
+  if (json.contains("ndcg_at_100")) ranking.ndcg_at_100 = json["ndcg_at_100"].get<double>();
+  return ranking;
+}
+
 std::optional<Metrics> metrics_from(const Json& parent, const char* key) {
   if (!parent.contains(key)) return {};
   const Json& json = parent[key];
+  if (json.contains("ndcg")) return Metrics{.rows = json.at("rows"), .ranking = ranking_from(json)};
   if (json.contains("rmse"))
     return Metrics{.task = Task::regression, .rows = json.at("rows"), .rmse = real_from(json["rmse"])};
   return Metrics{
@@ -46,6 +62,14 @@ TrainProfile profile_from(const Json& json) {
 }  // namespace
 
 Json to_json(const Metrics& metrics) {
+  if (const auto& ranking = metrics.ranking) {
+    Json json = {{"users", ranking->users}, {"k", ranking->k}};
+    json.update(json_of(ranking->lists));
+    json.update(
+        {{"coverage", ranking->coverage}, {"popular", json_of(ranking->popular)}, {"rows", metrics.rows}});
+    if (ranking->ndcg_at_100) json["ndcg_at_100"] = *ranking->ndcg_at_100;
+    return json;
+  }
   if (metrics.task == Task::regression) return {{"rows", metrics.rows}, {"rmse", metrics.rmse}};
   return {{"rows", metrics.rows}, {"auc", metrics.auc}, {"logloss", metrics.logloss}};
 }

@@ -74,6 +74,7 @@ void visit_column(Visit visit, Own& column) {
   visit("is_partition", column.is_partition, usual.is_partition);
   visit("is_optional", column.is_optional, usual.is_optional);
   visit("length", column.length, usual.length);
+  visit("join", column.join, usual.join);
 }
 
 template <class Visit, class Own>
@@ -102,6 +103,8 @@ void visit_schema(Visit visit, Own& schema) {
   visit("weight_use", schema.weight_use, usual.weight_use);
   visit("time_column_format", schema.time_column_format, usual.time_column_format);
   visit("normalises_sparse_rows", schema.normalises_sparse_rows, usual.normalises_sparse_rows);
+  visit("user_column", schema.user_column, usual.user_column);
+  visit("item_column", schema.item_column, usual.item_column);
 }
 
 template <NamedEnum E>
@@ -139,6 +142,20 @@ bool is_consistent(const Column& column, const Schema& schema) {
          std::ranges::all_of(rules.padded_widths, [](int width) { return width > 0 && width < 64; });
 }
 
+void check_places(const Schema& schema) {
+  std::vector<std::size_t> places = {
+      schema.is_recommender() ? schema.user_column.value_or(SIZE_MAX) : schema.label.column,
+      schema.item_column.value_or(0), schema.weight_column.value_or(0), schema.time_column.value_or(0)};
+  for (const Join& join : schema.joins) places.push_back(join.key_column);
+  for (const std::size_t column : places) {
+    if (column >= schema.columns.size()) fail("the schema is damaged: there is no column {}", column);
+  }
+  for (const Column& column : schema.columns) {
+    if (column.join && *column.join >= schema.joins.size())
+      fail("the schema is damaged: column {} has no side file", quote(column.name));
+  }
+}
+
 }  // namespace
 
 Json to_json(const Schema& schema) {
@@ -168,6 +185,8 @@ Json to_json(const Schema& schema) {
                  {"negative", label.negative},
                  {"positive", label.positive}}}};
   visit_schema(MemberWriter(json), schema);
+  for (const Join& join : schema.joins)
+    json["joins"].push_back({{"name", join.name}, {"key_column", join.key_column}});
   return json;
 }
 
@@ -183,10 +202,10 @@ Schema schema_from_json(const Json& json) {
                   label.at("operand"),  enum_from<Task>(label.at("task")),
                   label.at("negative"), label.at("positive")};
   visit_schema(MemberReader(json), schema);
-  for (const std::size_t column :
-       {schema.label.column, schema.weight_column.value_or(0), schema.time_column.value_or(0)}) {
-    if (column >= schema.columns.size()) fail("the schema is damaged: there is no column {}", column);
-  }
+  for (const Json& join : json.value("joins", Json::array()))
+    schema.joins.push_back({join.at("name"), join.at("key_column")});
+  check_places(schema);
+  if (schema.is_recommender() && !schema.has_label()) return schema;
   const bool has_fields = schema.columns.size() > 1 && schema.columns[1].name.starts_with('f');
   if (schema.columns[schema.label.column].kind != ColumnKind::label ||
       (schema.format != FileFormat::delimited &&

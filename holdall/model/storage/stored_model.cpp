@@ -127,7 +127,13 @@ TrainReport StoredModel::report() const {
 Encoder StoredModel::encoder() const {
   Encoder encoder(manifest_.schema);
   read_vocabularies(open(kVocabularies), encoder);
+  if (!encoder.schema.joins.empty()) read_side_files(open(kSideFilesFile), encoder);
   return encoder;
+}
+
+std::shared_ptr<const Histories> StoredModel::histories(const Encoder& encoder) const {
+  if (!encoder.schema.is_recommender()) return nullptr;
+  return std::make_shared<Histories>(Histories::read(open(kHistoriesFile), encoder));
 }
 
 AuxiliaryFiles StoredModel::auxiliary_files(bool for_training) const {
@@ -146,7 +152,9 @@ AuxiliaryFiles StoredModel::auxiliary_files(bool for_training) const {
 void StoredModel::verify_description() const {
   config();
   report();
-  open(kVocabularies).verify_all();
+  for (const std::string_view name : {kVocabularies, kSideFilesFile, kHistoriesFile}) {
+    if (name == kVocabularies || manifest_.files.contains(name)) open(name).verify_all();
+  }
   auxiliary_files(true);
 }
 
@@ -172,13 +180,13 @@ std::vector<RowFormat> StoredModel::row_formats(const Encoder& encoder) const {
   return in_order(manifest_.row_formats, encoder.tables);
 }
 
-void StoredModel::read_dense(const Network& network, std::span<float> parameters,
+void StoredModel::read_dense(const NetworkLayout& layout, std::span<float> parameters,
                              DenseAdam* optimizer) const {
   const SafetensorsReader weights = open(tensor_file(false));
-  for (const Tensor& tensor : dense_tensors(network, parameters)) weights.read(tensor);
+  for (const Tensor& tensor : dense_tensors(layout, parameters)) weights.read(tensor);
   if (optimizer == nullptr || !manifest_.optimizer) return;
   const SafetensorsReader state = open(tensor_file(true));
-  for (const Tensor& tensor : dense_tensors(network, *optimizer)) state.read(tensor);
+  for (const Tensor& tensor : dense_tensors(layout, *optimizer)) state.read(tensor);
   optimizer->steps = manifest_.optimizer->dense_step;
 }
 
@@ -202,7 +210,7 @@ void StoredModel::read_tables(std::span<const Table> stored, EmbeddingOperator& 
 
 void StoredModel::fill(InferenceModel& model, TrainingState& training) const {
   DenseAdam* const optimizer = training.dense_optimizer ? &*training.dense_optimizer : nullptr;
-  read_dense(model.network, model.parameters.span(), optimizer);
+  read_dense(model.layout(), model.parameters.span(), optimizer);
   if (!model.mapped) read_tables(model.tables.tables(), model.tables, optimizer != nullptr);
 }
 

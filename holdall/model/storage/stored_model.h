@@ -32,6 +32,8 @@ class StoredModel {
   std::string config() const;
   TrainReport report() const;
   Encoder encoder() const;
+  /// Null unless it is a recommender.
+  std::shared_ptr<const Histories> histories(const Encoder& encoder) const;
   /// Without `for_training`, it leaves out what only helps the next run.
   AuxiliaryFiles auxiliary_files(bool for_training) const;
 
@@ -43,7 +45,7 @@ class StoredModel {
   std::vector<RowFormat> row_formats(const Encoder& encoder) const;
 
   /// Without an optimizer here or in the folder, it reads only the parameters.
-  void read_dense(const Network& network, std::span<float> parameters, DenseAdam* optimizer) const;
+  void read_dense(const NetworkLayout& layout, std::span<float> parameters, DenseAdam* optimizer) const;
   /// `stored` are the folder's tables. The operator has each under its name, perhaps with more rows.
   void read_tables(std::span<const Table> stored, EmbeddingOperator& tables, bool with_state) const;
   /// Both of those, for a model of the same shapes.

@@ -10,9 +10,9 @@
 namespace holdall::detail {
 namespace {
 
-void add_dense_tensors(const Network& network, std::span<float> flat, const std::string& suffix,
+void add_dense_tensors(const NetworkLayout& layout, std::span<float> flat, const std::string& suffix,
                        std::vector<Tensor>& tensors) {
-  for (const ParameterBlock& block : network.layout().blocks) {
+  for (const ParameterBlock& block : layout.blocks) {
     tensors.push_back({{"dense." + block.name + suffix,
                         "F32",
                         {static_cast<std::int64_t>(block.rows), static_cast<std::int64_t>(block.columns)}},
@@ -77,16 +77,16 @@ void copy_overlap(const ShardArray& array, Shard stored, std::int64_t first_row,
 
 }  // namespace
 
-std::vector<Tensor> dense_tensors(const Network& network, std::span<float> parameters) {
+std::vector<Tensor> dense_tensors(const NetworkLayout& layout, std::span<float> parameters) {
   std::vector<Tensor> tensors;
-  add_dense_tensors(network, parameters, "", tensors);
+  add_dense_tensors(layout, parameters, "", tensors);
   return tensors;
 }
 
-std::vector<Tensor> dense_tensors(const Network& network, const DenseAdam& optimizer) {
+std::vector<Tensor> dense_tensors(const NetworkLayout& layout, const DenseAdam& optimizer) {
   std::vector<Tensor> tensors;
   for (std::size_t slot = 0; slot < kStateNames.size(); ++slot)
-    add_dense_tensors(network, optimizer.moments[slot].span(), std::string(".") + kStateNames[slot], tensors);
+    add_dense_tensors(layout, optimizer.moments[slot].span(), std::string(".") + kStateNames[slot], tensors);
   return tensors;
 }
 

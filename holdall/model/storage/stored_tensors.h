@@ -7,7 +7,7 @@
 #include "holdall/embedding/embedding_operator.h"
 #include "holdall/io/safetensors.h"
 #include "holdall/model/network/dense_adam.h"
-#include "holdall/model/network/network.h"
+#include "holdall/model/network/layers.h"
 #include "holdall/sharding/plan.h"
 
 namespace holdall::detail {
@@ -17,8 +17,8 @@ inline std::vector<bool> tensor_kinds(bool has_state) {
   return has_state ? std::vector{false, true} : std::vector{false};
 }
 
-std::vector<Tensor> dense_tensors(const Network& network, std::span<float> parameters);
-std::vector<Tensor> dense_tensors(const Network& network, const DenseAdam& optimizer);
+std::vector<Tensor> dense_tensors(const NetworkLayout& layout, std::span<float> parameters);
+std::vector<Tensor> dense_tensors(const NetworkLayout& layout, const DenseAdam& optimizer);
 
 /// The shards in the file of a rank, or without any placements the whole tables. Rank 0 stores the replicas.
 std::vector<Shard> stored_shards(std::span<const Table> tables, std::span<const Placement> placements,

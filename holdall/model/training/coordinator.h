@@ -5,7 +5,7 @@
 #include <string>
 
 #include "holdall/data/examples/batch_prefetcher.h"
-#include "holdall/model/training/trainer.h"
+#include "holdall/model/training/dense_update.h"
 
 namespace holdall::detail {
 

@@ -9,12 +9,9 @@
 #include "holdall/base/fail.h"
 #include "holdall/base/log.h"
 #include "holdall/base/parallel.h"
-#include "holdall/base/random.h"
-#include "holdall/base/sleep.h"
 #include "holdall/distributed/exchange.h"
 #include "holdall/embedding/row_format.h"
 #include "holdall/io/stop_signals.h"
-#include "holdall/model/inference/evaluation.h"
 #include "holdall/model/training/stopwatch.h"
 
 namespace holdall::detail {
@@ -22,8 +19,6 @@ namespace {
 
 constexpr float kPriorGrowth = 4;
 constexpr float kLargestPrior = 256;
-// A smaller share of the validation loss is not worth more epochs.
-constexpr double kRealGain = 1e-4;
 
 constexpr std::int64_t kMostEpochPoints = 40;
 constexpr std::int64_t kMostCurvePoints = 2000;
@@ -70,15 +65,13 @@ class Epochs {
   Epochs(const EpochRun& run, const EpochOptions& options, const RunProgress& progress)
       : model_(run.model.inference),
         report_(run.model.report),
-        data_(run.data),
+        learner_(run.learner),
         coordinator_(run.coordinator),
         checkpointer_(run.checkpointer),
         options_(options),
-        trainer_(run.model, run.rarity, options.seed),
         progress_(progress) {}
 
   void run() {
-    trainer_.share_dense_layers(coordinator_.dense_layers());
     while (!is_done()) {
       const EpochReport result =
           report_.epochs.emplace_back(run_epoch(static_cast<int>(report_.epochs.size()) + 1));
@@ -113,7 +106,7 @@ class Epochs {
       report_.profile.held_out = last_held_out_;
       if (options_.patience != 0) coordinator_.keep_as_best();
     }
-    if (gain > kRealGain) progress_.last_real_gain = result.epoch;
+    if (gain > learner_.real_gain()) progress_.last_real_gain = result.epoch;
     if (report_.best_epoch != result.epoch && !has_run_out_of_patience() && options_.adapts_prior &&
         overfits(result, report_.epochs[report_.best_epoch - 1])) {
       coordinator_.restore_best(false);
@@ -154,46 +147,28 @@ class Epochs {
   }
 
   void add_to_curve(int epoch, const StepSums& step, Stretch& stretch) {
-    const std::int64_t rows = data_.train.size();
+    const std::int64_t rows = learner_.epoch_rows();
     const std::int64_t points = std::max<std::int64_t>(
         1, std::min({kMostEpochPoints, kMostCurvePoints / options_.epochs, rows / kFewestPointRows}));
     stretch.sum += step;
     const std::int64_t done = progress_.of_epoch.rows;
     if (done * points / rows == (done - step.rows) * points / rows) return;
     report_.profile.curve.push_back({epoch - 1 + static_cast<double>(done) / static_cast<double>(rows),
-                                     model_.objective->mean_loss(stretch.sum.loss, stretch.sum.weight),
+                                     learner_.mean_loss(stretch.sum),
                                      static_cast<double>(stretch.sum.rows) / stretch.watch.lap()});
     stretch = {};
   }
 
   void run_steps(int epoch) {
-    const int batch_size = options_.batch_size;
-    StepOptions options{.loss_scale = static_cast<float>(1 / (batch_size * data_.labels.mean_weight)),
-                        .prior = progress_.prior / static_cast<float>(batch_size),
-                        .dense = options_.dense};
     const std::string stage = fmt::format("epoch {}", epoch);
     StepSums& total = progress_.of_epoch;
     Stopwatch watch;
-    ExampleStream examples(data_.train, random_bits(options_.seed, 's', epoch), options_.shuffle_rows);
-    examples.skip(total.rows);
-    BatchPrefetcher batches(std::move(examples), model_.encoder.features, batch_size, coordinator_.share());
+    learner_.begin_epoch(epoch, total.rows, progress_.prior);
     Stretch stretch;
-    const auto offer_next = [&] {
-      Stopwatch waiting;
-      ExampleBatch* const batch = [&] {
-        // The wait is short, and Ctrl-C must come through a handler to get its checkpoint.
-        const InterruptScope undisturbed(nullptr);
-        return batches.next();
-      }();
-      report_.profile.time.batch += waiting.lap();
-      if (batch != nullptr) trainer_.offer(*batch);
-    };
-    for (offer_next(); trainer_.has_batch();) {
-      offer_next();
-      options.pause = own_wish();
-      const StepResult step = trainer_.step(options);
+    while (const std::optional<StepResult> result = learner_.step(own_wish())) {
+      const StepResult& step = *result;
       if (!std::isfinite(total.loss + step.loss))
-        fail_diverged("the loss", fmt::format("in step {} of epoch {}", total.rows / batch_size + 1, epoch));
+        fail_diverged("the loss", fmt::format("in step {}, in epoch {}", report_.profile.time.steps, epoch));
       total += step;
       progress_.epoch_seconds += watch.lap();
       add_to_curve(epoch, step, stretch);
@@ -202,7 +177,7 @@ class Epochs {
                        checkpointer_->is_due_after_step() ? Pause::checkpoint : Pause::none));
       }
       tell(options_.on_progress,
-           {stage, static_cast<double>(total.rows) / static_cast<double>(data_.train.size()), total.rows});
+           {stage, static_cast<double>(total.rows) / static_cast<double>(learner_.epoch_rows()), total.rows});
     }
   }
 
@@ -211,17 +186,15 @@ class Epochs {
     Stopwatch watch;
     StepSums total = std::exchange(progress_.of_epoch, {});
     coordinator_.join(total);
-    EpochReport result{.epoch = epoch,
-                       .train_loss = model_.objective->mean_loss(total.loss, total.weight),
-                       .prior = progress_.prior};
+    EpochReport result{.epoch = epoch, .train_loss = learner_.mean_loss(total), .prior = progress_.prior};
     result.seconds = std::exchange(progress_.epoch_seconds, 0) + watch.lap();
-    if (data_.held_out.validation_rows() == 0) return result;
-    Evaluation evaluation = evaluate(model_, {&data_.held_out.valid, &data_.held_out.earlier});
-    coordinator_.agree_on(evaluation.metrics);
-    if (!std::isfinite(evaluation.metrics.loss()))
+    std::optional<Evaluation> evaluation = learner_.validate();
+    if (!evaluation) return result;
+    coordinator_.agree_on(evaluation->metrics);
+    if (!std::isfinite(evaluation->metrics.loss()))
       fail_diverged("the loss", fmt::format("on the validation rows after epoch {}", epoch));
-    result.valid = evaluation.metrics;
-    last_held_out_ = std::move(evaluation.profile);
+    result.valid = evaluation->metrics;
+    last_held_out_ = std::move(evaluation->profile);
     const double validating = watch.lap();
     report_.profile.time.validation += validating;
     result.seconds += validating;
@@ -230,11 +203,10 @@ class Epochs {
 
   InferenceModel& model_;
   TrainReport& report_;
-  const TrainingData& data_;
+  Learner& learner_;
   Coordinator& coordinator_;
   Checkpointer* checkpointer_;
   const EpochOptions& options_;
-  Trainer trainer_;
   RunProgress progress_;
   HeldOutProfile last_held_out_;
   std::exception_ptr interruption_;

@@ -4,9 +4,9 @@
 #include <functional>
 #include <optional>
 
-#include "holdall/data/training/prepare.h"
 #include "holdall/model/training/checkpointer.h"
 #include "holdall/model/training/coordinator.h"
+#include "holdall/model/training/learner.h"
 
 namespace holdall::detail {
 
@@ -18,20 +18,14 @@ struct EpochOptions {
   int epochs = 1;
   /// With 0 it runs all epochs, and keeps the last.
   int patience = 0;
-  int batch_size = 1;
-  std::uint64_t seed = 0;
-  std::int64_t shuffle_rows = 1;
   bool adapts_prior = true;
-  DenseOptions dense;
   ProgressHandler on_progress;
   std::function<void(const EpochReport&)> on_epoch;
 };
 
 struct EpochRun {
   const ModelParts& model;
-  /// By table.
-  std::span<const Rarity> rarity;
-  const TrainingData& data;
+  Learner& learner;
   Coordinator& coordinator;
   /// Null for a run that makes no checkpoints.
   Checkpointer* checkpointer = nullptr;

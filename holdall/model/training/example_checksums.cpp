@@ -20,9 +20,20 @@ std::uint64_t sum_of_hashes(const ExampleStore& store, bool with_places) {
   return sum;
 }
 
+ExampleChecksums checksums_of(const InteractionData& data) {
+  const Histories& trained = data.trained;
+  std::uint64_t valid = 0;
+  for (const Interaction& pair : data.valid.pairs)
+    valid += hash_of(std::as_bytes(std::span(&pair.item, 1)), pair.user);
+  return {
+      checksum(std::as_bytes(std::span(trained.items))) + checksum(std::as_bytes(std::span(trained.offsets))),
+      fmt::format("{:016x}", valid)};
+}
+
 }  // namespace
 
 ExampleChecksums checksums_of(const distributed::ProcessGroup& group, const TrainingData& data) {
+  if (data.interactions) return checksums_of(*data.interactions);
   const auto over_ranks = [&](std::uint64_t own) { return fmt::format("{:016x}", combined(group, own)); };
   return {
       over_ranks(sum_of_hashes(data.train, true)),

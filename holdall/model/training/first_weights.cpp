@@ -52,7 +52,8 @@ StartingModel::StartingModel(StoredModel its_stored, const ModelOptions& options
       auxiliary_files(stored.auxiliary_files(true)),
       features(encoder.features),
       tables(tables_for(options, encoder, false)),
-      network(network_for(options, encoder)) {
+      network(network_for(options, encoder)),
+      histories(stored.histories(encoder)) {
   const TrainReport report = stored.report();
   if (report.best_epoch >= 1 && report.best_epoch <= std::ssize(report.epochs))
     prior = static_cast<float>(report.epochs[report.best_epoch - 1].prior);
@@ -73,16 +74,18 @@ void fill_from(const StartingModel& start, const ModelParts& model) {
   if (StoredModel(start.stored.folder()).identity() != start.stored.identity())
     fail("{} was replaced while the data was read", display(start.stored.folder()));
   start.stored.read_tables(start.tables, inference.tables, true);
-
-  const Scratch<float> parameters(start.network.layout().parameters);
-  DenseAdam optimizer(parameters.size());
-  start.stored.read_dense(start.network, parameters.span(), &optimizer);
-  const FeaturePlaces places = places_in(inference.encoder, start);
-  carry_over(start.network, parameters.span(), places, inference.network, inference.parameters.span());
   std::optional<DenseAdam>& own = model.training.dense_optimizer;
+  if (inference.tower)
+    return start.stored.read_dense(inference.layout(), inference.parameters.span(), own ? &*own : nullptr);
+
+  const Scratch<float> parameters(start.network->layout().parameters);
+  DenseAdam optimizer(parameters.size());
+  start.stored.read_dense(start.network->layout(), parameters.span(), &optimizer);
+  const FeaturePlaces places = places_in(inference.encoder, start);
+  carry_over(*start.network, parameters.span(), places, *inference.network, inference.parameters.span());
   if (!own) return;
   for (std::size_t slot = 0; slot < optimizer.moments.size(); ++slot)
-    carry_over(start.network, optimizer.moments[slot].span(), places, inference.network,
+    carry_over(*start.network, optimizer.moments[slot].span(), places, *inference.network,
                own->moments[slot].span());
   own->steps = optimizer.steps;
 }

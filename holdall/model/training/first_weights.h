@@ -19,7 +19,9 @@ struct StartingModel {
   AuxiliaryFiles auxiliary_files;
   std::vector<Feature> features;
   std::vector<Table> tables;
-  Network network;
+  /// One of these two is null.
+  std::unique_ptr<const Network> network;
+  std::shared_ptr<const Histories> histories;
   /// The value of `sparse.prior` in its best epoch.
   std::optional<float> prior;
 };

@@ -9,16 +9,11 @@
 #include "holdall/model/training/stopwatch.h"
 
 namespace holdall::detail {
-namespace {
 
-// What follows the dense gradient in `sums_`.
-enum StepSum : std::uint8_t { kWeight, kLoss, kWantsCheckpoint, kWantsStop, kStepSums };
-
-}  // namespace
-
-Trainer::Trainer(const ModelParts& model, std::span<const Rarity> rarity, std::uint64_t seed)
+Trainer::Trainer(const ModelParts& model, std::span<const Rarity> rarity, std::uint64_t seed,
+                 SharedDenseLayers* shared)
     : model_(model.inference),
-      dense_optimizer_(model.training.dense_optimizer),
+      dense_(model, shared),
       report_(model.report),
       rarity_(rarity),
       seed_(seed),
@@ -89,10 +84,10 @@ double Trainer::train_tile(std::size_t index, Tile& tile, const StepOptions& opt
       {of_tile(pass_.scores.span()), of_tile(batch.labels), of_tile(batch.weights)}, options.loss_scale,
       d_scores_.span().subspan(first, tile.rows));
   const std::size_t width = pass_.pooled.size() / batch.size();
-  model_.network.backward(tile, pass_.rows_of(index, pass_.pooled.data(), width),
-                          pass_.rows_of(index, batch.quantiles.data(), batch.quantiles.size() / batch.size()),
-                          pass_.rows_of(index, d_scores_.data(), 1),
-                          pass_.rows_of(index, d_pooled_.data(), width));
+  model_.network->backward(
+      tile, pass_.rows_of(index, pass_.pooled.data(), width),
+      pass_.rows_of(index, batch.quantiles.data(), batch.quantiles.size() / batch.size()),
+      pass_.rows_of(index, d_scores_.data(), 1), pass_.rows_of(index, d_pooled_.data(), width));
   if (options.prior > 0) add_prior(index, options.prior);
   return loss;
 }
@@ -103,24 +98,6 @@ void Trainer::offer(ExampleBatch& batch) {
   std::swap(batch, queued);
   model_.tables.prefetch({queued.indices, queued.offsets, queued.id_weights}, lookup);
   report_.profile.time.lookup += watch.lap();
-}
-
-void Trainer::sum_tiles(std::span<const Scratch<float>> tile_gradients) {
-  const std::size_t parameters = model_.parameters.size();
-  float* const sums = sums_->resize(parameters + kStepSums);
-  parallel_ranges(static_cast<std::int64_t>(parameters), 4096, [&](std::int64_t begin, std::int64_t end) {
-    sum_parts(tile_gradients, begin, {sums + begin, sums + end});
-  });
-}
-
-distributed::Work Trainer::start_summing(const StepResult& own) {
-  (*sums_)[model_.parameters.size() + kWeight] = static_cast<float>(own.weight);
-  (*sums_)[model_.parameters.size() + kLoss] = static_cast<float>(own.loss);
-  (*sums_)[model_.parameters.size() + kWantsCheckpoint] = own.pause == Pause::checkpoint ? 1 : 0;
-  (*sums_)[model_.parameters.size() + kWantsStop] = own.pause == Pause::stop ? 1 : 0;
-  distributed::ArrayView view(sums_->span());
-  view.owner = sums_;
-  return model_.group.all_reduce(view);
 }
 
 void Trainer::look_up_oldest() {
@@ -137,7 +114,7 @@ StepResult Trainer::step(const StepOptions& options) {
   const std::size_t tiles = ready_tiles_.value_or(0);
   ready_tiles_.reset();
   time.lookup += watch.lap();
-  if (shared_dense_ != nullptr) shared_dense_->fetch(model_.parameters.span());
+  dense_.fetch();
   time.dense_update += watch.lap();
   const int threads = get_num_threads();
   workers_.resize(threads);
@@ -150,31 +127,18 @@ StepResult Trainer::step(const StepOptions& options) {
     tile_losses_[index] = train_tile(index, workers_[worker], options);
   });
   const std::vector<float>& weights = pass_.batch.weights;
-  StepResult result{{static_cast<std::int64_t>(pass_.batch.whole_size),
-                     std::accumulate(weights.begin(), weights.end(), 0.0),
-                     std::accumulate(tile_losses_.begin(), tile_losses_.end(), 0.0)},
-                    options.pause};
-  std::span<const Scratch<float>> gradients = std::span(tile_gradients_).first(tiles);
-  const bool is_alone = model_.group.size() == 1;
-  if (!is_alone || shared_dense_ != nullptr) sum_tiles(gradients);
-  if (shared_dense_ != nullptr) shared_dense_->update(sums_->span().first(model_.parameters.size()));
-  // It goes on beside the tables' update and the next lookup.
-  const distributed::Work summing = is_alone ? distributed::Work() : start_summing(result);
+  dense_.start(std::span(tile_gradients_).first(tiles),
+               {{static_cast<std::int64_t>(pass_.batch.whole_size),
+                 std::accumulate(weights.begin(), weights.end(), 0.0),
+                 std::accumulate(tile_losses_.begin(), tile_losses_.end(), 0.0)},
+                options.pause});
   time.dense += watch.lap();
   model_.tables.backward(pass_.lookup, d_pooled_.span());
   time.update += watch.lap();
-  if (!is_alone) {
-    if (has_batch()) look_up_oldest();
-    time.lookup += watch.lap();
-    summing.wait();
-    gradients = {sums_.get(), 1};
-    result.weight = (*sums_)[model_.parameters.size() + kWeight];
-    result.loss = (*sums_)[model_.parameters.size() + kLoss];
-    if ((*sums_)[model_.parameters.size() + kWantsCheckpoint] != 0) result.pause = Pause::checkpoint;
-    if ((*sums_)[model_.parameters.size() + kWantsStop] != 0) result.pause = Pause::stop;
-  }
-  if (dense_optimizer_ && shared_dense_ == nullptr)
-    dense_optimizer_->step(model_.parameters.span(), gradients, options.dense);
+  // The sum over the ranks goes on beside this too.
+  if (model_.group.size() > 1 && has_batch()) look_up_oldest();
+  time.lookup += watch.lap();
+  const StepResult result = dense_.finish(options.dense);
   time.dense_update += watch.lap();
   ++time.steps;
   return result;

@@ -51,7 +51,7 @@ class RepeatedField {
       int length = 0;
       if (tag == tag_ ? !input_.ReadVarintSizeAsInt(&length) || !input_.Skip(length)
                       : !Wire::SkipField(&input_, tag))
-        throw std::invalid_argument("the message is no PredictRequest");
+        throw std::invalid_argument("the message is not as holdall_serving.proto says");
       if (tag == tag_) return message_.substr(input_.CurrentPosition() - length, length);
     }
     return {};
@@ -71,19 +71,51 @@ class RepeatedField {
   std::uint32_t tag_;
 };
 
+// The last value of a field that holds a whole number or a flag, or 0.
+std::uint64_t number_field(std::string_view message, int number) {
+  protobuf::io::CodedInputStream input(reinterpret_cast<const std::uint8_t*>(message.data()),
+                                       static_cast<int>(message.size()));
+  std::uint64_t value = 0;
+  for (std::uint32_t tag = input.ReadTag(); tag != 0; tag = input.ReadTag()) {
+    if (!(tag == Wire::MakeTag(number, Wire::WIRETYPE_VARINT) ? input.ReadVarint64(&value)
+                                                              : Wire::SkipField(&input, tag)))
+      break;
+  }
+  return value;
+}
+
+void add_ids(std::string_view message, int number, std::size_t most_ids, std::vector<std::string>& ids) {
+  RepeatedField field(message, number);
+  for (auto id = field.next(); id && ids.size() <= most_ids; id = field.next()) ids.emplace_back(*id);
+}
+
 // A message stays in gRPC's pieces, which count towards gRPC's own allowance, until a core is free to read
 // it.
-class PredictMessage final : public CellMessage {
+class WireMessage final : public RequestMessage {
  public:
-  explicit PredictMessage(PredictionService& service) : held(service) {}
+  WireMessage(PredictionService& service, Route route) : held(service), route_(route) {}
 
+  Route route() const override { return route_; }
   std::int64_t bytes() const override { return held.bytes(); }
 
+  ListQuery list_query(std::size_t most_ids) override {
+    const std::string_view message = whole();
+    ListQuery query;
+    RepeatedField owners(message, 1);
+    while (const auto owner = owners.next()) query.owner = *owner;
+    if (const auto k = static_cast<std::int64_t>(number_field(message, 2)); k != 0) query.k = k;
+    if (route_ == Route::similar) return query;
+    add_ids(message, 3, most_ids, query.history);
+    add_ids(message, 4, most_ids, query.exclude);
+    RepeatedField candidates(message, 5);
+    while (const auto some = candidates.next())
+      add_ids(*some, 1, most_ids, query.candidates ? *query.candidates : query.candidates.emplace());
+    query.keep_seen = number_field(message, 6) != 0;
+    return query;
+  }
+
   CellViews columns() override {
-    if (!buffer.TrySingleSlice(&slice_).ok() && !buffer.DumpToSingleSlice(&slice_).ok())
-      throw std::runtime_error("the message cannot be read");
-    buffer.Clear();
-    const std::string_view message(reinterpret_cast<const char*>(slice_.begin()), slice_.size());
+    const std::string_view message = whole();
     CellViews names;
     RepeatedField(message, 1).read_all(names);
     rows_ = std::make_unique<RepeatedField>(message, 2);
@@ -100,6 +132,14 @@ class PredictMessage final : public CellMessage {
   grpc::ByteBuffer buffer;
 
  private:
+  std::string_view whole() {
+    if (!buffer.TrySingleSlice(&slice_).ok() && !buffer.DumpToSingleSlice(&slice_).ok())
+      throw std::runtime_error("the message cannot be read");
+    buffer.Clear();
+    return {reinterpret_cast<const char*>(slice_.begin()), slice_.size()};
+  }
+
+  Route route_;
   grpc::Slice slice_;
   std::unique_ptr<RepeatedField> rows_;
 };
@@ -115,6 +155,10 @@ grpc::ByteBuffer encode_reply(const Reply& reply) {
     output.WriteVarint64(reply.predictions.size() * sizeof(float));
     for (const float value : reply.predictions) Wire::WriteFloatNoTag(value, &output);
     Wire::WriteString(2, reply.version, &output);
+    for (const std::string& item : reply.items.value_or(std::vector<std::string>()))
+      Wire::WriteString(3, item, &output);
+    if (reply.is_popular) Wire::WriteBool(4, true, &output);
+    if (reply.unknown_items != 0) Wire::WriteInt64(5, reply.unknown_items, &output);
   }
   const grpc::Slice slice(bytes);
   return {&slice, 1};
@@ -125,6 +169,7 @@ grpc::StatusCode code_of(Status status) {
     case Status::ok: return grpc::OK;
     case Status::bad_request: return grpc::INVALID_ARGUMENT;
     case Status::unauthorised: return grpc::UNAUTHENTICATED;
+    case Status::not_found: return grpc::FAILED_PRECONDITION;
     case Status::too_large: return grpc::RESOURCE_EXHAUSTED;
     case Status::overloaded: return grpc::UNAVAILABLE;
     default: return grpc::INTERNAL;
@@ -136,12 +181,16 @@ class GrpcEndpoint final : public ConnectionTaker, private grpc::Service {
   GrpcEndpoint(PredictionService& service, const EndpointRequest& request)
       : service_(service), request_(request), watchdog_(request.options.request_timeout) {
     // A unary method that is handled as a stream gets its metadata before its message.
-    AddMethod(new grpc::internal::RpcServiceMethod(
-        "/holdall.serving.v1.Predictor/Predict", grpc::internal::RpcMethod::BIDI_STREAMING,
-        new grpc::internal::StreamedUnaryHandler<grpc::ByteBuffer, grpc::ByteBuffer>(
-            [this](grpc::ServerContext* context, Streamer* streamer) {
-              return answer(*context, *streamer);
-            })));
+    for (const auto& [name, route] : {std::pair("/holdall.serving.v1.Predictor/Predict", Route::predict),
+                                      {"/holdall.serving.v1.Predictor/Recommend", Route::recommend},
+                                      {"/holdall.serving.v1.Predictor/Similar", Route::similar}}) {
+      AddMethod(new grpc::internal::RpcServiceMethod(
+          name, grpc::internal::RpcMethod::BIDI_STREAMING,
+          new grpc::internal::StreamedUnaryHandler<grpc::ByteBuffer, grpc::ByteBuffer>(
+              [this, route = route](grpc::ServerContext* context, Streamer* streamer) {
+                return answer(route, *context, *streamer);
+              })));
+    }
     grpc::EnableDefaultHealthCheckService(true);
     grpc::ServerBuilder builder;
     acceptor_ = builder.experimental().AddExternalConnectionAcceptor(
@@ -191,11 +240,11 @@ class GrpcEndpoint final : public ConnectionTaker, private grpc::Service {
   }
 
  private:
-  grpc::Status answer(grpc::ServerContext& context, Streamer& streamer) {
+  grpc::Status answer(Route route, grpc::ServerContext& context, Streamer& streamer) {
     const auto start = std::chrono::steady_clock::now();
     Reply reply{Status::unauthorised, kNoToken};
     if (request_.credentials.admits(metadata_of(context, "authorization"))) {
-      reply = answer_if_there_is_room(context, streamer);
+      reply = answer_if_there_is_room(route, context, streamer);
       context.AddTrailingMetadata("holdall-model-version",
                                   reply.version.empty() ? service_.version() : reply.version);
     }
@@ -203,7 +252,7 @@ class GrpcEndpoint final : public ConnectionTaker, private grpc::Service {
     return {code_of(reply.status), reply.error};
   }
 
-  Reply answer_if_there_is_room(grpc::ServerContext& context, Streamer& streamer) {
+  Reply answer_if_there_is_room(Route route, grpc::ServerContext& context, Streamer& streamer) {
     const int calls = ++calls_;
     const std::unique_ptr<std::atomic<int>, decltype([](std::atomic<int>* count) { --*count; })> counted(
         &calls_);
@@ -211,14 +260,14 @@ class GrpcEndpoint final : public ConnectionTaker, private grpc::Service {
     if (calls > request_.options.max_connections && !watchdog_.cancel_one_stalled())
       return {Status::overloaded, "the server is overloaded: its calls fill serve.max_connections"};
     last_activity_ = Clock::now();
-    Reply reply = predict(context, streamer);
+    Reply reply = predict(route, context, streamer);
     if (reply.status == Status::ok) reply = send(std::move(reply), context, streamer);
     last_activity_ = Clock::now();
     return reply;
   }
 
-  Reply predict(grpc::ServerContext& context, Streamer& streamer) {
-    auto message = std::make_unique<PredictMessage>(service_);
+  Reply predict(Route route, grpc::ServerContext& context, Streamer& streamer) {
+    auto message = std::make_unique<WireMessage>(service_, route);
     bool has_arrived = false;
     if (!watchdog_.guard(context, [&] { has_arrived = streamer.Read(&message->buffer); }))
       return {Status::too_slow, "the message did not arrive in time"};
@@ -227,12 +276,13 @@ class GrpcEndpoint final : public ConnectionTaker, private grpc::Service {
       return {Status::too_large, "the message did not arrive, or passes serve.max_request_bytes"};
     if (!message->held.add(static_cast<std::int64_t>(message->buffer.Length())))
       return {Status::overloaded, kTooManyBytes};
-    return service_.predict_cells(std::move(message));
+    return service_.answer_message(std::move(message));
   }
 
   Reply send(Reply reply, grpc::ServerContext& context, Streamer& streamer) {
     const grpc::ByteBuffer bytes = encode_reply(reply);
     reply.predictions = std::vector<float>();
+    reply.items.reset();
     if (bytes.Length() <= kUnguardedReplyBytes && !is_draining_) {
       // The last message goes out with the status, after this call is counted no more.
       streamer.Write(bytes, grpc::WriteOptions().set_last_message());
@@ -259,7 +309,7 @@ class GrpcEndpoint final : public ConnectionTaker, private grpc::Service {
 }  // namespace
 }  // namespace holdall::detail
 
-holdall::detail::ConnectionTaker* holdall_grpc_endpoint_2(holdall::detail::PredictionService& service,
+holdall::detail::ConnectionTaker* holdall_grpc_endpoint_3(holdall::detail::PredictionService& service,
                                                           const holdall::detail::EndpointRequest& request) {
   auto endpoint = std::make_unique<holdall::detail::GrpcEndpoint>(service, request);
   return endpoint->has_started() ? endpoint.release() : nullptr;

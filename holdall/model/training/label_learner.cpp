@@ -1,0 +1,107 @@
+#include "holdall/model/training/label_learner.h"
+
+#include <fmt/core.h>
+
+#include "holdall/base/log.h"
+#include "holdall/base/random.h"
+#include "holdall/base/sleep.h"
+#include "holdall/model/training/stopwatch.h"
+#include "holdall/model/training/trainer.h"
+
+namespace holdall::detail {
+namespace {
+
+class LabelLearner final : public Learner {
+ public:
+  LabelLearner(const ModelParts& model, const TrainingData& data, std::vector<Rarity> rarity,
+               Coordinator& coordinator, const LearnerOptions& options)
+      : model_(model.inference),
+        time_(model.report.profile.time),
+        data_(data),
+        coordinator_(coordinator),
+        options_(options),
+        rarity_(std::move(rarity)),
+        trainer_(model, rarity_, options.seed, coordinator.dense_layers()) {}
+
+  std::int64_t epoch_rows() const override { return data_.train.size(); }
+  double real_gain() const override { return 1e-4; }
+
+  void begin_epoch(int epoch, std::int64_t rows_done, float prior) override {
+    const int batch_size = options_.batch_size;
+    step_options_ = {.loss_scale = static_cast<float>(1 / (batch_size * data_.labels.mean_weight)),
+                     .prior = prior / static_cast<float>(batch_size),
+                     .dense = options_.dense};
+    ExampleStream examples(data_.train, random_bits(options_.seed, 's', epoch), options_.shuffle_rows);
+    examples.skip(rows_done);
+    batches_ = std::make_unique<BatchPrefetcher>(std::move(examples), model_.encoder.features, batch_size,
+                                                 coordinator_.share());
+    offer_next();
+  }
+
+  std::optional<StepResult> step(Pause wish) override {
+    if (!trainer_.has_batch()) {
+      batches_.reset();
+      return {};
+    }
+    offer_next();
+    step_options_.pause = wish;
+    return trainer_.step(step_options_);
+  }
+
+  double mean_loss(const StepSums& sums) const override {
+    return model_.objective->mean_loss(sums.loss, sums.weight);
+  }
+
+  std::optional<Evaluation> validate() override {
+    if (data_.held_out.validation_rows() == 0) return {};
+    return evaluate(model_, {&data_.held_out.valid, &data_.held_out.earlier});
+  }
+
+  std::optional<Evaluation> test() override {
+    if (data_.held_out.test.size() == 0) return {};
+    return evaluate(model_, {&data_.held_out.test});
+  }
+
+  void warn_if_useless(const Metrics& reached) override {
+    const HeldOut& rows = data_.held_out;
+    const double constant =
+        evaluate_constant(model_, {&rows.valid, &rows.earlier}, model_.objective->first_prediction()).loss();
+    if (reached.loss() > 1.02 * constant && coordinator_.leads()) {
+      log(LogLevel::warning, fmt::format("the validation loss, {:.4g}, is worse than always predicting the "
+                                         "mean, {:.4g}; try a lower sparse.learning_rate or a simpler model",
+                                         reached.loss(), constant));
+    }
+  }
+
+ private:
+  void offer_next() {
+    Stopwatch waiting;
+    ExampleBatch* const batch = [&] {
+      // The wait is short, and Ctrl-C must come through a handler to get its checkpoint.
+      const InterruptScope undisturbed(nullptr);
+      return batches_->next();
+    }();
+    time_.batch += waiting.lap();
+    if (batch != nullptr) trainer_.offer(*batch);
+  }
+
+  InferenceModel& model_;
+  TimeSplit& time_;
+  const TrainingData& data_;
+  Coordinator& coordinator_;
+  const LearnerOptions options_;
+  const std::vector<Rarity> rarity_;
+  Trainer trainer_;
+  StepOptions step_options_;
+  std::unique_ptr<BatchPrefetcher> batches_;
+};
+
+}  // namespace
+
+std::unique_ptr<Learner> make_label_learner(const ModelParts& model, const TrainingData& data,
+                                            std::vector<Rarity> rarity, Coordinator& coordinator,
+                                            const LearnerOptions& options) {
+  return std::make_unique<LabelLearner>(model, data, std::move(rarity), coordinator, options);
+}
+
+}  // namespace holdall::detail
