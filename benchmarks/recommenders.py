@@ -59,9 +59,11 @@ def gowalla(options: argparse.Namespace) -> None:
     )
 
     def fit_als() -> Any:
-        als = AlternatingLeastSquares(256, 30, 20, iterations=12, num_threads=options.threads, random_state=0)
         # It has threads of its own, with which those of BLAS would compete.
         with threadpool_limits(1, "blas"):
+            als = AlternatingLeastSquares(
+                256, 30, 20, iterations=12, num_threads=options.threads, random_state=0
+            )
             als.fit(seen, show_progress=False)
         return als
 

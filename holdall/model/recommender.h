@@ -56,7 +56,8 @@ struct ItemList {
   std::string owner;
   /// The best first. There are fewer than k only if no more are allowed.
   std::vector<std::string> items;
-  /// Cosines, or a ranker's predictions. For a popular item, the share of all users who have it.
+  /// Cosines, which for a user include popularity, or a ranker's predictions. For a popular item, the share
+  /// of all users who have it.
   std::vector<float> scores;
   /// The user has no history, and so gets the popular items.
   bool is_popular = false;

@@ -29,8 +29,10 @@ void check_recommender_settings(const Settings& settings) {
     if (is_recommender(model.kind))
       fail("model.kind = {} is a recommender, which needs --user and --item", name_of(model.kind));
     if (model.dim == 0) fail("model.dim must be at least 1");
-    if (model.temperature || model.negatives)
-      fail("model.temperature and model.negatives are for recommenders, which need --user and --item");
+    if (model.popularity || model.temperature || model.negatives)
+      fail(
+          "model.popularity, model.temperature and model.negatives are for recommenders, which need --user "
+          "and --item");
     return;
   }
   if (!is_recommender(model.kind))
@@ -62,6 +64,7 @@ ModelOptions chosen_for(const TrainingData& data, ModelOptions options) {
   const std::size_t items = items_of(data.encoder).keys().size();
   if (options.dim == 0) options.dim = items > 1'000'000 ? 64 : items > 250'000 || is_sequence ? 128 : 256;
   if (!options.temperature) options.temperature = is_sequence ? 0.09F : 0.08F;
+  if (!options.popularity) options.popularity = is_sequence ? 0 : 0.03F;
   if (!options.negatives) options.negatives = is_sequence ? 1024 : 4096;
   check_sequence_settings(options);
   return options;

@@ -35,6 +35,11 @@ void describe(config::Fields& fields, ModelOptions& options) {
       .at_least(1)
       .at_most(4096);
   fields
+      .add("popularity", options.popularity,
+           "The factor on the logarithm of an item's popularity in a recommender's scores")
+      .at_least(-1)
+      .at_most(1);
+  fields
       .add("temperature", options.temperature,
            "What a recommender's cosines are divided by in training; by the data if unset")
       .at_least(0.02)

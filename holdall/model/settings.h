@@ -38,7 +38,8 @@ struct ModelOptions {
   int blocks = 1;
   int heads = 1;
   int max_history = 50;
-  /// A recommender chooses these two if they are unset.
+  /// A recommender chooses these three if they are unset.
+  std::optional<float> popularity;
   std::optional<float> temperature;
   std::optional<int> negatives;
 };

@@ -1,6 +1,7 @@
 // Internal: scoring every item, without ever holding the scores.
 #pragma once
 
+#include <functional>
 #include <span>
 
 #include "holdall/base/memory.h"
@@ -17,20 +18,23 @@ class ExactSearch {
 
   /// On all threads. `queries` is `[lists, dim]`.
   void search(std::span<const float> queries, std::span<BestItems> lists) const;
-  float score(const float* query, std::size_t item) const { return score_of_item(view_, query, item); }
+  float score(const float* query, std::size_t item) const {
+    return fastest_dot_product()(query, &values_[item * dim()], dim());
+  }
   void read(std::size_t item, float* values) const;
 
-  std::size_t size() const { return view_.items; }
+  std::size_t size() const { return view_.count; }
   std::size_t dim() const { return view_.dim; }
 
  private:
   ExactSearch(std::size_t items, std::size_t dim);
-  float& at(std::size_t item, std::size_t column) const {
-    return panels_[(item / kPanelItems * view_.dim + column) * kPanelItems + item % kPanelItems];
-  }
+  /// Takes each item from `row_of`.
+  void fill(const std::function<const float*(std::size_t)>& row_of);
 
-  Scratch<float> panels_;
-  PanelView view_;
+  Scratch<float> values_;
+  Scratch<std::int16_t> panels_;
+  Scratch<float> units_;
+  RoundedVectors view_;
 };
 
 }  // namespace holdall::detail

@@ -57,17 +57,30 @@ def test_lists_follow_the_formula_and_leave_out_what_was_seen(holdall, plays, tm
         if kind == "sasrec"
         else []
     )
-    holdall.run("train", plays / "plays.csv", *LOG, *options, "--epochs", 3, "--out", tmp_path)
+    holdall.run(
+        "train",
+        plays / "plays.csv",
+        *LOG,
+        *options,
+        "--epochs",
+        3,
+        "--set",
+        "model.popularity=0.05",
+        "--out",
+        tmp_path,
+    )
     assert holdall.json("inspect", tmp_path)["model"] == kind
     table = holdall.json("vectors", tmp_path, "item")
     vectors, weights = torch.tensor(table["vectors"]).double(), load_file(tmp_path / "weights.safetensors")
     lists = lists_of(holdall, tmp_path, "--history", plays / "later.csv", "-k", 7)
     histories = items_by_user(plays / "plays.csv", plays / "later.csv")
     assert list(lists) == list(histories)
+    counts = collections.Counter(row["item"] for row in rows_in(plays / "plays.csv"))
+    popularity = torch.tensor([counts[item] for item in table["ids"]]).double()
     for user, items in histories.items():
         numbers = [table["ids"].index(item) for item in items]
         query = attend(vectors[numbers[-6:]], weights, 2) if kind == "sasrec" else vectors[numbers].sum(0)
-        scores = unit(vectors) @ unit(query)
+        scores = unit(vectors) @ unit(query) + 0.05 * ((1 + popularity) / (1 + popularity.mean())).log()
         scores[numbers] = -2
         assert lists[user]["scores"] == pytest.approx(scores.topk(7).values.tolist(), abs=1e-5)
         own = scores[[table["ids"].index(item) for item in lists[user]["items"]]]

@@ -87,6 +87,25 @@ TEST(SearchIndex, GivesWhatSortingAllScoresDoesOnEveryInstructionSet) {
   set_instruction_set("auto");
 }
 
+// A list of all items rules none out by its rounded product.
+TEST(SearchIndex, RoundingLosesNoItemAmongNearTiesOfAnyLength) {
+  constexpr std::int64_t kDim = 41;
+  constexpr std::int64_t kCount = 400;
+  RandomStream random(5);
+  for (const float scale : {1e-25F, 1e-10F, 1.0F, 1e15F}) {
+    std::vector<float> items = real_values(random, kCount * kDim);
+    for (std::size_t at = kDim; at < items.size(); ++at)
+      items[at] = scale * (items[at % kDim] + 1e-4F * items[at]);
+    const SearchIndex index(items, kDim);
+    for (int round = 0; round < 20; ++round) {
+      const std::vector<float> query = real_values(random, kDim);
+      EXPECT_TRUE(std::ranges::equal(index.search(query, 5).items,
+                                     std::span(index.search(query, kCount).items.data(), 5)))
+          << scale;
+    }
+  }
+}
+
 TEST(SearchIndex, AScoreHasTheSameBitsAloneAndInABatch) {
   RandomStream random(2);
   const SearchIndex index(real_values(random, 500UL * 33), 33);

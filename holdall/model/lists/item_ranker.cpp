@@ -12,22 +12,30 @@
 namespace holdall::detail {
 namespace {
 
-SearchIndex index_of_items(const InferenceModel& model, const Catalogue& catalogue) {
+SearchIndex index_of_items(const InferenceModel& model, const Catalogue& catalogue,
+                           std::span<const std::int64_t> popularity) {
   constexpr std::size_t kPiece = 8192;
   const std::size_t dim = model.options.dim;
-  const Scratch<float> all(catalogue.size() * dim);
+  const Scratch<float> all(catalogue.size() * (dim + 1));
+  const Matrix vectors{all.data(), catalogue.size(), dim, dim + 1};
+  const double mean = std::accumulate(popularity.begin(), popularity.end(), 0.0) /
+                      static_cast<double>(items_of(model.encoder).keys().size());
+  for (std::size_t item = 0; item < catalogue.size(); ++item)
+    vectors[item][dim] =
+        model.options.popularity.value_or(0) *
+        static_cast<float>(std::log((1 + static_cast<double>(popularity[item])) / (1 + mean)));
   TowerLookup tower(model);
   std::vector<std::uint32_t> numbers;
   std::vector<float> factors(kPiece);
   for (std::size_t first = 0; first < catalogue.size(); first += kPiece) {
     numbers.resize(std::min(kPiece, catalogue.size() - first));
     std::iota(numbers.begin(), numbers.end(), first);
-    normalise(tower.look_up({&catalogue.features(), numbers}), {&all[first * dim], numbers.size(), dim, dim},
-              1, kUntrainedLength, factors.data());
+    normalise(tower.look_up({&catalogue.features(), numbers}), vectors.some_rows(first, numbers.size()), 1,
+              kUntrainedLength, factors.data());
   }
   if (!std::ranges::all_of(all.span(), [](float value) { return std::isfinite(value); }))
     fail<Error>("an item's vector is NaN or infinite; train with a lower sparse.learning_rate");
-  return {all.span(), static_cast<std::int64_t>(dim), {.method = SearchMethod::exact}};
+  return {all.span(), static_cast<std::int64_t>(dim + 1), {.method = SearchMethod::exact}};
 }
 
 }  // namespace
@@ -36,16 +44,16 @@ ItemRanker::ItemRanker(const InferenceModel& its_model, const Catalogue& its_cat
                        const Histories& histories)
     : model(its_model),
       catalogue(its_catalogue),
-      index(index_of_items(model, catalogue)),
-      histories_(histories),
-      popularity_(histories.popularity(catalogue.size())) {
+      popularity(histories.popularity(catalogue.size())),
+      index(index_of_items(model, catalogue, popularity)),
+      histories_(histories) {
   std::vector<std::int64_t> all(catalogue.size());
   std::iota(all.begin(), all.end(), 0);
   most_popular_ = by_popularity(std::move(all));
 }
 
 std::vector<std::int64_t> ItemRanker::by_popularity(std::vector<std::int64_t> items) const {
-  std::ranges::sort(items, {}, [&](std::int64_t item) { return std::pair(-popularity_[item], item); });
+  std::ranges::sort(items, {}, [&](std::int64_t item) { return std::pair(-popularity[item], item); });
   items.erase(std::ranges::unique(items).begin(), items.end());
   return items;
 }
@@ -92,7 +100,7 @@ std::vector<float> ItemRanker::vectors_of(std::span<const UserState> users) cons
   const Matrix looked_up = tower.look_up({&catalogue.features(), items}, {&features, numbers});
 
   const std::size_t dim = options.dim;
-  std::vector<float> vectors(users.size() * dim);
+  std::vector<float> vectors(users.size() * (dim + 1), 1);
   parallel_ranges(std::ssize(users), 32, [&](std::size_t begin, std::size_t end) {
     Tile tile{.parameters = model.parameters.data()};
     Scratch<float> memory;
@@ -118,7 +126,7 @@ std::vector<float> ItemRanker::vectors_of(std::span<const UserState> users) cons
       const Matrix rows = matrix_in(memory, tile.rows, dim);
       sum_bags(bags, 0, looked_up, rows, Write::replace);
       model.tower->forward(tile, places, 1, rows);
-      std::copy_n(rows[tile.rows - 1], dim, &vectors[user * dim]);
+      std::copy_n(rows[tile.rows - 1], dim, &vectors[user * (dim + 1)]);
     }
   });
   return vectors;
@@ -126,7 +134,7 @@ std::vector<float> ItemRanker::vectors_of(std::span<const UserState> users) cons
 
 TopK ItemRanker::rank(std::span<const UserState> users, std::int64_t k, Candidates candidates,
                       const SearchIndex& search) const {
-  const std::size_t dim = model.options.dim;
+  const std::size_t dim = index.dim();
   const std::vector<float> vectors = vectors_of(users);
   std::vector<float> queries;
   std::vector<std::int64_t> excluded;
@@ -171,7 +179,7 @@ TopK ItemRanker::rank_by_popularity(std::span<const UserState> users, std::int64
       for (auto item = order.begin(); item != order.end() && place < (user + 1) * k; ++item) {
         if (std::ranges::binary_search(excluded, *item)) continue;
         top.items[place] = *item;
-        top.scores[place++] = static_cast<float>(popularity_[*item]) / known_users;
+        top.scores[place++] = static_cast<float>(popularity[*item]) / known_users;
       }
     }
   });

@@ -35,7 +35,7 @@ class ItemRanker {
 
   /// `added` came after what the histories have, and is in order.
   UserState state_of(std::uint64_t user, std::span<const Interaction> added, bool keeps_seen) const;
-  /// `[users, dim]`, of length 1, so that a score is a cosine.
+  /// The queries for `index`: each is a vector of length 1, followed by a 1.
   std::vector<float> vectors_of(std::span<const UserState> users) const;
   /// `search` is `index`, or one that was made from it.
   TopK rank(std::span<const UserState> users, std::int64_t k, Candidates candidates,
@@ -45,14 +45,14 @@ class ItemRanker {
 
   const InferenceModel& model;
   const Catalogue& catalogue;
-  /// Exact.
+  const std::vector<std::int64_t> popularity;
+  /// Exact. An item's vector of length 1 is followed by what its popularity adds to a score.
   const SearchIndex index;
 
  private:
   std::vector<std::int64_t> by_popularity(std::vector<std::int64_t> items) const;
 
   const Histories& histories_;
-  std::vector<std::int64_t> popularity_;
   std::vector<std::int64_t> most_popular_;
 };
 

@@ -167,6 +167,8 @@ void ListMaker::similar(std::span<const std::string> items, int k, const ListHan
     std::vector<std::int64_t> offsets = {0};
     for (const std::int64_t item : some) {
       std::ranges::copy(index.vector(item), std::back_inserter(queries));
+      // Popularity makes no item more similar.
+      queries.back() = 0;
       offsets.push_back(std::ssize(offsets));
     }
     const TopK top = index.search(queries, length, {some, offsets});
