@@ -57,7 +57,7 @@ build: ## Build the command as build/bin/holdall
 # DATA and ARGS go through the environment, so that the shell runs no part of them.
 demo: export DEMO_DATA := $(value DATA)
 demo: export DEMO_ARGS := $(value ARGS)
-demo: build ## Train on a synthetic click log, or on DATA=file (with ARGS='--label ...' if it needs any)
+demo: build ## Recommend from a synthetic log, or train on DATA=file (with ARGS='--user ... --item ...' or '--label ...')
 	@scripts/demo $(HOLDALL) $(BUILD)/demo
 
 # Naming the compiler as CMake does lets ccache reuse the objects of `make build`.

@@ -62,8 +62,8 @@ void ExactSearch::read(std::size_t item, float* values) const {
 }
 
 void ExactSearch::search(std::span<const float> queries, std::span<BestItems> lists) const {
-  const std::size_t even_share = lists.size() / get_num_threads() + 1;
-  const std::size_t block = round_up(std::min(kBlockValues / dim() + 1, even_share), kQueryGroup);
+  const std::size_t blocks = round_up(lists.size() * dim() / kBlockValues + 1, get_num_threads());
+  const std::size_t block = round_up(lists.size() / blocks + 1, kQueryGroup);
   parallel_ranges(
       std::ssize(lists), static_cast<std::int64_t>(block), [&](std::size_t begin, std::size_t end) {
         const float* const values = &queries[begin * dim()];

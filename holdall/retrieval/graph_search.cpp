@@ -140,7 +140,8 @@ void GraphSearch::search(std::span<const float> queries, std::span<BestItems> li
     const float* query = &queries[index * dim];
     // A longer list needs a wider view, and what a user has seen tends to come first.
     const std::size_t wanted = list.k() + list.excluded();
-    const std::size_t breadth = breadth_ + (wanted > kMeasuredK ? 2 * (wanted - kMeasuredK) : 0);
+    const std::size_t breadth =
+        breadth_ + list.excluded() + 2 * (std::max(list.k(), kMeasuredK) - kMeasuredK);
     if (breadth <= 2 * widest()) {
       auto found = graph_->links.searchKnn(query, breadth);
       while (found.size() > wanted) found.pop();

@@ -197,13 +197,11 @@ class Model:
         if ranker is not None and not isinstance(ranker, Model):
             raise TypeError(f"ranker must be a Model, from holdall.train or holdall.load, not {ranker!r:.80}")
         overrides = _overrides(config)
-        settings = _read_settings(config, overrides, _config.search)
+        # The engine checks these when they change, which saves more time than a search takes.
         search = _config.search.get_config_copy()
-        search |= {
-            slot.name: value
-            for slot, value in store.check_all(_config, overrides)
-            if slot.owner is _config.search
-        }
+        for key in [key for key in overrides if str(key).startswith("search.")]:
+            search[key.removeprefix("search.")] = overrides.pop(key)
+        settings = _read_settings(config, overrides)
         with _process_patch(overrides):
             last = self._last_recommender
             if last is None or last[0] != (search, ranker):
@@ -389,7 +387,7 @@ def _default_setting(key: str) -> Any:
     return store.default_of(_config, key)
 
 
-def _read_settings(config: Overrides, overrides: Mapping[str, Any], also_used: Any = None) -> dict[str, Any]:
+def _read_settings(config: Overrides, overrides: Mapping[str, Any]) -> dict[str, Any]:
     source: Any = config if isinstance(config, ConfigMixin) else _config
     # Loading a saved config sets every key, so only a value that differs shows a wish.
     default_of = _default_setting if source is _config else functools.partial(store.default_of, source)
@@ -399,8 +397,6 @@ def _read_settings(config: Overrides, overrides: Mapping[str, Any], also_used: A
     for slot, value in store.check_all(_config, overrides):
         if slot.owner is _config.read and source is not config:
             values[f"read.{slot.name}"] = value
-        elif slot.owner is also_used:
-            continue
         # A file may also hold the settings for training.
         elif isinstance(config, Mapping) and not (slot.owner is _config and slot.name in PROCESS_KEYS):
             raise ValueError(f"{store.name_of(slot.owner)}.{slot.name} has no effect on a trained model")

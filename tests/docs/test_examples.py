@@ -54,6 +54,10 @@ def samples(holdall, tmp_path_factory):
         header,
         lambda user, item: f"{user},{item},{1 + user % 5},{rng.randrange(10**9, 2 * 10**9)}",
     )
+    for name in ("plays", "plays_later"):
+        write(f"{name}.csv", "user_id,item_id,time", lambda user, item: f"{user},{item},{rng.randrange(999)}")
+    (folder / "users.csv").write_text("user_id,town\n" + "".join(f"u{n},t{n % 3}\n" for n in range(30)))
+    (folder / "items.csv").write_text("item_id,genre\n" + "".join(f"i{n},g{n % 2}\n" for n in range(20)))
     holdall.run("train", "clicks.csv", "--out", "run", cwd=folder)
     shutil.copytree(folder / "run", folder / "monday")
     return folder
