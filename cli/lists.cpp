@@ -4,6 +4,8 @@
 #include "cli/command.h"
 #include "cli/job.h"
 #include "cli/output.h"
+#include "holdall/base/log.h"
+#include "holdall/base/text.h"
 #include "holdall/io/quoting.h"
 
 namespace holdall::cli {
@@ -33,11 +35,20 @@ class ListPrinter {
   }
 
  private:
+  std::string cell_of(const std::string& id) {
+    if (looks_like_formula(id) && !std::exchange(has_warned_, true))
+      log(LogLevel::warning,
+          fmt::format(
+              "ids such as {} get a ' in front, so that no spreadsheet runs them; --json keeps them exactly",
+              detail::quote(id)));
+    return csv_cell(id);
+  }
+
   void add_csv(const ItemList& list) {
-    const std::string owner = csv_cell(list.owner);
+    const std::string owner = cell_of(list.owner);
     for (std::size_t place = 0; place < list.items.size(); ++place)
-      fmt::format_to(std::back_inserter(text_), "{},{},{},{}\n", owner, place + 1,
-                     csv_cell(list.items[place]), list.scores[place]);
+      fmt::format_to(std::back_inserter(text_), "{},{},{},{}\n", owner, place + 1, cell_of(list.items[place]),
+                     list.scores[place]);
   }
 
   void add_json(const ItemList& list) {
@@ -51,6 +62,7 @@ class ListPrinter {
 
   Invocation& invocation_;
   bool is_json_;
+  bool has_warned_ = false;
   const char* owner_;
   const char* separator_ = "";
   std::string text_;

@@ -14,9 +14,12 @@
 
 namespace holdall::cli {
 
+bool looks_like_formula(std::string_view text) {
+  return text.find_first_of("=+-@\t\r") == 0 && !detail::to_number(text);
+}
+
 std::string csv_cell(std::string text) {
-  // A spreadsheet would run such a cell as a formula.
-  if (text.find_first_of("=+-@\t\r") == 0 && !detail::to_number(text)) text.insert(0, "'");
+  if (looks_like_formula(text)) text.insert(0, "'");
   if (text.find_first_of(",\"\r\n") == std::string::npos) return text;
   std::string quoted = "\"";
   for (const char letter : text) quoted.append(letter == '"' ? 2 : 1, letter);

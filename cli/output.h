@@ -16,6 +16,8 @@ using detail::Json;
 void print(std::string_view text);
 void print_json(const Json& json);
 
+/// Whether a spreadsheet would run it. Its cell then gets a ' in front.
+bool looks_like_formula(std::string_view text);
 std::string csv_cell(std::string text);
 
 /// Prints rows in aligned columns.

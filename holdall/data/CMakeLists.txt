@@ -21,6 +21,7 @@ holdall_library(data
           examples/side_file.cpp examples/unmatched_keys.cpp
           interactions/catalogue.cpp interactions/entity_features.cpp interactions/histories.cpp
           interactions/interaction_data.cpp interactions/interaction_log.cpp
+          interactions/side_coverage.cpp
           training/fit_tables.cpp training/held_back.cpp training/holdout.cpp training/label_census.cpp
           training/leaks.cpp training/prepare.cpp training/twins.cpp training/training_rows.cpp training/value_scales.cpp
           training/prepare_interactions.cpp training/weights.cpp

@@ -3,7 +3,9 @@
 #include "holdall/base/fail.h"
 #include "holdall/base/text.h"
 #include "holdall/config/config.h"
+#include "holdall/data/interactions/side_coverage.h"
 #include "holdall/distributed/exchange.h"
+#include "holdall/io/checksum.h"
 #include "holdall/model/defaults.h"
 #include "holdall/model/storage/model_folder.h"
 
@@ -27,6 +29,7 @@ std::shared_ptr<ModelState> read_stored(const StoredModel& stored, const LoadOpt
   Settings settings;
   TrainReport report;
   Encoder encoder({});
+  std::string identity = stored.identity();
   std::shared_ptr<const Histories> histories;
   on_all_or_none(group, "read_description()", [&] {
     settings = stored_settings(stored);
@@ -37,7 +40,11 @@ std::shared_ptr<ModelState> read_stored(const StoredModel& stored, const LoadOpt
     histories = stored.histories(encoder);
     if (joins.empty()) return;
     const ReadOptions read = read_options_after_training(settings.read);
-    attach_side_files(encoder, read_side_inputs(joins, read, {}), read);
+    std::vector<SideInput> sides = read_side_inputs(joins, read, {});
+    for (const SideInput& side : sides) identity = text_checksum(identity + std::to_string(side.checksum()));
+    const std::vector<std::int64_t> coverage = side_coverage(encoder);
+    attach_side_files(encoder, std::move(sides), read);
+    if (group.rank() == 0) warn_of_lost_coverage(encoder, coverage);
   });
   settings.sharding = options.sharding;
   settings.data.temp_dir = options.temp_dir;
@@ -59,7 +66,7 @@ std::shared_ptr<ModelState> read_stored(const StoredModel& stored, const LoadOpt
   }
   auto model = std::make_shared<ModelState>(std::move(settings), std::move(encoder), manifest.output, setup);
   model->report = std::move(report);
-  model->identity = stored.identity();
+  model->identity = identity;
   model->inference.histories = std::move(histories);
   model->inference.mapped = mapped;
   model->inference.row_formats = stored.row_formats(model->inference.encoder);

@@ -21,7 +21,7 @@ struct ModelState {
   InferenceModel inference;
   TrainingState training;
   TrainReport report;
-  /// That of the stored model which it was loaded from.
+  /// That of the stored model which it was loaded from, and of any side files that replaced its own.
   std::string identity;
 };
 

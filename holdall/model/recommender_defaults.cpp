@@ -50,6 +50,7 @@ void check_recommender_settings(const Settings& settings) {
   refuse_if(data.eviction.has_value(), "data.eviction");
   refuse_if(!data.keep_ids, "data.keep_ids = false");
   refuse_if(data.shuffle_rows != DataOptions{}.shuffle_rows, "data.shuffle_rows");
+  refuse_if(model.hidden != ModelOptions{}.hidden, "model.hidden");
   refuse_if(settings.sparse.prior.has_value(), "sparse.prior");
   refuse_if(
       std::ranges::any_of(settings.columns, [](const ColumnOptions& its) { return its.width.has_value(); }),

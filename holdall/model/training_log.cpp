@@ -52,9 +52,9 @@ void log_interactions(const TrainingData& data, const Settings& settings, bool h
   log(LogLevel::info,
       log_of.valid.rows() == 0
           ? "no interactions are held back, so there is no early stopping"
-          : fmt::format(
-                "held back {} interactions for validation: {}", format_count(log_of.valid.rows()),
-                data.is_held_back_by_time ? "the last of some users" : "a random share of some users'"));
+          : fmt::format("held back {} interactions for validation: {}", format_count(log_of.valid.rows()),
+                        data.is_held_back_by_time ? "the last item of some users"
+                                                  : "a random share of the items of some users"));
 }
 
 }  // namespace

@@ -200,6 +200,7 @@ class TrainingRun {
     if (coordinator_.leads()) log_data(data, settings_, has_valid_files());
     check_dense_layers_fit(settings_.model, data.encoder);
     std::vector<Rarity> rarity;
+    rarity.reserve(data.encoder.tables.size());
     for (const TableCoding& table : data.encoder.tables) rarity.emplace_back(table.row_counts);
     TableSetup setup = table_setup_for(settings_, data.rows());
     setup.optimizer =

@@ -75,7 +75,7 @@ SearchIndex::SearchIndex(std::span<const float> items, std::int64_t dim, const S
 }
 
 SearchIndex SearchIndex::with(const SearchOptions& options) const {
-  if (!(options.recall > 0 && options.recall <= 1))
+  if (std::isnan(options.recall) || options.recall <= 0 || options.recall > 1)
     fail("recall must be above 0 and at most 1, not {}", options.recall);
   check_vectors(options.sample_queries, dim(), "sample_queries");
   SearchIndex index = *this;

@@ -68,10 +68,9 @@ bool ModelWatcher::try_swap(bool is_asked_for) {
   if (std::exchange(last_stamp_, before) == before && !is_asked_for) return true;
   const std::string version = current()->version;
   try {
-    // No checksum covers side files that come from elsewhere, so those are read whenever it is asked.
+    // With side files from elsewhere these always differ, so those are read again.
     if (ServedModel::version_of(StoredModel(folder_).identity(),
-                                with_.ranker ? StoredModel(*with_.ranker).identity() : "") == version &&
-        (!is_asked_for || with_.join.empty())) {
+                                with_.ranker ? StoredModel(*with_.ranker).identity() : "") == version) {
       if (is_asked_for)
         log(LogLevel::info, fmt::format("{} still holds the model {}", display(folder_), version));
       return true;

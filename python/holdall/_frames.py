@@ -19,8 +19,8 @@ class Frame(Protocol):
 
 Row = Mapping[str, Any]
 Data = Path | Frame | Row | Iterable[Path | Frame] | Iterable[Row]
-#: One side file, or a list of them. One of the list may be a pair of the data and its key.
-Joins = Path | Frame | Row | Iterable[Data | tuple[Data, str]]
+#: One side file, or a list of them. Each may be a pair of the data and its key.
+Joins = Path | Frame | Row | tuple[Data, str] | list[Any]
 
 
 def _is_sequence(value: Any) -> bool:
@@ -104,7 +104,7 @@ def inputs_of(data: Data, name: str, holds_lists: Mapping[str, bool] | None = No
 
 
 def joins_of(join: Joins | None) -> list[_core.JoinInput]:
-    sides: list[Any] = [] if join is None else list(join) if isinstance(join, list | tuple) else [join]
+    sides: list[Any] = [] if join is None else list(join) if isinstance(join, list) else [join]
     joins = []
     for number, side in enumerate(sides):
         data, key = side if isinstance(side, tuple) and len(side) == 2 else (side, "")

@@ -1,5 +1,6 @@
 """The arguments and results of a recommender's calls."""
 
+import math
 import numbers
 import os
 from collections.abc import Iterable, Mapping
@@ -26,18 +27,25 @@ def checked_length(k: Any) -> int:
     return min(int(k), 2**31 - 1)
 
 
+def _is_data(value: Any) -> bool:
+    return hasattr(type(value), "columns") or isinstance(value, os.PathLike | Mapping)
+
+
 def _text_of(value: Any, name: str) -> str:
-    if (
+    is_no_id = (
         value is None
-        or isinstance(value, bool | bytes | Mapping)
-        or (isinstance(value, Iterable) and not isinstance(value, str))
-    ):
+        or isinstance(value, bool | os.PathLike)
+        or (isinstance(value, float) and math.isnan(value))
+    )
+    if is_no_id or (isinstance(value, Iterable) and not isinstance(value, str)):
         raise TypeError(f"an id in {name} must be a string or a number, not {value!r:.80}")
     return str(value)
 
 
 def texts_of(ids: Any, name: str) -> list[str]:
-    is_single = isinstance(ids, str | bytes | Mapping) or not isinstance(ids, Iterable)
+    if _is_data(ids):
+        raise TypeError(f"{name} takes ids, such as a column of a frame, and not a {type(ids).__name__}")
+    is_single = isinstance(ids, str | bytes) or not isinstance(ids, Iterable)
     return [_text_of(value, name) for value in ([ids] if is_single else ids)]
 
 
@@ -45,11 +53,11 @@ def ids_or_inputs(value: Any, name: str) -> tuple[list[str] | None, list[_core.I
     """A string is an id, so a file needs a Path."""
     if value is None:
         return None, []
-    is_frame = hasattr(type(value), "columns")
-    if is_frame or isinstance(value, os.PathLike | Mapping):
+    if _is_data(value):
         return None, inputs_of(value, name)
-    items = [value] if isinstance(value, str | bytes) or not isinstance(value, Iterable) else list(value)
-    if items and (isinstance(items[0], os.PathLike | Mapping) or hasattr(type(items[0]), "columns")):
+    is_single = isinstance(value, str | bytes) or not isinstance(value, Iterable)
+    items: list[Any] = [value] if is_single else list(value)
+    if items and _is_data(items[0]):
         return None, inputs_of(items, name)
     return texts_of(items, name), []
 

@@ -295,7 +295,7 @@ def train(
         user: With `item`, the column of the users in a log of interactions. A recommender learns from it.
         item: The column of the items to recommend.
         join: A side file or frame, or a list of them, whose columns are added to each row by the column that
-            both have. In a list, `(data, key)` names that column. The model keeps them.
+            both have. A pair `(data, key)` names that column. The model keeps them.
         ignore: Columns to leave out.
         kind: Overrides columns' kinds with "number", "category", "list", "vector" or "ignored".
         weight: The column with each row's weight.

@@ -188,6 +188,29 @@ def test_an_item_with_side_columns_alone_is_recommended_to_its_genre(holdall, pl
     assert lists_of(holdall, tmp_path / "export", *flags) == lists
 
 
+@pytest.mark.parametrize(
+    ("flag", "text", "message"),
+    [
+        ("--history", "user,item,day,stars\n4,i1,50,1\n", 'no column "liked", so all of its rows count'),
+        (
+            "--history",
+            "user,item,ts,liked\n4,i1,50,1\n",
+            'no column "day", so its rows are taken in their order',
+        ),
+        ("--history", "user,item,day,liked\n4,i1,-1,1\n", "1 row(s) of the history are older"),
+        ("--candidates", "user_id,item\n4,i1\n", "candidates for every user"),
+        ("--candidates", "user,item\n5,i1\n", "1 user(s) have no candidate"),
+        ("--join", "item,genre,price\nx,g1,0.5\n", 'known value of "genre" for 0 of'),
+        ("--join", "item,genre,price\n" + "".join(f"i{n},G1,0.5\n" for n in range(192)), '"genre" for 0 of'),
+    ],
+    ids=range(7),
+)
+def test_what_is_assumed_about_a_file_is_said(holdall, recommenders, tmp_path, flag, text, message):
+    (tmp_path / "file.csv").write_text(text)
+    log = holdall.run("recommend", recommenders["sasrec"], "--user", 4, flag, tmp_path / "file.csv").stderr
+    assert message in log
+
+
 def test_a_ranker_reorders_the_shortlist(holdall, recommenders, ranker, tmp_path):
     shortlists = lists_of(holdall, recommenders["two_tower"], "-k", 20)
     pairs = [(user, item) for user, its in shortlists.items() for item in its["items"]]
@@ -230,7 +253,7 @@ def test_exports_approximate_search_and_the_report(holdall, plays, recommenders,
         ("--user user --item item --weight day", "--weight does not apply"),
         ("--user user --item item --time day --set model.heads=5", "no multiple of model.heads"),
         ("--user user --item item --set model.blocks=2", "are for sasrec"),
-        ("--user user --item item --label liked>=2", "no user has two items"),
+        ("--user user --item item --label liked>=2", "passes the label"),
         ("--label liked --model two_tower", "needs --user and --item"),
         ("--label liked --set model.negatives=5", "are for recommenders"),
     ],

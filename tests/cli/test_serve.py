@@ -234,7 +234,7 @@ def test_oversized_and_bad_requests_on_both_protocols(server, rows):
         ([{"user": "u1"}], "INVALID_ARGUMENT", 'lacks "price"'),
         ([row, row | {"price": "x"}], "INVALID_ARGUMENT", 'rows[1]["price"]'),
         ([row, row | {"more": ""}], "INVALID_ARGUMENT", "rows[1] does not have 6 cells"),
-        (b"\x0a\xff\xff", "INVALID_ARGUMENT", "no PredictRequest"),
+        (b"\x0a\xff\xff", "INVALID_ARGUMENT", "not as holdall_serving.proto says"),
     ]
     with server.channel() as channel:
         for request, code, words in cases:

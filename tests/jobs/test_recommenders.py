@@ -90,6 +90,30 @@ def test_each_night_adds_to_the_histories(command, plays, tmp_path, rate):
     assert not any(item in lists[user]["items"] for user, item, *_ in rows)
 
 
+@pytest.mark.parametrize("order", [[], ["--time", "day"]])
+def test_only_what_the_weights_never_learnt_judges_them(command, plays, tmp_path, order):
+    command.run(
+        "train",
+        plays / "plays.csv",
+        *LOG,
+        *order,
+        "--set",
+        "data.holdout=0",
+        "--epochs",
+        2,
+        "--out",
+        tmp_path / "a",
+    )
+    (tmp_path / "day.csv").write_text(
+        "".join((plays / "later.csv").read_text().splitlines(keepends=True)[:201])
+    )
+    flags = [tmp_path / "day.csv", "--set", "data.holdout=0.999999"]
+    second = command.json("train", *flags, "--init-from", tmp_path / "a", "--out", tmp_path / "b")
+    assert (second["start"]["users"], second["start"]["rows"]) == (100, 100 if order else 200)
+    third = command.json("train", *flags, "--init-from", tmp_path / "b", "--seed", 5)
+    assert third["start"] == second["valid"]
+
+
 def test_the_monitors_see_its_steps(command, options, tmp_path):
     flags = ["--set", f"monitor.stats.jsonl={tmp_path}/stats.jsonl", "--set", "monitor.stats.interval=1"]
     command.run(

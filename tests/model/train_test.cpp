@@ -144,7 +144,7 @@ TEST_F(Training, ADivergingRunStops) {
   Settings settings = small();
   settings.sparse = {.optimizer = OptimizerKind::sgd, .learning_rate = 1e20F};
   EXPECT_THAT(error_of<Error>([&] { train(files(), settings); }),
-              AllOf(HasSubstr("NaN or infinite in step"), HasSubstr("of epoch 1")));
+              AllOf(HasSubstr("NaN or infinite in step"), HasSubstr("in epoch 1")));
   // No loss is computed after the only step.
   settings.model.precision = Precision::fp16;
   settings.data.holdout = 0;

@@ -285,7 +285,7 @@ def test_holdalls_config_is_the_commands(command):
         *(
             key
             for key in listed
-            if key.startswith(("monitor.", "distributed.", "sharding.", "serve", "security."))
+            if key.startswith(("monitor.", "distributed.", "sharding.", "search.", "serve", "security."))
         ),
     }
     for key, value, message in [

@@ -84,6 +84,7 @@ def test_a_loaded_model_takes_a_new_side_file(plays, recommenders):
 def test_refusals(trained, model):
     for call, error, message in [
         (lambda: trained.recommend([1, 2], history=["i1"]), ValueError, "one user's"),
+        (lambda: trained.recommend(1, exclude=pd.DataFrame({"item": ["i1"]})), TypeError, "takes ids"),
         (lambda: trained.recommend(k=0), ValueError, "at least 1"),
         (lambda: trained.recommend([None]), TypeError, "a string or a number"),
         (lambda: trained.recommend(config={"model.dim": 3}), ValueError, "no effect"),

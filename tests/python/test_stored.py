@@ -23,6 +23,8 @@ def modules_after_one_step():
         ),
         ops.DenseTableBatchedEmbeddingBagsCodegen([(3, 2)], use_cpu=True),
     ]
+    # Its moments are parameters too, so they begin as ones.
+    modules[2].set_optimizer_step(0)
     for module in modules:
         for weight in module.parameters():
             torch.nn.init.ones_(weight)

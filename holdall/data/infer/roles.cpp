@@ -82,7 +82,7 @@ class RoleAssigner {
     if (schema_.format != FileFormat::delimited)
       fail("{} is a libFM or libFFM file, which has no column for {}", context_.file, role);
     const ColumnKind kind = chosen_[column].value_or(ColumnKind::category);
-    if (kind != ColumnKind::category && !(may_be_ignored && kind == ColumnKind::ignored))
+    if (kind != ColumnKind::category && (!may_be_ignored || kind != ColumnKind::ignored))
       fail("column {} is {}, so its kind cannot be {}", quote(names_[column]), role, name_of(kind));
     chosen_[column] = kind;
   }

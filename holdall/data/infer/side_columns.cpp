@@ -15,7 +15,7 @@ SourceInfo renamed_for(const Schema& schema, const Join& join, const SideInput& 
   for (std::size_t column = 0; column < info.columns.size(); ++column) {
     std::string& name = info.columns[column];
     if (column == key || !taken.find(name)) continue;
-    name = join.name + '.' + name;
+    name.insert(0, join.name + '.');
     if (taken.find(name)) fail("two files have a column {}; rename one of them", quote(name));
   }
   return info;

@@ -91,7 +91,8 @@ Histories Histories::of(std::span<const Interaction> log, const Encoder& encoder
 Histories Histories::read(const SafetensorsReader& reader, const Encoder& encoder) {
   Histories result{
       reader.read_vector<std::int64_t>("offsets", "I64"), reader.read_vector<std::uint32_t>("items", "U32"),
-      reader.read_vector<std::uint8_t>("is_positive", "U8"), reader.read_vector<double>("times", "F64")};
+      reader.read_vector<std::uint8_t>("is_positive", "U8"), reader.read_vector<double>("times", "F64"),
+      reader.read_vector<std::int64_t>("held_back", "I64")};
   const std::size_t entries = result.items.size();
   const std::size_t known = items_of(encoder).keys().size();
   if (std::ssize(result.offsets) != users_of(encoder).rows() || result.offsets.front() != 0 ||
@@ -105,19 +106,31 @@ Histories Histories::read(const SafetensorsReader& reader, const Encoder& encode
 
 void Histories::write(File& file) const {
   write_safetensors(
-      file,
-      std::array{history_tensor("offsets", "I64", offsets), history_tensor("items", "U32", items),
-                 history_tensor("is_positive", "U8", is_positive), history_tensor("times", "F64", times)});
+      file, std::array{history_tensor("offsets", "I64", offsets), history_tensor("items", "U32", items),
+                       history_tensor("is_positive", "U8", is_positive),
+                       history_tensor("times", "F64", times), history_tensor("held_back", "I64", held_back)});
 }
 
 std::int64_t Histories::positives() const { return std::ssize(items) - std::ranges::count(is_positive, 0); }
 
-std::size_t Histories::bytes() const { return 8 * (offsets.size() + times.size()) + 5 * items.size(); }
+std::size_t Histories::bytes() const {
+  return 8 * (offsets.size() + times.size() + held_back.size()) + 5 * items.size();
+}
 
 void Histories::add_positives(std::size_t user, std::vector<std::uint32_t>& list) const {
   for (std::int64_t at = offsets[user]; at < offsets[user + 1]; ++at) {
     if (is_positive[at] != 0) list.push_back(items[at]);
   }
+}
+
+std::vector<std::uint32_t> Histories::learnt_by(std::size_t user) const {
+  std::vector<std::uint32_t> learnt;
+  if (user >= users()) return learnt;
+  for (std::int64_t at = offsets[user]; at < offsets[user + 1]; ++at) {
+    if (is_positive[at] != 0 && !std::ranges::binary_search(held_back, at)) learnt.push_back(items[at]);
+  }
+  std::ranges::sort(learnt);
+  return learnt;
 }
 
 std::vector<std::int64_t> Histories::popularity(std::size_t catalogue) const {

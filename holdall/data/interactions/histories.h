@@ -31,6 +31,8 @@ struct Histories {
     return std::span(items).subspan(offsets[user], offsets[user + 1] - offsets[user]);
   }
   void add_positives(std::size_t user, std::vector<std::uint32_t>& list) const;
+  /// The positives of a user, who may be a later one, that the weights have learnt from. They are sorted.
+  std::vector<std::uint32_t> learnt_by(std::size_t user) const;
   /// For each of that many items, how many users have it as a positive.
   std::vector<std::int64_t> popularity(std::size_t catalogue) const;
   /// Those of its entries that are marked.
@@ -42,6 +44,8 @@ struct Histories {
   Mask is_positive;
   /// Empty for a log without times.
   std::vector<double> times;
+  /// The entries that no run has trained on, in order. Only they, and new ones, can judge a later run.
+  std::vector<std::int64_t> held_back;
 };
 
 }  // namespace holdall::detail

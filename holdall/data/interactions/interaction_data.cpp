@@ -21,19 +21,27 @@ Targets::Targets(std::vector<Interaction> log) : pairs(std::move(log)) {
   pairs.erase(std::ranges::unique(pairs, {}, ids).begin(), pairs.end());
 }
 
-void InteractionData::hold_back(const Encoder& encoder, double share, std::uint64_t seed) {
+void InteractionData::hold_back(const Encoder& encoder, double share, std::uint64_t seed,
+                                const Histories* earlier) {
   const std::vector<std::uint64_t>& users = users_of(encoder).keys();
   const std::vector<std::uint64_t>& items = items_of(encoder).keys();
-  const auto positives_of = [&](std::size_t user) {
+  const bool is_ordered = has_order();
+  // The places that may be held back, and the number of all positives.
+  const auto choices_of = [&](std::size_t user) {
     std::vector<std::int64_t> places;
     for (std::int64_t at = all->offsets[user]; at < all->offsets[user + 1]; ++at) {
       if (all->is_positive[at] != 0) places.push_back(at);
     }
-    return places;
+    const std::size_t positives = places.size();
+    if (is_ordered && positives != 0) places = {places.back()};
+    const auto learnt = earlier != nullptr ? earlier->learnt_by(user) : std::vector<std::uint32_t>();
+    std::erase_if(places, [&](std::int64_t at) {
+      return positives == 1 || std::ranges::binary_search(learnt, all->items[at]);
+    });
+    return std::pair(places, positives);
   };
   double eligible = 0;
-  for (std::size_t user = 0; user < users.size(); ++user) eligible += positives_of(user).size() > 1 ? 1 : 0;
-  const bool is_ordered = has_order();
+  for (std::size_t user = 0; user < users.size(); ++user) eligible += choices_of(user).first.empty() ? 0 : 1;
   const double user_share =
       share == 0 ? 0 : (is_ordered ? kValidationUsersWithOrder : kValidationUsers) / std::max(eligible, 1.0);
   Mask kept(all->items.size(), 1);
@@ -41,14 +49,13 @@ void InteractionData::hold_back(const Encoder& encoder, double share, std::uint6
   for (std::size_t user = 0; user < users.size(); ++user) {
     const std::uint64_t key = random_bits(seed, 'h', users[user]);
     if (unit_interval(key) >= user_share) continue;
-    const std::vector<std::int64_t> places = positives_of(user);
-    std::size_t left = places.size();
+    auto [places, left] = choices_of(user);
     for (const std::int64_t at : places) {
       const std::uint64_t item = items[all->items[at]];
-      if (left == 1 || (is_ordered ? at != places.back() : unit_interval(add_coordinate(key, item)) >= share))
-        continue;
+      if (left == 1 || (!is_ordered && unit_interval(add_coordinate(key, item)) >= share)) continue;
       --left;
       kept[at] = 0;
+      all->held_back.push_back(at);
       held.push_back({users[user], item});
     }
   }

@@ -21,14 +21,14 @@ struct Targets {
 };
 
 struct InteractionData {
-  /// Takes that share of some users' positives from `all` as `valid`, or with times the last of each. The
-  /// same ones are taken from a log that has grown.
-  void hold_back(const Encoder& encoder, double share, std::uint64_t seed);
+  /// Takes that share of some users' positives from `all` as `valid`, or with times the last of each. It
+  /// takes none that an `earlier` model, which may be null, has learnt from.
+  void hold_back(const Encoder& encoder, double share, std::uint64_t seed, const Histories* earlier);
   /// Whether the times tell the order of most users' items.
   bool has_order() const;
 
   /// What the model keeps.
-  std::shared_ptr<const Histories> all;
+  std::shared_ptr<Histories> all;
   /// Without those that are held back.
   Histories trained;
   Targets valid;

@@ -1,7 +1,11 @@
 #include "holdall/data/interactions/interaction_log.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
+#include "holdall/base/log.h"
+#include "holdall/base/text.h"
 #include "holdall/data/examples/id_reader.h"
 #include "holdall/data/source/row_collector.h"
 #include "holdall/data/values/ids.h"
@@ -10,8 +14,9 @@ namespace holdall::detail {
 
 StoredInput store_log(const Inputs& inputs, const StoreOptions& options, Schema schema, LogColumns needed) {
   for (std::size_t column = 0; column < schema.columns.size(); ++column) {
-    schema.columns[column].is_optional = !(column == schema.user_column && needed != LogColumns::items) &&
-                                         !(column == schema.item_column && needed != LogColumns::users);
+    const bool is_needed = (column == schema.user_column && needed != LogColumns::items) ||
+                           (column == schema.item_column && needed != LogColumns::users);
+    schema.columns[column].is_optional = !is_needed;
   }
   if (needed != LogColumns::both) {
     schema.label.column = kNoLabel;
@@ -26,6 +31,13 @@ InteractionLog read_log(const StoredInput& input, const Encoder& encoder, LogCol
   const std::size_t users = &encoder.feature_of(schema.user_column.value_or(0)) - encoder.features.data();
   const std::size_t items = &encoder.feature_of(schema.item_column.value_or(0)) - encoder.features.data();
   const std::uint64_t blank = key_of("");
+  for (const BoundSource& source : input.sources) {
+    if (needed != LogColumns::both || !schema.has_label() ||
+        source.binding.columns[schema.label.column] != kAbsent)
+      continue;
+    log(LogLevel::warning, fmt::format("{} has no column {}, so all of its rows count as passing the label",
+                                       source.info.name, quote(schema.columns[schema.label.column].name)));
+  }
   WarningsOnce warnings;
   InteractionLog log;
   log.rows = input.blocks.collect<Interaction>(

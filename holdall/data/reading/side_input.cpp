@@ -37,7 +37,8 @@ SideInput read_side_input(const JoinInput& join, const ReadOptions& read, const 
         const TypedColumn& values = block.columns[column];
         if (values.declared) declared[column] = values.declared;
         for (std::size_t row = 0; row < block.rows(); ++row) {
-          if ((bytes[column] += values[row].bytes.size()) > kMostSideColumnBytes)
+          bytes[column] += values[row].bytes.size();
+          if (bytes[column] > kMostSideColumnBytes)
             fail("{}: column {} holds more than 2 GiB, which is the limit for a side file", source.name,
                  quote(source.columns[column]));
           columns[column].add(values[row]);
@@ -73,6 +74,7 @@ std::string SideInput::short_name() const {
 
 std::uint64_t SideInput::checksum() const {
   std::vector<std::uint64_t> keys;
+  keys.reserve(info.columns.size());
   for (const std::string& name : info.columns) keys.push_back(key_of(key + '=' + name) | 1);
   return sum_of_rows(rows, keys);
 }

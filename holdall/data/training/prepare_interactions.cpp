@@ -80,10 +80,17 @@ void prepare_interactions(const StoredLogs& logs, const PrepareOptions& options,
   const auto result = std::make_shared<InteractionData>();
   result->all = std::make_shared<Histories>(
       Histories::of(read_training_log(logs.train, options, data).rows, encoder, options.base_histories));
-  result->hold_back(encoder, logs.valid != nullptr ? 0 : options.data.holdout, options.seed);
+  if (result->all->positives() == 0 && encoder.schema.has_label())
+    fail("no row of {} passes the label {}", logs.train.name, quote(encoder.schema.label_text()));
+  result->hold_back(encoder, logs.valid != nullptr ? 0 : options.data.holdout, options.seed,
+                    options.base_histories);
   data.is_held_back_by_time = result->has_order();
   result->before_test = read_held_out_log(logs.valid, encoder, options.read);
   if (logs.valid != nullptr) result->valid = Targets(result->before_test);
+  if (logs.valid != nullptr)
+    data.notes.emplace_back(
+        LogLevel::info,
+        "the validation rows do not become part of the histories; give them to recommend as --history");
   result->test = Targets(read_held_out_log(logs.test, encoder, options.read));
   data.interactions = result;
 }

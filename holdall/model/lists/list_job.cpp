@@ -66,10 +66,21 @@ NamedLog read_named_log(const Model& model, const Inputs& inputs, LogColumns nee
   config::validate(options);
   const Inputs files = expand(inputs);
   Ranks(inference.group).refuse_pipes(files);
-  StoredInput stored =
-      store_log(files, {options, inference.temp_dir, progress, Ranks()}, encoder.schema, needed);
+  const Schema& schema = encoder.schema;
+  const std::size_t column = schema.user_column.value_or(0);
+  StoredInput stored = [&] {
+    try {
+      return store_log(files, {options, inference.temp_dir, progress, Ranks()}, schema, needed);
+    } catch (const ValueError& error) {
+      if (needed == LogColumns::both ||
+          std::string_view(error.what()).find("header") == std::string_view::npos)
+        throw;
+      fail("{}. A list of ids needs a first line that names its column, {}", error.what(),
+           quote(schema.columns[needed == LogColumns::users ? column : schema.item_column.value_or(0)].name));
+    }
+  }();
+  if (stored.blocks.rows() == 0) return {};
   drop_bad_rows(stored, encoder, options);
-  const std::size_t column = encoder.schema.user_column.value_or(0);
   const std::size_t feature = &encoder.feature_of(column) - encoder.features.data();
   NamedLog named;
   std::mutex mutex;
@@ -83,9 +94,44 @@ NamedLog read_named_log(const Model& model, const Inputs& inputs, LogColumns nee
     log(LogLevel::warning, fmt::format("{} row(s) of {} lack an id, and are left out",
                                        format_count(rows.blank_rows), stored.name));
   named.rows = std::move(rows.rows);
-  named.has_users = std::ranges::any_of(
-      stored.sources, [&](const BoundSource& its) { return its.binding.columns[column] != kAbsent; });
+  const auto sources_with = [&](std::size_t wanted) {
+    return std::ranges::count_if(
+        stored.sources, [&](const BoundSource& its) { return its.binding.columns[wanted] != kAbsent; });
+  };
+  named.has_users = sources_with(column) != 0;
+  named.has_times = schema.time_column && sources_with(*schema.time_column) == std::ssize(stored.sources);
+  if (!named.has_users && stored.sources.front().info.columns.size() > 1 && inference.group.rank() == 0)
+    log(LogLevel::info, fmt::format("{} has no column {}, so its items are candidates for every user",
+                                    stored.name, quote(schema.columns[column].name)));
   return named;
+}
+
+NamedLog read_history(const Model& model, const Catalogue& catalogue, const Inputs& inputs,
+                      const std::optional<ReadOptions>& read, const ProgressHandler& progress) {
+  NamedLog added = read_named_log(model, inputs, LogColumns::both, read, progress);
+  sort_by_user(added.rows);
+  const InferenceModel& inference = model.state().inference;
+  if (inference.options.kind != ModelKind::sasrec || added.rows.empty() || inference.group.rank() != 0)
+    return added;
+  const Histories& known = *inference.histories;
+  const auto is_early = [&](const Interaction& its) {
+    const std::uint32_t row = users_of(inference.encoder).row(its.user);
+    const std::optional<std::uint32_t> item = catalogue.number_of(its.item);
+    return row != 0 && item && !known.seen_by(row - 1).empty() &&
+           its.time < known.times[known.offsets[row] - 1] &&
+           std::ranges::count(known.seen_by(row - 1), *item) == 0;
+  };
+  if (!added.has_times) {
+    log(LogLevel::warning,
+        fmt::format("the history has no column {}, so its rows are taken in their order",
+                    quote(model.schema().columns[model.schema().time_column.value_or(0)].name)));
+  } else if (const std::int64_t early = std::ranges::count_if(added.rows, is_early); early != 0) {
+    log(LogLevel::warning,
+        fmt::format("{} row(s) of the history are older than their users' last in training, but count as "
+                    "later; train on them to put them in their place",
+                    format_count(early)));
+  }
+  return added;
 }
 
 std::vector<std::string> texts_of_ids(const InferenceModel& model, std::size_t column) {
@@ -127,7 +173,7 @@ ListJob::ListJob(const Model& model, const Catalogue& catalogue, const ListInput
     return read_named_log(model, some, needed, request.read, inputs.progress);
   };
 
-  NamedLog added = read(inputs.history, LogColumns::both);
+  NamedLog added = read_history(model, catalogue, inputs.history, request.read, inputs.progress);
   const NamedLog allowed = read(inputs.candidates, LogColumns::items);
   if (!request.users.empty())
     users = read_ids(encoder, encoder.schema.user_column.value_or(0), request.users, "users");
@@ -150,10 +196,8 @@ ListJob::ListJob(const Model& model, const Catalogue& catalogue, const ListInput
     history.push_back({users.keys.front(), item, INFINITY});
   sort_by_user(history);
 
-  ItemNumbers unwanted;
   for (const std::uint64_t item : item_keys(encoder, request.exclude, "exclude"))
-    add_item(catalogue, item, unwanted);
-  excluded = std::move(unwanted.known);
+    add_item(catalogue, item, excluded);
 
   if (request.candidates && !inputs.candidates.empty())
     fail("give the candidates as ids or as files, not as both");

@@ -25,11 +25,16 @@ struct NamedLog {
   /// The texts of the users' ids.
   std::unordered_map<std::uint64_t, std::string> users;
   bool has_users = false;
+  bool has_times = false;
 };
 
 /// Every rank reads all of it.
 NamedLog read_named_log(const Model& model, const Inputs& inputs, LogColumns needed,
                         const std::optional<ReadOptions>& read, const ProgressHandler& progress);
+
+/// Sorted by `sort_by_user`. It warns where the order is in doubt.
+NamedLog read_history(const Model& model, const Catalogue& catalogue, const Inputs& inputs,
+                      const std::optional<ReadOptions>& read, const ProgressHandler& progress);
 
 /// The texts of a column's ids, in the order of their rows. It is a collective.
 std::vector<std::string> texts_of_ids(const InferenceModel& model, std::size_t column);
@@ -50,7 +55,7 @@ struct ListJob {
   NamedIds users;
   /// Sorted by `sort_by_user`.
   std::vector<Interaction> history;
-  std::vector<std::int64_t> excluded;
+  ItemNumbers excluded;
   /// For the users who have none of their own.
   std::optional<ItemNumbers> candidates;
   std::unordered_map<std::uint64_t, ItemNumbers> own_candidates;

@@ -42,6 +42,14 @@ void warn_of_unknown(const ListJob& job, const Catalogue& catalogue) {
   std::int64_t unknown = job.candidates ? job.candidates->unknown : 0;
   for (const auto& [user, own] : job.own_candidates) unknown += own.unknown;
   tell(unknown, "among the candidates");
+  tell(job.excluded.unknown, "to exclude");
+  const auto without = std::ranges::count_if(job.users.keys, [&](std::uint64_t user) {
+    const ItemNumbers* const allowed = job.candidates_of(user);
+    return allowed != nullptr && allowed->known.empty();
+  });
+  if (without != 0)
+    log(LogLevel::warning,
+        fmt::format("{} user(s) have no candidate, and so get no list", format_count(without)));
 }
 
 }  // namespace
@@ -66,6 +74,7 @@ void ListMaker::prepare_search(const std::stop_token& stop) {
   std::call_once(preparing_, [&] {
     const std::vector<std::uint64_t>& users = users_of(ranker_.model.encoder).keys();
     std::vector<UserState> sample;
+    sample.reserve(kSampleUsers);
     RandomStream random(0);
     for (std::size_t draw = 0; draw < kSampleUsers; ++draw)
       sample.push_back(ranker_.state_of(users[random.below(users.size())], {}, false));
@@ -103,7 +112,7 @@ std::vector<ItemList> ListMaker::lists_for(const ListJob& job, std::size_t first
   for (const std::uint64_t key : std::span(job.users.keys).subspan(first, count)) {
     UserState& user =
         users.emplace_back(ranker_.state_of(key, rows_of_user(job.history, key), request.keep_seen));
-    user.excluded.insert(user.excluded.end(), job.excluded.begin(), job.excluded.end());
+    user.excluded.insert(user.excluded.end(), job.excluded.known.begin(), job.excluded.known.end());
   }
   const ItemNumbers* const allowed = job.candidates_of(users.front().key);
   const TopK top = ranker_.rank(users, length_for(std::max(request.k, reranker_ ? search_.shortlist : 1)),
@@ -128,7 +137,7 @@ void ListMaker::recommend(const ListInputs& inputs, const ListHandler& consume) 
   const std::size_t users = job.users.keys.size();
   const SearchIndex index = job.candidates ? ranker_.index : index_for(users);
   const std::size_t round =
-      job.own_candidates.empty() ? lists_per_round(length + std::ssize(job.excluded)) : 1;
+      job.own_candidates.empty() ? lists_per_round(length + std::ssize(job.excluded.known)) : 1;
   std::int64_t popular = 0;
   std::string first_popular;
   for (std::size_t first = 0; first < users; first += round) {
@@ -185,8 +194,7 @@ Metrics ListMaker::evaluate(const Inputs& targets, int k, const Inputs& history,
   if (targets.empty()) fail("there are no files to evaluate on");
   const Targets wanted(read_named_log(model_, targets, LogColumns::both, read, progress).rows);
   if (wanted.rows() == 0) fail("{} has no interaction for a list to find", targets.front().name());
-  std::vector<Interaction> added = read_named_log(model_, history, LogColumns::both, read, progress).rows;
-  sort_by_user(added);
+  const std::vector<Interaction> added = read_history(model_, catalogue_, history, read, progress).rows;
   return evaluate_lists(ranker_,
                         {.targets = wanted, .history = added, .k = k, .warns = true, .progress = progress});
 }
