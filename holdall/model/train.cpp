@@ -64,7 +64,8 @@ TrainReport detail::train_for_report(const distributed::ProcessGroup& group, con
 
 Model detail::train_for_model(const distributed::ProcessGroup& group, const RunRequest& request) {
   return train_in_group(group, request, [&](const distributed::ProcessGroup& ranks, RunOutcome outcome) {
-    if (outcome.trained) return Model(outcome.trained);
+    if (outcome.trained && !outcome.keeps_start) return Model(outcome.trained);
+    outcome.trained.reset();
     const Settings& settings = request.settings;
     const auto model = read_model(request.files.out.value_or(request.files.init_from.value_or("")),
                                   {ranks, settings.sharding, true, settings.data.temp_dir, settings.device});

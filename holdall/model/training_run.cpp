@@ -74,7 +74,7 @@ class TrainingRun {
       remove_half_written();
       throw;
     }
-    return {model_->report, keeps_start() ? nullptr : model_};
+    return {model_->report, model_, keeps_start()};
   }
 
  private:

@@ -25,8 +25,10 @@ struct RunRequest {
 
 struct RunOutcome {
   TrainReport report;
-  /// Null for a repeat, and if the starting model was kept.
+  /// Null for a repeat. A coordinator may still need its tables.
   std::shared_ptr<ModelState> trained;
+  /// The starting model is then the result.
+  bool keeps_start = false;
 };
 
 /// Throws ValueError for what has no meaning without `files.out`.

@@ -289,7 +289,7 @@ def test_holdalls_config_is_the_commands(command):
         ),
     }
     for key, value, message in [
-        ("model.dim", 0, "must be at least 1"),
+        ("model.dim", -1, "must be at least 0"),
         ("model.kind", "svm", "one of 'linear'"),
         ("columns", [{"nam": "a"}], 'did you mean "name"'),
         ("instruction_set", "mmx", "no instruction set"),
