@@ -1,6 +1,8 @@
 // The commands that print a recommender's lists.
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "cli/command.h"
 #include "cli/job.h"
 #include "cli/output.h"

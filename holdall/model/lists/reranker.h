@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "holdall/data/reading/binding.h"
+#include "holdall/data/reading/stored_input.h"
 #include "holdall/model/recommender.h"
 
 namespace holdall::detail {
