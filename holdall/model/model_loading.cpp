@@ -41,7 +41,8 @@ std::shared_ptr<ModelState> read_stored(const StoredModel& stored, const LoadOpt
     if (joins.empty()) return;
     const ReadOptions read = read_options_after_training(settings.read);
     std::vector<SideInput> sides = read_side_inputs(joins, read, {});
-    for (const SideInput& side : sides) identity = text_checksum(identity + std::to_string(side.checksum()));
+    for (const SideInput& side : sides)
+      identity = text_checksum(fmt::format("{}{}", identity, side.checksum()));
     const std::vector<std::int64_t> coverage = side_coverage(encoder);
     attach_side_files(encoder, std::move(sides), read);
     if (group.rank() == 0) warn_of_lost_coverage(encoder, coverage);
