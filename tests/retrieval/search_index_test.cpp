@@ -147,7 +147,8 @@ TEST(SearchIndex, AnApproximateSearchReachesItsRecallAndFillsEveryList) {
 }
 
 TEST(SearchIndex, ABuildThatIsStoppedLeavesAnExactSearch) {
-  const std::stop_source source;
+  // GCC 12 takes one on the stack for uninitialised.
+  static const std::stop_source source;
   source.request_stop();
   const SearchIndex index(std::vector{1.0F, 3.0F, 2.0F}, 1,
                           {.method = SearchMethod::approximate, .stop = source.get_token()});
