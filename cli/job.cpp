@@ -31,9 +31,10 @@ Model load_in_job(Invocation& invocation) {
         "distributed.backend");
   }
   std::string inputs;
-  for (const auto& [name, values] : invocation.arguments) {
-    if (name != "--device" && name != "--threads" && name != "--set" && name != "--config")
-      inputs += name + '\0' + detail::join(values) + '\0';
+  for (const std::string name : {"MODEL", "DATA", "--join", "--history", "--users", "--user", "--item",
+                                 "--candidates", "--ranker", "--keep-seen", "-k"}) {
+    if (invocation.arguments.contains(name)) inputs += detail::join(invocation.all(name));
+    inputs += '\0';
   }
   const auto files = detail::gather_texts(invocation.group, "compare_arguments()", inputs);
   if (std::ranges::count(files, files.front()) != std::ssize(files)) {
