@@ -89,7 +89,7 @@ void show_model(const Model& model, bool json) {
     columns.push_back({{"name", column.name}, {"kind", name_of(column.kind)}});
     rows.push_back({column.name, describe_kind(column, columns.back())});
     if (column.join) columns.back()["joined_from"] = schema.joins[*column.join].name;
-    if (!column.is_feature() || column.table.empty()) continue;
+    if (!column.is_feature()) continue;
     const Table& table = *std::ranges::find(model.tables(), column.table, &Table::name);
     columns.back()["table"] = table.name;
     rows.back().insert(rows.back().end(), {table.name, format_count(table.rows), std::to_string(table.dim)});

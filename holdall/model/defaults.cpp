@@ -55,8 +55,7 @@ void check_settings(const Settings& settings) {
   }
   const ModelOptions& model = settings.model;
   const ModelOptions usual;
-  const bool has_hidden =
-      model.kind != ModelKind::linear && model.kind != ModelKind::fm && !is_recommender(model.kind);
+  const bool has_hidden = model.kind != ModelKind::linear && model.kind != ModelKind::fm;
   const auto warn_if = [&](bool unused, const char* key) {
     if (unused)
       log(LogLevel::warning, fmt::format("{} has no effect on a {} model", key, name_of(model.kind)));
@@ -67,7 +66,7 @@ void check_settings(const Settings& settings) {
                                   [](const ColumnOptions& column) { return column.width.has_value(); }),
           "a column's width");
   warn_if(!has_hidden && model.hidden != usual.hidden, "model.hidden");
-  warn_if(!has_hidden && !is_recommender(model.kind) && model.dropout != usual.dropout, "model.dropout");
+  warn_if(!has_hidden && model.dropout != usual.dropout, "model.dropout");
   warn_if(model.kind != ModelKind::dcnv2 && model.cross_layers != usual.cross_layers, "model.cross_layers");
   warn_if(model.kind != ModelKind::dcnv2 && model.cross_rank != usual.cross_rank, "model.cross_rank");
 }

@@ -255,6 +255,7 @@ def test_exports_approximate_search_and_the_report(holdall, plays, recommenders,
         ("--user user --item item --set model.blocks=2", "are for sasrec"),
         ("--user user --item item --label liked>=2", "passes the label"),
         ("--label liked --model two_tower", "needs --user and --item"),
+        ("--label liked --set model.dim=0", "model.dim must be at least 1"),
         ("--label liked --set model.negatives=5", "are for recommenders"),
     ],
 )

@@ -88,8 +88,8 @@ ExampleWords Encoder::encode(FeatureBlock& block) const {
   return std::move(writer.words);
 }
 
-const Feature& Encoder::feature_of(std::size_t column) const {
-  return *std::ranges::find(features, column, &Feature::column);
+std::size_t Encoder::feature_index_of(std::size_t column) const {
+  return std::ranges::find(features, column, &Feature::column) - features.begin();
 }
 
 std::size_t Encoder::count_of(FeatureType type) const {

@@ -38,8 +38,9 @@ struct Encoder {
     return label == schema.label.positive ? 1 : 0;
   }
 
-  /// Of a column that has a table of ids.
-  const Feature& feature_of(std::size_t column) const;
+  /// These two are for a column that has a table of ids. The first is a place in `features`.
+  std::size_t feature_index_of(std::size_t column) const;
+  const Feature& feature_of(std::size_t column) const { return features[feature_index_of(column)]; }
   std::size_t count_of(FeatureType type) const;
 
   Schema schema;

@@ -28,8 +28,8 @@ StoredInput store_log(const Inputs& inputs, const StoreOptions& options, Schema 
 InteractionLog read_log(const StoredInput& input, const Encoder& encoder, LogColumns needed,
                         const BlockVisitor& visit) {
   const Schema& schema = encoder.schema;
-  const std::size_t users = &encoder.feature_of(schema.user_column.value_or(0)) - encoder.features.data();
-  const std::size_t items = &encoder.feature_of(schema.item_column.value_or(0)) - encoder.features.data();
+  const std::size_t users = encoder.feature_index_of(schema.user_column.value_or(0));
+  const std::size_t items = encoder.feature_index_of(schema.item_column.value_or(0));
   const std::uint64_t blank = key_of("");
   for (const BoundSource& source : input.sources) {
     if (needed != LogColumns::both || !schema.has_label() ||

@@ -33,7 +33,7 @@ SearchIndex index_of_items(const InferenceModel& model, const Catalogue& catalog
     normalise(tower.look_up({&catalogue.features(), numbers}), vectors.some_rows(first, numbers.size()), 1,
               kUntrainedLength, factors.data());
   }
-  if (!std::ranges::all_of(all.span(), [](float value) { return std::isfinite(value); }))
+  if (!are_finite(all.span()))
     fail<Error>("an item's vector is NaN or infinite; train with a lower sparse.learning_rate");
   return {all.span(), static_cast<std::int64_t>(dim + 1), {.method = SearchMethod::exact}};
 }

@@ -81,7 +81,7 @@ NamedLog read_named_log(const Model& model, const Inputs& inputs, LogColumns nee
   }();
   if (stored.blocks.rows() == 0) return {};
   drop_bad_rows(stored, encoder, options);
-  const std::size_t feature = &encoder.feature_of(column) - encoder.features.data();
+  const std::size_t feature = encoder.feature_index_of(column);
   NamedLog named;
   std::mutex mutex;
   InteractionLog rows = read_log(stored, encoder, needed, [&](FeatureBlock& block) {
@@ -192,9 +192,11 @@ ListJob::ListJob(const Model& model, const Catalogue& catalogue, const ListInput
   if (!request.history.empty() && users.keys.size() != 1)
     fail("a history of items is one user's, and there are {}; give rows with users and items",
          format_count(std::ssize(users.keys)));
-  for (const std::uint64_t item : item_keys(encoder, request.history, "history"))
-    history.push_back({users.keys.front(), item, INFINITY});
-  sort_by_user(history);
+  if (!request.history.empty()) {
+    for (const std::uint64_t item : item_keys(encoder, request.history, "history"))
+      history.push_back({users.keys.front(), item, INFINITY});
+    sort_by_user(history);
+  }
 
   for (const std::uint64_t item : item_keys(encoder, request.exclude, "exclude"))
     add_item(catalogue, item, excluded);
@@ -203,9 +205,10 @@ ListJob::ListJob(const Model& model, const Catalogue& catalogue, const ListInput
     fail("give the candidates as ids or as files, not as both");
   if (!request.candidates && inputs.candidates.empty()) return;
   ItemNumbers& common = candidates.emplace();
-  for (const std::uint64_t item : request.candidates ? item_keys(encoder, *request.candidates, "candidates")
-                                                     : std::vector<std::uint64_t>())
-    add_item(catalogue, item, common);
+  if (request.candidates) {
+    for (const std::uint64_t item : item_keys(encoder, *request.candidates, "candidates"))
+      add_item(catalogue, item, common);
+  }
   for (const Interaction& row : allowed.rows)
     add_item(catalogue, row.item, allowed.has_users ? own_candidates[row.user] : common);
 }

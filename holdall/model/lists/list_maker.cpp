@@ -97,6 +97,10 @@ std::int64_t ListMaker::length_for(int k) const {
   return std::min<std::int64_t>(k, ranker_.index.size());
 }
 
+std::int64_t ListMaker::shortlist_for(int k) const {
+  return std::max(length_for(k), reranker_ ? length_for(search_.shortlist) : 1);
+}
+
 ItemList ListMaker::list_of(std::string owner, const TopK& top, std::size_t query) const {
   ItemList list{std::move(owner)};
   for (std::size_t place = query * top.k; place < (query + 1) * top.k && top.items[place] >= 0; ++place) {
@@ -115,7 +119,7 @@ std::vector<ItemList> ListMaker::lists_for(const ListJob& job, std::size_t first
     user.excluded.insert(user.excluded.end(), job.excluded.known.begin(), job.excluded.known.end());
   }
   const ItemNumbers* const allowed = job.candidates_of(users.front().key);
-  const TopK top = ranker_.rank(users, length_for(std::max(request.k, reranker_ ? search_.shortlist : 1)),
+  const TopK top = ranker_.rank(users, shortlist_for(request.k),
                                 allowed != nullptr ? Candidates(allowed->known) : std::nullopt, index);
   std::vector<ItemList> lists;
   for (std::size_t user = 0; user < count; ++user) {
@@ -129,8 +133,7 @@ std::vector<ItemList> ListMaker::lists_for(const ListJob& job, std::size_t first
 
 void ListMaker::recommend(const ListInputs& inputs, const ListHandler& consume) {
   const ListRequest& request = inputs.request;
-  const std::int64_t length =
-      std::max<std::int64_t>(length_for(request.k), reranker_ ? search_.shortlist : 1);
+  const std::int64_t length = shortlist_for(request.k);
   const ListJob job(model_, catalogue_, inputs);
   const bool warns = inputs.warns && ranker_.model.group.rank() == 0;
   if (warns) warn_of_unknown(job, catalogue_);

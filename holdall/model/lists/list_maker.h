@@ -27,6 +27,8 @@ class ListMaker {
   SearchIndex index_for(std::size_t lists);
   /// A list is never longer than the catalogue.
   std::int64_t length_for(int k) const;
+  /// How many items to search for, of which a ranker keeps k.
+  std::int64_t shortlist_for(int k) const;
   ItemList list_of(std::string owner, const TopK& top, std::size_t query) const;
   /// For these users of the job, who have the same candidates.
   std::vector<ItemList> lists_for(const ListJob& job, std::size_t first, std::size_t count,

@@ -1,7 +1,6 @@
 #include "holdall/model/lists/reranker.h"
 
 #include <algorithm>
-#include <cmath>
 #include <numeric>
 
 #include "holdall/base/fail.h"
@@ -56,8 +55,7 @@ std::vector<float> Reranker::predict(std::span<const ItemList> lists) const {
   }
   if (rows.row() % kPredictionBatch != 0) take();
   model.watch->warn(model.id_file(), "the ranker's input");
-  if (!std::ranges::all_of(predictions, [](float value) { return std::isfinite(value); }))
-    fail("a prediction of the ranker overflows");
+  if (!are_finite(predictions)) fail("a prediction of the ranker overflows");
   return predictions;
 }
 

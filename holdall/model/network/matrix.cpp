@@ -3,6 +3,7 @@
 #include <oneapi/dnnl/dnnl.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "holdall/base/fail.h"
 #include "holdall/base/parallel.h"
@@ -24,6 +25,10 @@ void multiply(const Matrix& left, const Matrix& right, const Matrix& product, Wr
       size(right.stride), write == Write::add ? 1 : 0, product.data, size(product.stride));
   if (status != dnnl_success)
     fail<Error>("oneDNN failed to multiply, with status {}", static_cast<int>(status));
+}
+
+bool are_finite(std::span<const float> values) {
+  return std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
 }
 
 void fill(const Matrix& matrix, float value) {

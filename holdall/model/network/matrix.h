@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "holdall/base/memory.h"
 
@@ -34,6 +35,8 @@ enum class Write : std::uint8_t { replace, add };
 
 /// On the calling thread alone, so the result does not depend on the thread count.
 void multiply(const Matrix& left, const Matrix& right, const Matrix& product, Write write = Write::replace);
+
+bool are_finite(std::span<const float> values);
 
 void fill(const Matrix& matrix, float value);
 void copy(const Matrix& from, const Matrix& to, Write write = Write::replace);

@@ -40,10 +40,6 @@ bool overfits(const EpochReport& worse, const EpochReport& best) {
   fail<Error>("{} became NaN or infinite {}; lower sparse.learning_rate or dense.learning_rate", what, when);
 }
 
-bool are_finite(std::span<const float> values) {
-  return std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
-}
-
 bool are_weights_finite(InferenceModel& model) {
   std::atomic<bool> all_finite = are_finite(model.parameters.span());
   const TableChunks chunks = model.tables.chunks();
