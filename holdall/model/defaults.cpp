@@ -32,7 +32,9 @@ Optimizer click_optimizer(OptimizerKind kind, ModelKind model, int batch_size, s
   // A step moves the rows of all of an example's features the same way, so their effects add up.
   const float wide_file_factor = std::min(1.0F, 40 / static_cast<float>(features));
   const bool adagrad = kind == OptimizerKind::adagrad || kind == OptimizerKind::rowwise_adagrad;
-  return {.learning_rate = wide_file_factor * default_learning_rate(kind, model, batch_size),
+  const bool scales_up = kind == OptimizerKind::adagrad && model != ModelKind::linear;
+  return {.learning_rate = scales_up ? std::min(0.2F, 2.2F / static_cast<float>(features))
+                                     : wide_file_factor * default_learning_rate(kind, model, batch_size),
           // With a tiny eps, Adagrad moves a row by a full step on its first example, which is mostly noise.
           .eps = adagrad ? 0.1F / static_cast<float>(batch_size) : Optimizer{}.eps};
 }
@@ -83,8 +85,22 @@ int batch_size_for(const Settings& settings, std::int64_t rows) {
     return settings.train.batch_size.value_or(recommender_batch_size(settings.model, rows));
   // A small file needs small batches to get enough steps out of an epoch.
   return settings.train.batch_size.value_or(
-      static_cast<int>(std::bit_floor<std::uint64_t>(std::clamp<std::int64_t>(rows / 64, 64, 1024))));
+      static_cast<int>(std::bit_floor<std::uint64_t>(std::clamp<std::int64_t>(rows / 200, 64, 1024))));
 }
+
+int warmup_steps_for(const Settings& settings, std::int64_t rows) {
+  return settings.train.warmup_steps.value_or(
+      static_cast<int>(std::min<std::int64_t>(rows / batch_size_for(settings, rows) / 2, 50)));
+}
+
+// The more features share what there is to learn, the less each of them should move.
+float first_prior_for(ModelKind model, std::size_t features) {
+  if (model == ModelKind::linear) return 4;
+  return std::clamp(1.5F * static_cast<float>(features), 4.0F, 12.0F);
+}
+
+// The pairs grow with the square of the features, and would drown the other terms.
+float pair_scale_for(std::size_t features) { return std::min(1.0F, 10 / static_cast<float>(features)); }
 
 Optimizer optimizer_for(const Settings& settings, int batch_size, std::size_t features) {
   const SparseOptions& options = settings.sparse;

@@ -17,6 +17,11 @@ ReadOptions read_options_after_training(ReadOptions options);
 
 int batch_size_for(const Settings& settings, std::int64_t rows);
 
+int warmup_steps_for(const Settings& settings, std::int64_t rows);
+/// No one strength suits all data, so the prior starts at this, and grows each time the model overfits.
+float first_prior_for(ModelKind model, std::size_t features);
+/// The factor on the products of pairs, for a new model.
+float pair_scale_for(std::size_t features);
 Optimizer optimizer_for(const Settings& settings, int batch_size, std::size_t features = 1);
 
 }  // namespace holdall::detail

@@ -12,8 +12,9 @@
 namespace holdall::detail {
 
 struct ModelState {
-  ModelState(Settings its_settings, Encoder encoder, OutputScale output, const TableSetup& setup)
-      : settings(std::move(its_settings)), inference(settings.model, std::move(encoder), output, setup) {}
+  ModelState(Settings its_settings, Encoder encoder, ModelScales scales, const TableSetup& setup)
+      : settings(std::move(its_settings)),
+        inference(settings.model, std::move(encoder), std::move(scales), setup) {}
 
   ModelParts parts();
 

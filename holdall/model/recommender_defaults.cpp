@@ -52,6 +52,9 @@ void check_recommender_settings(const Settings& settings) {
   refuse_if(data.shuffle_rows != DataOptions{}.shuffle_rows, "data.shuffle_rows");
   refuse_if(model.hidden != ModelOptions{}.hidden, "model.hidden");
   refuse_if(settings.sparse.prior.has_value(), "sparse.prior");
+  refuse_if(settings.train.average_weights != TrainOptions{}.average_weights, "train.average_weights");
+  refuse_if(settings.train.hide_ids != TrainOptions{}.hide_ids, "train.hide_ids");
+  refuse_if(settings.train.warmup_steps.has_value(), "train.warmup_steps");
   refuse_if(
       std::ranges::any_of(settings.columns, [](const ColumnOptions& its) { return its.width.has_value(); }),
       "a column's width");

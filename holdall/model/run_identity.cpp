@@ -20,11 +20,14 @@ Settings settings_in(const Checkpoint& checkpoint, const CheckpointStore& store)
 
 // They are compared by value, so that a release with more of them knows an older one's run. The rows'
 // checksums tell whether the text is the same, whatever its encoding.
-std::string difference_in_settings(const Settings& before, const Settings& now, bool epochs_count) {
+std::string difference_in_settings(const Settings& before, const Settings& now, bool stopping_counts) {
   const config::Config<Settings> earlier(before);
   for (const config::Entry& entry : config::Config<Settings>(now).entries()) {
-    if (!entry.saved || entry.key == "read.encoding" || (entry.key == "train.epochs" && !epochs_count))
-      continue;
+    // With a patience of 0 there is no best epoch to go back to, which makes it another run.
+    const bool only_stops =
+        entry.key == "train.epochs" ||
+        (entry.key == "train.patience" && before.train.patience != 0 && now.train.patience != 0);
+    if (!entry.saved || entry.key == "read.encoding" || (only_stops && !stopping_counts)) continue;
     if (const config::Value value = earlier.get(entry.key); value != entry.value)
       return fmt::format("{} = {}, and this one has {}", entry.key, printable(value.to_toml()),
                          printable(entry.value.to_toml()));
@@ -73,6 +76,11 @@ std::optional<ResumedReading> EarlierRuns::resumed_reading() const {
   if (!checkpoint_ || !checkpoint_->began_in_version_1) return {};
   if (checkpoint_->report_of_server_saves) return ResumedReading();
   return ResumedReading{store.open(checkpoint_->current).manifest().schema};
+}
+
+float EarlierRuns::resumed_pair_scale() const {
+  if (!checkpoint_ || checkpoint_->report_of_server_saves) return 1;
+  return store.open(checkpoint_->current).manifest().scales.pairs;
 }
 
 std::string EarlierRuns::difference_from_finished(const RunInputs& inputs) const {

@@ -29,6 +29,8 @@ class EarlierRuns {
   /// Set if the run to resume began in a release that read its rows in another way.
   std::optional<ResumedReading> resumed_reading() const;
 
+  /// That of the model in the checkpoint, which an earlier release may have chosen.
+  float resumed_pair_scale() const;
   Course course_for(const RunInputs& inputs);
   /// For `Course::resume`, once the rows are encoded.
   Course confirm(const ExampleChecksums& examples);

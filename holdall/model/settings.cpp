@@ -7,7 +7,6 @@ namespace holdall {
 Settings recommender_settings(std::string user, std::string item) {
   return {.data = {.user = std::move(user), .item = std::move(item)},
           .model = {.kind = ModelKind::automatic, .dim = 0, .dropout = 0.3F},
-          .train = {.patience = 2},
           .sparse = {.optimizer = OptimizerKind::rowwise_adagrad}};
 }
 
@@ -67,6 +66,18 @@ void describe(config::Fields& fields, TrainOptions& options) {
            "Steps between checkpoints in --out; 10 minutes if unset, and 0 makes none")
       .at_least(0)
       .unsaved();
+  fields.add("average_weights", options.average_weights,
+             "Validate and keep a running average of the weights");
+  fields
+      .add("hide_ids", options.hide_ids,
+           "The share of ids that training treats as unseen, so that the model learns what to do with new "
+           "ones")
+      .at_least(0)
+      .below(1);
+  fields
+      .add("warmup_steps", options.warmup_steps,
+           "The first steps, over which sparse.learning_rate rises; by the data's size if unset")
+      .at_least(0);
 }
 
 void describe(config::Fields& fields, SparseOptions& options) {

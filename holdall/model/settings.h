@@ -46,10 +46,14 @@ struct ModelOptions {
 
 struct TrainOptions {
   int epochs = 50;
-  int patience = 3;
+  int patience = 2;
   std::optional<int> batch_size;
   std::int64_t seed = 0;
   std::optional<std::int64_t> checkpoint_every;
+  /// These three are for the models that predict a label.
+  bool average_weights = true;
+  float hide_ids = 0.04F;
+  std::optional<int> warmup_steps;
 };
 
 /// The tables' optimizer. What is unset gets a value that suits the optimizer and the batch size.

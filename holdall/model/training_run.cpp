@@ -96,10 +96,7 @@ class TrainingRun {
   }
 
   void change_model(const std::function<void()>& change) {
-    coordinator_.with_model(ModelAccess::change, [&] {
-      on_all_or_none(group_, "set_first_weights()", change);
-      return "";
-    });
+    coordinator_.with_weights(ModelAccess::change, "set_first_weights()", change);
   }
 
   void look_at_folders() {
@@ -195,24 +192,37 @@ class TrainingRun {
     return report;
   }
 
+  ModelScales choose_scales() const {
+    if (recommends()) return {{OutputScale()}};
+    if (start_) return start_->stored.manifest().scales;
+    const Encoder& encoder = data_->encoder;
+    return {
+        {Objective::output_for(encoder.schema.label.task.value_or(Task{}), data_->labels.mean,
+                               data_->labels.deviation)},
+        course_ == Course::resume ? earlier_->resumed_pair_scale() : pair_scale_for(encoder.features.size())};
+  }
+
+  float first_prior() const {
+    if (recommends()) return 0;
+    return start_ && start_->prior
+               ? *start_->prior
+               : first_prior_for(settings_.model.kind, model_->inference.encoder.features.size());
+  }
+
   void make_model() {
     TrainingData& data = *data_;
     if (coordinator_.leads()) log_data(data, settings_, has_valid_files());
     check_dense_layers_fit(settings_.model, data.encoder);
     std::vector<Rarity> rarity;
-    rarity.reserve(data.encoder.tables.size());
-    for (const TableCoding& table : data.encoder.tables) rarity.emplace_back(table.row_counts);
+    for (std::size_t table = 0; !recommends() && table < data.encoder.tables.size(); ++table)
+      rarity.emplace_back(data.encoder.tables[table], settings_.train.hide_ids);
     TableSetup setup = table_setup_for(settings_, data.rows());
     setup.optimizer =
         optimizer_for(settings_, static_cast<int>(setup.batch_size), data.encoder.features.size());
     setup.random_start = true;
     coordinator_.place(setup);
-    const OutputScale output = recommends() ? OutputScale()
-                               : start_
-                                   ? start_->stored.manifest().output
-                                   : Objective::output_for(data.encoder.schema.label.task.value_or(Task{}),
-                                                           data.labels.mean, data.labels.deviation);
-    model_ = std::make_shared<ModelState>(settings_, std::move(data.encoder), output, setup);
+    ModelScales scales = choose_scales();
+    model_ = std::make_shared<ModelState>(settings_, std::move(data.encoder), std::move(scales), setup);
     InferenceModel& inference = model_->inference;
     model_->training.dense_optimizer.emplace(inference.parameters.size());
     model_->report = {
@@ -227,8 +237,10 @@ class TrainingRun {
       log(LogLevel::info,
           fmt::format("the tables are on {} ({})", to_string(device), describe_device(device)));
 
-    const LearnerOptions options{static_cast<int>(setup.batch_size), setup.seed, settings_.data.shuffle_rows,
-                                 settings_.dense};
+    const LearnerOptions options{
+        static_cast<int>(setup.batch_size), setup.seed,
+        settings_.data.shuffle_rows,        settings_.dense,
+        settings_.train.hide_ids,           warmup_steps_for(settings_, data.rows())};
     if (recommends()) inference.histories = data.interactions->all;
     learner_ = recommends() ? make_ranking_learner(*parts_, *data.interactions, options)
                             : make_label_learner(*parts_, data, std::move(rarity), coordinator_, options);
@@ -257,12 +269,12 @@ class TrainingRun {
   }
 
   // Null for a run without a folder.
-  std::unique_ptr<Checkpointer> make_checkpointer(bool keeps_best) {
+  std::unique_ptr<Checkpointer> make_checkpointer(const CheckpointOptions& options) {
     if (!earlier_) return nullptr;
     auto checkpointer = std::make_unique<Checkpointer>(
         coordinator_, earlier_->store, *parts_, *data_,
         Checkpoint{parts_->config, inputs_, examples_, resumed_reading_.has_value()});
-    checkpointer->options = {.every = settings_.train.checkpoint_every, .keeps_best = keeps_best};
+    checkpointer->options = options;
     return checkpointer;
   }
 
@@ -291,17 +303,19 @@ class TrainingRun {
   void train() {
     const TrainOptions& options = settings_.train;
     const bool stops_early = data_->validation_rows() != 0 && options.patience != 0;
-    if (stops_early && course_ != Course::resume)
-      on_all_or_none(group_, "check_temporary_room()", [&] { check_room_for_best(*parts_); });
-    RunProgress progress{.prior = recommends()
-                                      ? 0
-                                      : settings_.sparse.prior.value_or(
-                                            start_ ? start_->prior.value_or(kFirstPrior) : kFirstPrior)};
+    WeightAverage average(coordinator_, model_->inference);
+    const bool averages = options.average_weights && !recommends();
+    const CheckpointOptions saving{.every = options.checkpoint_every,
+                                   .keeps_best = stops_early,
+                                   .average = averages ? &average : nullptr};
+    if (course_ != Course::resume)
+      on_all_or_none(group_, "check_temporary_room()", [&] { check_temporary_room(*parts_, saving); });
+    RunProgress progress{.prior = settings_.sparse.prior.value_or(first_prior())};
     if (recommends() && stops_early && start_scores_.valid) {
       model_->report.valid = start_scores_.valid;
       coordinator_.keep_as_best();
     }
-    const std::unique_ptr<Checkpointer> checkpointer = make_checkpointer(stops_early);
+    const std::unique_ptr<Checkpointer> checkpointer = make_checkpointer(saving);
     const Checkpoint* const saved = course_ == Course::resume ? earlier_->checkpoint() : nullptr;
     if (saved != nullptr) progress = resume(*checkpointer, *saved);
     if (checkpointer) check_room(*checkpointer, saved);
@@ -317,14 +331,15 @@ class TrainingRun {
       monitors.insert(monitors.end(), some.begin(), some.end());
     for (const auto& monitor : monitors) model_->inference.tables.add_observer(monitor);
     if (has_folder()) StopSignals::defer();
-    run_epochs(
-        {*parts_, *learner_, coordinator_, options.checkpoint_every == 0 ? nullptr : checkpointer.get()},
-        {.epochs = options.epochs,
-         .patience = stops_early ? options.patience : 0,
-         .adapts_prior = !settings_.sparse.prior && !recommends(),
-         .on_progress = request_.handlers.progress,
-         .on_epoch = request_.handlers.epoch},
-        progress);
+    run_epochs({*parts_, *learner_, coordinator_,
+                options.checkpoint_every == 0 ? nullptr : checkpointer.get(), saving.average},
+               {.epochs = options.epochs,
+                .patience = stops_early ? options.patience : 0,
+                .validates = data_->validation_rows() != 0,
+                .adapts_prior = !settings_.sparse.prior && !recommends(),
+                .on_progress = request_.handlers.progress,
+                .on_epoch = request_.handlers.epoch},
+               progress);
     for (const auto& monitor : monitors) model_->inference.tables.remove_observer(*monitor);
     warn_of_idle_monitors(monitor_options_, model_->report.profile.time.steps);
   }
@@ -372,7 +387,7 @@ class TrainingRun {
   RunRecord record() const {
     const TrainReport& report = model_->report;
     RunRecord run{inputs_, report.best_epoch == 0
-                               ? start_->prior.value_or(kFirstPrior)
+                               ? first_prior()
                                : static_cast<float>(report.epochs[report.best_epoch - 1].prior)};
     if (const std::optional<RunRecord> before = start_ ? start_->stored.manifest().run : std::nullopt) {
       run.earlier_rows = before->earlier_rows;

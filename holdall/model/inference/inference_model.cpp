@@ -8,24 +8,25 @@
 
 namespace holdall::detail {
 
-std::unique_ptr<const Network> network_for(const ModelOptions& options, const Encoder& encoder) {
+std::unique_ptr<const Network> network_for(const ModelOptions& options, const Encoder& encoder,
+                                           float pair_scale) {
   if (is_recommender(options.kind)) return nullptr;
   std::vector<int> widths;
   widths.reserve(encoder.features.size());
   for (const Feature& feature : encoder.features) widths.push_back(encoder.tables[feature.table].width);
-  return std::make_unique<Network>(options, widths, encoder.count_of(FeatureType::number),
-                                   std::vector{encoder.schema.label_text()});
+  return std::make_unique<Network>(options, widths, encoder.count_of(FeatureType::number), 1, pair_scale);
 }
 
-InferenceModel::InferenceModel(ModelOptions its_options, Encoder its_encoder, OutputScale output,
+InferenceModel::InferenceModel(ModelOptions its_options, Encoder its_encoder, ModelScales its_scales,
                                const TableSetup& setup)
     : options(std::move(its_options)),
       temp_dir(setup.temp_dir),
       encoder(std::move(its_encoder)),
-      objective(Objective::of(task(), output)),
+      scales(std::move(its_scales)),
+      objective(Objective::of(task(), scales.outputs.front())),
       group(setup.group),
       tables(make_tables(setup)),
-      network(network_for(options, encoder)),
+      network(network_for(options, encoder, scales.pairs)),
       tower(network ? nullptr : std::make_unique<UserTower>(options)),
       parameters(layout().parameters) {
   if (setup.random_start)

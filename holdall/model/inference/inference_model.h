@@ -44,7 +44,8 @@ struct TableSetup {
 
 /// With several ranks each has all of the dense layers and its shards of the tables.
 struct InferenceModel {
-  InferenceModel(ModelOptions its_options, Encoder its_encoder, OutputScale output, const TableSetup& setup);
+  InferenceModel(ModelOptions its_options, Encoder its_encoder, ModelScales its_scales,
+                 const TableSetup& setup);
 
   Task task() const { return encoder.schema.label.task.value_or(Task::classification); }
   bool is_export() const { return !row_formats.empty(); }
@@ -62,6 +63,7 @@ struct InferenceModel {
   /// If set, the encoder cannot encode.
   std::optional<ParkedVocabularies> parked;
   std::optional<File> ids;
+  ModelScales scales;
   std::unique_ptr<const Objective> objective;
   distributed::ProcessGroup group;
   /// Over the ranks, or over the parameter servers. Empty for tables in one process.
@@ -84,6 +86,7 @@ struct InferenceModel {
 };
 
 /// Null for a recommender.
-std::unique_ptr<const Network> network_for(const ModelOptions& options, const Encoder& encoder);
+std::unique_ptr<const Network> network_for(const ModelOptions& options, const Encoder& encoder,
+                                           float pair_scale = 1);
 
 }  // namespace holdall::detail

@@ -43,7 +43,8 @@ void pass_back_through_activation(const Matrix y, float scale, const Matrix dy) 
   }
 }
 
-void add_pairwise_sum(const Matrix input, std::size_t fields, const Matrix sums, const Matrix score) {
+void add_pairwise_sum(const Matrix input, std::size_t fields, float scale, const Matrix sums,
+                      const Matrix score) {
   for (std::size_t row = 0; row < input.rows; ++row) {
     Floats all_pairs = hn::Zero(kFloats);
     for_each_vector(sums.columns, [&](std::size_t column, std::size_t lanes) HWY_ATTR {
@@ -58,14 +59,14 @@ void add_pairwise_sum(const Matrix input, std::size_t fields, const Matrix sums,
       Fp32::store(sum, sums[row] + column, lanes);
       all_pairs += pairs;
     });
-    *score[row] += sum_lanes(all_pairs);
+    *score[row] += scale * sum_lanes(all_pairs);
   }
 }
 
-void add_pairwise_gradient(const Matrix input, std::size_t fields, const Matrix sums, const Matrix d_score,
-                           const Matrix d_input) {
+void add_pairwise_gradient(const Matrix input, std::size_t fields, float scale, const Matrix sums,
+                           const Matrix d_score, const Matrix d_input) {
   for (std::size_t row = 0; row < input.rows; ++row) {
-    const Floats slope = splat(*d_score[row]);
+    const Floats slope = splat(scale * *d_score[row]);
     for_each_vector(sums.columns, [&](std::size_t column, std::size_t lanes) HWY_ATTR {
       const Floats sum = Fp32::load(sums[row] + column, lanes);
       for (std::size_t at = column; at < fields * sums.columns; at += sums.columns) {
@@ -140,13 +141,14 @@ void pass_back_through_activation(const Matrix& y, float scale, const Matrix& dy
   HWY_DYNAMIC_DISPATCH(pass_back_through_activation)(y, scale, dy);
 }
 
-void add_pairwise_sum(const Matrix& input, std::size_t fields, const Matrix& sums, const Matrix& score) {
-  HWY_DYNAMIC_DISPATCH(add_pairwise_sum)(input, fields, sums, score);
+void add_pairwise_sum(const Matrix& input, std::size_t fields, float scale, const Matrix& sums,
+                      const Matrix& score) {
+  HWY_DYNAMIC_DISPATCH(add_pairwise_sum)(input, fields, scale, sums, score);
 }
 
-void add_pairwise_gradient(const Matrix& input, std::size_t fields, const Matrix& sums, const Matrix& d_score,
-                           const Matrix& d_input) {
-  HWY_DYNAMIC_DISPATCH(add_pairwise_gradient)(input, fields, sums, d_score, d_input);
+void add_pairwise_gradient(const Matrix& input, std::size_t fields, float scale, const Matrix& sums,
+                           const Matrix& d_score, const Matrix& d_input) {
+  HWY_DYNAMIC_DISPATCH(add_pairwise_gradient)(input, fields, scale, sums, d_score, d_input);
 }
 
 void copy_fields(FieldRun fields, const Matrix& from, std::size_t from_step, const Matrix& to,

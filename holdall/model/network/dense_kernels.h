@@ -15,10 +15,11 @@ void activate(const Matrix& y, std::span<const std::uint32_t> row_keys, float sh
 void pass_back_through_activation(const Matrix& y, float scale, const Matrix& dy);
 
 /// A row of `input` holds `fields` vectors as wide as `sums`. This puts their sum there, and adds the dot
-/// products of all their pairs to `score`.
-void add_pairwise_sum(const Matrix& input, std::size_t fields, const Matrix& sums, const Matrix& score);
-void add_pairwise_gradient(const Matrix& input, std::size_t fields, const Matrix& sums, const Matrix& d_score,
-                           const Matrix& d_input);
+/// products of all their pairs, times `scale`, to `score`.
+void add_pairwise_sum(const Matrix& input, std::size_t fields, float scale, const Matrix& sums,
+                      const Matrix& score);
+void add_pairwise_gradient(const Matrix& input, std::size_t fields, float scale, const Matrix& sums,
+                           const Matrix& d_score, const Matrix& d_input);
 
 /// Neighbouring fields of one width.
 struct FieldRun {

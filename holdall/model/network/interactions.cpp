@@ -12,20 +12,18 @@ namespace {
 class PairwiseSum final : public InteractionLayer {
  public:
   PairwiseSum(const InteractionShape& shape, NetworkLayout& layout)
-      : shape_(shape), sums_(layout.add_buffer()) {
-    // Dropout goes by a layer's buffer, so a seed keeps its meaning only if the numbers of those stay.
-    layout.add_buffer();
-  }
+      : shape_(shape), sums_(layout.add_buffer()) {}
 
   bool is_shared() const override { return true; }
 
   void forward(Tile& tile, const Matrix& input, const Matrix& score) const override {
-    add_pairwise_sum(input, shape_.fields, tile.buffer(sums_, shape_.dim), score);
+    add_pairwise_sum(input, shape_.fields, shape_.pair_scale, tile.buffer(sums_, shape_.dim), score);
   }
 
   void backward(Tile& tile, const Matrix& input, const Matrix& d_score,
                 const Matrix& d_input) const override {
-    add_pairwise_gradient(input, shape_.fields, tile.buffer(sums_, shape_.dim), d_score, d_input);
+    add_pairwise_gradient(input, shape_.fields, shape_.pair_scale, tile.buffer(sums_, shape_.dim), d_score,
+                          d_input);
   }
 
  private:

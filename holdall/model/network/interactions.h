@@ -13,6 +13,8 @@ struct InteractionShape {
   std::size_t dim = 0;
   std::size_t numbers = 0;
   std::size_t outputs = 1;
+  /// The factor on a factorisation machine's sum of products.
+  float pair_scale = 1;
 
   /// The input is the fields, then the quantiles of the numbers.
   std::size_t inputs() const { return fields * dim + numbers; }

@@ -12,9 +12,8 @@ std::size_t table_dim(const ModelOptions& options, int column_width) {
 }
 
 Network::Network(const ModelOptions& options, std::span<const int> widths, std::size_t numbers,
-                 std::vector<std::string> outputs)
-    : outputs_(std::move(outputs)),
-      shape_{widths.size(), embedding_width(options, 0), numbers, outputs_.size()},
+                 std::size_t outputs, float pair_scale)
+    : shape_{widths.size(), embedding_width(options, 0), numbers, outputs, pair_scale},
       first_order_(has_first_order(options.kind)),
       bias_(layout_.add_parameters("bias", {1}, {shape_.outputs}, 0)),
       input_(layout_.add_buffer()),

@@ -27,7 +27,7 @@ class Network {
  public:
   /// `widths` has each feature's `Column::width`. The outputs share the tables and all layers but the last.
   Network(const ModelOptions& options, std::span<const int> widths, std::size_t numbers,
-          std::vector<std::string> outputs = {"score"});
+          std::size_t outputs = 1, float pair_scale = 1);
 
   /// Writes a score for each row and output.
   void forward(Tile& tile, const Matrix& pooled, const Matrix& quantiles, const Matrix& score) const;
@@ -37,8 +37,6 @@ class Network {
 
   const NetworkLayout& layout() const { return layout_; }
   const InteractionShape& shape() const { return shape_; }
-  /// The names of the columns of `score`.
-  const std::vector<std::string>& outputs() const { return outputs_; }
 
  private:
   struct Run {
@@ -55,7 +53,6 @@ class Network {
   /// For the terms that all outputs have in common. With one output it is `all` itself.
   Matrix shared_part(Tile& tile, const Matrix& all) const;
 
-  std::vector<std::string> outputs_;
   NetworkLayout layout_;
   InteractionShape shape_;
   bool first_order_;

@@ -4,6 +4,7 @@
 #include <memory>
 #include <span>
 
+#include <vector>
 #include "holdall/model/objective/scorer.h"
 
 namespace holdall::detail {
@@ -13,6 +14,14 @@ namespace holdall::detail {
 struct OutputScale {
   double offset = 0;
   double scale = 1;
+};
+
+/// The constants that a model's first run chooses from its data.
+struct ModelScales {
+  /// By label. A recommender has one, which it does not use.
+  std::vector<OutputScale> outputs;
+  /// As in `InteractionShape`.
+  float pairs = 1;
 };
 
 /// Some rows of a batch, with the network's scores.

@@ -26,8 +26,8 @@ constexpr SealedFormat kRunFormat{"holdall-run", 2};
 constexpr std::string_view kSetAside = "set-aside-";
 
 bool is_step_folder(std::string_view name) {
-  return (name.starts_with("step-") || name.starts_with("best-")) && name.size() > 14 &&
-         name[name.size() - 9] == '.' &&
+  return (name.starts_with("step-") || name.starts_with("best-") || name.starts_with("mean-")) &&
+         name.size() > 14 && name[name.size() - 9] == '.' &&
          name.find_first_not_of("0123456789abcdef.", 5) == std::string_view::npos;
 }
 
@@ -59,6 +59,7 @@ Json checkpoint_to_json(const Checkpoint& checkpoint) {
       {"inputs", to_json(checkpoint.inputs.value_or(RunInputs()))},
       {"began_in_version_1", checkpoint.began_in_version_1}};
   if (checkpoint.best) json["best"] = step_to_json(*checkpoint.best);
+  if (checkpoint.average) json["average"] = step_to_json(*checkpoint.average);
   return json;
 }
 
@@ -81,6 +82,7 @@ Checkpoint read_checkpoint(const fs::path& path) {
     checkpoint.progress.epoch_seconds = epoch.at("seconds");
     checkpoint.current = step_from_json(json.at("current"));
     if (json.contains("best")) checkpoint.best = step_from_json(json["best"]);
+    if (json.contains("average")) checkpoint.average = step_from_json(json["average"]);
   });
   return checkpoint;
 }
@@ -88,6 +90,7 @@ Checkpoint read_checkpoint(const fs::path& path) {
 void add_folders(const Checkpoint& checkpoint, std::set<std::string>& folders) {
   folders.insert(checkpoint.current.folder);
   if (checkpoint.best) folders.insert(checkpoint.best->folder);
+  if (checkpoint.average) folders.insert(checkpoint.average->folder);
 }
 
 }  // namespace
@@ -151,7 +154,8 @@ StoredModel CheckpointStore::open(const StoredStep& step) const {
 std::uint64_t CheckpointStore::bytes_of(const Checkpoint& checkpoint) const {
   if (checkpoint.report_of_server_saves) return 0;
   const bool has_two = checkpoint.best && checkpoint.best->folder != checkpoint.current.folder;
-  return (has_two ? 2 : 1) * open(checkpoint.current).bytes();
+  return (has_two ? 2 : 1) * open(checkpoint.current).bytes() +
+         (checkpoint.average ? open(*checkpoint.average).bytes() : 0);
 }
 
 std::string CheckpointStore::add_folder(std::string_view kind, std::int64_t number) const {

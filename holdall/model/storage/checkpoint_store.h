@@ -57,6 +57,8 @@ struct Checkpoint {
   RunProgress progress;
   StoredStep current;
   std::optional<StoredStep> best;
+  /// The running average of the weights, without optimizer state.
+  std::optional<StoredStep> average;
   /// Set if the models are not in the store, but in the saves that parameter servers once made.
   std::optional<TrainReport> report_of_server_saves;
 };
@@ -75,7 +77,7 @@ class CheckpointStore {
 
   std::uint64_t bytes_of(const Checkpoint& checkpoint) const;
 
-  /// Makes an empty folder for a model, and returns its name. `kind` is "step" or "best".
+  /// Makes an empty folder for a model, and returns its name. `kind` is "step", "best" or "mean".
   std::string add_folder(std::string_view kind, std::int64_t number) const;
   /// The last checkpoint stays until this one is on the disk.
   void commit(const Checkpoint& checkpoint) const;

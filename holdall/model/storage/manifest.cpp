@@ -14,6 +14,16 @@ Enum enum_from_json(const Json& json) {
   return config::Codec<Enum>::decode(json.get<std::string>());
 }
 
+Json json_of(OutputScale output) { return {{"offset", output.offset}, {"scale", output.scale}}; }
+
+ModelScales scales_from_json(const Json& json) {
+  ModelScales scales{.pairs = json.value("pair_scale", 1.0F)};
+  Json outputs = json.value("more_outputs", Json::array());
+  outputs.insert(outputs.begin(), json.at("output"));
+  for (const Json& output : outputs) scales.outputs.push_back({output.at("offset"), output.at("scale")});
+  return scales;
+}
+
 }  // namespace
 
 Json to_json(const RunInputs& inputs) {
@@ -27,7 +37,10 @@ RunInputs run_inputs_from_json(const Json& json) {
 Json to_json(const Manifest& manifest) {
   Json json = {{"written_by", version()},
                {"schema", to_json(manifest.schema)},
-               {"output", {{"offset", manifest.output.offset}, {"scale", manifest.output.scale}}}};
+               {"output", json_of(manifest.scales.outputs.front())}};
+  for (const OutputScale output : std::span(manifest.scales.outputs).subspan(1))
+    json["more_outputs"].push_back(json_of(output));
+  if (manifest.scales.pairs != 1) json["pair_scale"] = manifest.scales.pairs;
   if (const auto& optimizer = manifest.optimizer)
     json["optimizer"] = {
         {"kind", name_of(optimizer->kind)}, {"step", optimizer->step}, {"dense_step", optimizer->dense_step}};
@@ -47,7 +60,7 @@ Json to_json(const Manifest& manifest) {
 
 Manifest manifest_from_json(const Json& json) {
   Manifest manifest{.schema = schema_from_json(json.at("schema")),
-                    .output = {json.at("output").at("offset"), json.at("output").at("scale")},
+                    .scales = scales_from_json(json),
                     .ranks = json.value("ranks", 1)};
   if (json.contains("optimizer")) {
     const Json& its = json["optimizer"];

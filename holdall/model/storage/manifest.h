@@ -51,7 +51,7 @@ struct Manifest {
   bool is_sharded() const { return !placements.empty(); }
 
   Schema schema;
-  OutputScale output;
+  ModelScales scales;
   std::optional<OptimizerSteps> optimizer;
   /// How many ranks or servers have files of shards.
   int ranks = 1;

@@ -26,20 +26,17 @@ bool Checkpointer::is_overdue() const {
          std::chrono::steady_clock::now() - last_time_ > std::chrono::minutes(10);
 }
 
-StoredStep Checkpointer::store(std::string_view kind, std::int64_t number) {
+StoredStep Checkpointer::store(std::string_view kind, std::int64_t number, TrainingState& training) {
   const std::string name = coordinator_.once([&] { return store_.add_folder(kind, number); });
   coordinator_.with_model(ModelAccess::read, [&] {
-    write_model_files(model_, store_.folder() / name);
+    write_model_files({model_.inference, training, model_.report, model_.config}, store_.folder() / name);
     return "";
   });
   return {name, coordinator_.once([&] { return StoredModel(store_.folder() / name).identity(); })};
 }
 
 void Checkpointer::change_model(const std::function<void()>& read) {
-  coordinator_.with_model(ModelAccess::change, [&] {
-    on_all_or_none(coordinator_.group(), "read_checkpoint()", read);
-    return "";
-  });
+  coordinator_.with_weights(ModelAccess::change, "read_checkpoint()", read);
 }
 
 void Checkpointer::restore(const StoredStep& step) {
@@ -62,11 +59,17 @@ RunProgress Checkpointer::resume(const Checkpoint& saved) {
       // The run has made these anew, but damage must not go unnoticed.
       store_.open(saved.current).verify_description();
       if (has_separate_best) store_.open(*saved.best).verify_description();
+      if (saved.average) store_.open(*saved.average).verify_description();
     });
     if (saved.best) {
       restore(*saved.best);
       coordinator_.keep_as_best();
       best_epoch_ = report.best_epoch;
+    }
+    if (saved.average && options.average != nullptr) {
+      TrainingState none;
+      change_model([&] { store_.open(*saved.average).fill(model_.inference, none); });
+      options.average->reset();
     }
     if (!saved.best || has_separate_best) restore(saved.current);
     checkpoint_.current = saved.current;
@@ -87,14 +90,21 @@ void Checkpointer::save(RunProgress progress) {
   coordinator_.join(progress.of_epoch);
   if (checkpoint_.examples.train.empty()) checkpoint_.examples = checksums_of(coordinator_.group(), data_);
   checkpoint_.progress = progress;
-  checkpoint_.current = store("step", report.profile.time.steps);
+  checkpoint_.current = store("step", report.profile.time.steps, model_.training);
+  if (options.average != nullptr && !options.average->is_empty()) {
+    TrainingState none;
+    options.average->swap();
+    checkpoint_.average = store("mean", report.profile.time.steps, none);
+    options.average->swap();
+  }
   if (options.keeps_best && report.best_epoch != best_epoch_) {
     best_epoch_ = report.best_epoch;
     checkpoint_.best = checkpoint_.current;
-    if (progress.of_epoch.rows != 0 || report.best_epoch != std::ssize(report.epochs)) {
+    if (checkpoint_.average || progress.of_epoch.rows != 0 ||
+        report.best_epoch != std::ssize(report.epochs)) {
       // The tables are in memory only once, so the best epoch takes their place while it is written.
       coordinator_.restore_best(true);
-      checkpoint_.best = store("best", report.best_epoch);
+      checkpoint_.best = store("best", report.best_epoch, model_.training);
       restore(checkpoint_.current);
     }
   }

@@ -7,6 +7,7 @@
 #include "holdall/data/training/prepare.h"
 #include "holdall/model/storage/checkpoint_store.h"
 #include "holdall/model/training/coordinator.h"
+#include "holdall/model/training/weight_average.h"
 
 namespace holdall::detail {
 
@@ -17,6 +18,8 @@ struct CheckpointOptions {
   bool is_regular = true;
   /// Whether the run goes back to its best epoch.
   bool keeps_best = true;
+  /// Null for a run without one.
+  WeightAverage* average = nullptr;
 };
 
 /// `resume` and `save` are for all of the coordinator's processes together.
@@ -26,7 +29,7 @@ class Checkpointer {
   Checkpointer(Coordinator& coordinator, CheckpointStore store, const ModelParts& model,
                const TrainingData& data, Checkpoint run);
 
-  /// Puts the model, its report and its best epoch as they were.
+  /// Puts the model, its report, its average and its best epoch as they were.
   RunProgress resume(const Checkpoint& saved);
   /// The last checkpoint stays until this one is whole.
   void save(RunProgress progress);
@@ -41,7 +44,7 @@ class Checkpointer {
   CheckpointOptions options;
 
  private:
-  StoredStep store(std::string_view kind, std::int64_t number);
+  StoredStep store(std::string_view kind, std::int64_t number, TrainingState& training);
   void change_model(const std::function<void()>& read);
   void restore(const StoredStep& step);
 

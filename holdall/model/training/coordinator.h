@@ -5,6 +5,7 @@
 #include <string>
 
 #include "holdall/data/examples/batch_prefetcher.h"
+#include "holdall/distributed/exchange.h"
 #include "holdall/model/training/dense_update.h"
 
 namespace holdall::detail {
@@ -43,6 +44,13 @@ class Coordinator {
   virtual void attach(const ModelParts& model) = 0;
   /// Like `once`, but it runs on all ranks of the leader's `group`, while the model's parts are up to date.
   virtual std::string with_model(ModelAccess access, const Action& action) = 0;
+  /// The same for work that each rank does alone. If it throws on one, it does on all. `name` is for errors.
+  void with_weights(ModelAccess access, const char* name, const std::function<void()>& work) {
+    with_model(access, [&] {
+      on_all_or_none(group(), name, work);
+      return "";
+    });
+  }
 
   /// For the next epoch.
   virtual BatchShare share() const { return {}; }

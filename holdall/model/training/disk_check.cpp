@@ -13,18 +13,28 @@ std::uint64_t snapshot_bytes(const InferenceModel& model) {
   return model.tables.memory_bytes() + 3 * sizeof(float) * model.parameters.size();
 }
 
+std::uint64_t temporary_bytes(InferenceModel& model, const CheckpointOptions& options) {
+  std::uint64_t bytes = options.keeps_best ? snapshot_bytes(model) : 0;
+  if (options.average == nullptr) return bytes;
+  const TableChunks chunks = model.tables.chunks();
+  for (std::size_t shard = 0; shard < chunks.shards().size(); ++shard)
+    bytes += chunks.shards()[shard].rows * chunks.row_bytes(shard, TableArray::weights);
+  return bytes + model.parameters.span().size_bytes();
+}
+
 }  // namespace
 
-void check_room_for_best(const ModelParts& model) {
+void check_temporary_room(const ModelParts& model, const CheckpointOptions& options) {
+  if (!options.keeps_best && options.average == nullptr) return;
   const File trial = File::temporary(model.inference.temp_dir);
   const std::optional<FreeSpace> space = free_space(trial);
-  const std::uint64_t needed = snapshot_bytes(model.inference);
+  const std::uint64_t needed = temporary_bytes(model.inference, options);
   if (space && space->bytes < needed) {
-    throw IoError(
-        fmt::format("cannot keep the best epoch, which takes {}, in {} with {} free (data.temp_dir names "
-                    "another folder)",
-                    format_bytes(needed), trial.name(), format_bytes(space->bytes)),
-        ENOSPC);
+    throw IoError(fmt::format("cannot keep the {}, which takes {}, in {} with {} free (data.temp_dir names "
+                              "another folder)",
+                              options.keeps_best ? "best epoch" : "average of the weights",
+                              format_bytes(needed), trial.name(), format_bytes(space->bytes)),
+                  ENOSPC);
   }
 }
 
@@ -40,11 +50,10 @@ bool check_room_in(const std::filesystem::path& folder, const ModelParts& model,
   if (space->bytes < one) throw IoError(shortage("the model takes", one), ENOSPC);
   if (options.every == 0) return true;
 
-  // A checkpoint is one or two models, and stays until the next is whole.
-  std::uint64_t most = (options.keeps_best ? 4 : 2) * one;
+  // A checkpoint is up to three models, and stays until the next is whole.
+  std::uint64_t most = 2 * one * (1 + (options.keeps_best ? 1 : 0) + (options.average != nullptr ? 1 : 0));
   const std::optional<FreeSpace> temporary = free_space(File::temporary(model.inference.temp_dir));
-  if (options.keeps_best && temporary && temporary->device == space->device)
-    most += snapshot_bytes(model.inference);
+  if (temporary && temporary->device == space->device) most += temporary_bytes(model.inference, options);
   if (space->bytes + held_bytes >= most) return true;
   if (options.every) throw IoError(shortage("train.checkpoint_every needs", most - held_bytes), ENOSPC);
   log(LogLevel::warning, shortage("regular checkpoints need", most - held_bytes) +

@@ -8,8 +8,9 @@
 
 namespace holdall::detail {
 
-/// Throws IoError if the temporary folder has no room for this process's copy of the best epoch.
-void check_room_for_best(const ModelParts& model);
+/// Throws IoError if the temporary folder has no room for this process's copies of the best epoch and the
+/// average.
+void check_temporary_room(const ModelParts& model, const CheckpointOptions& options);
 
 /// Throws IoError if the folder has no room for the model, or for checkpoints that the user asked for.
 /// Returns whether there is room for regular checkpoints, and warns if not. `held_bytes` are those of the

@@ -64,6 +64,7 @@ class Epochs {
         learner_(run.learner),
         coordinator_(run.coordinator),
         checkpointer_(run.checkpointer),
+        average_(run.average),
         options_(options),
         progress_(progress) {}
 
@@ -79,7 +80,12 @@ class Epochs {
       if (checkpointer_ != nullptr)
         pause(coordinator_.agree_on(is_done() && !interruption_ ? Pause::none : own_wish()));
     }
-    if (report_.best_epoch != std::ssize(report_.epochs)) coordinator_.restore_best(true);
+    const bool has_average = average_ != nullptr && !average_->is_empty();
+    if (options_.patience == 0) {
+      if (has_average) average_->swap();
+    } else if (has_average || report_.best_epoch != std::ssize(report_.epochs)) {
+      coordinator_.restore_best(true);
+    }
     coordinator_.forget_best();
     if (coordinator_.with_model(ModelAccess::read, [&] { return are_weights_finite(model_) ? "yes" : ""; })
             .empty())
@@ -94,7 +100,9 @@ class Epochs {
 
   bool is_done() const { return std::ssize(report_.epochs) >= options_.epochs || has_run_out_of_patience(); }
 
+  // The model comes with the weights that were validated, and is left with those that training goes on from.
   void judge(const EpochReport& result) {
+    const double real_gain = report_.valid ? learner_.real_gain(*report_.valid) : 0;
     const double gain = report_.valid && result.valid ? 1 - result.valid->loss() / report_.valid->loss() : 1;
     if (gain > 0 || options_.patience == 0) {
       report_.best_epoch = result.epoch;
@@ -102,11 +110,14 @@ class Epochs {
       report_.profile.held_out = last_held_out_;
       if (options_.patience != 0) coordinator_.keep_as_best();
     }
-    if (gain > learner_.real_gain()) progress_.last_real_gain = result.epoch;
+    if (gain > real_gain) progress_.last_real_gain = result.epoch;
     if (report_.best_epoch != result.epoch && !has_run_out_of_patience() && options_.adapts_prior &&
         overfits(result, report_.epochs[report_.best_epoch - 1])) {
       coordinator_.restore_best(false);
       progress_.prior = std::min(progress_.prior * kPriorGrowth, kLargestPrior);
+      if (average_ != nullptr) average_->reset();
+    } else if (average_ != nullptr && result.valid) {
+      average_->swap();
     }
   }
 
@@ -155,6 +166,14 @@ class Epochs {
     stretch = {};
   }
 
+  void add_to_average(int epoch, const StepSums& step) {
+    const std::int64_t rows = learner_.epoch_rows();
+    const std::int64_t samples = average_->samples_per_epoch(rows);
+    const std::int64_t due = progress_.of_epoch.rows * samples / rows;
+    if (due != (progress_.of_epoch.rows - step.rows) * samples / rows)
+      average_->add((epoch - 1) * samples + due);
+  }
+
   void run_steps(int epoch) {
     const std::string stage = fmt::format("epoch {}", epoch);
     StepSums& total = progress_.of_epoch;
@@ -166,6 +185,7 @@ class Epochs {
       if (!std::isfinite(total.loss + step.loss))
         fail_diverged("the loss", fmt::format("in step {}, in epoch {}", report_.profile.time.steps, epoch));
       total += step;
+      if (average_ != nullptr) add_to_average(epoch, step);
       progress_.epoch_seconds += watch.lap();
       add_to_curve(epoch, step, stretch);
       if (checkpointer_ != nullptr) {
@@ -184,6 +204,7 @@ class Epochs {
     coordinator_.join(total);
     EpochReport result{.epoch = epoch, .train_loss = learner_.mean_loss(total), .prior = progress_.prior};
     result.seconds = std::exchange(progress_.epoch_seconds, 0) + watch.lap();
+    if (average_ != nullptr && options_.validates) average_->swap();
     std::optional<Evaluation> evaluation = learner_.validate();
     if (!evaluation) return result;
     coordinator_.agree_on(evaluation->metrics);
@@ -202,6 +223,7 @@ class Epochs {
   Learner& learner_;
   Coordinator& coordinator_;
   Checkpointer* checkpointer_;
+  WeightAverage* average_;
   const EpochOptions& options_;
   RunProgress progress_;
   HeldOutProfile last_held_out_;

@@ -10,14 +10,11 @@
 
 namespace holdall::detail {
 
-/// No one strength suits all data: a strong prior is best for noisy clicks, and wipes out interactions that
-/// a small file only just shows. So it starts weak, and grows each time the model overfits.
-inline constexpr float kFirstPrior = 4;
-
 struct EpochOptions {
   int epochs = 1;
   /// With 0 it runs all epochs, and keeps the last.
   int patience = 0;
+  bool validates = true;
   bool adapts_prior = true;
   ProgressHandler on_progress;
   std::function<void(const EpochReport&)> on_epoch;
@@ -29,6 +26,8 @@ struct EpochRun {
   Coordinator& coordinator;
   /// Null for a run that makes no checkpoints.
   Checkpointer* checkpointer = nullptr;
+  /// If set, this is what is validated and kept.
+  WeightAverage* average = nullptr;
 };
 
 /// Goes on from `progress`, and leaves the model as it was after its best epoch.

@@ -2,9 +2,11 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include "holdall/base/log.h"
 #include "holdall/base/random.h"
 #include "holdall/base/sleep.h"
+#include "holdall/model/training/id_hiding.h"
 #include "holdall/model/training/stopwatch.h"
 #include "holdall/model/training/trainer.h"
 
@@ -21,10 +23,14 @@ class LabelLearner final : public Learner {
         coordinator_(coordinator),
         options_(options),
         rarity_(std::move(rarity)),
-        trainer_(model, rarity_, options.seed, coordinator.dense_layers()) {}
+        hiding_(model_.encoder, model_.tables.tables(), options.hide_ids),
+        trainer_(model, rarity_, options, coordinator.dense_layers()) {}
 
   std::int64_t epoch_rows() const override { return data_.train.size(); }
-  double real_gain() const override { return 1e-4; }
+  // It goes by what the model has gained over a constant, so that one which is only starting gets its time.
+  double real_gain(const Metrics& best) override {
+    return std::max(1e-4, 0.005 * (constant_loss() / best.loss() - 1));
+  }
 
   void begin_epoch(int epoch, std::int64_t rows_done, float prior) override {
     const int batch_size = options_.batch_size;
@@ -33,6 +39,8 @@ class LabelLearner final : public Learner {
                      .dense = options_.dense};
     ExampleStream examples(data_.train, random_bits(options_.seed, 's', epoch), options_.shuffle_rows);
     examples.skip(rows_done);
+    epoch_key_ = random_bits(options_.seed, 'x', epoch);
+    rows_offered_ = rows_done;
     batches_ = std::make_unique<BatchPrefetcher>(std::move(examples), model_.encoder.features, batch_size,
                                                  coordinator_.share());
     offer_next();
@@ -63,9 +71,7 @@ class LabelLearner final : public Learner {
   }
 
   void warn_if_useless(const Metrics& reached) override {
-    const HeldOut& rows = data_.held_out;
-    const double constant =
-        evaluate_constant(model_, {&rows.valid, &rows.earlier}, model_.objective->first_prediction()).loss();
+    const double constant = constant_loss();
     if (reached.loss() > 1.02 * constant && coordinator_.leads()) {
       log(LogLevel::warning, fmt::format("the validation loss, {:.4g}, is worse than always predicting the "
                                          "mean, {:.4g}; try a lower sparse.learning_rate or a simpler model",
@@ -74,6 +80,16 @@ class LabelLearner final : public Learner {
   }
 
  private:
+  double constant_loss() {
+    const HeldOut& rows = data_.held_out;
+    if (!constant_) {
+      constant_ =
+          evaluate_constant(model_, {&rows.valid, &rows.earlier}, model_.objective->first_prediction());
+      coordinator_.agree_on(*constant_);
+    }
+    return constant_->loss();
+  }
+
   void offer_next() {
     Stopwatch waiting;
     ExampleBatch* const batch = [&] {
@@ -82,7 +98,10 @@ class LabelLearner final : public Learner {
       return batches_->next();
     }();
     time_.batch += waiting.lap();
-    if (batch != nullptr) trainer_.offer(*batch);
+    if (batch == nullptr) return;
+    hiding_.hide_in(*batch, random_bits(epoch_key_, rows_offered_));
+    rows_offered_ += static_cast<std::int64_t>(batch->whole_size);
+    trainer_.offer(*batch);
   }
 
   InferenceModel& model_;
@@ -91,7 +110,12 @@ class LabelLearner final : public Learner {
   Coordinator& coordinator_;
   const LearnerOptions options_;
   const std::vector<Rarity> rarity_;
+  const IdHiding hiding_;
   Trainer trainer_;
+  std::uint64_t epoch_key_ = 0;
+  std::int64_t rows_offered_ = 0;
+  /// How the mean label does on the validation rows.
+  std::optional<Metrics> constant_;
   StepOptions step_options_;
   std::unique_ptr<BatchPrefetcher> batches_;
 };

@@ -13,6 +13,9 @@ struct LearnerOptions {
   std::uint64_t seed = 0;
   std::int64_t shuffle_rows = 1;
   DenseOptions dense;
+  /// As in `TrainOptions`.
+  float hide_ids = 0;
+  int warmup_steps = 0;
 };
 
 /// With several ranks, all but its simplest methods are collectives.
@@ -22,8 +25,8 @@ class Learner {
 
   /// What the steps of one epoch add up to.
   virtual std::int64_t epoch_rows() const = 0;
-  /// A smaller share of the validation loss is not worth more epochs.
-  virtual double real_gain() const = 0;
+  /// A smaller share of the best validation loss so far is not worth more epochs.
+  virtual double real_gain(const Metrics& best) = 0;
   /// For a model that starts from no other, after its weights were drawn. It is no collective.
   virtual void improve_first_weights() {}
 

@@ -44,7 +44,9 @@ class RankingLearner final : public Learner {
 
   std::int64_t epoch_rows() const override { return epoch_rows_; }
   // The longer an epoch takes, the more it must bring.
-  double real_gain() const override { return std::clamp(static_cast<double>(epoch_rows_) / 1e8, 1e-3, 1e-2); }
+  double real_gain(const Metrics&) override {
+    return std::clamp(static_cast<double>(epoch_rows_) / 1e8, 1e-3, 1e-2);
+  }
 
   void improve_first_weights() override {
     const Encoder& encoder = model_.encoder;

@@ -10,13 +10,15 @@
 
 namespace holdall::detail {
 
-Trainer::Trainer(const ModelParts& model, std::span<const Rarity> rarity, std::uint64_t seed,
+Trainer::Trainer(const ModelParts& model, std::span<const Rarity> rarity, const LearnerOptions& options,
                  SharedDenseLayers* shared)
     : model_(model.inference),
       dense_(model, shared),
       report_(model.report),
       rarity_(rarity),
-      seed_(seed),
+      seed_(options.seed),
+      warmup_steps_(options.warmup_steps),
+      learning_rate_(model.inference.tables.optimizer().learning_rate),
       pass_(model.inference) {
   pass_.lookup.set_observed(true);
 }
@@ -104,6 +106,10 @@ void Trainer::look_up_oldest() {
   Queued& oldest = queue_[taken_++ % queue_.size()];
   std::swap(oldest.batch, pass_.batch);
   std::swap(oldest.lookup, pass_.lookup);
+  // An update has the settings of its lookup.
+  const auto step = static_cast<float>(model_.tables.step() + 1);
+  model_.tables.set_learning_rate(learning_rate_ *
+                                  std::min(1.0F, step / static_cast<float>(warmup_steps_ + 1)));
   ready_tiles_ = pass_.look_up();
 }
 

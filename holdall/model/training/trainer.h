@@ -8,6 +8,7 @@
 
 #include "holdall/model/inference/forward_pass.h"
 #include "holdall/model/training/dense_update.h"
+#include "holdall/model/training/learner.h"
 #include "holdall/model/training/rarity.h"
 
 namespace holdall::detail {
@@ -22,9 +23,9 @@ struct StepOptions {
 
 class Trainer {
  public:
-  /// `rarity` is by table, and `seed` decides the dropout. A null `shared` leaves the dense layers with the
+  /// `rarity` is by table. A null `shared` leaves the dense layers with the
   /// model.
-  Trainer(const ModelParts& model, std::span<const Rarity> rarity, std::uint64_t seed,
+  Trainer(const ModelParts& model, std::span<const Rarity> rarity, const LearnerOptions& options,
           SharedDenseLayers* shared);
 
   /// Queues a batch, and leaves an earlier one in its place. Queueing the next one before a step lets its
@@ -49,6 +50,9 @@ class Trainer {
   TrainReport& report_;
   std::span<const Rarity> rarity_;
   std::uint64_t seed_;
+  int warmup_steps_;
+  /// The tables', once it has warmed up.
+  float learning_rate_;
   ForwardPass pass_;
   std::array<Queued, 2> queue_;
   std::size_t offered_ = 0;
