@@ -38,7 +38,7 @@ CXX_FILES = git ls-files --cached --others --exclude-standard '*.h' '*.cpp' '*.c
 
 .PHONY: help packages build demo python dist check-installs docs test test-packages lint-packages test-build benchmark benchmark-ranks \
 	benchmark-sweep benchmark-whole-job benchmark-services benchmark-long-runs \
-	benchmark-open-tables benchmark-recommenders benchmark-shared-cores gpu-bundle gpu-check sanitize sanitize-build \
+	benchmark-open-tables benchmark-recommenders benchmark-trees benchmark-shared-cores gpu-bundle gpu-check sanitize sanitize-build \
 	fuzz tidy lint format clean
 .NOTPARALLEL:
 .DEFAULT_GOAL := build
@@ -133,6 +133,11 @@ benchmark-recommenders: export BENCHMARK_ARGS := $(value ARGS)
 benchmark-recommenders: build python ## Time recommenders beside implicit and Faiss (ARGS='--gowalla FOLDER')
 	@$(VENV)/bin/python -m pip --disable-pip-version-check install --quiet --requirement requirements/recommenders.txt
 	@printf '%s\n' "$$BENCHMARK_ARGS" | xargs $(VENV)/bin/python -m benchmarks.recommenders $(HOLDALL)
+
+benchmark-trees: export BENCHMARK_ARGS := $(value ARGS)
+benchmark-trees: python ## Compare quality and time with CatBoost and LightGBM (ARGS='FOLDER')
+	@$(VENV)/bin/python -m pip --disable-pip-version-check install --quiet --requirement requirements/trees.txt
+	@printf '%s\n' "$$BENCHMARK_ARGS" | xargs $(VENV)/bin/python -m benchmarks.trees
 
 benchmark-open-tables: export BENCHMARK_ARGS := $(value ARGS)
 benchmark-open-tables: python ## Time open vocabularies beside fixed tables

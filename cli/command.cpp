@@ -33,8 +33,8 @@ Argument replacing_join_argument() {
 
 std::vector<Argument> column_arguments() {
   return {
-      {"--label", Arity::optional, "COLUMN", "The column to predict, or a rule such as 'rating>=4'",
-       "data.label"},
+      {"--label", Arity::repeated, "COLUMN",
+       "The column to predict, or a rule such as 'rating>=4'; repeat it for several", "data.label"},
       {"--ignore", Arity::repeated, "COLUMN", "Leave a column out"},
       {"--kind", Arity::repeated, "COLUMN=KIND",
        "Override a column's kind: number, category, list, vector or ignored"},

@@ -33,7 +33,7 @@ bool takes_device(const Command& command) {
          command.name == "recommend" || command.name == "similar" || command.name == "config";
 }
 
-// These two add to what the config file says about the columns.
+// --ignore and --kind add to what the config file says about the columns, and --label replaces its labels.
 void apply_column_flags(Invocation& invocation) {
   detail::ProgramSettings settings = invocation.config.values();
   for (const std::string& name : invocation.all("--ignore")) settings.data.ignore.push_back(name);
@@ -55,6 +55,15 @@ void apply_column_flags(Invocation& invocation) {
     if (config::Codec<T>::encode(value) != invocation.config.get(key))
       invocation.config.set(key, config::Codec<T>::encode(value), origin);
   };
+  if (const std::vector<std::string>& labels = invocation.all("--label"); !labels.empty()) {
+    const std::vector more(labels.begin() + 1, labels.end());
+    if (invocation.config.entry("data.more_labels").origin != "--set") {
+      invocation.config.set("data.more_labels", config::Codec<std::vector<std::string>>::encode(more),
+                            "--label");
+    } else if (!more.empty() && more != settings.data.more_labels) {
+      fail("--label and --set data.more_labels disagree");
+    }
+  }
   store("data.ignore", settings.data.ignore, "--ignore");
   store("columns", settings.columns, "--kind");
 }

@@ -11,6 +11,7 @@
 #include "holdall/base/text.h"
 #include "holdall/model/model_loading.h"
 #include "holdall/model/storage/model_folder.h"
+#include "holdall/model/training_log.h"
 
 namespace holdall::cli {
 namespace {
@@ -63,12 +64,14 @@ void show_data(const DataSummary& summary, bool is_log, bool json) {
     return print_json({{"rows", summary.rows},
                        {"bad_lines", summary.bad_lines},
                        {"label", summary.label.empty() ? Json() : Json(summary.label)},
+                       {"labels", summary.labels},
                        {"columns", columns}});
   }
   print(fmt::format("{} rows; {}\n\n", format_count(summary.rows),
                     summary.label.empty()
                         ? (is_log ? "each is an interaction" : "no obvious label, so choose one with --label")
-                        : "the label is " + detail::quote(summary.label)));
+                        : (summary.labels.size() == 1 ? "the label is " : "the labels are ") +
+                              detail::quote_some(summary.labels)));
   print_table(table);
 }
 
@@ -102,15 +105,17 @@ void show_model(const Model& model, bool json) {
     return print_json({{"model", kind},
                        {"task", task},
                        {"label", schema.label_text()},
+                       {"labels", schema.label_texts()},
                        {"columns", columns},
                        {"tables", tables},
                        {"dense_parameters", model.dense_parameters()},
                        {"run", detail::to_json(report)}});
   }
-  print(fmt::format(
-      "{} for {} of {}, trained on {} rows for {} epochs\n", kind, task,
-      detail::quote(schema.item_column ? schema.columns[*schema.item_column].name : schema.label_text()),
-      format_count(report.rows), report.best_epoch));
+  print(fmt::format("{} for {}, trained on {} rows for {} epochs\n", kind,
+                    schema.item_column
+                        ? "recommendation of " + detail::quote(schema.columns[*schema.item_column].name)
+                        : detail::describe_labels(schema),
+                    format_count(report.rows), report.best_epoch));
   std::vector<std::string> sizes;
   sizes.reserve(table_parameters.size());
   for (const auto& [format, count] : table_parameters)
@@ -152,8 +157,8 @@ Command inspect_command() {
           "Show how a file is read, or what a model holds",
           "  holdall inspect clicks.csv --kind zip=category\n  holdall inspect run",
           std::move(arguments),
-          {"read", "columns", "data.label", "data.ignore", "data.weight", "data.time", "data.user",
-           "data.item", "data.counting_bytes", "data.temp_dir"},
+          {"read", "columns", "data.label", "data.more_labels", "data.ignore", "data.weight", "data.time",
+           "data.user", "data.item", "data.counting_bytes", "data.temp_dir"},
           run_inspect};
 }
 

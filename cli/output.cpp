@@ -52,24 +52,42 @@ void print_table(const std::vector<std::vector<std::string>>& rows) {
   print(text);
 }
 
+namespace {
+
 std::string format_scores(const ListScores& scores, int k) {
   return fmt::format("recall@{0} {1:.4f}, NDCG@{0} {2:.4f}, hit rate@{0} {3:.4f}", k, scores.recall,
                      scores.ndcg, scores.hit_rate);
 }
 
-std::string format_size(const Metrics& metrics) {
-  return metrics.ranking ? detail::format_count(metrics.ranking->users) + " users"
-                         : detail::format_count(metrics.rows) + " rows";
+std::string format_label(const Metrics& metrics) {
+  const std::string name = metrics.label.empty() ? "" : detail::printable(metrics.label) + ": ";
+  if (metrics.task == Task::regression) return fmt::format("{}RMSE {:.5g}", name, metrics.rmse);
+  const auto format_auc = [](double auc) {
+    return std::isnan(auc) ? "undefined (one class only)" : fmt::format("{:.4f}", auc);
+  };
+  return fmt::format("{}AUC {}, log loss {:.4f}{}", name, format_auc(metrics.auc), metrics.logloss,
+                     metrics.group_auc ? ", group AUC " + format_auc(*metrics.group_auc) : "");
 }
+
+}  // namespace
 
 std::string format_metrics(const Metrics& metrics) {
   if (const auto& ranking = metrics.ranking)
     return fmt::format("{}, coverage {:.1f}%", format_scores(ranking->lists, ranking->k),
                        100 * ranking->coverage);
-  if (metrics.task == Task::regression) return fmt::format("RMSE {:.5g}", metrics.rmse);
-  const std::string auc =
-      std::isnan(metrics.auc) ? "undefined (one class only)" : fmt::format("{:.4f}", metrics.auc);
-  return fmt::format("AUC {}, log loss {:.4f}", auc, metrics.logloss);
+  std::vector<std::string> texts;
+  for (const Metrics& its : metrics.by_label()) texts.push_back(format_label(its));
+  return detail::join(texts, "; ");
+}
+
+std::vector<std::vector<std::string>> metrics_table(const Metrics& metrics) {
+  if (const auto& ranking = metrics.ranking)
+    return {{detail::format_count(ranking->users) + " users", format_metrics(metrics)},
+            {"popular items", format_scores(ranking->popular, ranking->k)}};
+  std::vector<std::vector<std::string>> table;
+  for (const Metrics& its : metrics.by_label())
+    table.push_back({table.empty() ? detail::format_count(metrics.rows) + " rows" : "", format_label(its)});
+  return table;
 }
 
 }  // namespace holdall::cli

@@ -25,8 +25,7 @@ void print_table(const std::vector<std::vector<std::string>>& rows);
 
 /// Such as "AUC 0.7512, log loss 0.4920".
 std::string format_metrics(const Metrics& metrics);
-std::string format_scores(const ListScores& scores, int k);
-/// Such as "1,000 rows", or a recommender's users.
-std::string format_size(const Metrics& metrics);
+/// The number of rows or users beside the metrics, in a line for each label.
+std::vector<std::vector<std::string>> metrics_table(const Metrics& metrics);
 
 }  // namespace holdall::cli

@@ -50,6 +50,28 @@ class HeldText {
   std::string tail_;
 };
 
+std::vector<HeldText> held_texts(std::size_t count, const std::string& temp_dir) {
+  std::vector<HeldText> texts;
+  texts.reserve(count);
+  while (texts.size() < count) texts.emplace_back(temp_dir);
+  return texts;
+}
+
+void print_array(const HeldText& items) {
+  print("[");
+  items.release();
+  print("]");
+}
+
+void print_arrays(std::span<const std::string> names, std::span<const HeldText> arrays) {
+  print("{");
+  for (std::size_t index = 0; index < names.size(); ++index) {
+    print((index == 0 ? "" : ", ") + json_string(names[index]) + ": ");
+    print_array(arrays[index]);
+  }
+  print("}");
+}
+
 void run_predict(Invocation& invocation) {
   const detail::ProgramSettings settings = invocation.config.values();
   const std::vector<std::string>& keep = invocation.all("--keep");
@@ -58,55 +80,47 @@ void run_predict(Invocation& invocation) {
     if (json && std::ranges::count(keep, column) > 1)
       detail::fail("--keep names {} twice, and with --json a column is a key", detail::quote(column));
   }
-  HeldText values(settings.data.temp_dir);
-  std::vector<HeldText> kept;
-  kept.reserve(keep.size());
-  for (std::size_t column = 0; column < keep.size(); ++column) kept.emplace_back(settings.data.temp_dir);
   const Model model = load_in_job(invocation);
   const ReadOptions read = detail::read_options_for(model, invocation.config);
+  const std::size_t labels = model.schema().label_count();
+  HeldText lines(settings.data.temp_dir);
+  std::vector<HeldText> kept = held_texts(keep.size(), settings.data.temp_dir);
+  std::vector<HeldText> by_label = held_texts(labels, settings.data.temp_dir);
   std::int64_t rows = 0;
+  const auto add_value = [&](float value, std::size_t label, const char* separator) {
+    const bool is_skipped = std::isnan(value) && read.skip_bad_lines;
+    if (!std::isfinite(value) && !is_skipped)
+      detail::fail("the prediction for row {} overflows; its values are too large", rows);
+    if (!json) return lines.add("{}{}", value, label + 1 == labels ? '\n' : ',');
+    is_skipped ? by_label[label].add("{}null", separator) : by_label[label].add("{}{}", separator, value);
+  };
   const auto consume = [&](const Predictions& predictions) {
     if (invocation.group.rank() != 0) return;
     const std::string* cell = predictions.kept.data();
-    for (const float value : predictions.values) {
+    for (std::size_t first = 0; first < predictions.values.size(); first += labels) {
       const char* separator = rows++ == 0 ? "" : ", ";
-      for (HeldText& column : kept) {
-        if (json) {
-          column.add("{}{}", separator, json_string(*cell++));
-        } else {
-          values.add("{},", csv_cell(*cell++));
-        }
-      }
-      if (std::isnan(value) && read.skip_bad_lines) {
-        values.add("{}{}", json ? separator : "", json ? "null" : "nan\n");
-        continue;
-      }
-      if (!std::isfinite(value))
-        detail::fail("the prediction for row {} overflows; its values are too large", rows);
-      values.add("{}{}{}", json ? separator : "", value, json ? "" : "\n");
+      for (HeldText& column : kept)
+        json ? column.add("{}{}", separator, json_string(*cell++)) : lines.add("{},", csv_cell(*cell++));
+      for (std::size_t label = 0; label < labels; ++label)
+        add_value(predictions.values[first + label], label, separator);
     }
   };
   model.predict(invocation.paths("DATA"), read, keep, consume, invocation.progress.handler());
   invocation.progress.clear();
   if (invocation.group.rank() != 0) return;
-  if (!json) return values.release();
-
-  print(fmt::format("{{\"rows\": {}, \"predictions\": [", rows));
-  values.release();
-  print("], \"kept\": {");
-  for (std::size_t column = 0; column < keep.size(); ++column) {
-    print((column == 0 ? "" : ", ") + json_string(keep[column]) + ": [");
-    kept[column].release();
-    print("]");
-  }
-  print("}}\n");
+  if (!json) return lines.release();
+  print(fmt::format(R"({{"rows": {}, "predictions": )", rows));
+  labels == 1 ? print_array(by_label.front()) : print_arrays(model.schema().label_texts(), by_label);
+  print(", \"kept\": ");
+  print_arrays(keep, kept);
+  print("}\n");
 }
 
 }  // namespace
 
 Command predict_command() {
   return {"predict",
-          "Print one prediction for each row, in order",
+          "Print each row's prediction in order, with a column for each label",
           "  holdall predict run new.csv > scores.txt\n"
           "  holdall predict run new.csv --keep user_id --keep item_id > scores.csv",
           {{"MODEL", Arity::required, "DIR", "A folder from `holdall train --out`"},

@@ -6,6 +6,7 @@
 #include <csignal>
 #include <nlohmann/json.hpp>
 
+#include <utility>
 #include "cli/command.h"
 #include "cli/configure.h"
 #include "cli/job.h"
@@ -47,9 +48,10 @@ void print_result(const TrainReport& report, bool json) {
                                               detail::format_count(std::llround(speed))))}};
   const auto add = [&](const char* name, const std::optional<Metrics>& metrics) {
     if (!metrics) return;
-    table.push_back({name, format_size(*metrics), format_metrics(*metrics)});
-    if (metrics->ranking)
-      table.push_back({"", "popular items", format_scores(metrics->ranking->popular, metrics->ranking->k)});
+    for (std::vector<std::string> row : metrics_table(*metrics)) {
+      row.insert(row.begin(), std::exchange(name, ""));
+      table.push_back(std::move(row));
+    }
   };
   add("start", report.start);
   add("valid", report.valid);
@@ -155,6 +157,8 @@ Command train_command() {
       {"--model", Arity::optional, "KIND",
        "linear, fm, deepfm (the default), dlrm or dcnv2; for a recommender two_tower or sasrec",
        "model.kind"},
+      {"--group", Arity::optional, "COLUMN",
+       "Also give the AUC within each value of this column, such as the user", "data.group"},
       {"--epochs", Arity::optional, "N", "The most passes over the data", "train.epochs"},
       {"--seed", Arity::optional, "N", "Decides everything random (default: 0)", "train.seed"}};
   std::ranges::copy(column_arguments(), std::back_inserter(arguments));
@@ -162,6 +166,7 @@ Command train_command() {
           "Train a recommender on a log, or a model on labelled rows",
           "  holdall train plays.csv --user user_id --item item_id --time time --out run\n"
           "  holdall train clicks.csv --join users.csv --out run\n"
+          "  holdall train views.csv --label click --label like --group user_id\n"
           "  holdall train ratings.csv --label 'rating>=4' --time timestamp --model fm\n"
           "  holdall train train.tsv.gz --valid valid.tsv.gz --set model.dim=32 --out run\n"
           "  holdall train today.csv --init-from run --out run --resume\n"

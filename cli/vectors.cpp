@@ -30,6 +30,10 @@ void run_vectors(Invocation& invocation) {
   const auto vector_of = [&](std::size_t row) {
     return std::span(table.vectors).subspan(row * table.dim, table.dim);
   };
+  const std::size_t labels = table.linear_weights.empty() ? 0 : model.schema().label_count();
+  const auto weights_of = [&](std::size_t row) {
+    return std::span(table.linear_weights).subspan(row * labels, labels);
+  };
   if (invocation.has("--json")) {
     print("{\"ids\": [");
     print_rows(rows, [&](std::size_t row) {
@@ -40,20 +44,29 @@ void run_vectors(Invocation& invocation) {
     print_rows(rows, [&](std::size_t row) {
       return fmt::format("{}[{}]", row == 0 ? "" : ", ", fmt::join(vector_of(row), ", "));
     });
-    return print(fmt::format("], \"linear_weights\": [{}]}}\n", fmt::join(table.linear_weights, ", ")));
+    print("], \"linear_weights\": [");
+    print_rows(labels == 0 ? 0 : rows, [&](std::size_t row) {
+      return fmt::format(fmt::runtime(labels == 1 ? "{}{}" : "{}[{}]"), row == 0 ? "" : ", ",
+                         fmt::join(weights_of(row), ", "));
+    });
+    return print("]}\n");
   }
   if (const auto unknown = std::ranges::count_if(table.ids, std::logical_not()); unknown != 0)
     log(LogLevel::warning, fmt::format("{} row(s) are left out, as the text of their ids was never recorded",
                                        detail::format_count(unknown)));
   std::string header = "id";
   for (std::int64_t column = 0; column < table.dim; ++column) header += fmt::format(",v{}", column);
-  print(header + (!table.linear_weights.empty() ? ",linear_weight\n" : "\n"));
+  for (std::size_t label = 0; label < labels; ++label)
+    header +=
+        ',' + csv_cell(labels == 1 ? "linear_weight" : "linear_weight." + model.schema().label_text(label));
+  print(header + '\n');
   print_rows(rows, [&](std::size_t row) -> std::string {
     const std::optional<std::string>& id = table.ids[row];
     if (!id) return "";
     std::string line = csv_cell(*id);
     for (const float value : vector_of(row)) fmt::format_to(std::back_inserter(line), ",{}", value);
-    return line + (!table.linear_weights.empty() ? fmt::format(",{}\n", table.linear_weights[row]) : "\n");
+    for (const float value : weights_of(row)) fmt::format_to(std::back_inserter(line), ",{}", value);
+    return line + '\n';
   });
 }
 

@@ -88,8 +88,12 @@ DataSummary inspect(const Paths& paths, const ReadOptions& read, const DataOptio
     const detail::FeatureBlock features =
         encoder.read_strictly(input.sources[stored.source], block, detail::Depth::features);
     tally = {std::vector<NumberTally>(count), detail::Lists<detail::KeyCount>(count), features.warnings};
-    for (std::size_t row = 0; schema.label.column != detail::kNoLabel && row < features.rows(); ++row)
-      tally.numbers[schema.label.column].add(features.labels[row], 1);
+    for (std::size_t label = 0; schema.has_label() && label < schema.label_count(); ++label) {
+      // A column with several rules is summed up by the first.
+      NumberTally& its = tally.numbers[schema.label_at(label).column];
+      if (its.numbers != 0) continue;
+      for (const double value : features.labels_at(label)) its.add(value, 1);
+    }
     for (std::size_t index = 0; index < features.features.size(); ++index) {
       const std::size_t column = encoder.features[index].column;
       if (encoder.features[index].is_main)
@@ -107,8 +111,10 @@ DataSummary inspect(const Paths& paths, const ReadOptions& read, const DataOptio
     counts.add(std::move(keys));
   });
 
-  DataSummary summary{
-      .rows = input.blocks.rows(), .label = schema.label_text(), .bad_lines = lines - input.blocks.rows()};
+  DataSummary summary{.rows = input.blocks.rows(),
+                      .label = schema.label_text(),
+                      .bad_lines = lines - input.blocks.rows(),
+                      .labels = schema.label_texts()};
   for (std::size_t index = 0; index < count; ++index) {
     const Column& column = schema.columns[index];
     const NumberTally& its = numbers[index];

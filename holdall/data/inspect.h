@@ -35,6 +35,8 @@ struct DataSummary {
   std::vector<ColumnSummary> columns;
   /// With `ReadOptions::skip_bad_lines`. They are not among the rows.
   std::int64_t bad_lines = 0;
+  /// `label`, and any further ones.
+  std::vector<std::string> labels;
 };
 
 /// Reads the files as training would, and tells what they hold.

@@ -30,11 +30,14 @@ void describe(config::Fields& fields, ReadOptions& options) {
 
 void describe(config::Fields& fields, DataOptions& options) {
   fields.add("label", options.label, "The column to predict, or a rule such as rating>=4; detected if empty");
+  fields.add("more_labels", options.more_labels, "Further columns or rules that the same model predicts");
   fields.add("task", options.task,
              "If unset, a label with two values is classified, and others are regressed");
   fields.add("weight", options.weight, "The column with each row's weight in the loss and the metrics");
   fields.add("time", options.time,
              "The column by which the latest rows are held back, and a user's items are ordered");
+  fields.add("group", options.group,
+             "The column, such as the user, within whose values the AUC is also measured");
   fields.add("user", options.user, "The column of the users; with data.item it trains a recommender");
   fields.add("item", options.item, "The column of the items to recommend");
   fields.add("ignore", options.ignore, "Columns to leave out");

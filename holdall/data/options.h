@@ -68,6 +68,10 @@ struct DataOptions {
   /// With these two columns, the rows are a log of interactions, from which a recommender learns.
   std::string user;
   std::string item;
+  /// Further columns or rules, which the same model predicts beside `label`.
+  std::vector<std::string> more_labels;
+  /// The column within whose values the AUC is also measured.
+  std::string group;
 };
 
 /// Overrides for one column.

@@ -167,13 +167,24 @@ struct Schema {
   /// Both are set for a recommender, which need not have a label.
   std::optional<std::size_t> user_column;
   std::optional<std::size_t> item_column;
+  /// Those that the model predicts beside `label`.
+  std::vector<Label> more_labels;
+  /// Set only while a run reads its rows, for the AUC within each group.
+  std::optional<std::size_t> group_column;
 
   bool is_recommender() const { return item_column.has_value(); }
   bool has_label() const { return label.column < columns.size(); }
   /// Whether a side file is joined by it.
   bool is_key(std::size_t column) const;
-  /// The label's name, with its rule if it has one. Empty without a label.
-  std::string label_text() const;
+  /// `label` has the index 0, and `more_labels` follow it.
+  std::size_t label_count() const { return 1 + more_labels.size(); }
+  const Label& label_at(std::size_t index) const { return index == 0 ? label : more_labels[index - 1]; }
+  Label& label_at(std::size_t index) { return index == 0 ? label : more_labels[index - 1]; }
+  /// Whether some label comes from it.
+  bool is_label(std::size_t column) const;
+  /// A label's name, with its rule if it has one. Empty without a label.
+  std::string label_text(std::size_t index = 0) const;
+  std::vector<std::string> label_texts() const;
   /// Whether a row holds any number of ids for this column, each with a weight.
   bool is_bag(const Column& column) const;
 };

@@ -69,6 +69,9 @@ void check_settings(const Settings& settings) {
           "a column's width");
   warn_if(!has_hidden && model.hidden != usual.hidden, "model.hidden");
   warn_if(!has_hidden && model.dropout != usual.dropout, "model.dropout");
+  if (model.experts != usual.experts &&
+      (settings.data.more_labels.empty() || !has_hidden || model.hidden.empty()))
+    log(LogLevel::warning, "model.experts has an effect only with several labels and hidden layers");
   warn_if(model.kind != ModelKind::dcnv2 && model.cross_layers != usual.cross_layers, "model.cross_layers");
   warn_if(model.kind != ModelKind::dcnv2 && model.cross_rank != usual.cross_rank, "model.cross_rank");
 }

@@ -4,6 +4,10 @@
 #include <limits>
 #include <optional>
 
+#include <cmath>
+#include <span>
+#include <string>
+#include <vector>
 #include "holdall/data/schema.h"
 
 namespace holdall {
@@ -27,8 +31,17 @@ struct RankingMetrics {
   std::optional<double> ndcg_at_100;
 };
 
+/// How much worse a model does when the values of one column are shuffled among the rows.
+struct ColumnImportance {
+  std::string column;
+  /// In the log loss or the RMSE.
+  double rise = 0;
+  /// One standard error of that.
+  double error = 0;
+};
+
 /// Rows count by their weight. What does not apply to the task is NaN, as is the AUC of a single class.
-struct Metrics {
+struct Metrics {  // NOLINT(misc-no-recursion): the labels' own metrics have no labels
   Task task = Task::classification;
   std::int64_t rows = 0;
   double auc = std::numeric_limits<double>::quiet_NaN();
@@ -36,11 +49,28 @@ struct Metrics {
   double rmse = std::numeric_limits<double>::quiet_NaN();
   /// A recommender has only this, and its `rows` are the items to find.
   std::optional<RankingMetrics> ranking;
+  /// With a group column: the mean AUC of the groups that have both classes, weighted by their rows.
+  std::optional<double> group_auc;
+  /// If it was asked for. The most important column is first.
+  std::vector<ColumnImportance> importance;
+  /// A model of several labels has only `rows` and these, each with its `label` set.
+  std::vector<Metrics> labels;
+  std::string label;
 
-  /// Lower is better.
+  /// Those of each label, however many there are.
+  std::span<const Metrics> by_label() const {
+    return labels.empty() ? std::span(this, 1) : std::span(labels);
+  }
+  std::span<Metrics> by_label() { return labels.empty() ? std::span(this, 1) : std::span(labels); }
+
+  /// Lower is better. For several labels it is the geometric mean, so that their units make no difference.
   double loss() const {
     if (ranking) return 1 / (ranking->ndcg_at_100.value_or(ranking->lists.ndcg) + 1e-9);
-    return task == Task::classification ? logloss : rmse;
+    double product = 1;
+    for (const Metrics& its : by_label())
+      product *= std::pow(its.task == Task::classification ? its.logloss : its.rmse,
+                          1 / static_cast<double>(by_label().size()));
+    return product;
   }
 };
 

@@ -1,5 +1,6 @@
 #include "holdall/model/model.h"
 
+#include "holdall/base/fail.h"
 #include "holdall/model/defaults.h"
 #include "holdall/model/inference/prediction.h"
 #include "holdall/model/model_loading.h"
@@ -40,11 +41,14 @@ void Model::check_can_save_on(const distributed::ProcessGroup& group, const std:
 ReadOptions Model::read_options() const { return detail::read_options_after_training(state_->settings.read); }
 
 Metrics Model::evaluate(const Paths& files, const std::optional<ReadOptions>& read,
-                        const ProgressHandler& progress) const {
+                        const ProgressHandler& progress, const EvaluateOptions& options) const {
+  if (schema().is_recommender() && (options.importance || !options.group.empty()))
+    detail::fail(
+        "groups and importance are for a model that predicts a label, and this one is a recommender");
   if (schema().is_recommender())
     return Recommender(*this).evaluate(files, kDefaultListLength, {}, read, progress);
   return detail::evaluate_inputs(state_->inference, detail::inputs_of(files), read.value_or(read_options()),
-                                 progress);
+                                 progress, options);
 }
 
 std::vector<float> Model::predict(const Paths& files, const std::optional<ReadOptions>& read) const {

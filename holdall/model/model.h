@@ -24,11 +24,18 @@ struct ModelState;
 
 /// Predictions for consecutive rows.
 struct Predictions {
-  /// The probability of the label's higher value, or for a regression the label itself. NaN for a bad line
-  /// that was skipped.
+  /// `[rows, labels]`. The probability of the label's higher value, or for a regression the label itself. NaN
+  /// for a bad line that was skipped.
   std::span<const float> values;
   /// `[rows, kept columns]`.
   std::span<const std::string> kept;
+};
+
+struct EvaluateOptions {
+  /// A column of the files, such as the user. It gives `Metrics::group_auc`.
+  std::string group;
+  /// Whether to measure `Metrics::importance`, which predicts all rows once more for each column.
+  bool importance = false;
 };
 
 struct LoadOptions {
@@ -60,7 +67,7 @@ struct TableVectors {
   std::int64_t dim = 0;
   /// `[ids, dim]`.
   std::vector<float> vectors;
-  /// Empty for a model without a linear part.
+  /// `[ids, labels]`. Empty for a model without a linear part.
   std::vector<float> linear_weights;
 };
 
@@ -92,9 +99,9 @@ class Model {
 
   /// A recommender is scored on lists of ten.
   Metrics evaluate(const Paths& files, const std::optional<ReadOptions>& read = {},
-                   const ProgressHandler& progress = {}) const;
+                   const ProgressHandler& progress = {}, const EvaluateOptions& options = {}) const;
 
-  /// One prediction for each row, in order. The files need no label.
+  /// A prediction for each row and label, in order. The files need no label.
   std::vector<float> predict(const Paths& files, const std::optional<ReadOptions>& read = {}) const;
   /// The same as a stream, with the text of the columns in `keep`.
   void predict(const Paths& files, const std::optional<ReadOptions>& read, std::span<const std::string> keep,

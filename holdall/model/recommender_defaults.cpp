@@ -46,6 +46,8 @@ void check_recommender_settings(const Settings& settings) {
     if (is_given) fail("{} does not apply to a recommender", what);
   };
   refuse_if(!data.weight.empty(), "--weight");
+  refuse_if(!data.group.empty(), "--group");
+  refuse_if(!data.more_labels.empty(), "a second --label");
   refuse_if(data.task.has_value(), "data.task");
   refuse_if(data.eviction.has_value(), "data.eviction");
   refuse_if(!data.keep_ids, "data.keep_ids = false");

@@ -53,9 +53,15 @@ struct CalibrationBin {
 };
 
 struct HeldOutProfile {
-  std::vector<CalibrationBin> calibration;
+  /// By label.
+  std::vector<std::vector<CalibrationBin>> calibration;
   /// By table, how many of its rows they looked up.
   std::vector<std::int64_t> used_rows;
+  /// How the training rows' mean label does on them.
+  std::optional<Metrics> constant;
+  /// By label, on a sample of them. It is empty for a model that is not kept.
+  std::vector<std::vector<ColumnImportance>> importance;
+  std::int64_t importance_rows = 0;
 };
 
 /// What `holdall report` draws. It is empty for a model from a release that did not keep it.

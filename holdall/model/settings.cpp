@@ -27,6 +27,11 @@ void describe(config::Fields& fields, ModelOptions& options) {
       .at_least(1)
       .at_most(64);
   fields.add("cross_rank", options.cross_rank, "The rank of DCN-V2's cross layers").at_least(1).at_most(4096);
+  fields
+      .add("experts", options.experts,
+           "With several labels, the copies of the last hidden layer that they choose from")
+      .at_least(1)
+      .at_most(64);
   fields.add("precision", options.precision, "How the tables store their weights");
   fields.add("blocks", options.blocks, "The number of SASRec's blocks of attention").at_least(1).at_most(16);
   fields.add("heads", options.heads, "The heads of each such block").at_least(1).at_most(64);

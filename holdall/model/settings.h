@@ -42,6 +42,8 @@ struct ModelOptions {
   std::optional<float> popularity;
   std::optional<float> temperature;
   std::optional<int> negatives;
+  /// For several labels.
+  int experts = 4;
 };
 
 struct TrainOptions {

@@ -59,14 +59,22 @@ void log_interactions(const TrainingData& data, const Settings& settings, bool h
 
 }  // namespace
 
+std::string describe_labels(const Schema& schema) {
+  std::vector<std::string> texts;
+  texts.reserve(schema.label_count());
+  for (std::size_t label = 0; label < schema.label_count(); ++label)
+    texts.push_back(fmt::format("{} of {}", name_of(schema.label_at(label).task.value_or(Task{})),
+                                quote(schema.label_text(label))));
+  return join(texts);
+}
+
 void log_data(const TrainingData& data, const Settings& settings, bool has_valid_files) {
   const Schema& schema = data.encoder.schema;
   if (has_valid_files && settings.data.holdout != DataOptions{}.holdout)
     log(LogLevel::warning, "data.holdout has no effect with validation files");
   if (data.interactions) return log_interactions(data, settings, has_valid_files);
-  log(LogLevel::info,
-      fmt::format("{} of {} on {} rows{}", name_of(schema.label.task.value_or(Task{})),
-                  quote(schema.label_text()), format_count(data.train.size()), kinds_of_columns(schema)));
+  log(LogLevel::info, fmt::format("{} on {} rows{}", describe_labels(schema), format_count(data.train.size()),
+                                  kinds_of_columns(schema)));
   for (const auto& [level, note] : data.notes) log(level, note);
   if (data.due_rows != 0)
     log(LogLevel::info, fmt::format("{} of the training rows are those that earlier runs held back",

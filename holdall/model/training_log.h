@@ -7,6 +7,9 @@
 
 namespace holdall::detail {
 
+/// Such as `classification of "click", regression of "seconds"`.
+std::string describe_labels(const Schema& schema);
+
 void log_data(const TrainingData& data, const Settings& settings, bool has_valid_files);
 void log_growth(const InferenceModel& model, const StartingModel& start);
 /// For a model that could not be saved.

@@ -196,10 +196,12 @@ class TrainingRun {
     if (recommends()) return {{OutputScale()}};
     if (start_) return start_->stored.manifest().scales;
     const Encoder& encoder = data_->encoder;
-    return {
-        {Objective::output_for(encoder.schema.label.task.value_or(Task{}), data_->labels.mean,
-                               data_->labels.deviation)},
-        course_ == Course::resume ? earlier_->resumed_pair_scale() : pair_scale_for(encoder.features.size())};
+    ModelScales scales{.pairs = course_ == Course::resume ? earlier_->resumed_pair_scale()
+                                                          : pair_scale_for(encoder.features.size())};
+    for (const auto [mean, deviation] : data_->labels)
+      scales.outputs.push_back(Objective::output_for(
+          encoder.schema.label_at(scales.outputs.size()).task.value_or(Task{}), mean, deviation));
+    return scales;
   }
 
   float first_prior() const {
@@ -263,7 +265,7 @@ class TrainingRun {
       log(LogLevel::warning,
           fmt::format("the last {} days were not taken, so this one is judged by its own rows alone",
                       rejected_days_.size()));
-    start_scores_ = score_start(inference, *data.held_out_at_start, judges_);
+    start_scores_ = score_start(inference, *data.held_out_at_start, judges_, data.has_groups);
     data.held_out_at_start.reset();
     change_model([&] { restart_reused_rows(inference); });
   }
@@ -372,6 +374,7 @@ class TrainingRun {
         report.test = evaluation->metrics;
         report.profile.held_out = std::move(evaluation->profile);
       }
+      if (keeps_model()) learner_->explain(report.profile.held_out);
     }
     learner_.reset();
     model_->training.run = record();

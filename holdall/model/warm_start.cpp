@@ -95,7 +95,8 @@ Settings fitted_to(const StoredModel& start, Settings settings) {
   constexpr auto kFixed = std::to_array<std::string_view>(
       {"data.label", "data.task", "data.weight", "data.time", "data.bins", "model.kind", "model.dim",
        "model.hidden", "model.cross_layers", "model.cross_rank", "model.precision", "sparse.optimizer",
-       "data.user", "data.item", "model.blocks", "model.heads", "model.max_history"});
+       "data.more_labels", "model.experts", "data.user", "data.item", "model.blocks", "model.heads",
+       "model.max_history"});
   const config::Config<Settings> before(stored_settings(start));
   if (const ModelOptions own = before.values().model; is_recommender(own.kind)) {
     if (settings.model.kind == ModelKind::automatic) settings.model.kind = own.kind;

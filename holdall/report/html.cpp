@@ -17,6 +17,12 @@ std::string html_text(std::string_view text) {
   return safe;
 }
 
+std::string format_metric(double value) {
+  if (std::isnan(value)) return "undefined";
+  return std::abs(value) < 10 && std::abs(value) >= 0.01 ? fmt::format("{:.4f}", value)
+                                                         : fmt::format("{:.5g}", value);
+}
+
 std::string format_share(double share) {
   if (share > 0 && share < 0.001) return "&lt;0.1%";
   return fmt::format("{:.{}f}%", 100 * share, share > 0 && share < 0.0995 ? 1 : 0);
@@ -35,8 +41,14 @@ std::string format_short(double number) {
   return std::abs(number) >= 999.5 ? fmt::format("{:.3g}k", number / 1e3) : fmt::format("{:.3g}", number);
 }
 
+std::string heading(std::string_view title) { return fmt::format("<h2 class=\"wide\">{}</h2>\n", title); }
+
+std::string figure(std::string_view name, std::string_view value) {
+  return fmt::format("<div><dt>{}</dt><dd>{}</dd></div>", name, value);
+}
+
 std::string card(std::string_view title, std::string_view note, std::string_view body, bool is_wide) {
-  return fmt::format("<section{}><h2>{}</h2><p class=\"note\">{}</p>\n{}</section>\n",
+  return fmt::format("<section{}><h3>{}</h3><p class=\"note\">{}</p>\n{}</section>\n",
                      is_wide ? " class=\"wide\"" : "", title, note, body);
 }
 

@@ -15,6 +15,7 @@ namespace holdall {
 namespace {
 
 constexpr std::string_view kStyle =
+#include "holdall/model/model.h"
 #include "style.inc"
     ;
 
@@ -44,26 +45,37 @@ std::string page(const detail::ModelState& model, const std::string& name) {
   using detail::html_text;
   using fmt::arg;
   const Schema& schema = model.inference.encoder.schema;
-  return fmt::format(
-      fmt::runtime(kPage), arg("format", name_of(detail::OutputKind::report)), arg("name", html_text(name)),
-      arg("style", kStyle),
-      arg("task", schema.is_recommender()                      ? "Recommendation"
-                  : model.inference.task() == Task::regression ? "Regression"
-                                                               : "Classification"),
-      arg("label",
-          html_text(schema.item_column ? schema.columns[*schema.item_column].name : schema.label_text())),
-      arg("kind", name_of(model.settings.model.kind)), arg("rows", detail::format_count(model.report.rows)),
-      arg("optimizer", name_of(model.settings.sparse.optimizer)),
-      arg("sections", detail::run_sections(model) + detail::table_section(model)), arg("version", version()));
+  return fmt::format(fmt::runtime(kPage), arg("format", name_of(detail::OutputKind::report)),
+                     arg("name", html_text(name)), arg("style", kStyle),
+                     arg("task", schema.is_recommender()                 ? "Recommendation"
+                                 : schema.label_count() > 1              ? "Prediction"
+                                 : schema.label.task == Task::regression ? "Regression"
+                                                                         : "Classification"),
+                     arg("label", html_text(schema.item_column ? schema.columns[*schema.item_column].name
+                                                               : detail::join(schema.label_texts()))),
+                     arg("kind", name_of(model.settings.model.kind)),
+                     arg("rows", detail::format_count(model.report.rows)),
+                     arg("optimizer", name_of(model.settings.sparse.optimizer)),
+                     arg("sections", detail::quality_section(model) + detail::learning_section(model) +
+                                         detail::engine_section(model) + detail::table_section(model)),
+                     arg("version", version()));
+}
+
+void write_page(const detail::ModelState& model, const std::string& name, const std::filesystem::path& path) {
+  detail::check_output(path, detail::OutputKind::report);
+  detail::write_atomically(path, page(model, name));
 }
 
 }  // namespace
 
+void write_report(const Model& model, const std::filesystem::path& file) {
+  write_page(model.state(), file.stem(), file);
+}
+
 std::filesystem::path write_report(const std::filesystem::path& folder) {
   const auto model = detail::read_model(folder, {.optimizer_state = false}, detail::Weights::verify_if_whole);
   std::filesystem::path path = folder / detail::kReportFile;
-  detail::check_output(path, detail::OutputKind::report);
-  detail::write_atomically(path, page(*model, std::filesystem::canonical(folder).filename()));
+  write_page(*model, std::filesystem::canonical(folder).filename(), path);
   return path;
 }
 

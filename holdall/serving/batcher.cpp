@@ -156,8 +156,10 @@ void Batcher::predict(const Jobs& jobs) {
     const std::vector<float> values = run(*jobs.front()->model, examples);
     auto next = values.begin();
     for (const auto& job : jobs) {
-      job->predictions.insert(job->predictions.end(), next, next + std::ssize(job->examples_));
-      next += std::ssize(job->examples_);
+      const auto count =
+          static_cast<std::ptrdiff_t>(job->examples_.size() * job->model->state->inference.labels());
+      job->predictions.insert(job->predictions.end(), next, next + count);
+      next += count;
     }
   } catch (const std::exception&) {
     error = std::current_exception();

@@ -40,6 +40,8 @@ struct Reply {
   std::optional<std::vector<std::string>> items;
   bool is_popular = false;
   std::int64_t unknown_items = 0;
+  /// Set for a model of several labels, whose predictions are `[rows, labels]`.
+  std::vector<std::string> labels;
 };
 
 enum class Route : std::uint8_t { predict, recommend, similar };
@@ -70,6 +72,8 @@ class RequestMessage {
   virtual ListQuery list_query(std::size_t most_ids) = 0;
   /// For predictions, the first call of those that read.
   virtual CellViews columns() = 0;
+  /// The columns that all rows share, each followed by its cell.
+  virtual CellViews shared() = 0;
   /// Fills in a row's cells, in the order of `columns`, or returns false.
   virtual bool next_row(CellViews& cells) = 0;
 };
@@ -145,5 +149,5 @@ inline constexpr const char* kNoToken =
 }  // namespace holdall::detail
 
 /// Null if it cannot start. The number rises with any change to its headers.
-extern "C" [[gnu::visibility("default")]] holdall::detail::ConnectionTaker* holdall_grpc_endpoint_3(
+extern "C" [[gnu::visibility("default")]] holdall::detail::ConnectionTaker* holdall_grpc_endpoint_4(
     holdall::detail::PredictionService& service, const holdall::detail::EndpointRequest& request);

@@ -3,6 +3,7 @@
 #include <fmt/compile.h>
 #include <fmt/format.h>
 
+#include <span>
 #include "holdall/base/text.h"
 #include "holdall/io/quoting.h"
 #include "holdall/serving/gzipped_body.h"
@@ -31,6 +32,17 @@ bool is_compressed(const HttpHead& head) {
 HttpReply with_header(HttpReply reply, const char* name, const char* value) {
   reply.headers.emplace_back(name, value);
   return reply;
+}
+
+// Every `stride`-th of the values, from `first` on.
+void append_array(std::span<const float> values, std::size_t first, std::size_t stride, std::string& body) {
+  body += '[';
+  std::array<char, 32> digits{};
+  for (std::size_t place = first; place < values.size(); place += stride) {
+    if (place != first) body += ", ";
+    body.append(digits.data(), fmt::format_to(digits.data(), FMT_COMPILE("{}"), values[place]));
+  }
+  body += ']';
 }
 
 }  // namespace
@@ -125,13 +137,12 @@ HttpReply HttpRoutes::json_reply(const Reply& reply) const {
   std::string& body = written.body;
   if (reply.status == Status::ok) {
     body.reserve(reply.predictions.size() * 13 + 64);
-    body = reply.items ? "{\"scores\": [" : "{\"predictions\": [";
-    std::array<char, 32> digits{};
-    for (const float value : reply.predictions) {
-      if (body.back() != '[') body += ", ";
-      body.append(digits.data(), fmt::format_to(digits.data(), FMT_COMPILE("{}"), value));
+    body = reply.items ? "{\"scores\": " : "{\"predictions\": ";
+    for (std::size_t label = 0; label < reply.labels.size(); ++label) {
+      body += (label == 0 ? "{" : ", ") + json_string(reply.labels[label]) + ": ";
+      append_array(reply.predictions, label, reply.labels.size(), body);
     }
-    body += ']';
+    reply.labels.empty() ? append_array(reply.predictions, 0, 1, body) : body.push_back('}');
     if (reply.items) {
       std::vector<std::string> items;
       std::ranges::transform(*reply.items, std::back_inserter(items), json_string);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include <utility>
 #include "holdall/base/fail.h"
 #include "holdall/base/text.h"
 #include "holdall/data/values/numbers.h"
@@ -16,7 +17,8 @@ namespace json = simdjson::ondemand;
 
 static_assert(kJsonPadding >= simdjson::SIMDJSON_PADDING);
 
-constexpr std::string_view kRequestShape = R"(a request is {"rows": [{"COLUMN": VALUE, ...}, ...]})";
+constexpr std::string_view kRequestShape =
+    R"(a request is {"rows": [{"COLUMN": VALUE, ...}, ...]}, perhaps with "shared": {"COLUMN": VALUE, ...})";
 // A thread keeps its parser's memory only up to this size of body.
 constexpr std::size_t kLargestKeptBody = std::size_t{128} << 10;
 constexpr std::size_t kNoColumn = SIZE_MAX;
@@ -30,8 +32,16 @@ class JsonRowReader {
       json::document document = parser.iterate(body, capacity);
       if (document.type().value() != json::json_type::object)
         fail("the body is no object; {}", kRequestShape);
+      // The rows need the shared cells, which may come after them. Most requests are spared that first pass.
+      if (body.find("shared") != std::string_view::npos || body.find("\\u00") != std::string_view::npos) {
+        for (json::field field : document.get_object()) {
+          if (field.unescaped_key().value() == "shared") read_shared(field.value());
+        }
+        document.rewind();
+      }
       for (json::field field : document.get_object()) {
         const std::string_view key = field.unescaped_key();
+        if (key == "shared") continue;
         if (key != "rows") fail("the field {} is unknown; {}", quote(key), kRequestShape);
         if (has_rows_) fail(R"(the field "rows" is given twice)");
         read_rows(field.value());
@@ -39,14 +49,31 @@ class JsonRowReader {
       if (document.current_location().error() == simdjson::SUCCESS) fail("the body goes on after its object");
       if (!has_rows_) fail(R"(the field "rows" is missing; {})", kRequestShape);
     } catch (const simdjson::simdjson_error& error) {
-      const std::string place = !is_in_rows_   ? "the body"
+      const std::string where = !is_in_rows_   ? "the body"
                                 : key_.empty() ? fmt::format("rows[{}]", request_.row())
                                                : request_.place_of(key_);
-      fail("{} is not valid JSON: {}", place, error.what());
+      fail("{} is not valid JSON: {}", where, error.what());
     }
   }
 
  private:
+  // Of the field that is being read.
+  std::string place() const {
+    return is_in_rows_ ? request_.place_of(key_) : RequestRows::place_of_shared(key_);
+  }
+
+  void read_shared(json::value cells) {
+    if (std::exchange(has_shared_, true)) fail(R"(the field "shared" is given twice)");
+    if (cells.type().value() != json::json_type::object)
+      fail(R"(the field "shared" is no object; {})", kRequestShape);
+    for (json::field field : cells.get_object()) {
+      key_ = field.unescaped_key();
+      if (const auto found = request_.model.column_of.find(key_); found != request_.model.column_of.end())
+        request_.share(found->second, value_of(field.value(), columns_[found->second]));
+    }
+    key_ = {};
+  }
+
   void read_rows(json::value rows) {
     if (rows.type().value() != json::json_type::array)
       fail(R"(the field "rows" is no array; {})", kRequestShape);
@@ -61,7 +88,7 @@ class JsonRowReader {
       fail("rows[{}] is no object; {}", request_.row(), kRequestShape);
     strangers_.clear();
     std::size_t position = 0;
-    std::size_t given = 0;
+    std::size_t given = request_.shared_cells();
     for (json::field field : row.get_object()) {
       key_ = field.unescaped_key();
       const std::size_t column = column_at(position++);
@@ -75,7 +102,8 @@ class JsonRowReader {
     }
     key_ = {};
     for (std::size_t column = 0; given != columns_.size() && column < columns_.size(); ++column) {
-      if (request_.has(column) || (!columns_[column].is_required && given != 0)) continue;
+      if (request_.has(column) || request_.is_shared(column) || (!columns_[column].is_required && given != 0))
+        continue;
       const std::string& name = columns_[column].name;
       const std::string hint =
           suggestion(name, std::vector<std::string>(strangers_.begin(), strangers_.end()));
@@ -110,9 +138,9 @@ class JsonRowReader {
       fail(
           "{} must be a number, a string, true, false or null, and only for a list or a vector an array of "
           "those",
-          request_.place_of(key_));
+          place());
     }
-    fail("{}: {} is not a JSON value; write null for a missing number", request_.place_of(key_), quote(word));
+    fail("{}: {} is not a JSON value; write null for a missing number", place(), quote(word));
   }
 
   [[gnu::always_inline]] Value value_of(json::value& value, const RequestColumn& column) {
@@ -139,6 +167,7 @@ class JsonRowReader {
   std::vector<std::string_view> strangers_;
   std::string_view key_;
   bool has_rows_ = false;
+  bool has_shared_ = false;
   bool is_in_rows_ = false;
 };
 

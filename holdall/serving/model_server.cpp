@@ -80,7 +80,7 @@ ModelServer::ModelServer(const std::filesystem::path& folder, const Endpoints& e
   // gRPC would find a bad certificate or key only when a client comes.
   if (credentials.has_tls()) detail::make_tls_context(credentials);
   void* const grpc_entry =
-      grpc ? detail::plugin_entry("grpc_serving", "holdall_grpc_endpoint_3", detail::kGrpcPackages) : nullptr;
+      grpc ? detail::plugin_entry("grpc_serving", "holdall_grpc_endpoint_4", detail::kGrpcPackages) : nullptr;
   parts_ = std::make_unique<Parts>(folder, options, with);
   if (http) {
     parts_->endpoints.push_back(detail::serve_http(parts_->predictor, *http));
@@ -88,7 +88,7 @@ ModelServer::ModelServer(const std::filesystem::path& folder, const Endpoints& e
   }
   if (grpc) {
     std::unique_ptr<detail::ConnectionTaker> taker(
-        reinterpret_cast<decltype(&holdall_grpc_endpoint_3)>(grpc_entry)(parts_->predictor, *grpc));
+        reinterpret_cast<decltype(&holdall_grpc_endpoint_4)>(grpc_entry)(parts_->predictor, *grpc));
     if (!taker) detail::fail<Error>("gRPC's server does not start");
     parts_->endpoints.push_back(detail::listen_for(std::move(taker), *grpc));
     parts_->bound.grpc = detail::host_and_port(grpc->host, parts_->endpoints.back()->port());

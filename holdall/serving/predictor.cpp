@@ -16,8 +16,9 @@ namespace holdall::detail {
 namespace {
 
 // For each of the model's columns that is given, the position of its cells.
-std::vector<std::pair<std::size_t, std::size_t>> match_columns(const ServedModel& model,
+std::vector<std::pair<std::size_t, std::size_t>> match_columns(const RequestRows& rows,
                                                                const CellViews& columns) {
+  const ServedModel& model = rows.model;
   std::map<std::size_t, std::size_t> positions;
   for (std::size_t position = 0; position < columns.size(); ++position) {
     const auto found = model.column_of.find(columns[position]);
@@ -25,7 +26,8 @@ std::vector<std::pair<std::size_t, std::size_t>> match_columns(const ServedModel
       fail("columns holds {} twice", quote(columns[position]));
   }
   for (std::size_t column = 0; column < model.columns.size(); ++column) {
-    if (!positions.contains(column) && (model.columns[column].is_required || positions.empty()))
+    if (!positions.contains(column) && !rows.is_shared(column) &&
+        (model.columns[column].is_required || positions.size() + rows.shared_cells() == 0))
       fail("columns lacks {}, which the training data had", quote(model.columns[column].name));
   }
   return {positions.begin(), positions.end()};
@@ -48,8 +50,13 @@ class MessageRequest final : public PendingRequest {
     const std::unique_ptr<RequestMessage> message = std::move(message_);
     rows.memory.add(message->bytes());
     const CellViews columns = message->columns();
-    const auto used = match_columns(rows.model, columns);
+    const CellViews shared = message->shared();
     std::string scratch;
+    for (std::size_t name = 0; name < shared.size(); name += 2) {
+      if (const auto found = rows.model.column_of.find(shared[name]); found != rows.model.column_of.end())
+        rows.share(found->second, cell_of_string(shared[name + 1], scratch));
+    }
+    const auto used = match_columns(rows, columns);
     for (CellViews given; message->next_row(given); rows.end_row()) {
       if (given.size() != columns.size())
         fail("rows[{}] does not have {} cells, one for each column", rows.row(), columns.size());
@@ -88,11 +95,12 @@ class Predictor::Job final : public Batcher::Job {
     if (model->recommender)
       throw Refusal(Status::not_found,
                     "the model is a recommender, which answers at /recommend and /similar");
-    RequestRows rows(*model, predictor_.options_.max_request_rows, memory, predict_now);
+    RequestRows rows(*model, predictor_.options_, memory, predict_now);
     request_->read(rows);
     waiting_ = rows.finish();
     const std::size_t bytes = waiting_.capacity() * sizeof(std::uint32_t) +
-                              static_cast<std::size_t>(rows.row()) * (sizeof(Example) + sizeof(float));
+                              static_cast<std::size_t>(rows.row()) *
+                                  (sizeof(Example) + model->state->inference.labels() * sizeof(float));
     // Examples can be larger than their text, so they wait for a batch only while there is room to spare.
     if (predictor_.budget_.is_short() || !held_.add(static_cast<std::int64_t>(bytes)))
       predict_now(std::exchange(waiting_, {}));
@@ -117,11 +125,15 @@ class Predictor::Job final : public Batcher::Job {
         predictor_.unknown_items_ += list_->unknown_items;
         return *std::move(list_);
       }
+      const Schema& schema = model->state->inference.encoder.schema;
+      const auto labels = static_cast<std::int64_t>(schema.label_count());
       const auto bad = std::ranges::find_if(predictions, [](float value) { return !std::isfinite(value); });
       if (bad != predictions.end())
-        fail("the prediction for rows[{}] overflows; its values are too large", bad - predictions.begin());
-      predictor_.rows_ += std::ssize(predictions);
-      return {.predictions = std::move(predictions)};
+        fail("the prediction for rows[{}] overflows; its values are too large",
+             (bad - predictions.begin()) / labels);
+      predictor_.rows_ += std::ssize(predictions) / labels;
+      return {.predictions = std::move(predictions),
+              .labels = labels == 1 ? std::vector<std::string>() : schema.label_texts()};
     } catch (const Refusal& refusal) {
       return {refusal.status, refusal.what()};
     } catch (const ValueError& error) {

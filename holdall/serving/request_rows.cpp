@@ -13,6 +13,7 @@ namespace {
 
 // Together they stay well within a core's own working memory.
 constexpr std::size_t kMostBlockGrowth = WorkingMemory::kCoreBytes / 4;
+constexpr std::int64_t kMostRepeats = 4;
 constexpr std::size_t kWordsOfPiece = std::size_t{1} << 18;
 
 }  // namespace
@@ -26,20 +27,53 @@ std::size_t RequestRows::most_items(Value value) {
   return items;
 }
 
+void RequestRows::share(std::size_t column, Value value) {
+  const std::string& name = model.columns[column].name;
+  memory.add(value.bytes.size());
+  if (!shared_.try_emplace(column, SharedCell{name, value.type, std::string(value.bytes)}).second)
+    fail("{} is given twice", place_of_shared(name));
+}
+
 void RequestRows::end_row() {
-  if (row() == max_rows_) {
+  if (row() == options_.max_request_rows) {
     throw Refusal(Status::too_large,
                   fmt::format("rows has more than {} items, which is the limit serve.max_request_rows",
-                              format_count(max_rows_)));
+                              format_count(options_.max_request_rows)));
+  }
+  for (const auto& [column, cell] : shared_) {
+    if (has(column)) fail("{} is also among the shared cells", place_of(cell.column));
+    set(column, cell.value());
+    repeated_bytes_ += std::ssize(cell.bytes);
+  }
+  // A small request could otherwise keep a core busy for hours.
+  if (repeated_bytes_ / kMostRepeats > options_.max_request_bytes) {
+    throw Refusal(
+        Status::too_large,
+        fmt::format("the shared cells times the rows are more than {} times serve.max_request_bytes",
+                    kMostRepeats));
   }
   rows_.end_row();
   if (rows_.is_full() || block_growth_ >= kMostBlockGrowth) encode_rows();
 }
 
+EncodedBlock RequestRows::encode(const ColumnBlock& block) const {
+  const InferenceModel& inference = model.state->inference;
+  try {
+    return encode_block(inference.encoder, model.requests, block, false, *inference.watch);
+  } catch (const ValueError& error) {
+    // The encoder finds a bad shared cell in the first row.
+    const std::string_view text = error.what();
+    for (const auto& [column, cell] : shared_) {
+      if (const std::string place = model.requests.info.place(0, cell.column); text.starts_with(place))
+        fail("{}{}", place_of_shared(cell.column), text.substr(place.size()));
+    }
+    throw;
+  }
+}
+
 void RequestRows::encode_rows() {
   InputWatch& watch = *model.state->inference.watch;
-  EncodedBlock block =
-      encode_block(model.state->inference.encoder, model.requests, rows_.take(), false, watch);
+  EncodedBlock block = encode(rows_.take());
   for (const ColumnWarning& warning : block.warnings) watch.warnings.give(warning);
   if (words_.empty()) {
     words_.swap(block.words);

@@ -3,7 +3,10 @@
 
 #include <functional>
 
+#include <map>
+#include "holdall/base/text.h"
 #include "holdall/data/source/row_collector.h"
+#include "holdall/model/serve_options.h"
 #include "holdall/serving/memory_budget.h"
 #include "holdall/serving/refusal.h"
 #include "holdall/serving/served_model.h"
@@ -16,12 +19,12 @@ class RequestRows {
   using TakePiece = std::function<void(std::span<const std::uint32_t>)>;
 
   /// Examples go to `take_piece` whenever they have become many, so that a large request is never held whole.
-  RequestRows(const ServedModel& its_model, std::int64_t max_rows, WorkingMemory& its_memory,
+  RequestRows(const ServedModel& its_model, const ServeOptions& options, WorkingMemory& its_memory,
               TakePiece take_piece)
       : model(its_model),
         memory(its_memory),
         rows_(its_model.columns.size()),
-        max_rows_(max_rows),
+        options_(options),
         take_piece_(std::move(take_piece)) {}
 
   /// The number of the row that is being given.
@@ -35,12 +38,18 @@ class RequestRows {
     memory.add(growth);
     rows_.set(column, value);
   }
+  /// Before the first row, a cell that all rows have.
+  void share(std::size_t column, Value value);
+  bool is_shared(std::size_t column) const { return shared_.contains(column); }
+  std::size_t shared_cells() const { return shared_.size(); }
   void end_row();
   /// The examples that `take_piece` has not had.
   ExampleWords finish();
 
   /// Such as `rows[3]["age"]`, for the row that is being given.
   std::string place_of(std::string_view column) const { return model.requests.info.place(row(), column); }
+
+  static std::string place_of_shared(std::string_view column) { return "shared[" + quote(column) + ']'; }
 
   const ServedModel& model;
   WorkingMemory& memory;
@@ -52,9 +61,13 @@ class RequestRows {
 
   static std::size_t most_items(Value value);
   void encode_rows();
+  EncodedBlock encode(const ColumnBlock& block) const;
 
   RowCollector rows_;
-  std::int64_t max_rows_;
+  const ServeOptions& options_;
+  /// By position in the model's `columns`.
+  std::map<std::size_t, SharedCell> shared_;
+  std::int64_t repeated_bytes_ = 0;
   TakePiece take_piece_;
   std::size_t block_growth_ = 0;
   ExampleWords words_;

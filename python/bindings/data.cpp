@@ -7,6 +7,8 @@
 #include <cmath>
 #include <unordered_map>
 
+#include "holdall/base/fail.h"
+#include "holdall/base/text.h"
 #include "holdall/data/arrow/arrow_source.h"
 #include "holdall/data/arrow/table_files.h"
 #include "holdall/data/source/column_names.h"
@@ -108,6 +110,18 @@ detail::Input rows_input(const nb::iterable& dicts, std::string name, nb::callab
   return {.source = detail::source_of_blocks(std::move(info), std::move(blocks))};
 }
 
+void share_cells(detail::Input& input, const nb::dict& cells, nb::callable describe) {
+  const ObjectReader reader(std::move(describe));
+  std::string scratch;
+  for (const auto [key, object] : cells) {
+    const detail::Value value = reader.read(object, scratch);
+    input.shared.push_back({std::string(utf8_of(nb::str(key))), value.type, std::string(value.bytes)});
+    if (value.type == ValueType::unreadable)
+      detail::fail("shared[{}] is a {}, which no column can hold", detail::quote(input.shared.back().column),
+                   value.bytes);
+  }
+}
+
 }  // namespace
 
 void bind_data(nb::module_& module) {
@@ -128,7 +142,8 @@ void bind_data(nb::module_& module) {
                   [](nb::handle frame, std::string name) {
                     return detail::Input{.source = open_frame(frame, std::move(name))};
                   })
-      .def_static("rows", rows_input);
+      .def_static("rows", rows_input)
+      .def("share", share_cells);
 
   module.def("send_table", [](nb::handle frame, std::string name) {
     detail::send_table(*open_frame(frame, std::move(name)));

@@ -21,8 +21,8 @@ using namespace nb::literals;
 using Wait = nb::call_guard<Waiting>;
 
 Model train_model(const TrainFiles& files, const detail::TrainingInputs& inputs, const nb::dict& values,
-                  const nb::callable& on_epoch, const std::vector<SharedObserver>& monitors,
-                  const distributed::ProcessGroup& group) {
+                  const nb::callable& on_epoch, const nb::object& on_progress,
+                  const std::vector<SharedObserver>& monitors, const distributed::ProcessGroup& group) {
   const auto settings = config::Codec<detail::ProgramSettings>::decode(to_values(values));
   if (settings.servers != detail::ServerOptions{})
     throw ValueError(
@@ -31,7 +31,10 @@ Model train_model(const TrainFiles& files, const detail::TrainingInputs& inputs,
     Postponement::catch_up();
     with_gil([&] { on_epoch(dump(detail::to_json(epoch))); });
   };
-  TrainHandlers handlers{interruptible(), report_epoch};
+  const auto show = [&](const Progress& progress) {
+    with_gil([&] { on_progress(to_text(progress.stage), progress.share, progress.rows); });
+  };
+  TrainHandlers handlers{on_progress.is_none() ? interruptible() : interruptible(show), report_epoch};
   for (const SharedObserver& monitor : monitors) handlers.monitors.push_back(monitor.observer);
   const Waiting waiting;
   // Monitors hold their locks when they call Python, so those calls wait for the step's end.
@@ -59,11 +62,12 @@ Result<float> predict(const Model& model, const detail::Inputs& inputs, const nb
   return adopt(std::move(all));
 }
 
-std::string evaluate(const Model& model, const detail::Inputs& inputs, const nb::dict& values) {
+std::string evaluate(const Model& model, const detail::Inputs& inputs, const nb::dict& values,
+                     const std::string& group, bool importance) {
   const ReadOptions read = read_options(model, values);
   const Waiting waiting;
-  return dump(
-      detail::to_json(detail::evaluate_inputs(model.state().inference, inputs, read, interruptible())));
+  return dump(detail::to_json(
+      detail::evaluate_inputs(model.state().inference, inputs, read, interruptible(), {group, importance})));
 }
 
 Model load_model(const std::filesystem::path& folder, const distributed::ProcessGroup& group,
@@ -118,7 +122,11 @@ void bind_model(nb::module_& module) {
       .def("export", export_model, "folder"_a, "precision"_a.none(), "ids"_a)
       .def("vectors", vectors_of, "table"_a)
       .def("predict", predict, "inputs"_a, "settings"_a)
-      .def("evaluate", evaluate, "inputs"_a, "settings"_a)
+      .def("evaluate", evaluate, "inputs"_a, "settings"_a, "group"_a, "importance"_a)
+      .def("labels", [](const Model& model) { return dump(model.schema().label_texts()); })
+      .def("ranks", [](const Model& model) { return model.state().inference.group.size(); })
+      .def("write_report", nb::overload_cast<const Model&, const std::filesystem::path&>(write_report),
+           "file"_a, Wait())
       .def("settings", settings_of)
       .def("is_recommender", [](const Model& model) { return model.schema().is_recommender(); })
       .def("holds_lists", holds_lists)
@@ -135,9 +143,10 @@ void bind_model(nb::module_& module) {
              [](const TrainFiles& files, const std::string& user, const std::string& item) {
                return to_dict(detail::inherited_settings(files, {.user = user, .item = item}));
              });
-  module.def("train", train_model, "files"_a, "inputs"_a, "settings"_a, "on_epoch"_a, "monitors"_a,
-             "group"_a);
-  module.def("write_report", &write_report, "folder"_a, Wait());
+  module.def("train", train_model, "files"_a, "inputs"_a, "settings"_a, "on_epoch"_a, "on_progress"_a.none(),
+             "monitors"_a, "group"_a);
+  module.def("write_report", nb::overload_cast<const std::filesystem::path&>(write_report), "folder"_a,
+             Wait());
 }
 
 }  // namespace holdall::python

@@ -10,16 +10,20 @@
 
 namespace holdall::python {
 
-// Lets Python's signal handlers run, so that Ctrl-C stops the work.
-inline ProgressHandler interruptible() {
+// Lets Python's signal handlers run, so that Ctrl-C stops the work. `show` is called as often, and when a
+// stage begins.
+inline ProgressHandler interruptible(ProgressHandler show = {}) {
   using Clock = std::chrono::steady_clock;
-  return [next = Clock::now()](const Progress&) mutable {
-    Postponement::catch_up();
-    // Taking the GIL from a busy thread costs milliseconds.
-    if (Clock::now() < next) return;
-    check_signals();
-    next = Clock::now() + std::chrono::milliseconds(100);
-  };
+  return
+      [next = Clock::now(), show = std::move(show), stage = std::string()](const Progress& progress) mutable {
+        Postponement::catch_up();
+        // Taking the GIL from a busy thread costs milliseconds.
+        if (Clock::now() < next && (!show || progress.stage == stage)) return;
+        check_signals();
+        stage = progress.stage;
+        if (show) show(progress);
+        next = Clock::now() + std::chrono::milliseconds(100);
+      };
 }
 
 inline std::string dump(const detail::Json& json) {

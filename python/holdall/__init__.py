@@ -94,6 +94,6 @@ def instruction_set() -> str:
 if not _TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name in ("torch", "compat"):
+        if name in ("torch", "compat", "sklearn"):
             return _importlib.import_module(f"holdall.{name}")
         raise AttributeError(f"module 'holdall' has no attribute {name!r}")

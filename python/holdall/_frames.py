@@ -79,6 +79,16 @@ def _without_objects(frame: Any) -> Any:
     )
 
 
+def as_arrow_table(frame: Any) -> Any:
+    """Its columns alone, without the index of pandas."""
+    import pyarrow
+
+    pandas = sys.modules.get("pandas")
+    if pandas is not None and isinstance(frame, pandas.DataFrame):
+        return pyarrow.Table.from_pandas(frame, preserve_index=False)
+    return pyarrow.table(_without_objects(frame))
+
+
 def inputs_of(data: Data, name: str, holds_lists: Mapping[str, bool] | None = None) -> list[_core.Input]:
     """`holds_lists` says for each of a model's features whether one row's value may be a list."""
 

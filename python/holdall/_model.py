@@ -5,20 +5,21 @@ import copy
 import functools
 import json
 import logging
+import os
 import pathlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 import holdall.config
-from holdall import _core
+from holdall import _core, _model_files
 from holdall._checks import Path, checked_path
 from holdall._config import store
 from holdall._config.mixin import ConfigMixin
 from holdall._config.typecheck import conform
-from holdall._frames import Data, Joins, inputs_of, joins_of
+from holdall._frames import Data, Joins, Row, inputs_of, joins_of
 from holdall._lists import (
     DEFAULT_LENGTH,
     Ids,
@@ -29,8 +30,10 @@ from holdall._lists import (
     lists_of,
     texts_of,
 )
+from holdall._progress import is_watched, progress_bar
 from holdall._row_formats import RowFormat
 from holdall._settings import PROCESS_KEYS
+from holdall._values import describe
 from holdall.distributed._group import group_for_tables, group_for_training
 from holdall.distributed._log import rank_prefix
 from holdall.monitoring._monitor import Monitor, observer_of
@@ -48,7 +51,7 @@ class Vectors(NamedTuple):
     ids: list[str | None]
     #: `[ids, dim]`.
     vectors: NDArray[np.float32]
-    #: None for a model without a linear part.
+    #: `[ids]`, or with several labels `[ids, labels]`. None for a model without a linear part.
     linear_weights: NDArray[np.float32] | None
 
 
@@ -63,17 +66,21 @@ class Model:
             raise TypeError("a Model comes from holdall.train or holdall.load")
         self._core = core
         self._holds_lists = core.holds_lists()
+        self._labels: list[str] = json.loads(core.labels())
         self._last_recommender: tuple[Any, _core.Recommender] | None = None
 
-    def predict(self, data: Data, *, config: Overrides = None) -> NDArray[np.float32]:
+    def predict(
+        self, data: Data, *, shared: Row | None = None, config: Overrides = None
+    ) -> NDArray[np.float32]:
         """One number for each row, in order: a probability, or for a regression the label itself.
 
         `data` is files, frames, a list of dicts, or one dict: of one row's values, or of columns. Among
-        columns, a single value is in every row.
+        columns, a single value is in every row. `shared` has the cells that all rows have in common, such as
+        the user. With several `labels`, the result has a column for each.
 
         Files are read as in training, except for the `read.*` keys changed in `holdall.config` or `config`.
         """
-        return np.asarray(self._run(self._core.predict, data, config))
+        return self._by_label(self._run(self._core.predict, data, config, shared))
 
     def recommend(
         self,
@@ -84,7 +91,7 @@ class Model:
         candidates: Ids | Data | None = None,
         exclude: Ids = (),
         keep_seen: bool = False,
-        ranker: "Model | None" = None,
+        ranker: "Model | Path | None" = None,
         config: Overrides = None,
     ) -> Lists:
         """A recommender's best items, as the columns `user`, `rank`, `item` and `score`. Ids come as text.
@@ -101,7 +108,7 @@ class Model:
                 that has the column of users too, each has its own.
             exclude: Items that no list may have.
             keep_seen: Whether a list may have items that its user has seen.
-            ranker: A click model, which reorders the best `search.shortlist` items.
+            ranker: A click model or its folder, which reorders the best `search.shortlist` items.
             config: The `search.*` and `read.*` keys, as for `predict`.
         """
         request = _core.ListRequest()
@@ -133,15 +140,35 @@ class Model:
             return lists_of("item", "neighbour", lists.similar(ids or [], checked_length(k)))
 
     def evaluate(
-        self, data: Data, *, k: int | None = None, history: Data | None = None, config: Overrides = None
+        self,
+        data: Data,
+        *,
+        group: str | None = None,
+        importance: bool = False,
+        k: int | None = None,
+        history: Data | None = None,
+        config: Overrides = None,
     ) -> dict[str, Any]:
         """`rows`, with `auc` and `logloss` or for a regression `rmse`. `auc` is None for a single class.
+
+        `group` names a column, such as the user, and adds `group_auc`. `importance` adds how much the loss
+        rises when each column is shuffled. With several labels, each has its own scores under `labels`.
 
         A recommender gives `users`, `k`, `recall`, `ndcg`, `hit_rate` and `coverage` for its lists of `k`,
         and the popular items' scores under `popular`. `history` is what came between training and `data`.
         """
+        if group == "":
+            raise ValueError("group must be the name of a column")
+        extras = (
+            conform("" if group is None else group, str, "group"),
+            conform(importance, bool, "importance"),
+        )
         if not self._core.is_recommender() and k is None and history is None:
-            return dict(json.loads(self._run(self._core.evaluate, data, config)))
+            return dict(
+                json.loads(self._run(lambda *given: self._core.evaluate(*given, *extras), data, config))
+            )
+        if self._core.is_recommender() and any(extras):
+            raise ValueError("group and importance are for a model that predicts a label, not a recommender")
         length = checked_length(DEFAULT_LENGTH if k is None else k)
         added = [] if history is None else inputs_of(history, "history")
         with self._recommender(config) as (lists, settings):
@@ -165,13 +192,18 @@ class Model:
     def vectors(self, table: str) -> Vectors:
         """The ids and embeddings of a table, or of a column's table, as for a nearest-neighbour index."""
         ids, dim, vectors, linear = self._core.vectors(conform(table, str, "table"))
-        weights = np.asarray(linear)
+        weights = self._by_label(linear)
         return Vectors(ids, np.asarray(vectors).reshape(len(ids), dim), weights if len(weights) else None)
 
     @property
     def report(self) -> dict[str, Any]:
         """How training went: `train`, `valid`, `test` and the `history` of the epochs."""
         return dict(json.loads(self._core.report()))
+
+    @property
+    def labels(self) -> list[str]:
+        """What it predicts, in the order of `predict`'s columns."""
+        return list(self._labels)
 
     @property
     def columns(self) -> dict[str, str]:
@@ -183,19 +215,29 @@ class Model:
         """The settings that it was trained with, by dotted key."""
         return self._core.settings()
 
-    def _run(self, method: Callable[..., Any], data: Data, config: Overrides) -> Any:
+    def _by_label(self, values: Any) -> NDArray[np.float32]:
+        return np.asarray(values).reshape((-1, len(self._labels)) if len(self._labels) > 1 else -1)
+
+    def _run(
+        self, method: Callable[..., Any], data: Data, config: Overrides, shared: Row | None = None
+    ) -> Any:
+        if shared is not None and not isinstance(shared, Mapping):
+            raise TypeError(f"shared must map columns to their cells, not {shared!r:.80}")
         overrides = _overrides(config)
         settings = _read_settings(config, overrides)
         with _process_patch(overrides):
-            return method(inputs_of(data, "data", self._holds_lists), settings)
+            inputs = inputs_of(data, "data", self._holds_lists)
+            for its in inputs if shared else ():
+                its.share(dict(shared or {}), describe)
+            return method(inputs, settings)
 
     @contextlib.contextmanager
     def _recommender(
-        self, config: Overrides, ranker: "Model | None" = None
+        self, config: Overrides, ranker: "Model | Path | None" = None
     ) -> Iterator[tuple[_core.Recommender, dict[str, Any]]]:
         """It holds all items' vectors and perhaps an index, so the last one is kept."""
         if ranker is not None and not isinstance(ranker, Model):
-            raise TypeError(f"ranker must be a Model, from holdall.train or holdall.load, not {ranker!r:.80}")
+            ranker = load(checked_path(ranker, "ranker"), optimizer_state=False)
         overrides = _overrides(config)
         # The engine checks these when they change, which saves more time than a search takes.
         search = _config.search.get_config_copy()
@@ -219,11 +261,30 @@ class Model:
         )
 
     def __reduce__(self) -> Any:
-        raise TypeError("a Model is stored with save(folder) and holdall.load(folder), not with pickle")
+        """Its state is the files that `save` writes, so a pickle opens wherever that folder would."""
+        return Model._from_files, (_model_files.packed(self._core),)
+
+    def __deepcopy__(self, memo: Any) -> "Model":
+        """It never changes."""
+        return self
+
+    @classmethod
+    def _from_files(cls, files: Mapping[str, bytes]) -> "Model":
+        with _model_files.unpacked(files) as folder:
+            return load(folder)
+
+
+@contextlib.contextmanager
+def _folder_of(model: Model | Path | None, name: str) -> Iterator[Any]:
+    if not isinstance(model, Model):
+        yield None if model is None else checked_path(model, name)
+        return
+    with _model_files.saved(model._core) as folder:
+        yield folder
 
 
 def load(
-    folder: Path,
+    folder: Path | Model,
     *,
     group: Any = None,
     optimizer_state: bool = True,
@@ -233,7 +294,7 @@ def load(
     """Opens a model that was saved, on any number of ranks, or exported.
 
     Args:
-        folder: The model.
+        folder: The model's folder, or a `Model` to load anew with these options.
         group: Spreads the tables over these ranks, as `holdall.config.sharding` says. All of them must call.
         optimizer_state: Predicting does not need it. A model that is loaded without it is saved without it.
         device: Where its tables go, whichever device trained them. The default is `holdall.config.device`.
@@ -241,23 +302,34 @@ def load(
     """
     ranks = _core.ProcessGroup() if group is None else group_for_tables(group)._core
     sharding = {} if group is None else _config.sharding.get_config_copy()
-    path = checked_path(folder, "folder")
     place = _config.device if device is None else str(device)
-    return Model(
-        _core.Model.load(
-            path, ranks, sharding, bool(optimizer_state), _config.data.temp_dir, place, joins_of(join)
+    with _folder_of(
+        folder if isinstance(folder, Model) else checked_path(folder, "folder"), "folder"
+    ) as path:
+        return Model(
+            _core.Model.load(
+                path, ranks, sharding, bool(optimizer_state), _config.data.temp_dir, place, joins_of(join)
+            )
         )
-    )
 
 
-def report(folder: Path) -> pathlib.Path:
-    """Writes `report.html` in a model's folder, as `holdall report` does, and returns its path."""
-    return _core.write_report(checked_path(folder, "folder"))
+def report(folder: Path | Model, out: Path | None = None) -> pathlib.Path:
+    """Writes the page of `holdall report` about a model or its folder, and returns the page's path.
+
+    Without `out`, that is `report.html` in the folder, or for a `Model` in the working directory. It replaces
+    no file but an earlier report.
+    """
+    if out is None and not isinstance(folder, Model):
+        return _core.write_report(checked_path(folder, "folder"))
+    model = folder if isinstance(folder, Model) else load(folder, optimizer_state=False)
+    path = checked_path("report.html" if out is None else out, "out")
+    model._core.write_report(path)
+    return pathlib.Path(os.fsdecode(path))
 
 
 def train(
     data: Data,
-    label: str | None = None,
+    label: str | Sequence[str] | None = None,
     *,
     valid: Data | None = None,
     test: Data | None = None,
@@ -273,13 +345,14 @@ def train(
     seed: int | None = None,
     out: Path | None = None,
     resume: bool = False,
-    init_from: Path | None = None,
+    init_from: Path | Model | None = None,
     threads: int | None = None,
     device: str | None = None,
     config: Overrides = None,
     on_epoch: Callable[[dict[str, Any]], object] | None = None,
     monitors: Iterable[Monitor] = (),
     group: Any = None,
+    progress: bool | None = None,
 ) -> Model:
     """Trains a model, as `holdall train` does, and returns it as it was after its best epoch.
 
@@ -289,6 +362,7 @@ def train(
     Args:
         data: Files, folders or patterns, or data frames of pandas, Polars or PyArrow, or dicts.
         label: The column to predict, or a rule such as "rating>=4". An obvious one is found without it.
+            With a list of them, one model predicts them all.
         valid: Stops early on these files. The default is a tenth of `data`, which is held back.
         test: Scores the finished model on these files.
         model: The default is "deepfm". For a recommender it is "sasrec" with `time`, and else "two_tower".
@@ -306,53 +380,95 @@ def train(
             meanwhile, also on Ctrl-C.
         resume: Goes on from the checkpoint in `out`, if there is one. If this run has finished there, it
             only loads the model.
-        init_from: A model's folder, to train that model further. Its settings become the defaults, and it is
-            the result unless training makes it better. It may be missing if it is `out`.
+        init_from: A model or its folder, to train further. Its settings become the defaults, and it is the
+            result unless training makes it better. The folder may be missing if it is `out`.
         threads: How many threads to use.
         device: Where the tables lie: "cpu", "cuda", "opencl" or "xpu", perhaps with ":N", or "auto".
         config: Settings by dotted key, such as `{"model.dim": 32}`, or a config object or TOML file.
         on_epoch: Gets each epoch's entry of the history as it ends.
         monitors: From `holdall.monitoring`. They see the training steps. The `monitor.*` keys add others.
-        group: These ranks train one sharded model, and all must call. The default is the default group of
+        group: The name of a column, such as the user, adds the AUC within its values to the scores. A process
+            group's ranks train one sharded model, and all must call. That is by default the default group of
             `holdall.distributed`, if there is one and `distributed.backend` is not "local".
+        progress: Whether to show a progress bar. By default a terminal or a notebook gets one.
     """
-    named = {"data.label": label, "data.weight": weight, "data.time": time, "model.kind": model}
-    named |= {"data.user": user, "data.item": item}
+    named: dict[str, Any] = {"data.weight": weight, "data.time": time, "model.kind": model}
+    named |= {"data.user": user, "data.item": item} | _label_settings(label)
+    if isinstance(group, str):
+        named["data.group"], group = group, None
     given = named | {"train.epochs": epochs, "train.seed": seed, "threads": threads, "device": device}
-    overrides = _overrides(config) | {key: value for key, value in given.items() if value is not None}
+    overrides = _overrides(config)
+    if isinstance(label, str) and isinstance(config, Mapping) and "data.more_labels" in config:
+        del given["data.more_labels"]
+    overrides |= {key: value for key, value in given.items() if value is not None}
     settings = copy.copy(_config)
     settings.update(overrides)
     _add_column_settings(settings, [ignore] if isinstance(ignore, str) else list(ignore), kind or {})
     files = _core.TrainFiles()
     files.out = None if out is None else checked_path(out, "out")
-    files.init_from = None if init_from is None else checked_path(init_from, "init_from")
     files.resumes = bool(resume)
-    for key, value in _core.inherited_settings(files, settings.data.user, settings.data.item).items():
-        is_given = key in overrides or store.find(settings, key).value != store.default_of(settings, key)
-        if not is_given and _config.get_origin(key) == "default":
-            settings.update({key: value})
     ranks = group_for_training(group, settings.distributed.get_config_copy())
     if on_epoch is not None and not callable(on_epoch):
         raise TypeError(f"on_epoch must be callable, not {on_epoch!r:.80}")
+
+    shows_bar = ranks.rank() == 0 and (
+        is_watched() if progress is None else conform(progress, bool, "progress")
+    )
+    bar = None
 
     def report_epoch(text: str) -> None:
         epoch = json.loads(text)
         if ranks.rank() == 0:
             scores = epoch["epoch"], epoch["train_loss"], epoch.get("valid")
             _logger.info("%sepoch %s: train loss %s, valid %s", rank_prefix(), *scores)
+        if bar is not None:
+            bar.show_scores(epoch.get("valid", {}))
         if on_epoch is not None:
             on_epoch(epoch)
 
     kept = [monitors] if isinstance(monitors, Monitor) else list(monitors)
     observers = [observer_of(monitor) for monitor in kept]
-    with _process_patch(overrides):
+    with (
+        _process_patch(overrides),
+        _folder_of(init_from, "init_from") as start,
+        contextlib.ExitStack() as stack,
+    ):
+        files.init_from = start
+        _inherit_settings(settings, overrides, files)
+        bar = stack.enter_context(progress_bar()) if shows_bar else None
         inputs = _core.TrainingInputs(
             inputs_of(data, "data"),
             [] if valid is None else inputs_of(valid, "valid"),
             [] if test is None else inputs_of(test, "test"),
             joins_of(join),
         )
-        return Model(_core.train(files, inputs, settings.get_config_copy(), report_epoch, observers, ranks))
+        return Model(
+            _core.train(
+                files,
+                inputs,
+                settings.get_config_copy(),
+                report_epoch,
+                bar.show if bar else None,
+                observers,
+                ranks,
+            )
+        )
+
+
+def _label_settings(label: Any) -> dict[str, Any]:
+    if label is None:
+        return {}
+    labels = list(label) if isinstance(label, list | tuple) else [label]
+    if not labels:
+        raise ValueError("label is an empty list; give at least one, or None for the obvious one")
+    return {"data.label": labels[0], "data.more_labels": labels[1:]}
+
+
+def _inherit_settings(settings: Any, overrides: Mapping[str, Any], files: _core.TrainFiles) -> None:
+    for key, value in _core.inherited_settings(files, settings.data.user, settings.data.item).items():
+        is_given = key in overrides or store.find(settings, key).value != store.default_of(settings, key)
+        if not is_given and _config.get_origin(key) == "default":
+            settings.update({key: value})
 
 
 def _add_column_settings(settings: Any, ignore: list[str], kinds: Mapping[str, str]) -> None:

@@ -81,7 +81,7 @@ TEST(Prepare, HoldsBackTheLatestRowsAndDoesNotCountThem) {
   std::iota(latest.begin(), latest.end(), 0);
   EXPECT_EQ(order_of(detail::ExampleStream(data.held_out.valid)), latest);
   EXPECT_EQ(data.encoder.tables.at(0).rows(), 1 + 900 / 4);
-  EXPECT_NEAR(data.labels.mean, 549.5, 1e-9);
+  EXPECT_NEAR(data.labels.front().mean, 549.5, 1e-9);
 }
 
 TEST(Prepare, HoldsBackARandomShare) {

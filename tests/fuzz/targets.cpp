@@ -84,7 +84,8 @@ void fuzz_request(std::string_view input) {
   static detail::MemoryBudget budget(ServeOptions().max_buffered_bytes);
   try {
     detail::WorkingMemory memory(budget, std::ssize(body));
-    detail::RequestRows request(model, 1000, memory, [](std::span<const std::uint32_t>) {});
+    const ServeOptions options{.max_request_rows = 1000};
+    detail::RequestRows request(model, options, memory, [](std::span<const std::uint32_t>) {});
     detail::read_json_rows(body, request);
     request.finish();
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a refusal is right

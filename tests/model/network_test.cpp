@@ -2,7 +2,9 @@
 #include "holdall/model/network/network.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "holdall/base/random.h"
 #include "holdall/model/network/growth.h"
@@ -12,6 +14,8 @@ namespace holdall::test {
 namespace {
 
 using Doubles = std::vector<double>;
+
+constexpr float kPairScale = 0.75F;
 
 double dot(const Doubles& a, const Doubles& b) {
   return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
@@ -44,7 +48,33 @@ struct Formula {
   }
 
   double deep(const Doubles& x) const {
-    return linear("deep.head", mlp("deep", options.hidden.size(), x))[output];
+    if (outputs == 1 || options.hidden.empty())
+      return linear("deep.head", mlp("deep", options.hidden.size(), x))[output];
+    const Doubles bottom = mlp("deep", options.hidden.size() - 1, x);
+    const Doubles experts = mlp("experts", 1, bottom);
+    const Doubles gates = linear("gates", bottom);
+    Doubles mixed(options.hidden.back());
+    double all_gates = 0;
+    for (int expert = 0; expert < options.experts; ++expert) {
+      const double gate = std::exp(gates[output * options.experts + expert]);
+      all_gates += gate;
+      for (std::size_t unit = 0; unit < mixed.size(); ++unit)
+        mixed[unit] += gate * experts[expert * mixed.size() + unit];
+    }
+    for (double& value : mixed) value /= all_gates;
+    return linear("experts.head", mixed)[output];
+  }
+
+  double pairs(const std::vector<Doubles>& fields) const {
+    Doubles products(options.dim);
+    for (std::size_t i = 0; i < fields.size(); ++i) {
+      for (std::size_t j = 0; j < i; ++j) {
+        for (std::size_t d = 0; d < products.size(); ++d)
+          products[d] += kPairScale * fields[i][d] * fields[j][d];
+      }
+    }
+    return std::accumulate(products.begin(), products.end(),
+                           outputs == 1 ? 0 : linear("pairs", products)[output]);
   }
 
   double dlrm(std::vector<Doubles> fields, const Doubles& ranks) const {
@@ -77,14 +107,15 @@ struct Formula {
       const int width = kind == linear ? 0 : column_width != 0 ? column_width : options.dim;
       Doubles field(pooled, pooled + width);
       pooled += width;
-      if (kind != dcnv2) score += *pooled++;
+      if (kind != dcnv2) score += std::exchange(pooled, pooled + outputs)[output];
       if (kind != linear && width != options.dim)
         field = this->linear("projection." + std::to_string(fields.size()), field);
-      for (const Doubles& earlier : fields) score += kind == fm || kind == deepfm ? dot(field, earlier) : 0;
       fields.push_back(field);
       append(input, field);
     }
     append(input, ranks);
+    if (kind == fm || kind == deepfm) score += pairs(fields);
+    if (kind == deepfm && outputs > 1) score += 4 * this->linear("direct", input)[output];
     if (kind == deepfm || kind == dcnv2) score += deep(input);
     if (kind == dlrm) score += this->dlrm(fields, ranks);
     return kind == dcnv2 ? score + cross(input) : score;
@@ -94,6 +125,7 @@ struct Formula {
   ModelOptions options;
   std::vector<int> widths;
   Doubles parameters;
+  std::size_t outputs = 1;
   std::size_t output = 0;
 };
 
@@ -102,9 +134,11 @@ struct Trial {
   static constexpr std::size_t kRows = 5;
 
   Trial(const ModelOptions& options, const std::vector<int>& widths, std::size_t its_numbers,
-        const std::vector<std::string>& outputs = {"score"})
-      : network(options, widths, its_numbers, outputs), numbers(its_numbers), scores(kRows * outputs.size()) {
-    for (const int column_width : widths) width += detail::table_dim(options, column_width);
+        std::size_t outputs = 1)
+      : network(options, widths, its_numbers, outputs, kPairScale),
+        numbers(its_numbers),
+        scores(kRows * outputs) {
+    for (const int column_width : widths) width += detail::table_dim(options, column_width, outputs);
     parameters = draw(network.layout().parameters);
     gradients.assign(parameters.size(), NAN);
     pooled = draw(kRows * width);
@@ -140,16 +174,16 @@ struct Trial {
 };
 
 void check(const ModelOptions& options, const std::vector<int>& widths, std::size_t numbers,
-           const std::vector<std::string>& outputs = {"score"}) {
+           std::size_t outputs = 1) {
   Trial trial(options, widths, numbers, outputs);
   trial.forward();
   trial.backward();
   Formula formula{
-      trial.network.layout(), options, widths, {trial.parameters.begin(), trial.parameters.end()}};
+      trial.network.layout(), options, widths, {trial.parameters.begin(), trial.parameters.end()}, outputs};
   Doubles pooled(trial.pooled.begin(), trial.pooled.end());
   const auto score = [&](std::size_t place) {
-    const std::size_t row = place / outputs.size();
-    formula.output = place % outputs.size();
+    const std::size_t row = place / outputs;
+    formula.output = place % outputs;
     const auto ranks = std::span(trial.ranks).subspan(row * numbers, numbers);
     return formula.score(&pooled[row * trial.width], {ranks.begin(), ranks.end()});
   };
@@ -187,8 +221,9 @@ TEST_P(Networks, MatchTheirFormulaWithoutNumbersOrHiddenLayers) {
 }
 
 TEST_P(Networks, MatchTheirFormulaInEachOfSeveralOutputs) {
-  check({.kind = GetParam(), .dim = 3, .hidden = {4}, .cross_rank = 2}, {0, 5, 0}, 2,
-        {"click", "like", "share"});
+  check({.kind = GetParam(), .dim = 3, .hidden = {4}, .cross_rank = 2}, {0, 5, 0}, 2, 3);
+  check({.kind = GetParam(), .dim = 2, .hidden = {5, 3}, .cross_rank = 2, .experts = 2}, {0, 0}, 0, 2);
+  check({.kind = GetParam(), .dim = 2, .hidden = {}, .cross_rank = 2}, {0, 0}, 1, 2);
 }
 
 // A field comes before the two known ones, and a number before the known ones.

@@ -17,10 +17,10 @@ constexpr std::int64_t kMostGroupRows = 1 << 17;
 
 }  // namespace
 
-BatchPrefetcher::BatchPrefetcher(ExampleStream examples, std::span<const Feature> features,
-                                 std::size_t batch_size, BatchShare share)
+BatchPrefetcher::BatchPrefetcher(ExampleStream examples, const Encoder& encoder, std::size_t batch_size,
+                                 BatchShare share)
     : examples_(std::move(examples)),
-      features_(features),
+      encoder_(encoder),
       batch_size_(batch_size * (share.is_whole_batch ? share.trainers : 1)),
       share_(share),
       stream_assembles_(get_num_threads() == 1) {
@@ -52,7 +52,7 @@ void BatchPrefetcher::assemble() {
       for (std::size_t i = share_.index; i < some.size(); i += share_.trainers) own[i] = some[i];
       some = own;
     }
-    coming_[begin / batch_size_].assemble(some, features_);
+    coming_[begin / batch_size_].assemble(some, encoder_.features, encoder_.schema.label_count());
   });
 }
 

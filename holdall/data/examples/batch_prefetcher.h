@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "holdall/data/examples/encoder.h"
 #include "holdall/data/examples/example_store.h"
 #include "holdall/device/event.h"
 
@@ -20,7 +21,7 @@ struct BatchShare {
 /// Reads and shuffles examples on a stream, and gives them as batches in the order that `examples` has.
 class BatchPrefetcher {
  public:
-  BatchPrefetcher(ExampleStream examples, std::span<const Feature> features, std::size_t batch_size,
+  BatchPrefetcher(ExampleStream examples, const Encoder& encoder, std::size_t batch_size,
                   BatchShare share = {});
 
   /// Null at the end. The caller may swap the batch with another, until the next call.
@@ -31,7 +32,7 @@ class BatchPrefetcher {
   void assemble();
 
   ExampleStream examples_;
-  std::span<const Feature> features_;
+  const Encoder& encoder_;
   std::size_t batch_size_;
   BatchShare share_;
   /// The stream would take a core from a team of threads, whose others then wait. So a team assembles.

@@ -52,15 +52,20 @@ FeatureBlock Encoder::read_strictly(const BoundSource& source, const ColumnBlock
 }
 
 ExampleWords Encoder::encode(FeatureBlock& block) const {
-  std::vector<double> targets(block.rows());
-  std::ranges::transform(block.labels, targets.begin(), [&](double label) { return target(label); });
+  const auto targets = [&](std::size_t index) {
+    std::vector<double> values = block.labels_at(index);
+    for (double& value : values) value = target(value, index);
+    return values;
+  };
   std::vector<std::uint32_t> bag_items(block.rows());
   for (const FeatureValues& values : block.features) {
     for (std::size_t row = 0; !values.starts.empty() && row < bag_items.size(); ++row)
       bag_items[row] += values.starts[values.codes[row] + 1] - values.starts[values.codes[row]];
   }
 
-  ExampleWriter writer(features, targets, block.weights, bag_items);
+  ExampleWriter writer(features, targets(0), block.weights, bag_items, ExampleTail::of(schema));
+  for (std::size_t index = 1; index < schema.label_count(); ++index) writer.set_labels(index, targets(index));
+  writer.set_groups(block.groups);
   std::vector<NumberBins::Coded> numbers;
   std::vector<float> weights;
   for (std::size_t index = 0; index < features.size(); ++index) {

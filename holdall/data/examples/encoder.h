@@ -33,9 +33,10 @@ struct Encoder {
   ExampleWords encode(FeatureBlock& block) const;
 
   /// A classifier's label becomes 0 or 1.
-  double target(double label) const {
-    if (schema.label.task != Task::classification) return label;
-    return label == schema.label.positive ? 1 : 0;
+  double target(double value, std::size_t index = 0) const {
+    const Label& label = schema.label_at(index);
+    if (label.task != Task::classification) return value;
+    return value == label.positive ? 1 : 0;
   }
 
   /// These two are for a column that has a table of ids. The first is a place in `features`.

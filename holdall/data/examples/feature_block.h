@@ -40,11 +40,17 @@ struct FeatureBlock {
   FeatureBlock& operator=(FeatureBlock&&) noexcept = default;
 
   std::size_t rows() const { return labels.size(); }
+  const std::vector<double>& labels_at(std::size_t index) const {
+    return index == 0 ? labels : more_labels[index - 1];
+  }
 
   /// By row. A source that lacks them has the label 0 and the weight 1, and no times.
   std::vector<double> labels;
   std::vector<double> weights;
   std::vector<double> times;
+  std::vector<std::vector<double>> more_labels;
+  /// The keys in the schema's group column, or 0 for an empty cell. Empty if that is not read.
+  std::vector<std::uint64_t> groups;
   /// As the encoder lists them.
   std::vector<FeatureValues> features;
 

@@ -43,8 +43,9 @@ class FeatureReader {
         result_(result) {}
 
   void read() {
-    result_.labels = read_by_row(schema_.label.column, 0,
-                                 [&](Value value) { return label_of(value, schema_.label, source_.style); });
+    result_.labels = read_labels(schema_.label);
+    for (const Label& label : schema_.more_labels) result_.more_labels.push_back(read_labels(label));
+    if (is_bound(schema_.group_column)) read_groups(schema_.group_column.value_or(0));
     result_.weights =
         read_by_row(schema_.weight_column, 1, [&](Value value) { return weight_of(value, source_.style); });
     if (source_.binding.purpose == Purpose::training && schema_.time_column)
@@ -121,6 +122,19 @@ class FeatureReader {
     });
     for (std::size_t row = 0; row < by_row.size(); ++row) by_row[row] = by_value[values.codes[row]];
     return by_row;
+  }
+
+  std::vector<double> read_labels(const Label& label) {
+    return read_by_row(label.column, 0, [&](Value value) { return label_of(value, label, source_.style); });
+  }
+
+  void read_groups(std::size_t column) {
+    const TypedColumn& values = block_.columns[source_.binding.columns[column]];
+    std::vector<std::uint64_t> by_value(values.values());
+    faults_.for_each_value(values, schema_.columns[column].name, [&](std::size_t code, Value value) {
+      by_value[code] = group_key_of(value, schema_.columns[column], source_.style);
+    });
+    for (const std::uint32_t code : values.codes) result_.groups.push_back(by_value[code]);
   }
 
   void note_number_doubt(Value value) {

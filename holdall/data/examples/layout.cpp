@@ -48,9 +48,10 @@ ExampleWords blank_example(std::span<const Feature> features) {
 }
 
 ExampleWriter::ExampleWriter(std::span<const Feature> features, std::span<const double> labels,
-                             std::span<const double> weights, std::span<const std::uint32_t> bag_items)
-    : ahead_(kHeadWords) {
-  const std::uint32_t fixed = fixed_words(features);
+                             std::span<const double> weights, std::span<const std::uint32_t> bag_items,
+                             ExampleTail tail)
+    : ahead_(kHeadWords), tail_(tail) {
+  const std::uint32_t fixed = fixed_words(features) + tail.words();
   words.resize(fixed * labels.size() +
                2 * std::accumulate(bag_items.begin(), bag_items.end(), std::size_t{0}));
   cursors_.reserve(labels.size());
@@ -59,6 +60,24 @@ ExampleWriter::ExampleWriter(std::span<const Feature> features, std::span<const 
     cursors_.push_back(next);
     std::ranges::copy(
         std::array{fixed + 2 * bag_items[row], float_word(labels[row]), float_word(weights[row])}, next);
+  }
+}
+
+void ExampleWriter::set_labels(std::size_t index, std::span<const double> labels) {
+  std::uint32_t* end = words.data();
+  for (const double label : labels) {
+    end += *end;
+    *(end - index) = float_word(label);
+  }
+}
+
+void ExampleWriter::set_groups(std::span<const std::uint64_t> keys) {
+  std::uint32_t* end = words.data();
+  for (const std::uint64_t key : keys) {
+    end += *end;
+    std::uint32_t* const place = end - tail_.words();
+    place[0] = static_cast<std::uint32_t>(key);
+    place[1] = static_cast<std::uint32_t>(key >> 32);
   }
 }
 
@@ -99,7 +118,7 @@ void ExampleWriter::add_bag(std::span<const std::uint32_t> codes, std::span<cons
   ++ahead_;
 }
 
-void ExampleBatch::assemble(Examples examples, std::span<const Feature> features) {
+void ExampleBatch::assemble(Examples examples, std::span<const Feature> features, std::size_t label_count) {
   whole_size = examples.size();
   positions.clear();
   cursors_.clear();
@@ -114,7 +133,10 @@ void ExampleBatch::assemble(Examples examples, std::span<const Feature> features
   const bool has_bags = std::ranges::count(features, FeatureType::bag, &Feature::type) != 0;
   const std::size_t ids = place_features(features, has_bags);
   if (ids > INT32_MAX) fail("a batch of {} rows holds too many ids; lower train.batch_size", count);
-  labels.resize(count);
+  labels.resize(count * label_count);
+  for (std::size_t index = 1; index < label_count; ++index) {
+    for (std::size_t i = 0; i < count; ++i) labels[index * count + i] = Example(cursors_[i]).label(index);
+  }
   weights.resize(count);
   quantiles.resize(count * numbers);
   indices.resize(ids);

@@ -48,8 +48,9 @@ std::vector<std::size_t> ColumnSurvey::add_columns(const SourceInfo& source) {
   for (std::size_t column = 0; column < matches.size(); ++column) {
     if (matches[column] != kAbsent) is_matched[matches[column]] = 1;
     if (matches[column] != kAbsent) continue;
-    if (column == schema.label.column || column == schema.weight_column || column == schema.time_column ||
-        column == schema.user_column || column == schema.item_column || schema.is_key(column)) {
+    if (schema.is_label(column) || column == schema.group_column || column == schema.weight_column ||
+        column == schema.time_column || column == schema.user_column || column == schema.item_column ||
+        schema.is_key(column)) {
       fail("{} has no column {}, which {} has{}", source.name, quote(schema.columns[column].name),
            context.file, suggestion(schema.columns[column].name, source.columns));
     }
@@ -94,8 +95,8 @@ Selection ColumnSurvey::open(BoundSource& source, bool is_last) {
   Selection selection{Mask(info.columns.size())};
   for (std::size_t column = 0; column < chosen_.size(); ++column) {
     std::size_t& own = source.binding.columns[column];
-    const bool has_part =
-        column == schema.weight_column || column == schema.time_column || schema.is_key(column);
+    const bool has_part = column == schema.weight_column || column == schema.time_column ||
+                          column == schema.group_column || schema.is_key(column);
     if (chosen_[column] == ColumnKind::ignored && !has_part && !is_sparse) own = kAbsent;
     if (own != kAbsent) selection.columns[own] = 1;
   }
@@ -109,11 +110,14 @@ void ColumnSurvey::check_labels(const BoundSource& source, const ColumnBlock& bl
   if (skips_bad_lines_ || schema.label.column == kNoLabel || (!schema.header && options_.data.label.empty()))
     return;
   RowFaults faults(source.info, block);
-  faults.for_each_value(block.columns[source.binding.columns[schema.label.column]],
-                        schema.columns[schema.label.column].name, [&](std::size_t, Value value) {
-                          label_of(value, schema.label,
-                                   {.decimal = DecimalMark::point, .takes_either_mark = true});
-                        });
+  for (std::size_t index = 0; index < schema.label_count(); ++index) {
+    const Label& label = schema.label_at(index);
+    faults.for_each_value(block.columns[source.binding.columns[label.column]],
+                          schema.columns[label.column].name, [&](std::size_t, Value value) {
+                            label_of(value, label,
+                                     {.decimal = DecimalMark::point, .takes_either_mark = true});
+                          });
+  }
   if (faults.bad_rows.count != 0) throw ValueError(faults.bad_rows.first_fault);
 }
 

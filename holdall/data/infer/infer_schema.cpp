@@ -200,7 +200,7 @@ class SchemaBuilder {
       for (std::size_t index = 0; index < evidence_.size(); ++index) {
         const StyleEvidence& its = evidence_[index].sources[source].style;
         const bool has_numbers =
-            index == schema_.label.column || index == schema_.weight_column ||
+            schema_.is_label(index) || index == schema_.weight_column ||
             (schema_.format == FileFormat::delimited && schema_.columns[index].kind == ColumnKind::number);
         if (has_numbers || has_times[index]) by_source[source].decimal += its.decimal;
         if (has_times[index]) by_source[source].date_order += its.date_order;
@@ -269,7 +269,8 @@ class SchemaBuilder {
   void finish_column(std::size_t index) {
     Column& column = schema_.columns[index];
     const ColumnStatistics& all = evidence_[index].all;
-    if (!column.is_feature() && index != schema_.time_column && !schema_.is_key(index))
+    if (!column.is_feature() && index != schema_.time_column && index != schema_.group_column &&
+        !schema_.is_key(index))
       column.normalisation = {};
     if (!column.is_feature()) return;
     column.is_flag = column.kind == ColumnKind::category && column.table.empty() &&

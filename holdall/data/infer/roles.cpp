@@ -40,6 +40,7 @@ class RoleAssigner {
     choose_label();
     if (!data.weight.empty()) schema_.weight_column = set_aside(data.weight, "for the weight");
     if (!data.time.empty()) schema_.time_column = set_aside(data.time, "for the time");
+    schema_.group_column = group_column_of(schema_, data, context_.file);
     if (schema_.is_recommender()) ignore_all_but_ids();
     return std::move(chosen_);
   }
@@ -133,18 +134,18 @@ class RoleAssigner {
     if (schema_.format != FileFormat::delimited)
       fail("{} is a libFM or libFFM file, which has no column {}", context_.file, purpose);
     const std::size_t column = find(name, purpose);
-    if (column == schema_.label.column)
+    if (schema_.is_label(column))
       fail("column {} is the label, so it cannot be used {}", quote(name), purpose);
     if (!chosen_[column]) chosen_[column] = ColumnKind::ignored;
     return column;
   }
 
-  void parse_label(const std::string& text) {
-    Label& label = schema_.label;
+  Label parse_label(const std::string& text) const {
+    Label label;
     const std::size_t start = text.find_first_of("<>=!");
     if (start == std::string::npos || index_.find(text)) {
       label.column = find(text, "for the label");
-      return;
+      return label;
     }
     const std::size_t end = std::min(text.find_first_not_of("<>=!", start), text.size());
     label.column = find(std::string(trim(std::string_view(text).substr(0, start))), "for the label");
@@ -155,6 +156,7 @@ class RoleAssigner {
     const bool valid = equality ? !label.operand.empty() : order && to_number(label.operand);
     if (!valid)
       fail("the label {} is neither a column nor a rule such as rating>=4 or action==buy", quote(text));
+    return label;
   }
 
   std::size_t obvious_label() const {
@@ -173,9 +175,11 @@ class RoleAssigner {
   }
 
   void choose_label() {
+    if (options_.data.label.empty() && !options_.data.more_labels.empty())
+      fail("data.more_labels needs data.label, which is the first one");
     const auto marked = std::ranges::find(chosen_, ColumnKind::label);
     if (!options_.data.label.empty()) {
-      parse_label(options_.data.label);
+      schema_.label = parse_label(options_.data.label);
     } else {
       const bool guesses = options_.need != LabelNeed::none && !schema_.is_recommender();
       schema_.label.column = marked != chosen_.end() ? marked - chosen_.begin()
@@ -190,12 +194,25 @@ class RoleAssigner {
           "--item: {}",
           context_.file, quote_some(names_));
     }
+    schema_.more_labels.clear();
+    for (const std::string& text : options_.data.more_labels)
+      schema_.more_labels.push_back(parse_label(text));
+    for (std::size_t index = 0; index < schema_.label_count(); ++index) take_as_label(index);
+    for (std::size_t other = 0; other < chosen_.size(); ++other) {
+      if (chosen_[other] == ColumnKind::label && !schema_.is_label(other))
+        fail("more than one column is set as the label; to predict several, repeat --label");
+    }
+  }
+
+  void take_as_label(std::size_t index) {
+    const std::size_t column = schema_.label_at(index).column;
     if (schema_.format != FileFormat::delimited && column != 0)
       fail("{}: a libFM file's label is its first field", context_.file);
     if (const ColumnKind kind = chosen_[column].value_or(ColumnKind::label); kind != ColumnKind::label)
       fail("column {} is the label, so it cannot also be {}", quote(names_[column]), name_of(kind));
+    if (std::ranges::count(schema_.label_texts(), schema_.label_text(index)) > 1)
+      fail("the label {} is given twice", quote(schema_.label_text(index)));
     chosen_[column] = ColumnKind::label;
-    if (std::ranges::count(chosen_, ColumnKind::label) > 1) fail("more than one column is set as the label");
   }
 
   Schema& schema_;
@@ -207,6 +224,26 @@ class RoleAssigner {
 };
 
 }  // namespace
+
+std::optional<std::size_t> group_column_of(const Schema& schema, const DataOptions& data,
+                                           const std::string& file) {
+  if (data.group.empty()) return {};
+  if (schema.format != FileFormat::delimited)
+    fail("{} is a libFM or libFFM file, which has no column to group by", file);
+  const std::size_t column = find_column(names_of(schema), data.group, "to group by", file);
+  if (schema.is_label(column))
+    fail("column {} is the label, so the rows cannot be grouped by it", quote(data.group));
+  if (schema.columns[column].join)
+    fail("column {} is in a side file, and the rows are grouped by one of their own", quote(data.group));
+  return column;
+}
+
+void check_can_group(const Schema& schema) {
+  if (schema.label.task != Task::classification &&
+      std::ranges::count(schema.more_labels, Task::classification, &Label::task) == 0)
+    fail("--group gives the AUC within each group, and the model of {} is a regression, which has none",
+         quote_some(schema.label_texts()));
+}
 
 std::vector<std::optional<ColumnKind>> assign_roles(Schema& schema, const RoleOptions& options,
                                                     const RoleContext& context) {

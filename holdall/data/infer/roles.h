@@ -35,9 +35,16 @@ struct RoleContext {
   std::vector<bool> is_unlikely;
 };
 
-/// Sets the schema's label, weight, time, user, item and joins, and its columns' widths and tables. Returns
-/// the kinds that the options choose, by column. Throws ValueError for options that contradict each other or
-/// the columns.
+/// The column that `data.group` names, if any. `file` is for messages.
+std::optional<std::size_t> group_column_of(const Schema& schema, const DataOptions& data,
+                                           const std::string& file);
+
+/// Throws ValueError unless some label has an AUC.
+void check_can_group(const Schema& schema);
+
+/// Sets the schema's labels, weight, time, group, user, item and joins, and its columns' widths and tables.
+/// Returns the kinds that the options choose, by column. Throws ValueError for options that contradict each
+/// other or the columns.
 std::vector<std::optional<ColumnKind>> assign_roles(Schema& schema, const RoleOptions& options,
                                                     const RoleContext& context);
 

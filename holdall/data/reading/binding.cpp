@@ -18,7 +18,7 @@ bool is_needed(const Schema& schema, std::size_t column, Purpose purpose) {
   if (schema.columns[column].join) return false;
   if (schema.columns[column].is_feature() || schema.is_key(column)) return true;
   if (purpose == Purpose::prediction) return false;
-  return column == schema.label.column || column == schema.weight_column ||
+  return schema.is_label(column) || column == schema.group_column || column == schema.weight_column ||
          (purpose == Purpose::training && column == schema.time_column);
 }
 
@@ -82,12 +82,14 @@ std::vector<std::size_t> order_by_position(const SourceInfo& source, const Schem
   for (std::size_t column = 0; column < schema.columns.size(); ++column) {
     if (is_in_files(schema.columns[column])) order.push_back(column);
   }
+  const auto is_label = [&](std::size_t column) { return schema.is_label(column); };
+  const auto labels = static_cast<std::size_t>(std::ranges::count_if(order, is_label));
   // With a column that inputs may lack, nothing tells which one is missing.
-  if (purpose == Purpose::prediction && schema.label.column != kNoLabel &&
+  if (purpose == Purpose::prediction && labels != 0 &&
       std::ranges::none_of(order, [&](std::size_t column) { return schema.columns[column].is_optional; }) &&
-      !schema.columns[schema.label.column].is_partition && source.own_columns() + 1 == order.size()) {
-    check_lacks_label(source, schema, order);
-    std::erase(order, schema.label.column);
+      !schema.columns[schema.label.column].is_partition && source.own_columns() + labels == order.size()) {
+    if (labels == 1) check_lacks_label(source, schema, order);
+    std::erase_if(order, is_label);
   }
   if (source.own_columns() != order.size()) {
     fail("{} has {} columns and no header that names them, but the training data had {}", source.name,
@@ -182,7 +184,9 @@ Binding bind_columns(const SourceInfo& source, const Schema& schema, Purpose pur
                              : hint);
     }
   }
-  for (const std::string& name : keep) binding.kept.push_back(find_column(names, name, "to keep", file));
+  for (const std::string& name : keep)
+    binding.kept.push_back(
+        find_column(names, name, purpose == Purpose::prediction ? "to keep" : "to group by", file));
   return binding;
 }
 

@@ -64,11 +64,24 @@ bool Reader::open_next(const Schema* known) {
   has_warned_ = false;
   is_at_start_ = true;
   for (const std::string& warning : info_.warnings) log(LogLevel::warning, warning);
-  if (info_.format != FileFormat::delimited) return true;
-  for (auto& [name, value] : inputs_[opened_ - 1].partition()) {
+  const Input& input = inputs_[opened_ - 1];
+  if (info_.format != FileFormat::delimited) {
+    if (!input.shared.empty()) fail("{} is a libFM or libFFM file, which takes no shared cells", info_.name);
+    return true;
+  }
+  for (auto& [name, value] : input.partition()) {
     if (NameIndex(info_.columns).find(name)) continue;
-    info_.columns.push_back(std::move(name));
-    info_.partition_values.push_back(std::move(value));
+    info_.columns.push_back(name);
+    // A folder's name has a decimal point, whatever the file has.
+    const bool is_fraction = value.find('.') != std::string::npos && to_number(value);
+    info_.shared.push_back(
+        {std::move(name), is_fraction ? ValueType::numeral : ValueType::text, std::move(value)});
+  }
+  for (const SharedCell& cell : input.shared) {
+    if (NameIndex(info_.columns).find(cell.column))
+      fail("{} has the column {}, which is also among the shared cells", info_.name, quote(cell.column));
+    info_.columns.push_back(cell.column);
+    info_.shared.push_back(cell);
   }
   return true;
 }
@@ -102,12 +115,8 @@ ColumnBlock Reader::decode(SourcePiece& piece, const Selection& selection, Decod
     block.keep_rows(kept);
   }
   block.columns.resize(info_.own_columns());
-  for (const std::string& value : info_.partition_values) {
-    // A folder's name has a decimal point, whatever the file has.
-    const bool is_fraction = value.find('.') != std::string::npos && to_number(value);
-    block.columns.push_back(
-        constant_column({is_fraction ? ValueType::numeral : ValueType::text, value}, block.rows()));
-  }
+  for (const SharedCell& cell : info_.shared)
+    block.columns.push_back(constant_column(cell.value(), block.rows()));
   for (std::size_t column = 0; column < selection.columns.size(); ++column) {
     if (selection.columns[column] == 0) block.columns[column] = {};
   }

@@ -54,7 +54,7 @@ SideInput read_side_input(const JoinInput& join, const ReadOptions& read, const 
   for (std::size_t column = 0; column < columns.size(); ++column)
     side.rows.columns.emplace_back(columns[column].finish()).declared = declared[column];
   // Its folders' names are ordinary columns by now.
-  side.info.partition_values.clear();
+  side.info.shared.clear();
   side.info.warnings.clear();
   return side;
 }

@@ -119,7 +119,7 @@ Inputs expand(const Inputs& inputs) {
     for (const fs::path& match : is_pattern ? matches_of(path) : Paths{path}) {
       const bool is_folder = match != kStandardInput && fs::is_directory(match, ignored);
       for (const fs::path& file : is_folder ? files_in(match) : Paths{match})
-        files.push_back({file, nullptr, is_folder});
+        files.push_back({file, nullptr, is_folder, input.shared});
     }
   }
   return files;

@@ -27,6 +27,7 @@ struct Input {
   std::shared_ptr<Source> source;
   /// Such a file is passed over if it holds nothing.
   bool is_from_folder = false;
+  std::vector<SharedCell> shared;
 };
 
 using Inputs = std::vector<Input>;

@@ -24,13 +24,22 @@ enum class SourceKind : std::uint8_t {
 inline constexpr std::size_t kSparseLabel = 0;
 inline constexpr std::size_t kSparseCells = 1;
 
+/// A value that all rows of an input have in a column.
+struct SharedCell {
+  Value value() const { return {type, bytes}; }
+
+  std::string column;
+  ValueType type = ValueType::text;
+  std::string bytes;
+};
+
 struct SourceInfo {
   /// Such as `day.csv:17`, or `rows[3]`.
   std::string place(std::int64_t line) const;
   /// Such as `day.csv:17: column "age"`, or `rows[3]["age"]`.
   std::string place(std::int64_t line, std::string_view column) const;
   /// Those that it holds itself.
-  std::size_t own_columns() const { return columns.size() - partition_values.size(); }
+  std::size_t own_columns() const { return columns.size() - shared.size(); }
 
   std::string name;
   SourceKind kind = SourceKind::text;
@@ -42,8 +51,8 @@ struct SourceInfo {
   /// pandas and R write the row numbers there.
   bool is_first_column_unnamed = false;
   bool has_semicolons = false;
-  /// Of the last columns, which the names of a file's folders give.
-  std::vector<std::string> partition_values;
+  /// The last columns, which the caller or the names of a file's folders give.
+  std::vector<SharedCell> shared;
   /// For a file without a header, some rows by which to judge what its columns are.
   std::vector<std::vector<std::string>> first_rows;
   /// For the user, such as of a column whose type cannot be read.

@@ -22,7 +22,7 @@ struct BlockValues {
   Lists<double> samples;
   /// Only for open tables: the keys in the order of the file.
   Lists<std::uint64_t> uses;
-  LabelCensus labels;
+  std::vector<LabelCensus> labels;
   bool has_factors = false;
 };
 
@@ -54,14 +54,15 @@ class TableFitter {
   }
 
   FitResult fit() {
-    FitResult result{.ids = std::vector<IdTally>(tables_.size())};
+    FitResult result{.labels = LabelCensus::for_each_label(encoder_.schema),
+                     .ids = std::vector<IdTally>(tables_.size())};
     input_.blocks.scan(
         "counting values", BlockValues(),
         [&](BlockValues& values, const ColumnBlock& block, const StoredBlock& stored) {
           values = values_in(block, stored);
         },
         [&](std::vector<BlockValues>& round) { add(round, result); });
-    result.labels.join(ranks_);
+    for (LabelCensus& census : result.labels) census.join(ranks_);
     result.has_factors = ranks_.max<std::int64_t>(result.has_factors ? 1 : 0) != 0;
     ranks_.for_each(tables_.size(), [&](std::size_t index) {
       if (tables_[index].kind != TableKind::ids) return fit_to_sample(index);
@@ -96,7 +97,8 @@ class TableFitter {
     const std::vector<std::uint32_t> number_rows = sampled_rows(number_share_);
 
     BlockValues result{Lists<KeyCount>(tables_.size()), Lists<double>(tables_.size())};
-    result.labels.add(encoder_, source, block, features);
+    result.labels = LabelCensus::for_each_label(encoder_.schema);
+    for (LabelCensus& census : result.labels) census.add(encoder_, source, block, features);
     for (std::size_t index = 0; index < features.features.size(); ++index) {
       const FeatureValues& values = features.features[index];
       const std::size_t table = encoder_.features[index].table;
@@ -162,7 +164,7 @@ class TableFitter {
     for (BlockValues& values : round) {
       counts.push_back(std::move(values.counts));
       uses.push_back(std::move(values.uses));
-      result.labels.add(values.labels);
+      for (const LabelCensus& census : values.labels) result.labels[census.index()].add(census);
       result.has_factors = result.has_factors || values.has_factors;
       for (std::size_t table = 0; table < values.samples.size(); ++table)
         samples_[table].insert(samples_[table].end(), values.samples[table].begin(),

@@ -8,8 +8,8 @@
 namespace holdall::detail {
 
 struct FitResult {
-  /// Of all rows, as the same pass sees them.
-  LabelCensus labels;
+  /// By label, of all rows, as the same pass sees them.
+  std::vector<LabelCensus> labels;
   /// By table.
   std::vector<IdTally> ids;
   /// Whether any id has a factor other than 1.

@@ -21,7 +21,7 @@ std::string blocks_tensor(std::size_t set) { return fmt::format("set.{}.blocks",
 Binding binding_to_keep(Binding binding, const Schema& schema) {
   for (std::size_t column = 0; column < schema.columns.size(); ++column) {
     if (schema.columns[column].kind == ColumnKind::ignored && column != schema.weight_column &&
-        !schema.is_key(column))
+        column != schema.group_column && !schema.is_key(column))
       binding.columns[column] = kAbsent;
   }
   return binding;

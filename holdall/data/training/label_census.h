@@ -11,6 +11,12 @@ namespace holdall::detail {
 
 class LabelCensus {
  public:
+  /// `index` is the label's, in the schema.
+  explicit LabelCensus(std::size_t index = 0) : index_(index) {}
+  /// One for each label.
+  static std::vector<LabelCensus> for_each_label(const Schema& schema);
+
+  std::size_t index() const { return index_; }
   void add(const Encoder& encoder, const BoundSource& source, const ColumnBlock& block,
            const FeatureBlock& features);
   /// `later` is about later rows.
@@ -27,6 +33,7 @@ class LabelCensus {
  private:
   void count(double label, std::int64_t rows);
 
+  std::size_t index_;
   /// Of up to three values.
   std::map<double, std::int64_t> rows_;
   /// The rows whose label is 0, 1 or -1, and the others.

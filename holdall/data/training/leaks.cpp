@@ -57,9 +57,9 @@ std::uint32_t value_in(const FeatureValues& values, const TableCoding& table, st
 }  // namespace
 
 LeakSample::LeakSample(const Encoder& encoder, const LabelCensus& census, std::int64_t rows)
-    : encoder_(encoder) {
+    : encoder_(encoder), label_(census.index()) {
   const double each = std::clamp(2e6 / static_cast<double>(encoder.features.size()), 500.0, 4096.0);
-  const Label& label = encoder.schema.label;
+  const Label& label = encoder.schema.label_at(label_);
   shares_.fill(2 * each / static_cast<double>(rows));
   if (label.task != Task::classification) return;
   shares_ = {each / static_cast<double>(census.rows_with(label.negative) + 1),
@@ -69,7 +69,7 @@ LeakSample::LeakSample(const Encoder& encoder, const LabelCensus& census, std::i
 void LeakSample::add(const FeatureBlock& block, std::int64_t first_row) {
   std::vector<std::uint32_t> words;
   for (std::size_t row = 0; row < block.rows(); ++row) {
-    const auto label = static_cast<float>(encoder_.target(block.labels[row]));
+    const auto label = static_cast<float>(encoder_.target(block.labels_at(label_)[row], label_));
     if (!is_sampled(first_row + static_cast<std::int64_t>(row), shares_.at(label == 0 ? 0 : 1))) continue;
     words.push_back(std::bit_cast<std::uint32_t>(label));
     for (std::size_t index = 0; index < block.features.size(); ++index)
@@ -89,7 +89,7 @@ std::vector<LeakSample::Leak> LeakSample::find(const Ranks& ranks) {
   for (std::size_t row = 0; row < rows.size(); ++row)
     rows[row].label = std::bit_cast<float>(words[row * width]);
   if (rows.size() < kFewestRows) return {};
-  const bool is_classifier = encoder_.schema.label.task == Task::classification;
+  const bool is_classifier = encoder_.schema.label_at(label_).task == Task::classification;
   if (is_classifier) {
     const auto positives = static_cast<double>(std::ranges::count(rows, 1, &WeightedLabel::label));
     const double negatives = static_cast<double>(rows.size()) - positives;
@@ -112,11 +112,13 @@ std::vector<LeakSample::Leak> LeakSample::find(const Ranks& ranks) {
   for (std::size_t column = 0; column < by_column.size(); ++column) {
     if (by_column[column] < kGivenAway) continue;
     found.push_back(
-        {column,
-         fmt::format("column {} alone explains {:.0f}% of the label's variance{}; if it is known only after "
-                     "the outcome, leave it out with --ignore",
-                     quote(encoder_.schema.columns[column].name), 100 * by_column[column],
-                     is_classifier ? ", with both labels weighted equally" : "")});
+        {column, fmt::format("column {} alone explains {:.0f}% of {}{}; if it is known only after "
+                             "the outcome, leave it out with --ignore",
+                             quote(encoder_.schema.columns[column].name), 100 * by_column[column],
+                             encoder_.schema.more_labels.empty()
+                                 ? "the label's variance"
+                                 : "the variance of " + quote(encoder_.schema.label_text(label_)),
+                             is_classifier ? ", with both labels weighted equally" : "")});
   }
   return found;
 }

@@ -12,6 +12,7 @@ namespace holdall::detail {
 /// A sample of the rows, with about as many of each of a classifier's two labels, however rare one is.
 class LeakSample {
  public:
+  /// For the label that the census is of.
   LeakSample(const Encoder& encoder, const LabelCensus& census, std::int64_t rows);
 
   /// The block is encoded. Several threads may add at once.
@@ -25,6 +26,7 @@ class LeakSample {
 
  private:
   const Encoder& encoder_;
+  std::size_t label_;
   /// Of the rows whose label is the negative one, and of the others.
   std::array<double, 2> shares_{};
   std::mutex mutex_;

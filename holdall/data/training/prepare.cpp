@@ -6,10 +6,12 @@
 #include <numeric>
 #include <utility>
 
+#include <deque>
 #include "holdall/base/fail.h"
 #include "holdall/base/text.h"
 #include "holdall/data/examples/example_reader.h"
 #include "holdall/data/infer/new_columns.h"
+#include "holdall/data/infer/roles.h"
 #include "holdall/data/infer/sparse_columns.h"
 #include "holdall/data/source/column_names.h"
 #include "holdall/data/training/fit_tables.h"
@@ -27,13 +29,12 @@ namespace {
 
 // A weighted form of Welford's running mean and variance.
 struct RunningMoments {
-  void add(Example example) {
-    const double its_weight = example.weight();
+  void add(double label, double its_weight) {
     if (its_weight == 0) return;
     weight += its_weight;
-    const double surprise = example.label() - mean;
+    const double surprise = label - mean;
     mean += surprise * its_weight / weight;
-    squares += its_weight * surprise * (example.label() - mean);
+    squares += its_weight * surprise * (label - mean);
   }
 
   void operator+=(const RunningMoments& other) {
@@ -50,19 +51,21 @@ struct RunningMoments {
   double squares = 0;
 };
 
-void check_labels_vary(const RunningMoments& moments, const Schema& schema, std::int64_t rows) {
+void check_labels_vary(const RunningMoments& moments, const Schema& schema, std::size_t label,
+                       std::int64_t rows) {
   const double deviation = std::sqrt(moments.squares / moments.weight);
-  if (schema.label.task == Task::regression && std::abs(moments.mean) > 1e5 * deviation && rows > 1) {
+  if (schema.label_at(label).task == Task::regression && std::abs(moments.mean) > 1e5 * deviation &&
+      rows > 1) {
     fail(
         "the label {} is about {:.6g} in every row, and labels are held to 7 digits; subtract a constant "
         "from it",
-        quote(schema.label_text()), moments.mean);
+        quote(schema.label_text(label)), moments.mean);
   }
   if (!(moments.squares > 0)) {
     fail(
         "the label {} does not vary in the {} rows left to train on; are there too few, or are their weights "
         "0?",
-        quote(schema.label_text()), rows);
+        quote(schema.label_text(label)), rows);
   }
 }
 
@@ -144,6 +147,8 @@ class Preparation::Steps {
     if (!test) test = read_held_out(test_inputs_);
     InputWatch watch(data_.encoder);
     if (test) data_.held_out.test = encode_watched(*test, watch);
+    // Later inputs need not have the column.
+    data_.has_groups = std::exchange(data_.encoder.schema.group_column, std::nullopt).has_value();
     return std::move(data_);
   }
 
@@ -167,6 +172,7 @@ class Preparation::Steps {
     schema.weight_use = !resumed           ? WeightUse::importance
                         : saved != nullptr ? saved->weight_use
                                            : WeightUse::factor;
+    schema.group_column = group_column_of(schema, options_.data, "the starting model");
     // This run measures them anew.
     for (Column& column : schema.columns) column.unknown.reset();
     if (schema.is_recommender()) return store_input(inputs, store_, schema, Purpose::training);
@@ -210,7 +216,10 @@ class Preparation::Steps {
       data_.due_rows += input.blocks.rows();
     }
     FitResult fitted = fit_tables(input, holdout, options_, encoder);
-    if (!encoder.schema.label.task) fitted.labels.settle(encoder.schema, options_.data.task);
+    for (const LabelCensus& census : fitted.labels) {
+      if (!encoder.schema.label_at(census.index()).task) census.settle(encoder.schema, options_.data.task);
+    }
+    if (encoder.schema.group_column) check_can_group(encoder.schema);
     if (encoder.schema.format != FileFormat::delimited)
       fit_value_divisors(input, holdout, fitted.has_factors, encoder);
     data_.auxiliary_files = std::move(fitted.files);
@@ -296,15 +305,16 @@ class Preparation::Steps {
     return examples;
   }
 
-  void encode(const StoredInput& input, const Holdout& holdout, const LabelCensus& census,
+  void encode(const StoredInput& input, const Holdout& holdout, std::span<const LabelCensus> censuses,
               HeldBackRows* held_back) {
     const Encoder& encoder = data_.encoder;
     std::optional<IdCollector> ids;
     if (options_.data.keep_ids) ids.emplace(encoder.tables, options_.data.temp_dir);
     UnknownValues unknown(encoder);
     UnmatchedKeys unmatched(encoder);
-    LeakSample leaks(encoder, census, input.blocks.rows());
-    std::vector<RunningMoments> moments(1);
+    std::deque<LeakSample> leaks;
+    for (const LabelCensus& census : censuses) leaks.emplace_back(encoder, census, input.blocks.rows());
+    std::vector<RunningMoments> moments(censuses.size());
     // The first of each. They wait, as `gather` may run on any thread.
     std::map<std::pair<std::string, Doubt>, std::string> warnings;
     struct Parts {
@@ -320,7 +330,9 @@ class Preparation::Steps {
       parts = {encoder.encode(features), {}, {}, features.warnings};
       unmatched.add(features);
       // The rows from earlier runs come last, and lack the new columns.
-      if (stored.first_row < input.blocks.rows() - data_.due_rows) leaks.add(features, stored.first_row);
+      if (stored.first_row < input.blocks.rows() - data_.due_rows) {
+        for (LeakSample& sample : leaks) sample.add(features, stored.first_row);
+      }
       for (std::size_t index = 0; ids && index < features.features.size(); ++index) {
         const int table = encoder.features[index].table;
         if (encoder.tables[table].kind == TableKind::ids)
@@ -339,7 +351,10 @@ class Preparation::Steps {
       std::vector<ExampleWords> blocks;
       std::vector<Lists<char>> packed;
       for (Parts& parts : round) {
-        for_each_example(parts.trained, [&](Example example) { moments.front().add(example); });
+        for_each_example(parts.trained, [&](Example example) {
+          for (std::size_t label = 0; label < moments.size(); ++label)
+            moments[label].add(example.label(label), example.weight());
+        });
         blocks.push_back(std::move(parts.trained));
         data_.held_out.valid.append(parts.held);
         packed.emplace_back().push_back(std::move(parts.packed));
@@ -358,16 +373,20 @@ class Preparation::Steps {
     data_.train.finish(ranks_);
     data_.held_out.valid.finish(ranks_);
     ranks_.merge_each("share_label_moments()", moments);
-    const RunningMoments& labels = moments.front();
-    // An earlier model knows both classes already.
-    if (options_.base == nullptr) check_labels_vary(labels, encoder.schema, data_.train.size());
-    data_.labels = {labels.mean, std::sqrt(labels.squares / labels.weight),
-                    labels.weight / static_cast<double>(data_.train.size())};
+    for (const RunningMoments& its : moments) {
+      // An earlier model knows both classes already.
+      if (options_.base == nullptr)
+        check_labels_vary(its, encoder.schema, data_.labels.size(), data_.train.size());
+      data_.labels.push_back({its.mean, std::sqrt(its.squares / its.weight)});
+    }
+    data_.mean_weight = moments.front().weight / static_cast<double>(data_.train.size());
     unknown.join(ranks_);
     unknown.store_in(data_.encoder.schema);
-    for (LeakSample::Leak& leak : leaks.find(ranks_)) {
-      refuse_new_leak(leak);
-      data_.notes.emplace_back(LogLevel::warning, std::move(leak.text));
+    for (LeakSample& sample : leaks) {
+      for (LeakSample::Leak& leak : sample.find(ranks_)) {
+        refuse_new_leak(leak);
+        data_.notes.emplace_back(LogLevel::warning, std::move(leak.text));
+      }
     }
     if (auto file = ids ? ids->finish(ranks_, options_.base_file(kIdFile)) : std::nullopt)
       data_.auxiliary_files.emplace(kIdFile, std::move(*file));

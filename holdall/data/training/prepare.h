@@ -58,7 +58,6 @@ struct PrepareOptions {
 struct LabelMoments {
   double mean = 0;
   double deviation = 1;
-  double mean_weight = 1;
 };
 
 /// The examples that are not trained on.
@@ -76,11 +75,15 @@ struct HeldOut {
 
 struct TrainingData {
   Encoder encoder;
-  LabelMoments labels;
+  /// By label.
+  std::vector<LabelMoments> labels;
   ExampleStore train;
   HeldOut held_out;
   /// For a run from an earlier model, the same rows as that model sees them: without the new ids and columns.
   std::optional<HeldOut> held_out_at_start;
+  double mean_weight = 1;
+  /// Whether the examples have the keys of `data.group`.
+  bool has_groups = false;
   /// How many of the rows in `train` earlier runs held back.
   std::int64_t due_rows = 0;
   bool is_held_back_by_time = false;

@@ -68,7 +68,7 @@ void prepare_interactions(const StoredLogs& logs, const PrepareOptions& options,
   drop_bad_rows(logs.train, encoder, options.read);
   FitResult fitted =
       fit_tables(logs.train, Holdout(logs.train, encoder, 0, options.seed, true), options, encoder);
-  if (options.base == nullptr) settle_positives(encoder.schema, fitted.labels, data.notes);
+  if (options.base == nullptr) settle_positives(encoder.schema, fitted.labels.front(), data.notes);
   data.auxiliary_files = std::move(fitted.files);
   for (const std::size_t column :
        {encoder.schema.user_column.value_or(0), encoder.schema.item_column.value_or(0)}) {

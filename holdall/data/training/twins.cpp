@@ -20,7 +20,9 @@ void visit_stored(const ExampleStore& store, const Visit& visit) {
 }
 
 // The label does not count, or the rows that are left would lean towards the rarer one.
-std::uint64_t hash_of_features(Example example) { return hash_of(std::as_bytes(example.feature_words()), 0); }
+std::uint64_t hash_of_features(Example example, ExampleTail tail) {
+  return hash_of(std::as_bytes(example.feature_words(tail)), 0);
+}
 
 void keep_only(ExampleStore& store, std::vector<bool>::const_iterator is_kept, const Ranks& ranks,
                const std::string& temp_dir) {
@@ -38,14 +40,15 @@ std::int64_t drop_twins(TrainingData& data, const Ranks& ranks, const std::strin
   HeldOut& held = data.held_out;
   const std::int64_t rows = held.validation_rows();
   if (rows == 0) return 0;
+  const ExampleTail tail = ExampleTail::of(data.encoder.schema);
   std::vector<std::uint64_t> own;
   for (const ExampleStore* store : {&held.valid, &held.earlier})
-    visit_stored(*store, [&](Example example) { own.push_back(hash_of_features(example)); });
+    visit_stored(*store, [&](Example example) { own.push_back(hash_of_features(example, tail)); });
   std::vector<std::uint64_t> all = ranks.gather("share_held_rows()", own);
   std::ranges::sort(all);
   std::vector<std::int64_t> copies(all.size());
   visit_stored(data.train, [&](Example example) {
-    const std::uint64_t hash = hash_of_features(example);
+    const std::uint64_t hash = hash_of_features(example, tail);
     if (const auto found = std::ranges::lower_bound(all, hash); found != all.end() && *found == hash)
       ++copies[found - all.begin()];
   });

@@ -171,6 +171,12 @@ std::string_view id_text(Value value, const Column& column, const Style& style, 
   return without_zero_fraction(id, '.');
 }
 
+std::uint64_t group_key_of(Value value, const Column& column, const Style& style) {
+  std::string scratch;
+  const std::string_view text = id_text(value, column, style, scratch);
+  return text.empty() ? 0 : key_of(text);
+}
+
 bool are_plain_ids(std::string_view texts, const Column& column) {
   const Normalisation& rules = column.normalisation;
   if (column.is_flag || rules.id_form == IdForm::uuid || rules.is_always_padded) return false;

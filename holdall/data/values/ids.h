@@ -15,6 +15,9 @@ std::uint64_t key_of(std::string_view text);
 /// The text by which a model knows the value as an id of that column. It may lie in `scratch`.
 std::string_view id_text(Value value, const Column& column, const Style& style, std::string& scratch);
 
+/// The key of that text, or 0 for an empty one.
+std::uint64_t group_key_of(Value value, const Column& column, const Style& style);
+
 /// Whether `id_text` changes none of these texts, which lie back to back. That spares most ids any work.
 bool are_plain_ids(std::string_view texts, const Column& column);
 

@@ -7,6 +7,7 @@
 #include "holdall/distributed/exchange.h"
 #include "holdall/model/inference/forward_pass.h"
 #include "holdall/model/objective/calibration.h"
+#include "holdall/model/objective/label_scorer.h"
 #include "holdall/model/objective/scorer.h"
 
 namespace holdall::detail {
@@ -45,32 +46,42 @@ class UsedRows {
   std::vector<std::vector<std::uint64_t>> bits_;
 };
 
-}  // namespace
-
-float mean_label(const distributed::ProcessGroup& group, const ExampleStore& examples) {
+float mean_label(const distributed::ProcessGroup& group, const Stores& stores, std::size_t label) {
   double sum = 0;
   double weight = 0;
-  for_each_example(examples, [&](Example example) {
-    sum += static_cast<double>(example.weight()) * example.label();
-    weight += example.weight();
-  });
+  for (const ExampleStore* examples : stores) {
+    for_each_example(*examples, [&](Example example) {
+      sum += static_cast<double>(example.weight()) * example.label(label);
+      weight += example.weight();
+    });
+  }
   sum = combined(group, sum);
   return static_cast<float>(sum / combined(group, weight));
 }
 
-Metrics evaluate_constant(const InferenceModel& model, const Stores& stores, float prediction) {
-  const std::unique_ptr<Scorer> scorer = model.objective->scorer();
+}  // namespace
+
+Metrics evaluate_constant(const InferenceModel& model, const Stores& stores, MeanOf rows) {
+  std::vector<float> predictions;
+  for (const auto& objective : model.objectives) {
+    // A score of 0 is the training rows' mean. The link keeps a probability off 0 and 1.
+    const double score = rows == MeanOf::training_rows
+                             ? 0
+                             : objective->score_of(mean_label(model.group, stores, predictions.size()));
+    predictions.push_back(objective->link(static_cast<float>(score)));
+  }
+  LabelScorer scorer(model.encoder.schema, model.objectives, false);
   for (const ExampleStore* examples : stores)
-    for_each_example(*examples,
-                     [&](Example example) { scorer->add(prediction, example.label(), example.weight()); });
-  scorer->join(model.group);
-  return scorer->finish();
+    for_each_example(*examples, [&](Example example) { scorer.add(predictions, example); });
+  scorer.join(model.group);
+  return scorer.finish();
 }
 
-Evaluation evaluate(const InferenceModel& model, const Stores& stores) {
-  const Objective& objective = *model.objective;
-  const std::unique_ptr<Scorer> scorer = objective.scorer();
-  Calibration calibration;
+Evaluation evaluate(const InferenceModel& model, const Stores& stores, bool has_groups) {
+  const std::size_t labels = model.labels();
+  const ExampleTail tail{labels - 1, has_groups};
+  LabelScorer scorer(model.encoder.schema, model.objectives, has_groups);
+  std::vector<Calibration> calibrations(labels);
   UsedRows used(model.encoder);
   ForwardPass pass(model);
   for (const ExampleStore* examples : stores) {
@@ -78,20 +89,25 @@ Evaluation evaluate(const InferenceModel& model, const Stores& stores) {
     // A rank that has run out of rows still serves the others' lookups.
     const std::size_t most_rows = combined(model.group, examples->own_size(), distributed::ReduceOp::max);
     for (std::size_t done = 0; done < most_rows; done += kPredictionBatch) {
-      const std::span<const float> predictions = pass.predict(stream.next(kPredictionBatch));
-      const ExampleBatch& batch = pass.batch;
-      used.add(batch, predictions.size());
-      for (std::size_t i = 0; i < predictions.size(); ++i) {
-        scorer->add(predictions[i], batch.labels[i], batch.weights[i]);
-        calibration.add(objective.score_of(predictions[i]), predictions[i], batch.labels[i],
-                        batch.weights[i]);
+      const Examples some = stream.next(kPredictionBatch);
+      const float* next = pass.predict(some).data();
+      used.add(pass.batch, some.size());
+      for (const Example example : some) {
+        scorer.add({next, labels}, example, has_groups ? example.group(tail) : 0);
+        for (std::size_t label = 0; label < labels; ++label, ++next)
+          calibrations[label].add(model.objectives[label]->score_of(*next), *next, example.label(label),
+                                  example.weight());
       }
     }
   }
-  scorer->join(model.group);
-  calibration.join(model.group);
+  scorer.join(model.group);
   used.join(model.group);
-  return {scorer->finish(), {calibration.finish(), used.counts()}};
+  Evaluation result{scorer.finish(), {.used_rows = used.counts()}};
+  for (Calibration& calibration : calibrations) {
+    calibration.join(model.group);
+    result.profile.calibration.push_back(calibration.finish());
+  }
+  return result;
 }
 
 }  // namespace holdall::detail

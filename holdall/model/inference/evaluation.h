@@ -15,10 +15,12 @@ struct Evaluation {
 /// Stores that are scored as one.
 using Stores = std::vector<const ExampleStore*>;
 
-Evaluation evaluate(const InferenceModel& model, const Stores& stores);
+/// With `has_groups`, the examples have the keys of a group column.
+Evaluation evaluate(const InferenceModel& model, const Stores& stores, bool has_groups = false);
+
+/// Whose mean label a constant predicts.
+enum class MeanOf : std::uint8_t { training_rows, these_rows };
 /// The metrics of one prediction for all rows.
-Metrics evaluate_constant(const InferenceModel& model, const Stores& stores, float prediction);
-/// Weighted.
-float mean_label(const distributed::ProcessGroup& group, const ExampleStore& examples);
+Metrics evaluate_constant(const InferenceModel& model, const Stores& stores, MeanOf rows);
 
 }  // namespace holdall::detail

@@ -21,7 +21,7 @@ std::size_t tile_rows_for(std::size_t examples) {
 std::size_t ForwardPass::look_up() {
   const std::size_t count = batch.size();
   pooled.resize(count * model_.tables.output_dim());
-  scores.resize(count);
+  scores.resize(count * model_.labels());
   model_.tables.forward({batch.indices, batch.offsets, batch.id_weights}, pooled.span(), lookup);
   tile_rows = tile_rows_for(count);
   if (count != batch.whole_size && count != 0) {
@@ -38,7 +38,7 @@ Matrix ForwardPass::rows_of(std::size_t tile, float* values, std::size_t columns
 }
 
 void ForwardPass::score_tile(std::size_t index, Tile& tile) {
-  const Matrix score = rows_of(index, scores.data(), 1);
+  const Matrix score = rows_of(index, scores.data(), model_.labels());
   tile.rows = score.rows;
   tile.parameters = model_.parameters.data();
   model_.network->forward(tile, rows_of(index, pooled.data(), pooled.size() / batch.size()),
@@ -47,25 +47,33 @@ void ForwardPass::score_tile(std::size_t index, Tile& tile) {
 }
 
 std::span<const float> ForwardPass::predict(Examples examples) {
-  const int threads = get_num_threads();
-  tiles_.resize(threads);
   padded_.clear();
   std::ranges::copy_if(examples, std::back_inserter(padded_),
                        [](Example example) { return static_cast<bool>(example); });
-  const std::size_t count = padded_.size();
-  padded_.resize(round_up(count, kRowMultiple), Example(blank_.data()));
+  count_ = padded_.size();
+  padded_.resize(round_up(count_, kRowMultiple), Example(blank_.data()));
   batch.assemble(padded_, model_.encoder.features);
   // Before, as a file that was cut short cannot be read; after, as one that changed gave wrong rows.
   if (model_.mapped) model_.mapped->check_unchanged();
   look_up();
   if (model_.mapped) model_.mapped->check_unchanged();
   tile_rows = kPredictionTile;
+  return predict_again();
+}
+
+std::span<const float> ForwardPass::predict_again() {
+  const int threads = get_num_threads();
+  tiles_.resize(threads);
   parallel_for(static_cast<std::int64_t>((batch.size() + tile_rows - 1) / tile_rows), threads,
                [&](std::size_t index, int worker) {
                  score_tile(index, tiles_[worker]);
-                 model_.objective->link(scores.span().subspan(index * tile_rows, tiles_[worker].rows));
+                 const Matrix its = rows_of(index, scores.data(), model_.labels());
+                 for (std::size_t row = 0; row < its.rows; ++row) {
+                   for (std::size_t label = 0; label < its.columns; ++label)
+                     its[row][label] = model_.objectives[label]->link(its[row][label]);
+                 }
                });
-  return scores.span().first(count);
+  return scores.span().first(count_ * model_.labels());
 }
 
 }  // namespace holdall::detail

@@ -28,8 +28,10 @@ class ForwardPass {
   void score_tile(std::size_t index, Tile& tile);
 
   /// Assembles the examples into `batch`, which it pads so that no prediction depends on the other rows.
-  /// The predictions last until the next call.
+  /// The predictions are `[examples, labels]`, and last until the next call.
   std::span<const float> predict(Examples examples);
+  /// After that, for `pooled` and the batch's quantiles as they are now.
+  std::span<const float> predict_again();
 
   /// A tile's rows of an array that has `columns` values for each example.
   Matrix rows_of(std::size_t tile, float* values, std::size_t columns) const;
@@ -44,6 +46,8 @@ class ForwardPass {
   const InferenceModel& model_;
   std::vector<Tile> tiles_;
   std::vector<Example> padded_;
+  /// Of those, without the padding.
+  std::size_t count_ = 0;
   ExampleWords blank_ = blank_example(model_.encoder.features);
 };
 

@@ -14,7 +14,8 @@ std::unique_ptr<const Network> network_for(const ModelOptions& options, const En
   std::vector<int> widths;
   widths.reserve(encoder.features.size());
   for (const Feature& feature : encoder.features) widths.push_back(encoder.tables[feature.table].width);
-  return std::make_unique<Network>(options, widths, encoder.count_of(FeatureType::number), 1, pair_scale);
+  return std::make_unique<Network>(options, widths, encoder.count_of(FeatureType::number),
+                                   encoder.schema.label_count(), pair_scale);
 }
 
 InferenceModel::InferenceModel(ModelOptions its_options, Encoder its_encoder, ModelScales its_scales,
@@ -23,12 +24,14 @@ InferenceModel::InferenceModel(ModelOptions its_options, Encoder its_encoder, Mo
       temp_dir(setup.temp_dir),
       encoder(std::move(its_encoder)),
       scales(std::move(its_scales)),
-      objective(Objective::of(task(), scales.outputs.front())),
       group(setup.group),
       tables(make_tables(setup)),
       network(network_for(options, encoder, scales.pairs)),
       tower(network ? nullptr : std::make_unique<UserTower>(options)),
       parameters(layout().parameters) {
+  for (std::size_t label = 0; label < encoder.schema.label_count(); ++label)
+    objectives.push_back(
+        Objective::of(encoder.schema.label_at(label).task.value_or(Task{}), scales.outputs[label]));
   if (setup.random_start)
     tower ? tower->initialise(parameters.span(), setup.seed)
           : layout().initialise(parameters.span(), setup.seed);

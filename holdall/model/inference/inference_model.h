@@ -47,7 +47,7 @@ struct InferenceModel {
   InferenceModel(ModelOptions its_options, Encoder its_encoder, ModelScales its_scales,
                  const TableSetup& setup);
 
-  Task task() const { return encoder.schema.label.task.value_or(Task::classification); }
+  std::size_t labels() const { return objectives.size(); }
   bool is_export() const { return !row_formats.empty(); }
   const NetworkLayout& layout() const { return tower ? tower->layout() : network->layout(); }
   /// Makes the encoder ready to encode.
@@ -64,7 +64,7 @@ struct InferenceModel {
   std::optional<ParkedVocabularies> parked;
   std::optional<File> ids;
   ModelScales scales;
-  std::unique_ptr<const Objective> objective;
+  Objectives objectives;
   distributed::ProcessGroup group;
   /// Over the ranks, or over the parameter servers. Empty for tables in one process.
   std::vector<Placement> placements;

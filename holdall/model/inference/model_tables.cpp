@@ -24,9 +24,10 @@ std::vector<Table> tables_for(const ModelOptions& options, const Encoder& encode
   for (const TableCoding& table : encoder.tables) {
     // A user's history stands for the id, so that table only numbers the users.
     const bool is_unused = schema.user_column && table.name == schema.columns[*schema.user_column].table;
-    tables.push_back({table.name, table.rows(),
-                      static_cast<std::int64_t>(is_unused ? 1 : table_dim(options, table.width)),
-                      options.precision, random_start ? init_bound : 0});
+    tables.push_back(
+        {table.name, table.rows(),
+         static_cast<std::int64_t>(is_unused ? 1 : table_dim(options, table.width, schema.label_count())),
+         options.precision, random_start ? init_bound : 0});
   }
   return tables;
 }

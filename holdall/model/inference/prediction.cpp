@@ -5,10 +5,15 @@
 
 #include "holdall/base/fail.h"
 #include "holdall/config/fields.h"
+#include "holdall/data/infer/roles.h"
+#include "holdall/data/source/column_names.h"
+#include "holdall/data/values/ids.h"
 #include "holdall/distributed/exchange.h"
 #include "holdall/distributed/group_state.h"
 #include "holdall/io/checksum.h"
 #include "holdall/model/inference/forward_pass.h"
+#include "holdall/model/inference/importance.h"
+#include "holdall/model/objective/label_scorer.h"
 #include "holdall/model/objective/scorer.h"
 
 namespace holdall::detail {
@@ -47,8 +52,9 @@ void run_on_inputs(InferenceModel& model, const Inputs& given, const ReadOptions
       is_in_collective = false;
       const auto is_good = block.is_good.empty() ? std::span(block.is_good)
                                                  : std::span(block.is_good).subspan(first, some.size());
-      for (std::size_t row = 0; row < is_good.size(); ++row)
-        values[row] = is_good[row] != 0 ? values[row] : NAN;
+      for (std::size_t row = 0; row < is_good.size(); ++row) {
+        if (is_good[row] == 0) std::fill_n(&values[row * model.labels()], model.labels(), NAN);
+      }
       consume(some, is_good,
               {values, std::span(block.kept).subspan(first * keep.size(), some.size() * keep.size())});
     }
@@ -73,6 +79,14 @@ void run_on_inputs(InferenceModel& model, const Inputs& given, const ReadOptions
   if (ranks > 1) agree(group, "finish_predicting()");
 }
 
+// The column as the model knows it, for the spellings of its values.
+Column column_named(const Schema& schema, const std::string& name) {
+  const std::optional<std::size_t> known = NameIndex(names_of(schema)).find(name);
+  if (known && schema.is_label(*known))
+    fail("column {} is the label, so the rows cannot be grouped by it", quote(name));
+  return known ? schema.columns[*known] : Column();
+}
+
 }  // namespace
 
 void predict_inputs(InferenceModel& model, const Inputs& inputs, const ReadOptions& read,
@@ -84,21 +98,35 @@ void predict_inputs(InferenceModel& model, const Inputs& inputs, const ReadOptio
 }
 
 Metrics evaluate_inputs(InferenceModel& model, const Inputs& inputs, const ReadOptions& read,
-                        const ProgressHandler& progress) {
+                        const ProgressHandler& progress, const EvaluateOptions& options) {
   if (inputs.empty()) fail("there are no files to evaluate on");
-  const std::unique_ptr<Scorer> scorer = model.objective->scorer();
+  const Schema& schema = model.encoder.schema;
+  const bool has_groups = !options.group.empty();
+  if (has_groups) check_can_group(schema);
+  const Column group_column = has_groups ? column_named(schema, options.group) : Column();
+  LabelScorer scorer(schema, model.objectives, has_groups);
+  std::optional<ExampleStore> stored;
+  if (options.importance) stored.emplace(model.temp_dir);
   run_on_inputs(
-      model, inputs, read, Purpose::evaluation, {}, progress,
+      model, inputs, read, Purpose::evaluation, std::span(&options.group, has_groups ? 1 : 0), progress,
       [&](Examples examples, std::span<const std::uint8_t> is_good, const Predictions& predictions) {
         for (std::size_t i = 0; i < examples.size(); ++i) {
-          if (is_good.empty() || is_good[i] != 0)
-            scorer->add(predictions.values[i], examples[i].label(), examples[i].weight());
+          if (!is_good.empty() && is_good[i] == 0) continue;
+          scorer.add(predictions.values.subspan(i * model.labels(), model.labels()), examples[i],
+                     has_groups ? group_key_of(Value::text(predictions.kept[i]), group_column, {}) : 0);
+          if (stored) stored->append(examples[i].words());
         }
       });
-  const Metrics metrics = scorer->finish();
+  Metrics metrics = scorer.finish();
   if (metrics.rows == 0)
     fail("{} has no rows{}", inputs.front().name(),
          model.encoder.schema.weight_column ? ", or only those of weight 0" : "");
+  if (!stored) return metrics;
+  // Each rank has all rows and repeats the work, so that the result is that of one process.
+  stored->finish(Ranks());
+  Importance importance = measure_importance(model, *stored, INT64_MAX, progress);
+  for (std::size_t label = 0; label < model.labels(); ++label)
+    metrics.by_label()[label].importance = std::move(importance.by_label[label]);
   return metrics;
 }
 

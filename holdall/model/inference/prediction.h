@@ -15,6 +15,6 @@ void predict_inputs(InferenceModel& model, const Inputs& inputs, const ReadOptio
                     const ProgressHandler& progress);
 
 Metrics evaluate_inputs(InferenceModel& model, const Inputs& inputs, const ReadOptions& read,
-                        const ProgressHandler& progress);
+                        const ProgressHandler& progress, const EvaluateOptions& options = {});
 
 }  // namespace holdall::detail

@@ -43,7 +43,10 @@ std::vector<float> Reranker::predict(std::span<const ItemList> lists) const {
   std::vector<float> predictions;
   const auto take = [&] {
     const EncodedBlock block = encode_block(model.encoder, pairs_, rows.take(), false, *model.watch);
-    std::ranges::copy(pass.predict(list_examples(block.words)), std::back_inserter(predictions));
+    const std::span<const float> all = pass.predict(list_examples(block.words));
+    // Of several labels, the first one ranks.
+    for (std::size_t place = 0; place < all.size(); place += model.labels())
+      predictions.push_back(all[place]);
   };
   for (const ItemList& list : lists) {
     for (const std::string& item : list.items) {

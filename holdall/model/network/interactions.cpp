@@ -4,6 +4,7 @@
 #include <array>
 
 #include "holdall/model/network/dense_kernels.h"
+#include "holdall/model/network/multi_label.h"
 
 namespace holdall::detail {
 namespace {
@@ -13,8 +14,6 @@ class PairwiseSum final : public InteractionLayer {
  public:
   PairwiseSum(const InteractionShape& shape, NetworkLayout& layout)
       : shape_(shape), sums_(layout.add_buffer()) {}
-
-  bool is_shared() const override { return true; }
 
   void forward(Tile& tile, const Matrix& input, const Matrix& score) const override {
     add_pairwise_sum(input, shape_.fields, shape_.pair_scale, tile.buffer(sums_, shape_.dim), score);
@@ -56,6 +55,12 @@ class Deep final : public InteractionLayer {
   std::size_t d_hidden_;
 };
 
+std::unique_ptr<InteractionLayer> make_deep(const ModelOptions& options, Extent inputs, std::size_t outputs,
+                                            NetworkLayout& layout) {
+  if (outputs > 1 && !options.hidden.empty()) return make_gated_experts(options, inputs, outputs, layout);
+  return std::make_unique<Deep>(options, inputs, outputs, layout);
+}
+
 // DLRM. The numbers pass through a bottom network and become one more field. The top network gets that
 // field and the dot product of each pair of fields.
 class PairwiseDots final : public InteractionLayer {
@@ -66,7 +71,7 @@ class PairwiseDots final : public InteractionLayer {
         vectors_(shape.vectors()),
         top_inputs_(shape.place_of_pair(vectors_, 0)),
         bottom_(layout, "bottom", {shape.numbers, ExtentKind::numbers}, bottom_sizes(shape), 0),
-        top_(options, {top_inputs_, ExtentKind::pairs}, shape.outputs, layout) {
+        top_(make_deep(options, {top_inputs_, ExtentKind::pairs}, shape.outputs, layout)) {
     for (std::size_t& buffer : buffers_) buffer = layout.add_buffer();
   }
 
@@ -84,7 +89,7 @@ class PairwiseDots final : public InteractionLayer {
       float* next = top[row] + bottom_width_;
       for (std::size_t i = 0; i < vectors_; ++i) next = std::copy_n(dots[i], i + 1, next);
     }
-    top_.forward(tile, top, score);
+    top_->forward(tile, top, score);
   }
 
   void backward(Tile& tile, const Matrix& input, const Matrix& d_score,
@@ -94,7 +99,7 @@ class PairwiseDots final : public InteractionLayer {
     const Matrix d_all = tile.buffer(buffers_[kAllGradient], all.columns);
     const Matrix d_top = tile.buffer(buffers_[kTopGradient], top_inputs_);
     fill(d_top, 0);
-    top_.backward(tile, tile.buffer(buffers_[kTop], top_inputs_), d_score, d_top);
+    top_->backward(tile, tile.buffer(buffers_[kTop], top_inputs_), d_score, d_top);
     const Matrix d_dots = matrix_in(tile.buffers[buffers_[kDots]], vectors_, vectors_);
     for (std::size_t row = 0; row < tile.rows; ++row) {
       const float* next = d_top[row] + bottom_width_;
@@ -125,7 +130,7 @@ class PairwiseDots final : public InteractionLayer {
   std::size_t vectors_;
   std::size_t top_inputs_;
   Mlp bottom_;
-  Deep top_;
+  std::unique_ptr<InteractionLayer> top_;
   std::array<std::size_t, kBuffers> buffers_{};
 };
 
@@ -213,9 +218,11 @@ std::vector<std::unique_ptr<InteractionLayer>> make_interactions(const ModelOpti
   const ModelKind kind = options.kind;
   const Extent inputs{shape.inputs(), ExtentKind::inputs};
   std::vector<std::unique_ptr<InteractionLayer>> terms;
-  if (kind == fm || kind == deepfm) terms.push_back(std::make_unique<PairwiseSum>(shape, layout));
-  if (kind == deepfm || kind == dcnv2)
-    terms.push_back(std::make_unique<Deep>(options, inputs, shape.outputs, layout));
+  if (kind == fm || kind == deepfm)
+    terms.push_back(shape.outputs == 1 ? std::make_unique<PairwiseSum>(shape, layout)
+                                       : make_weighted_pairs(shape, layout));
+  if (kind == deepfm || kind == dcnv2) terms.push_back(make_deep(options, inputs, shape.outputs, layout));
+  if (kind == deepfm && shape.outputs > 1) terms.push_back(make_direct_layer(inputs, shape.outputs, layout));
   if (kind == dlrm) terms.push_back(std::make_unique<PairwiseDots>(options, shape, layout));
   if (kind == dcnv2) terms.push_back(std::make_unique<Cross>(options, inputs, shape.outputs, layout));
   return terms;

@@ -32,8 +32,6 @@ class InteractionLayer {
  public:
   virtual ~InteractionLayer() = default;
 
-  /// A term without parameters is the same for all outputs, so its `score` has a single column.
-  virtual bool is_shared() const { return false; }
   /// Adds the term to `score`, which has a column for each output.
   virtual void forward(Tile& tile, const Matrix& input, const Matrix& score) const = 0;
   /// Adds to `d_input`.

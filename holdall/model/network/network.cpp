@@ -7,8 +7,8 @@ std::size_t embedding_width(const ModelOptions& options, int column_width) {
   return column_width != 0 ? column_width : options.dim;
 }
 
-std::size_t table_dim(const ModelOptions& options, int column_width) {
-  return embedding_width(options, column_width) + (has_first_order(options.kind) ? 1 : 0);
+std::size_t table_dim(const ModelOptions& options, int column_width, std::size_t outputs) {
+  return embedding_width(options, column_width) + (has_first_order(options.kind) ? outputs : 0);
 }
 
 Network::Network(const ModelOptions& options, std::span<const int> widths, std::size_t numbers,
@@ -29,36 +29,30 @@ Network::Network(const ModelOptions& options, std::span<const int> widths, std::
     if (!continues) runs_.push_back({fields_.size(), {0, field.width}});
     ++runs_.back().fields.count;
     fields_.push_back(std::move(field));
-    start += table_dim(options, width);
+    start += table_dim(options, width, outputs);
   }
   if (first_order_ && numbers != 0)
     numbers_.emplace(layout_, "numbers", Extent{numbers, ExtentKind::numbers}, Extent{shape_.outputs}, 0);
   terms_ = make_interactions(options, shape_, layout_);
-  shared_ = layout_.add_buffer();
-}
-
-Matrix Network::shared_part(Tile& tile, const Matrix& all) const {
-  if (shape_.outputs == 1) return all;
-  const Matrix shared = tile.buffer(shared_, 1);
-  fill(shared, 0);
-  return shared;
 }
 
 void Network::forward(Tile& tile, const Matrix& pooled, const Matrix& quantiles, const Matrix& score) const {
   tile.buffers.resize(layout_.buffers);
   const std::size_t dim = shape_.dim;
   const Matrix input = tile.buffer(input_, shape_.inputs());
-  const std::size_t linear = first_order_ ? 1 : 0;
+  const std::size_t linear = first_order_ ? shape_.outputs : 0;
   copy({bias_.in(tile.parameters).data, score.rows, score.columns, 0}, score);
-  const Matrix shared = shared_part(tile, score);
   for (const auto& [first, fields] : runs_) {
     const Matrix own = pooled.from(fields_[first].start);
     if (fields.width == dim && dim != 0) copy_fields(fields, own, dim + linear, input.from(first * dim), dim);
-    for (std::size_t row = 0; first_order_ && row < tile.rows; ++row) {
-      const float* weights = own[row] + fields.width;
-      float sum = *shared[row];
-      for (std::size_t field = 0; field < fields.count; ++field) sum += weights[field * (fields.width + 1)];
-      *shared[row] = sum;
+    for (std::size_t output = 0; output < linear; ++output) {
+      for (std::size_t row = 0; row < tile.rows; ++row) {
+        const float* weights = own[row] + fields.width + output;
+        float sum = score[row][output];
+        for (std::size_t field = 0; field < fields.count; ++field)
+          sum += weights[field * (fields.width + linear)];
+        score[row][output] = sum;
+      }
     }
   }
   for (std::size_t index = 0; index < fields_.size(); ++index) {
@@ -68,9 +62,7 @@ void Network::forward(Tile& tile, const Matrix& pooled, const Matrix& quantiles,
   }
   copy(quantiles, input.slice(fields_.size() * dim, shape_.numbers));
   if (numbers_) numbers_->forward(tile, quantiles, score, Write::add);
-  for (const auto& term : terms_) term->forward(tile, input, term->is_shared() ? shared : score);
-  for (std::size_t output = 0; shape_.outputs > 1 && output < shape_.outputs; ++output)
-    copy(shared, score.slice(output, 1), Write::add);
+  for (const auto& term : terms_) term->forward(tile, input, score);
 }
 
 void Network::backward(Tile& tile, const Matrix& pooled, const Matrix& quantiles, const Matrix& d_score,
@@ -78,28 +70,26 @@ void Network::backward(Tile& tile, const Matrix& pooled, const Matrix& quantiles
   const std::size_t dim = shape_.dim;
   const Matrix d_input = tile.buffer(d_input_, shape_.inputs());
   fill(d_input, 0);
-  const Matrix d_shared = shared_part(tile, d_score);
-  for (std::size_t output = 0; shape_.outputs > 1 && output < shape_.outputs; ++output)
-    copy(d_score.slice(output, 1), d_shared, Write::add);
   for (const auto& term : terms_)
-    term->backward(tile, tile.buffer(input_, shape_.inputs()), term->is_shared() ? d_shared : d_score,
-                   d_input);
+    term->backward(tile, tile.buffer(input_, shape_.inputs()), d_score, d_input);
   if (numbers_) numbers_->backward(tile, quantiles, d_score, {});
   for (std::size_t output = 0; output < shape_.outputs; ++output) {
     float d_bias = 0;
     for (std::size_t row = 0; row < tile.rows; ++row) d_bias += d_score[row][output];
     bias_.in(tile.gradients).data[output] = d_bias;
   }
-  const std::size_t linear = first_order_ ? 1 : 0;
+  const std::size_t linear = first_order_ ? shape_.outputs : 0;
   for (const auto& [first, fields] : runs_) {
     const Matrix own = d_pooled.from(fields_[first].start);
     if (fields.width == dim && dim != 0)
       copy_fields(fields, d_input.from(first * dim), dim, own, dim + linear);
-    for (std::size_t row = 0; first_order_ && row < tile.rows; ++row) {
-      float* gradients = own[row] + fields.width;
-      const float slope = *d_shared[row];
-      for (std::size_t field = 0; field < fields.count; ++field)
-        gradients[field * (fields.width + 1)] = slope;
+    for (std::size_t output = 0; output < linear; ++output) {
+      for (std::size_t row = 0; row < tile.rows; ++row) {
+        float* gradients = own[row] + fields.width + output;
+        const float slope = d_score[row][output];
+        for (std::size_t field = 0; field < fields.count; ++field)
+          gradients[field * (fields.width + linear)] = slope;
+      }
     }
   }
   for (std::size_t index = 0; index < fields_.size(); ++index) {

@@ -15,17 +15,17 @@ namespace holdall::detail {
 // nothing leaves it constant.
 inline bool has_first_order(ModelKind kind) { return kind != ModelKind::dcnv2 && !is_recommender(kind); }
 
-/// A feature's table row is its embedding, then, in the models that have them, its first-order weight.
-/// Sharing the row saves a second lookup.
+/// A feature's table row is its embedding, then, in the models that have them, its first-order weight for
+/// each output. Sharing the row saves a second lookup.
 std::size_t embedding_width(const ModelOptions& options, int column_width);
-std::size_t table_dim(const ModelOptions& options, int column_width);
+std::size_t table_dim(const ModelOptions& options, int column_width, std::size_t outputs);
 
 /// Of the layer that brings a field of another width to the model's.
 inline std::string projection_name(std::size_t field) { return "projection." + std::to_string(field); }
 
 class Network {
  public:
-  /// `widths` has each feature's `Column::width`. The outputs share the tables and all layers but the last.
+  /// `widths` has each feature's `Column::width`. There is an output for each label.
   Network(const ModelOptions& options, std::span<const int> widths, std::size_t numbers,
           std::size_t outputs = 1, float pair_scale = 1);
 
@@ -50,9 +50,6 @@ class Network {
     std::optional<Linear> projection;
   };
 
-  /// For the terms that all outputs have in common. With one output it is `all` itself.
-  Matrix shared_part(Tile& tile, const Matrix& all) const;
-
   NetworkLayout layout_;
   InteractionShape shape_;
   bool first_order_;
@@ -63,7 +60,6 @@ class Network {
   ParameterBlock bias_;
   std::size_t input_;
   std::size_t d_input_;
-  std::size_t shared_ = 0;
 };
 
 }  // namespace holdall::detail

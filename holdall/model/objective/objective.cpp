@@ -10,12 +10,14 @@ class LogLoss final : public Objective {
  public:
   using Objective::Objective;
 
-  void link(std::span<float> scores) const override {
-    for (float& score : scores) {
-      const double logit = output.offset + output.scale * score;
-      // A probability of exactly 0 or 1 would make the loss infinite.
-      score = std::clamp(static_cast<float>(1 / (1 + std::exp(-logit))), 0x1p-23F, 1 - 0x1p-23F);
-    }
+  float link(float score) const override {
+    const double logit = output.offset + output.scale * score;
+    // A probability of exactly 0 or 1 would make the loss infinite.
+    return std::clamp(static_cast<float>(1 / (1 + std::exp(-logit))), 0x1p-23F, 1 - 0x1p-23F);
+  }
+
+  double loss_of(float prediction, float label) const override {
+    return -std::log(label != 0 ? prediction : 1.0 - prediction);
   }
 
   double score_of(double prediction) const override {
@@ -24,17 +26,18 @@ class LogLoss final : public Objective {
 
   double differentiate(const ScoredRows& rows, float loss_scale, std::span<float> d_scores) const override {
     double loss = 0;
-    for (std::size_t i = 0; i < d_scores.size(); ++i) {
-      const auto logit = static_cast<float>(output.offset + rows.scores[i]);
+    for (std::size_t i = 0; i < rows.labels.size(); ++i) {
+      const auto logit = static_cast<float>(output.offset + rows.scores[i * rows.stride]);
       const float odds = std::exp(-std::abs(logit));
       const double error = (logit >= 0 ? 1 : odds) / (1 + odds) - rows.labels[i];
       loss += rows.weights[i] * (std::log1p(odds) + std::max(logit, 0.0F) - logit * rows.labels[i]);
-      d_scores[i] = static_cast<float>(error * rows.weights[i] * loss_scale);
+      d_scores[i * rows.stride] = static_cast<float>(error * rows.weights[i] * loss_scale);
     }
     return loss;
   }
 
   double mean_loss(double sum, double weight) const override { return sum / weight; }
+  double first_deviation() const override { return std::sqrt(link(0) * (1.0 - link(0))); }
   std::unique_ptr<Scorer> scorer() const override { return std::make_unique<ClassificationScorer>(); }
   bool is_contradicted(const Metrics& metrics, const Metrics&) const override { return metrics.auc < 0.4; }
 };
@@ -44,18 +47,21 @@ class SquaredError final : public Objective {
  public:
   using Objective::Objective;
 
-  void link(std::span<float> scores) const override {
-    for (float& score : scores) score = static_cast<float>(output.offset + output.scale * score);
+  float link(float score) const override { return static_cast<float>(output.offset + output.scale * score); }
+
+  double loss_of(float prediction, float label) const override {
+    const double error = (static_cast<double>(prediction) - label) / output.scale;
+    return error * error;
   }
 
   double score_of(double prediction) const override { return (prediction - output.offset) / output.scale; }
 
   double differentiate(const ScoredRows& rows, float loss_scale, std::span<float> d_scores) const override {
     double loss = 0;
-    for (std::size_t i = 0; i < d_scores.size(); ++i) {
-      const double error = rows.scores[i] - (rows.labels[i] - output.offset) / output.scale;
+    for (std::size_t i = 0; i < rows.labels.size(); ++i) {
+      const double error = rows.scores[i * rows.stride] - (rows.labels[i] - output.offset) / output.scale;
       loss += rows.weights[i] * error * error;
-      d_scores[i] = static_cast<float>(error * rows.weights[i] * loss_scale);
+      d_scores[i * rows.stride] = static_cast<float>(error * rows.weights[i] * loss_scale);
     }
     return loss;
   }
@@ -63,6 +69,7 @@ class SquaredError final : public Objective {
   double mean_loss(double sum, double weight) const override {
     return std::sqrt(sum / weight) * output.scale;
   }
+  double first_deviation() const override { return 1; }
   std::unique_ptr<Scorer> scorer() const override { return std::make_unique<RegressionScorer>(); }
   // As when the label's unit has changed.
   bool is_contradicted(const Metrics& metrics, const Metrics& usual) const override {

@@ -29,6 +29,8 @@ struct ScoredRows {
   std::span<const float> scores;
   std::span<const float> labels;
   std::span<const float> weights;
+  /// How far apart the rows' scores lie, and their gradients.
+  std::size_t stride = 1;
 };
 
 class Objective {
@@ -40,26 +42,26 @@ class Objective {
   explicit Objective(OutputScale its_output) : output(its_output) {}
   virtual ~Objective() = default;
 
-  /// Turns scores into predictions.
-  virtual void link(std::span<float> scores) const = 0;
+  /// Turns a score into a prediction.
+  virtual float link(float score) const = 0;
   virtual double score_of(double prediction) const = 0;
   /// Returns the sum of the weighted losses, and writes its gradient times `loss_scale`.
   virtual double differentiate(const ScoredRows& rows, float loss_scale, std::span<float> d_scores) const = 0;
+  /// One row's term of that sum, without its weight.
+  virtual double loss_of(float prediction, float label) const = 0;
   /// From such a sum over rows of this weight, in the unit of `Metrics::loss`.
   virtual double mean_loss(double sum, double weight) const = 0;
+  /// That of the gradient, for a network that has learnt nothing.
+  virtual double first_deviation() const = 0;
   virtual std::unique_ptr<Scorer> scorer() const = 0;
   /// Whether some rows' labels speak against a model, and not merely stray from it. `usual` is how it does
   /// on other rows.
   virtual bool is_contradicted(const Metrics& metrics, const Metrics& usual) const = 0;
 
-  /// What a network that has learnt nothing predicts.
-  float first_prediction() const {
-    float score = 0;
-    link({&score, 1});
-    return score;
-  }
-
   const OutputScale output;
 };
+
+/// By label.
+using Objectives = std::vector<std::unique_ptr<const Objective>>;
 
 }  // namespace holdall::detail

@@ -74,32 +74,30 @@ void ClassificationScorer::join(const distributed::ProcessGroup& group) {
   positives_ = gather_joined(group, "share_predictions()", std::move(positives_));
 }
 
-// The chance that a positive row outranks a negative one, with ties as halves.
-double ClassificationScorer::area_under_curve() {
-  parallel_for(2, [&](std::int64_t side) {
-    std::ranges::sort(side == 0 ? negatives_ : positives_, {}, &Scored::prediction);
-  });
-  auto lower = negatives_.begin();
-  auto higher = negatives_.begin();
+double area_under_curve(std::span<const ScoredRow> negatives, std::span<const ScoredRow> positives) {
+  auto lower = negatives.begin();
+  auto higher = negatives.begin();
   double below = 0;
   double not_above = 0;
   double area = 0;
   double positive_weight = 0;
-  for (const auto& [prediction, weight] : positives_) {
-    for (; lower != negatives_.end() && lower->prediction < prediction; ++lower) below += lower->weight;
-    for (; higher != negatives_.end() && higher->prediction <= prediction; ++higher)
+  for (const auto& [prediction, weight] : positives) {
+    for (; lower != negatives.end() && lower->prediction < prediction; ++lower) below += lower->weight;
+    for (; higher != negatives.end() && higher->prediction <= prediction; ++higher)
       not_above += higher->weight;
     area += weight * (below + not_above) / 2;
     positive_weight += weight;
   }
-  for (; higher != negatives_.end(); ++higher) not_above += higher->weight;
+  for (; higher != negatives.end(); ++higher) not_above += higher->weight;
   return area / (positive_weight * not_above);
 }
 
 Metrics ClassificationScorer::finish() {
-  return {.rows = rows(),
-          .auc = rows() > kMostExactRows ? area_from_bins() : area_under_curve(),
-          .logloss = mean_loss()};
+  if (rows() > kMostExactRows) return {.rows = rows(), .auc = area_from_bins(), .logloss = mean_loss()};
+  parallel_for(2, [&](std::int64_t side) {
+    std::ranges::sort(side == 0 ? negatives_ : positives_, {}, &ScoredRow::prediction);
+  });
+  return {.rows = rows(), .auc = area_under_curve(negatives_, positives_), .logloss = mean_loss()};
 }
 
 }  // namespace holdall::detail

@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include <span>
 #include "holdall/distributed/process_group.h"
 #include "holdall/model/metrics.h"
 
@@ -39,6 +40,14 @@ class RegressionScorer final : public Scorer {
   Metrics finish() override;
 };
 
+struct ScoredRow {
+  float prediction;
+  float weight;
+};
+
+/// The chance that a positive row outranks a negative one, with ties as halves. Both lists are sorted.
+double area_under_curve(std::span<const ScoredRow> negatives, std::span<const ScoredRow> positives);
+
 /// Past a number of rows it keeps their weights in narrow bins, so that its memory does not follow the file.
 class ClassificationScorer final : public Scorer {
  public:
@@ -50,17 +59,11 @@ class ClassificationScorer final : public Scorer {
   Metrics finish() override;
 
  private:
-  struct Scored {
-    float prediction;
-    float weight;
-  };
-
-  double area_under_curve();
   void move_to_bins();
   double area_from_bins();
 
-  std::vector<Scored> negatives_;
-  std::vector<Scored> positives_;
+  std::vector<ScoredRow> negatives_;
+  std::vector<ScoredRow> positives_;
   /// The weight of the negatives and of the positives in each bin of the logit.
   std::vector<double> bins_;
 };

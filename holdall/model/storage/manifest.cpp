@@ -62,6 +62,8 @@ Manifest manifest_from_json(const Json& json) {
   Manifest manifest{.schema = schema_from_json(json.at("schema")),
                     .scales = scales_from_json(json),
                     .ranks = json.value("ranks", 1)};
+  if (manifest.scales.outputs.size() != manifest.schema.label_count())
+    fail("the manifest is damaged: its outputs do not fit its labels");
   if (json.contains("optimizer")) {
     const Json& its = json["optimizer"];
     manifest.optimizer = {enum_from_json<OptimizerKind>(its.at("kind")), its.at("step"),

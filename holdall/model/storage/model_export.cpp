@@ -109,8 +109,9 @@ TableVectors table_vectors(InferenceModel& model, std::string_view name) {
     fail("a recommender has no vectors for {}: it makes a user's from the items in the history", quote(name));
   const std::vector<StoredRows> parts = stored_rows_of(model, index);
   const Table& table = model.tables.tables()[index];
-  const bool has_linear_weight = has_first_order(model.options.kind);
-  TableVectors result{ids_of(model, model.encoder.tables[index]), table.dim - (has_linear_weight ? 1 : 0)};
+  const auto linear_weights =
+      static_cast<std::int64_t>(has_first_order(model.options.kind) ? model.labels() : 0);
+  TableVectors result{ids_of(model, model.encoder.tables[index]), table.dim - linear_weights};
   result.vectors.reserve(result.ids.size() * result.dim);
   std::vector<float> values;
   for (std::int64_t first = 1; first < table.rows; first += std::ssize(values) / table.dim) {
@@ -118,7 +119,7 @@ TableVectors table_vectors(InferenceModel& model, std::string_view name) {
     read_stored_rows(parts, table.dim, first, values);
     for (auto row = values.begin(); row != values.end(); row += table.dim) {
       result.vectors.insert(result.vectors.end(), row, row + result.dim);
-      if (has_linear_weight) result.linear_weights.push_back(row[result.dim]);
+      result.linear_weights.insert(result.linear_weights.end(), row + result.dim, row + table.dim);
     }
   }
   if (model.mapped) model.mapped->check_unchanged();

@@ -125,6 +125,17 @@ Column column_from_json(const Json& json) {
   return column;
 }
 
+Json label_to_json(const Label& label) {
+  return {{"column", label.column},     {"comparison", label.comparison},
+          {"operand", label.operand},   {"task", name_of(label.task.value_or(Task::classification))},
+          {"negative", label.negative}, {"positive", label.positive}};
+}
+
+Label label_from_json(const Json& json) {
+  return {json.at("column"),   json.at("comparison"), json.at("operand"), enum_from<Task>(json.at("task")),
+          json.at("negative"), json.at("positive")};
+}
+
 // What the encoder relies on.
 bool is_consistent(const Column& column, const Schema& schema) {
   const Normalisation& rules = column.normalisation;
@@ -147,6 +158,7 @@ void check_places(const Schema& schema) {
       schema.is_recommender() ? schema.user_column.value_or(SIZE_MAX) : schema.label.column,
       schema.item_column.value_or(0), schema.weight_column.value_or(0), schema.time_column.value_or(0)};
   for (const Join& join : schema.joins) places.push_back(join.key_column);
+  for (const Label& label : schema.more_labels) places.push_back(label.column);
   for (const std::size_t column : places) {
     if (column >= schema.columns.size()) fail("the schema is damaged: there is no column {}", column);
   }
@@ -173,17 +185,11 @@ Json to_json(const Schema& schema) {
       its["unknown"] = {{"uses", column.unknown->uses}, {"distinct", column.unknown->distinct}};
     columns.push_back(std::move(its));
   }
-  const Label& label = schema.label;
   Json json = {{"format", name_of(schema.format)},
                {"header", schema.header},
                {"columns", columns},
-               {"label",
-                {{"column", label.column},
-                 {"comparison", label.comparison},
-                 {"operand", label.operand},
-                 {"task", name_of(label.task.value_or(Task::classification))},
-                 {"negative", label.negative},
-                 {"positive", label.positive}}}};
+               {"label", label_to_json(schema.label)}};
+  for (const Label& label : schema.more_labels) json["more_labels"].push_back(label_to_json(label));
   visit_schema(MemberWriter(json), schema);
   for (const Join& join : schema.joins)
     json["joins"].push_back({{"name", join.name}, {"key_column", join.key_column}});
@@ -197,17 +203,19 @@ Schema schema_from_json(const Json& json) {
       fail("the schema is damaged: what it says of column {} does not fit together",
            quote(schema.columns.back().name));
   }
-  const Json& label = json.at("label");
-  schema.label = {label.at("column"),   label.at("comparison"),
-                  label.at("operand"),  enum_from<Task>(label.at("task")),
-                  label.at("negative"), label.at("positive")};
+  schema.label = label_from_json(json.at("label"));
+  for (const Json& label : json.value("more_labels", Json::array()))
+    schema.more_labels.push_back(label_from_json(label));
   visit_schema(MemberReader(json), schema);
   for (const Json& join : json.value("joins", Json::array()))
     schema.joins.push_back({join.at("name"), join.at("key_column")});
   check_places(schema);
   if (schema.is_recommender() && !schema.has_label()) return schema;
   const bool has_fields = schema.columns.size() > 1 && schema.columns[1].name.starts_with('f');
-  if (schema.columns[schema.label.column].kind != ColumnKind::label ||
+  const auto is_misplaced = [&](const Label& label) {
+    return schema.columns[label.column].kind != ColumnKind::label;
+  };
+  if (is_misplaced(schema.label) || std::ranges::any_of(schema.more_labels, is_misplaced) ||
       (schema.format != FileFormat::delimited &&
        (schema.label.column != 0 || !has_fields || schema.time_column)))
     fail("the schema is damaged: its label does not fit its columns");

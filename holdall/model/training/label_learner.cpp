@@ -6,12 +6,25 @@
 #include "holdall/base/log.h"
 #include "holdall/base/random.h"
 #include "holdall/base/sleep.h"
+#include "holdall/base/text.h"
+#include "holdall/model/inference/importance.h"
 #include "holdall/model/training/id_hiding.h"
 #include "holdall/model/training/stopwatch.h"
 #include "holdall/model/training/trainer.h"
 
 namespace holdall::detail {
 namespace {
+
+// A rare label has small gradients, and would have no say in the rows that it shares with common ones.
+std::vector<float> loss_scales(const InferenceModel& model, double scale) {
+  double largest = 0;
+  for (const auto& objective : model.objectives) largest = std::max(largest, objective->first_deviation());
+  std::vector<float> scales;
+  scales.reserve(model.labels());
+  for (const auto& objective : model.objectives)
+    scales.push_back(static_cast<float>(scale * (largest / objective->first_deviation())));
+  return scales;
+}
 
 class LabelLearner final : public Learner {
  public:
@@ -29,19 +42,19 @@ class LabelLearner final : public Learner {
   std::int64_t epoch_rows() const override { return data_.train.size(); }
   // It goes by what the model has gained over a constant, so that one which is only starting gets its time.
   double real_gain(const Metrics& best) override {
-    return std::max(1e-4, 0.005 * (constant_loss() / best.loss() - 1));
+    return std::max(1e-4, 0.005 * (constant().loss() / best.loss() - 1));
   }
 
   void begin_epoch(int epoch, std::int64_t rows_done, float prior) override {
     const int batch_size = options_.batch_size;
-    step_options_ = {.loss_scale = static_cast<float>(1 / (batch_size * data_.labels.mean_weight)),
+    step_options_ = {.loss_scales = loss_scales(model_, 1 / (batch_size * data_.mean_weight)),
                      .prior = prior / static_cast<float>(batch_size),
                      .dense = options_.dense};
     ExampleStream examples(data_.train, random_bits(options_.seed, 's', epoch), options_.shuffle_rows);
     examples.skip(rows_done);
     epoch_key_ = random_bits(options_.seed, 'x', epoch);
     rows_offered_ = rows_done;
-    batches_ = std::make_unique<BatchPrefetcher>(std::move(examples), model_.encoder.features, batch_size,
+    batches_ = std::make_unique<BatchPrefetcher>(std::move(examples), model_.encoder, batch_size,
                                                  coordinator_.share());
     offer_next();
   }
@@ -57,37 +70,61 @@ class LabelLearner final : public Learner {
   }
 
   double mean_loss(const StepSums& sums) const override {
-    return model_.objective->mean_loss(sums.loss, sums.weight);
+    if (model_.labels() > 1) return sums.loss / sums.weight / static_cast<double>(model_.labels());
+    return model_.objectives.front()->mean_loss(sums.loss, sums.weight);
   }
 
   std::optional<Evaluation> validate() override {
     if (data_.held_out.validation_rows() == 0) return {};
-    return evaluate(model_, {&data_.held_out.valid, &data_.held_out.earlier});
+    return evaluate(model_, {&data_.held_out.valid, &data_.held_out.earlier}, data_.has_groups);
   }
 
   std::optional<Evaluation> test() override {
     if (data_.held_out.test.size() == 0) return {};
-    return evaluate(model_, {&data_.held_out.test});
+    return evaluate(model_, {&data_.held_out.test}, data_.has_groups);
+  }
+
+  void explain(HeldOutProfile& profile) override {
+    const HeldOut& rows = data_.held_out;
+    if (rows.test.size() == 0 && rows.validation_rows() == 0) return;
+    profile.constant =
+        rows.test.size() != 0 ? evaluate_constant(model_, {&rows.test}, MeanOf::training_rows) : constant();
+    // Each column predicts the sample once, which must stay a small part of the run.
+    constexpr std::int64_t kLeastPredictions = 160'000;
+    const std::int64_t sample =
+        std::min<std::int64_t>(std::max(kLeastPredictions, epoch_rows() / 4) /
+                                   static_cast<std::int64_t>(count_input_columns(model_.encoder)),
+                               20'000);
+    if (sample < 200) return;
+    const ExampleStore& examples = rows.test.size() != 0    ? rows.test
+                                   : rows.valid.size() != 0 ? rows.valid
+                                                            : rows.earlier;
+    Importance importance = measure_importance(model_, examples, sample);
+    profile.importance = std::move(importance.by_label);
+    profile.importance_rows = importance.rows;
   }
 
   void warn_if_useless(const Metrics& reached) override {
-    const double constant = constant_loss();
-    if (reached.loss() > 1.02 * constant && coordinator_.leads()) {
-      log(LogLevel::warning, fmt::format("the validation loss, {:.4g}, is worse than always predicting the "
-                                         "mean, {:.4g}; try a lower sparse.learning_rate or a simpler model",
-                                         reached.loss(), constant));
+    const Metrics of_constant = constant();
+    for (std::size_t label = 0; label < model_.labels() && coordinator_.leads(); ++label) {
+      const Metrics& its = reached.by_label()[label];
+      const double limit = of_constant.by_label()[label].loss();
+      if (its.loss() <= 1.02 * limit) continue;
+      log(LogLevel::warning,
+          fmt::format("the validation loss{}, {:.4g}, is worse than always predicting the "
+                      "mean, {:.4g}; try a lower sparse.learning_rate or a simpler model",
+                      its.label.empty() ? "" : " of " + quote(its.label), its.loss(), limit));
     }
   }
 
  private:
-  double constant_loss() {
+  const Metrics& constant() {
     const HeldOut& rows = data_.held_out;
     if (!constant_) {
-      constant_ =
-          evaluate_constant(model_, {&rows.valid, &rows.earlier}, model_.objective->first_prediction());
+      constant_ = evaluate_constant(model_, {&rows.valid, &rows.earlier}, MeanOf::training_rows);
       coordinator_.agree_on(*constant_);
     }
-    return constant_->loss();
+    return *constant_;
   }
 
   void offer_next() {

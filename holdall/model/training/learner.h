@@ -40,6 +40,8 @@ class Learner {
   virtual std::optional<Evaluation> validate() = 0;
   virtual std::optional<Evaluation> test() = 0;
 
+  /// Adds what the report shows of the finished model, on the rows that `test` or else `validate` scores.
+  virtual void explain(HeldOutProfile&) {}
   /// Logs a warning if a trivial model does better.
   virtual void warn_if_useless(const Metrics& reached) = 0;
 };

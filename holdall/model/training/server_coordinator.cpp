@@ -154,10 +154,13 @@ void ServerCoordinator::join(StepSums& sums) {
 
 // Machines may round differently, and all must stop after the same epoch.
 void ServerCoordinator::agree_on(Metrics& metrics) {
-  const rpc::List first = meet(rpc::List{metrics.auc, metrics.logloss, metrics.rmse}).front().as<rpc::List>();
-  metrics.auc = first.at(0).as<double>();
-  metrics.logloss = first.at(1).as<double>();
-  metrics.rmse = first.at(2).as<double>();
+  rpc::List own;
+  for (const Metrics& its : metrics.by_label()) own.insert(own.end(), {its.auc, its.logloss, its.rmse});
+  const rpc::List first = meet(std::move(own)).front().as<rpc::List>();
+  std::size_t next = 0;
+  for (Metrics& its : metrics.by_label()) {
+    for (double* value : {&its.auc, &its.logloss, &its.rmse}) *value = first.at(next++).as<double>();
+  }
 }
 
 Pause ServerCoordinator::agree_on(Pause own) {

@@ -81,15 +81,20 @@ double Trainer::train_tile(std::size_t index, Tile& tile, const StepOptions& opt
         {add_coordinate(step_key, position / whole_tile_rows), position % whole_tile_rows});
   pass_.score_tile(index, tile);
 
-  const auto of_tile = [&](std::span<const float> values) { return values.subspan(first, tile.rows); };
-  const double loss = model_.objective->differentiate(
-      {of_tile(pass_.scores.span()), of_tile(batch.labels), of_tile(batch.weights)}, options.loss_scale,
-      d_scores_.span().subspan(first, tile.rows));
+  const std::size_t labels = model_.labels();
+  double loss = 0;
+  for (std::size_t label = 0; label < labels; ++label) {
+    loss += model_.objectives[label]->differentiate(
+        {pass_.scores.span().subspan(first * labels + label),
+         std::span(batch.labels).subspan(label * batch.size() + first, tile.rows),
+         std::span(batch.weights).subspan(first, tile.rows), labels},
+        options.loss_scales[label], d_scores_.span().subspan(first * labels + label));
+  }
   const std::size_t width = pass_.pooled.size() / batch.size();
   model_.network->backward(
       tile, pass_.rows_of(index, pass_.pooled.data(), width),
       pass_.rows_of(index, batch.quantiles.data(), batch.quantiles.size() / batch.size()),
-      pass_.rows_of(index, d_scores_.data(), 1), pass_.rows_of(index, d_pooled_.data(), width));
+      pass_.rows_of(index, d_scores_.data(), labels), pass_.rows_of(index, d_pooled_.data(), width));
   if (options.prior > 0) add_prior(index, options.prior);
   return loss;
 }
@@ -127,7 +132,7 @@ StepResult Trainer::step(const StepOptions& options) {
   if (tile_gradients_.size() < tiles) tile_gradients_.resize(tiles);
   tile_losses_.resize(tiles);
   d_pooled_.resize(pass_.pooled.size());
-  d_scores_.resize(pass_.batch.size());
+  d_scores_.resize(pass_.scores.size());
   pulls_.resize(pass_.batch.size() * model_.encoder.features.size());
   parallel_for(static_cast<std::int64_t>(tiles), threads, [&](std::size_t index, int worker) {
     tile_losses_[index] = train_tile(index, workers_[worker], options);

@@ -14,8 +14,8 @@
 namespace holdall::detail {
 
 struct StepOptions {
-  /// Turns an example's weighted loss into its share of the batch's mean loss.
-  float loss_scale = 1;
+  /// By label, what turns an example's weighted loss into its share of the batch's mean loss.
+  std::vector<float> loss_scales;
   float prior = 0;
   DenseOptions dense;
   Pause pause = Pause::none;

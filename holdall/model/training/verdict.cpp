@@ -14,10 +14,7 @@ constexpr std::int64_t kFewestConvincingRows = 50;
 
 // The share of the best constant's loss that a model saves.
 double skill(const InferenceModel& model, const ExampleStore& rows, const Metrics& metrics) {
-  // The link keeps a probability off 0 and 1.
-  auto mean = static_cast<float>(model.objective->score_of(mean_label(model.group, rows)));
-  model.objective->link({&mean, 1});
-  return 1 - metrics.loss() / evaluate_constant(model, {&rows}, mean).loss();
+  return 1 - metrics.loss() / evaluate_constant(model, {&rows}, MeanOf::these_rows).loss();
 }
 
 // A difference in skill that chance could hardly give. For a classifier it is about 5 in the log likelihood.
@@ -28,6 +25,14 @@ double expected_skill(const InferenceModel& model, const StartScores& start, con
   return start.earlier ? skill(model, rows.earlier, *start.earlier) / 2 : 0;
 }
 
+bool is_any_label_contradicted(const InferenceModel& model, const Metrics& metrics, const Metrics& usual) {
+  for (std::size_t label = 0; label < model.labels(); ++label) {
+    if (model.objectives[label]->is_contradicted(metrics.by_label()[label], usual.by_label()[label]))
+      return true;
+  }
+  return false;
+}
+
 // Why this run's own rows do not speak for it, or empty if they do.
 std::string doubt_about_own_rows(const InferenceModel& trained, const StartScores& start, const HeldOut& rows,
                                  Judges judges) {
@@ -36,7 +41,7 @@ std::string doubt_about_own_rows(const InferenceModel& trained, const StartScore
                        rows.valid.size());
   const bool is_contradicted =
       (judges == Judges::own_rows && start.fails == true) ||
-      trained.objective->is_contradicted(*start.own, start.earlier.value_or(*start.own));
+      is_any_label_contradicted(trained, *start.own, start.earlier.value_or(*start.own));
   if (is_contradicted && judges != Judges::own_rows_against_the_model)
     return "this data's labels contradict what the model has learnt";
   const double reached = skill(trained, rows.valid, evaluate(trained, {&rows.valid}).metrics);
@@ -52,13 +57,14 @@ Judges judges_after(std::span<const RejectedDay> days) {
                                                                        : Judges::own_rows;
 }
 
-StartScores score_start(const InferenceModel& start, const HeldOut& rows, Judges judges) {
+StartScores score_start(const InferenceModel& start, const HeldOut& rows, Judges judges, bool has_groups) {
   const auto score = [&](const ExampleStore& examples) {
-    return examples.size() == 0 ? std::nullopt : std::optional(evaluate(start, {&examples}).metrics);
+    return examples.size() == 0 ? std::nullopt
+                                : std::optional(evaluate(start, {&examples}, has_groups).metrics);
   };
   StartScores scores{.valid = score(rows.valid), .earlier = score(rows.earlier), .test = score(rows.test)};
   if (judges != Judges::valid_files) scores.own = scores.valid;
-  if (scores.earlier) scores.valid = evaluate(start, {&rows.valid, &rows.earlier}).metrics;
+  if (scores.earlier) scores.valid = evaluate(start, {&rows.valid, &rows.earlier}, has_groups).metrics;
   if (const std::optional<Metrics> own = scores.own; own && rows.valid.size() >= kFewestConvincingRows)
     scores.fails =
         skill(start, rows.valid, *own) < expected_skill(start, scores, rows) - clear_margin(rows.valid) / 2;

@@ -40,7 +40,7 @@ struct StartScores {
 };
 
 /// These two are collectives of the model's ranks.
-StartScores score_start(const InferenceModel& start, const HeldOut& rows, Judges judges);
+StartScores score_start(const InferenceModel& start, const HeldOut& rows, Judges judges, bool has_groups);
 
 /// Why the starting model must stay, or empty if the trained one may replace it. `reached` is how that does
 /// on all validation rows.

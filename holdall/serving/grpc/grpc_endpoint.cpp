@@ -122,6 +122,16 @@ class WireMessage final : public RequestMessage {
     return names;
   }
 
+  CellViews shared() override {
+    CellViews entries;
+    RepeatedField({reinterpret_cast<const char*>(slice_.begin()), slice_.size()}, 3).read_all(entries);
+    CellViews texts;
+    for (const std::string_view entry : entries) {
+      for (const int number : {1, 2}) texts.push_back(RepeatedField(entry, number).next().value_or(""));
+    }
+    return texts;
+  }
+
   bool next_row(CellViews& cells) override {
     const auto row = rows_->next();
     if (row) RepeatedField(*row, 1).read_all(cells);
@@ -146,14 +156,34 @@ class WireMessage final : public RequestMessage {
 
 int in_milliseconds(double seconds) { return static_cast<int>(std::ceil(seconds * 1000)); }
 
+// Every `stride`-th of the values from `first` on, as a message's field 1.
+void write_floats(const std::vector<float>& values, std::size_t first, std::size_t stride,
+                  protobuf::io::CodedOutputStream& output) {
+  Wire::WriteTag(1, Wire::WIRETYPE_LENGTH_DELIMITED, &output);
+  output.WriteVarint64(values.size() / stride * sizeof(float));
+  for (std::size_t place = first; place < values.size(); place += stride)
+    Wire::WriteFloatNoTag(values[place], &output);
+}
+
+std::string encode_label(const Reply& reply, std::size_t label) {
+  std::string bytes;
+  {
+    protobuf::io::StringOutputStream stream(&bytes);
+    protobuf::io::CodedOutputStream output(&stream);
+    write_floats(reply.predictions, label, reply.labels.size(), output);
+    Wire::WriteString(2, reply.labels[label], &output);
+  }
+  return bytes;
+}
+
 grpc::ByteBuffer encode_reply(const Reply& reply) {
   std::string bytes;
   {
     protobuf::io::StringOutputStream stream(&bytes);
     protobuf::io::CodedOutputStream output(&stream);
-    Wire::WriteTag(1, Wire::WIRETYPE_LENGTH_DELIMITED, &output);
-    output.WriteVarint64(reply.predictions.size() * sizeof(float));
-    for (const float value : reply.predictions) Wire::WriteFloatNoTag(value, &output);
+    if (reply.labels.empty()) write_floats(reply.predictions, 0, 1, output);
+    for (std::size_t label = 0; label < reply.labels.size(); ++label)
+      Wire::WriteBytes(3, encode_label(reply, label), &output);
     Wire::WriteString(2, reply.version, &output);
     for (const std::string& item : reply.items.value_or(std::vector<std::string>()))
       Wire::WriteString(3, item, &output);
@@ -309,7 +339,7 @@ class GrpcEndpoint final : public ConnectionTaker, private grpc::Service {
 }  // namespace
 }  // namespace holdall::detail
 
-holdall::detail::ConnectionTaker* holdall_grpc_endpoint_3(holdall::detail::PredictionService& service,
+holdall::detail::ConnectionTaker* holdall_grpc_endpoint_4(holdall::detail::PredictionService& service,
                                                           const holdall::detail::EndpointRequest& request) {
   auto endpoint = std::make_unique<holdall::detail::GrpcEndpoint>(service, request);
   return endpoint->has_started() ? endpoint.release() : nullptr;
