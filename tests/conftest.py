@@ -165,3 +165,45 @@ def simulated_cuda(holdall):
     if not library.exists():
         pytest.skip("this build has no simulated CUDA device, which needs the CUDA toolkit's headers")
     return {"LD_PRELOAD": str(library)}
+
+
+@pytest.fixture(scope="session")
+def views(tmp_path_factory):
+    """A folder with a log of three labels, and the items' side file. `noise` says nothing about any."""
+    rng, folder = random.Random(0), tmp_path_factory.mktemp("views")
+    for name, rows in {"train": 6000, "test": 3000}.items():
+        lines = ["click,user,item,like,price,noise,seconds,weight"]
+        for _ in range(rows):
+            user, item, price = rng.randrange(60), rng.randrange(40), rng.random()
+            click = rng.random() < 0.1 + 0.3 * (user % 3) * (1 - price) + 0.25 * (item % 2)
+            like = "yes" if rng.random() < 0.02 + 0.3 * (item % 5 == 0) else "no"
+            seconds = 500 + 200 * price + rng.gauss(0, 10)
+            cells = [
+                int(click),
+                f"u{user}",
+                f"i{item}",
+                like,
+                f"{price:.3f}",
+                rng.choice("abc"),
+                f"{seconds:.1f}",
+            ]
+            lines.append(",".join(map(str, [*cells, rng.choice([0.5, 1, 4])])))
+        # Sorted by user, so that to shuffle only neighbouring rows would not do.
+        lines[1:] = sorted(lines[1:], key=lambda line: line.split(",")[1])
+        (folder / f"{name}.csv").write_text("\n".join(lines) + "\n")
+    (folder / "items.csv").write_text("item,genre\n" + "".join(f"i{n},g{n % 5}\n" for n in range(40)))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def views_command(views):
+    labels = [word for label in ("click", "like", "seconds") for word in ("--label", label)]
+    return [views / "train.csv", *labels, "--weight", "weight", "--join", views / "items.csv"]
+
+
+@pytest.fixture(scope="session")
+def views_model(holdall, views, views_command):
+    holdall.run(
+        "train", *views_command, "--test", views / "test.csv", "--group", "user", "--out", views / "run"
+    )
+    return views / "run"

@@ -7,6 +7,7 @@
 #include "holdall/base/log.h"
 #include "holdall/config/fields.h"
 #include "holdall/embedding/gpu_embedding_tables.h"
+#include "holdall/model/network/network.h"
 #include "holdall/model/recommender_defaults.h"
 
 namespace holdall::detail {
@@ -57,7 +58,7 @@ void check_settings(const Settings& settings) {
   }
   const ModelOptions& model = settings.model;
   const ModelOptions usual;
-  const bool has_hidden = model.kind != ModelKind::linear && model.kind != ModelKind::fm;
+  const bool has_hidden = has_hidden_layers(model.kind);
   const auto warn_if = [&](bool unused, const char* key) {
     if (unused)
       log(LogLevel::warning, fmt::format("{} has no effect on a {} model", key, name_of(model.kind)));
@@ -87,8 +88,9 @@ int batch_size_for(const Settings& settings, std::int64_t rows) {
   if (is_recommender(settings.model.kind))
     return settings.train.batch_size.value_or(recommender_batch_size(settings.model, rows));
   // A small file needs small batches to get enough steps out of an epoch.
+  const std::int64_t least = std::clamp<std::int64_t>(rows / 16, 8, 64);
   return settings.train.batch_size.value_or(
-      static_cast<int>(std::bit_floor<std::uint64_t>(std::clamp<std::int64_t>(rows / 200, 64, 1024))));
+      static_cast<int>(std::bit_floor<std::uint64_t>(std::clamp<std::int64_t>(rows / 200, least, 1024))));
 }
 
 int warmup_steps_for(const Settings& settings, std::int64_t rows) {

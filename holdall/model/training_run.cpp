@@ -217,7 +217,7 @@ class TrainingRun {
     check_dense_layers_fit(settings_.model, data.encoder);
     std::vector<Rarity> rarity;
     for (std::size_t table = 0; !recommends() && table < data.encoder.tables.size(); ++table)
-      rarity.emplace_back(data.encoder.tables[table], settings_.train.hide_ids);
+      rarity.emplace_back(data.encoder.tables[table], settings_.model.kind, settings_.train.hide_ids);
     TableSetup setup = table_setup_for(settings_, data.rows());
     setup.optimizer =
         optimizer_for(settings_, static_cast<int>(setup.batch_size), data.encoder.features.size());

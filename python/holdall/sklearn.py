@@ -71,6 +71,11 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         labels = [f"{prefix}y{index}" for index in range(targets.shape[1])]
         weight = None if sample_weight is None else prefix + _WEIGHT
 
+        if weight is not None and self._task == "classification":
+            counted = targets[np.asarray(_weights(sample_weight, len(targets))) > 0]
+            if (counted == counted[0]).all():
+                raise ValueError("the rows whose weight is not 0 are of one class only")
+
         def labelled(table: Any, its_targets: NDArray[Any], weights: Any) -> Any:
             check_consistent_length(table, its_targets)
             for name, values in zip(labels, its_targets.T, strict=True):
@@ -174,8 +179,8 @@ def _weights(weights: Any, rows: int) -> Any:
 class HoldallClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     """A classifier on a data frame or an array, whose ids and categories need no encoding.
 
-    `y` has two classes, or more, or is a matrix of 0 and 1 with a column for each of several labels. More than
-    two classes are each learnt against the rest, in one model.
+    `y` has two classes, or more, or is a matrix of 0 and 1 with a column for each of several labels. More
+    than two classes are each learnt against the rest, in one model.
 
     Args:
         model: The architecture.
@@ -242,7 +247,7 @@ class HoldallClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
 
 
 class HoldallRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
-    """A regressor with the arguments of `HoldallClassifier`. `y` may have a column for each of several labels."""
+    """A regressor with the arguments of `HoldallClassifier`. `y` may have several columns."""
 
     _task = "regression"
 

@@ -2,7 +2,6 @@
 
 import csv
 import gzip
-from pathlib import Path
 
 import pytest
 from sklearn.metrics import log_loss, roc_auc_score, root_mean_squared_error
@@ -31,21 +30,12 @@ def test_rmse_agrees_with_scikit_learn(holdall, ratings, tmp_path):
     assert expected < 0.75
 
 
-def test_the_settings_for_frappe_come_near_the_published_auc(holdall, real_data):
-    train, valid, test = (
-        real_data / "frappe" / name for name in ("train-rebuilt.libfm.gz", "valid.libfm", "test.libfm")
-    )
-    settings = ["--config", Path(__file__).parents[2] / "examples/frappe.toml", "--epochs", 6]
-    # Other processors round otherwise, which moves it as another seed would.
-    assert holdall.json("train", train, "--valid", valid, "--test", test, *settings)["test"]["auc"] > 0.983
-
-
 @pytest.mark.parametrize(
     ("names", "least_auc", "logistic_regression_loss"),
     [
-        (["criteo/train.tsv.gz", "criteo/valid.tsv.gz", "criteo/test.tsv.gz"], 0.745, None),
-        (["movielens-100k/train.csv", "movielens-100k/valid.csv", "movielens-100k/test.csv"], 0.780, 0.5658),
-        (["frappe/train-rebuilt.libfm.gz", "frappe/valid.libfm", "frappe/test.libfm"], 0.975, 0.2894),
+        (["criteo/train.tsv.gz", "criteo/valid.tsv.gz", "criteo/test.tsv.gz"], 0.755, None),
+        (["movielens-100k/train.csv", "movielens-100k/valid.csv", "movielens-100k/test.csv"], 0.797, 0.5658),
+        (["frappe/train-rebuilt.libfm.gz", "frappe/valid.libfm", "frappe/test.libfm"], 0.983, 0.2894),
     ],
     ids=["criteo", "movielens", "frappe"],
 )

@@ -271,3 +271,18 @@ def test_bad_input_ends_all_ranks_with_its_cause(command, clicks, tmp_path, scri
     assert (result.returncode, result.stdout) == (2, "")
     assert message in result.stderr
     assert {path.suffix for path in tmp_path.iterdir()} <= {".csv"}
+
+
+@pytest.mark.parametrize("servers", [0, 1])
+def test_several_labels_and_groups_match_one_process(command, views_command, tmp_path, servers):
+    run = [*views_command, "--group", "user", "--epochs", 2, *sets(train__batch_size=500, model__dropout=0)]
+    jobs.train(command.program, 1, *run, "--out", tmp_path / "alone")
+    jobs.train(
+        command.program, 2 + servers, *run, *sets(servers__count=servers), "--out", tmp_path / "shared"
+    )
+    alone, shared = (
+        json.loads((tmp_path / name / "metrics.json").read_text()) for name in ("alone", "shared")
+    )
+    for label, scores in alone["valid"]["labels"].items():
+        assert shared["valid"]["labels"][label] == pytest.approx(scores, rel=2e-3)
+    assert shared["profile"]["importance"][2][0]["column"] == "price"

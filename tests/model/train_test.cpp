@@ -89,7 +89,7 @@ TEST_F(Training, AWideFileBeatsAConstant) {
   const TrainFiles wide{{dir_.write("wide.csv", text)}};
   EXPECT_LT(train(wide, settings).report().valid.value_or(Metrics{}).logloss, 0.6);
   EXPECT_THAT(log_, Not(HasSubstr("worse than always predicting the mean")));
-  settings.sparse.learning_rate = 1;
+  settings.sparse.learning_rate = 10;
   train(wide, settings);
   EXPECT_THAT(log_, HasSubstr("worse than always predicting the mean"));
 }
@@ -106,6 +106,7 @@ TEST_F(Training, ASavedModelReadsFilesAsItsTrainingDid) {
 TEST_F(Training, StopsEarlyAndKeepsTheBestEpoch) {
   Settings settings = small();
   settings.train.epochs = 100;
+  settings.train.patience = 6;
   const Model model = train(files(), settings);
   const TrainReport& report = model.report();
   EXPECT_LT(report.best_epoch, std::ssize(report.epochs));

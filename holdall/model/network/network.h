@@ -15,6 +15,8 @@ namespace holdall::detail {
 // nothing leaves it constant.
 inline bool has_first_order(ModelKind kind) { return kind != ModelKind::dcnv2 && !is_recommender(kind); }
 
+inline bool has_hidden_layers(ModelKind kind) { return kind != ModelKind::linear && kind != ModelKind::fm; }
+
 /// A feature's table row is its embedding, then, in the models that have them, its first-order weight for
 /// each output. Sharing the row saves a second lookup.
 std::size_t embedding_width(const ModelOptions& options, int column_width);

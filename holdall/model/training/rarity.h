@@ -9,6 +9,7 @@
 #include <span>
 #include <vector>
 
+#include "holdall/model/network/network.h"
 #include "holdall/model/training/id_hiding.h"
 
 namespace holdall::detail {
@@ -17,9 +18,9 @@ namespace holdall::detail {
 class Rarity {
  public:
   /// `hidden_share` is that of the ids which training gives to row 0.
-  Rarity(const TableCoding& table, float hidden_share) {
-    // A number's quantile has its trend, so its bins need only what is clearly beyond that.
-    const float factor = table.kind == TableKind::bins ? 8 : 1;
+  Rarity(const TableCoding& table, ModelKind model, float hidden_share) {
+    // Hidden layers get a number's smooth curve from its quantile, so its bins need only what is beyond that.
+    const float factor = table.kind == TableKind::bins && has_hidden_layers(model) ? 8 : 1;
     const std::span<const std::int64_t> counts = table.row_counts;
     for (std::size_t first = 0; first < counts.size(); first += kBlockRows) {
       const auto block = counts.subspan(first, std::min<std::size_t>(kBlockRows, counts.size() - first));
