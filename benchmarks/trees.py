@@ -169,7 +169,8 @@ def compare(name: str, data: DataSet, seeds: dict[str, int], threads: int) -> No
     aucs = {key: [roc_auc_score(labels, run) for run in runs] for key, runs in predictions.items() if runs}
     own = resampled_aucs(labels, predictions["Holdall"])
     for contender, its in aucs.items():
-        line = f"{name:10} {contender:9} AUC {np.mean(its):.4f} ({min(its):.4f} to {max(its):.4f}), {seconds[contender]:.1f} s"
+        line = f"{name:10} {contender:9} {seconds[contender]:6.1f} s, "
+        line += f"AUC {np.mean(its):.4f} ({min(its):.4f} to {max(its):.4f})"
         if contender != "Holdall":
             error = np.std(own - resampled_aucs(labels, predictions[contender]))
             line += f"; Holdall's lead {np.mean(aucs['Holdall']) - np.mean(its):+.4f} ± {error:.4f}"

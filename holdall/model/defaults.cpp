@@ -29,13 +29,15 @@ float default_learning_rate(OptimizerKind kind, ModelKind model, int batch_size)
   return 0;
 }
 
-Optimizer click_optimizer(OptimizerKind kind, ModelKind model, int batch_size, std::size_t features) {
+Optimizer click_optimizer(OptimizerKind kind, ModelKind model, int batch_size, RunKind run) {
   // A step moves the rows of all of an example's features the same way, so their effects add up.
-  const float wide_file_factor = std::min(1.0F, 40 / static_cast<float>(features));
+  const auto features = static_cast<float>(run.features);
+  float learning_rate = std::min(1.0F, 40 / features) * default_learning_rate(kind, model, batch_size);
+  // Long steps find interactions sooner, but would wipe out what earlier runs have learnt.
+  if (kind == OptimizerKind::adagrad && model != ModelKind::linear && !run.has_starting_model)
+    learning_rate = std::min(0.2F, 2.2F / features);
   const bool adagrad = kind == OptimizerKind::adagrad || kind == OptimizerKind::rowwise_adagrad;
-  const bool scales_up = kind == OptimizerKind::adagrad && model != ModelKind::linear;
-  return {.learning_rate = scales_up ? std::min(0.2F, 2.2F / static_cast<float>(features))
-                                     : wide_file_factor * default_learning_rate(kind, model, batch_size),
+  return {.learning_rate = learning_rate,
           // With a tiny eps, Adagrad moves a row by a full step on its first example, which is mostly noise.
           .eps = adagrad ? 0.1F / static_cast<float>(batch_size) : Optimizer{}.eps};
 }
@@ -99,19 +101,20 @@ int warmup_steps_for(const Settings& settings, std::int64_t rows) {
 }
 
 // The more features share what there is to learn, the less each of them should move.
-float first_prior_for(ModelKind model, std::size_t features) {
-  if (model == ModelKind::linear) return 4;
-  return std::clamp(1.5F * static_cast<float>(features), 4.0F, 12.0F);
+float first_prior_for(ModelKind model, RunKind run) {
+  if (is_recommender(model)) return 0;
+  if (model == ModelKind::linear || run.has_starting_model) return 4;
+  return std::clamp(1.5F * static_cast<float>(run.features), 4.0F, 12.0F);
 }
 
 // The pairs grow with the square of the features, and would drown the other terms.
 float pair_scale_for(std::size_t features) { return std::min(1.0F, 10 / static_cast<float>(features)); }
 
-Optimizer optimizer_for(const Settings& settings, int batch_size, std::size_t features) {
+Optimizer optimizer_for(const Settings& settings, int batch_size, RunKind run) {
   const SparseOptions& options = settings.sparse;
   const Optimizer usual = is_recommender(settings.model.kind)
                               ? recommender_optimizer(options.optimizer, settings.model)
-                              : click_optimizer(options.optimizer, settings.model.kind, batch_size, features);
+                              : click_optimizer(options.optimizer, settings.model.kind, batch_size, run);
   return {.kind = options.optimizer,
           .learning_rate = options.learning_rate.value_or(usual.learning_rate),
           .eps = options.eps.value_or(usual.eps),

@@ -15,13 +15,19 @@ void require_cpu(const std::string& device, std::string_view user);
 /// As in training, but each file's header and titles are detected, and no bad line is skipped.
 ReadOptions read_options_after_training(ReadOptions options);
 
+/// What the defaults of a run go by, beside its settings.
+struct RunKind {
+  std::size_t features = 1;
+  bool has_starting_model = false;
+};
+
 int batch_size_for(const Settings& settings, std::int64_t rows);
 
 int warmup_steps_for(const Settings& settings, std::int64_t rows);
 /// No one strength suits all data, so the prior starts at this, and grows each time the model overfits.
-float first_prior_for(ModelKind model, std::size_t features);
+float first_prior_for(ModelKind model, RunKind run);
 /// The factor on the products of pairs, for a new model.
 float pair_scale_for(std::size_t features);
-Optimizer optimizer_for(const Settings& settings, int batch_size, std::size_t features = 1);
+Optimizer optimizer_for(const Settings& settings, int batch_size, RunKind run = {});
 
 }  // namespace holdall::detail

@@ -204,13 +204,6 @@ class TrainingRun {
     return scales;
   }
 
-  float first_prior() const {
-    if (recommends()) return 0;
-    return start_ && start_->prior
-               ? *start_->prior
-               : first_prior_for(settings_.model.kind, model_->inference.encoder.features.size());
-  }
-
   void make_model() {
     TrainingData& data = *data_;
     if (coordinator_.leads()) log_data(data, settings_, has_valid_files());
@@ -219,8 +212,8 @@ class TrainingRun {
     for (std::size_t table = 0; !recommends() && table < data.encoder.tables.size(); ++table)
       rarity.emplace_back(data.encoder.tables[table], settings_.model.kind, settings_.train.hide_ids);
     TableSetup setup = table_setup_for(settings_, data.rows());
-    setup.optimizer =
-        optimizer_for(settings_, static_cast<int>(setup.batch_size), data.encoder.features.size());
+    setup.optimizer = optimizer_for(settings_, static_cast<int>(setup.batch_size),
+                                    {data.encoder.features.size(), start_ != nullptr});
     setup.random_start = true;
     coordinator_.place(setup);
     ModelScales scales = choose_scales();
@@ -312,7 +305,9 @@ class TrainingRun {
                                    .average = averages ? &average : nullptr};
     if (course_ != Course::resume)
       on_all_or_none(group_, "check_temporary_room()", [&] { check_temporary_room(*parts_, saving); });
-    RunProgress progress{.prior = settings_.sparse.prior.value_or(first_prior())};
+    RunProgress progress{
+        .prior = settings_.sparse.prior.value_or(first_prior_for(
+            settings_.model.kind, {model_->inference.encoder.features.size(), start_ != nullptr}))};
     if (recommends() && stops_early && start_scores_.valid) {
       model_->report.valid = start_scores_.valid;
       coordinator_.keep_as_best();
@@ -388,10 +383,7 @@ class TrainingRun {
   }
 
   RunRecord record() const {
-    const TrainReport& report = model_->report;
-    RunRecord run{inputs_, report.best_epoch == 0
-                               ? first_prior()
-                               : static_cast<float>(report.epochs[report.best_epoch - 1].prior)};
+    RunRecord run{inputs_};
     if (const std::optional<RunRecord> before = start_ ? start_->stored.manifest().run : std::nullopt) {
       run.earlier_rows = before->earlier_rows;
       if (before->was_accepted) run.earlier_rows.push_back(before->inputs.rows);

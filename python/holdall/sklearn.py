@@ -18,6 +18,9 @@ from holdall._model import train
 __all__ = ["HoldallClassifier", "HoldallRegressor"]
 
 _WEIGHT = "sample_weight"
+# A tenth of fewer rows would stop the training by chance.
+_FEWEST_ROWS_TO_SPLIT = 500
+_EPOCHS_WITHOUT_SPLIT = 15
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
@@ -59,7 +62,10 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None) -> Any:
-        """Trains, and stops early on `X_val` and `y_val`, or without those on a tenth of the rows."""
+        """Trains, and stops early on `X_val` and `y_val`, or without those on a tenth of the rows.
+
+        Of fewer than 500 rows it holds none back, and trains for 15 epochs unless `epochs` is set.
+        """
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
         if (X_val is None) != (y_val is None):
@@ -83,6 +89,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             return table if weight is None else table.append_column(weight, _weights(weights, len(table)))
 
         valid = None if X_val is None else labelled(self._features(X_val), self._targets(y_val), None)
+        settings = self._settings()
+        if valid is None and len(features) < _FEWEST_ROWS_TO_SPLIT and "data.holdout" not in settings:
+            settings = {"data.holdout": 0, "train.epochs": _EPOCHS_WITHOUT_SPLIT} | settings
         self.model_ = train(
             labelled(features, targets, sample_weight),
             labels,
@@ -96,7 +105,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             epochs=self.epochs,
             seed=self._seed(),
             threads=self._threads(),
-            config=self._settings(),
+            config=settings,
             progress=bool(self.verbose),
         )
         return self

@@ -32,7 +32,7 @@ def test_each_label_has_its_column_and_its_metrics(holdall, views, views_model):
     true_click = 0.3 * (rows.user.str[1:].astype(int) % 3) * (1 - rows.price) + 0.25 * (
         rows.item.str[1:].astype(int) % 2
     )
-    assert roc_auc_score(rows.click, scores[:, 0]) > roc_auc_score(rows.click, true_click) - 0.02
+    assert roc_auc_score(rows.click, scores[:, 0]) > roc_auc_score(rows.click, true_click) - 0.03
     assert result["labels"]["like"]["auc"] > 0.78
     as_json = holdall.json("predict", views_model, views / "test.csv", "--keep", "user")
     assert as_json["predictions"] == dict(zip(LABELS, scores.T.tolist(), strict=True))

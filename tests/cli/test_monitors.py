@@ -140,7 +140,7 @@ def test_the_report_stands_alone_and_keeps_names_as_text(holdall, tmp_path):
     assert not page.tags & {"script", "img", "link", "b"}
     assert not page.attributes & {"src", "href", "onerror"}
     # Of 11 rows, 8 serve nine tenths of the lookups, row 0 has none, and the test rows use 2.
-    row = page.texts[page.texts.index(name) :]
+    row = page.texts[page.texts.index(name, page.texts.index("Tables")) :]
     assert (row[1], *row[4:8]) == ("11", "73%", "0%", "9.1%", "82%")
 
 

@@ -60,9 +60,9 @@ def test_importance_is_the_rise_when_the_file_is_shuffled(holdall, views, views_
         rises = np.mean(
             [losses(rows.assign(**{column: rng.permutation(rows[column])})) - plain for _ in range(3)], 0
         )
-        assert [its["importance"][column] for its in result.values()] == pytest.approx(
-            rises, rel=0.25, abs=0.03
-        )
+        # These are about three standard errors.
+        for its, rise, margin in zip(result.values(), rises, (0.03, 0.05, 0.5), strict=True):
+            assert its["importance"][column] == pytest.approx(rise, rel=0.06, abs=margin)
     assert [
         set(list(its["importance"])[:2]) >= most
         for its, most in zip(result.values(), [{"user"}, {"item", "genre"}, {"price"}], strict=True)

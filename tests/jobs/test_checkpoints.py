@@ -1,6 +1,7 @@
 """Interrupting `holdall train`, and going on."""
 
 import contextlib
+import json
 import os
 import random
 import resource
@@ -62,7 +63,7 @@ def test_a_run_that_is_killed_again_and_again_ends_as_an_unbroken_one(
                 break
             time.sleep(rng.random() * 0.005 * (5 + kills))
         assert process.returncode in (0, -signal.SIGKILL)
-        assert len(list(folder.glob("checkpoints/*.*"))) <= 6
+        assert len(list(folder.glob("checkpoints/*.*"))) <= 8
         kills += 1
     assert kills > 1
     assert_same_run(folder, unbroken)
@@ -156,7 +157,7 @@ def test_a_full_disk_keeps_the_last_checkpoint(command, options, unbroken, inter
 def test_each_damaged_file_is_named(command, options, interrupted, tmp_path):
     folder = shutil.copytree(interrupted, tmp_path / "run")
     files = [path for path in folder.rglob("*") if path.is_file()]
-    assert len(files) in (9, 17)
+    assert len(files) == 23
     for path in files:
         whole = path.read_bytes()
         path.write_bytes(whole[:-6] + bytes([whole[-6] ^ 1]) + whole[-5:])
@@ -239,7 +240,12 @@ def test_a_checkpoint_of_each_version_resumes_and_can_be_stopped_again(tmp_path,
     epochs = []
     model = holdall.train(rows, out=tmp_path / "run", on_epoch=epochs.append, **PINNED)
     assert epochs[0]["epoch"] == 3
-    assert model.report["valid"]["logloss"] == pytest.approx(0.3807940, abs=1e-5)
+    # That release ended this run there. Its first epoch is kept, and the next goes on from its weights.
+    assert model.report["valid"]["logloss"] < 0.3807940
+    history = model.report["history"]
+    assert history[0]["valid"]["logloss"] > history[1]["valid"]["logloss"]
+    saved = next((jobs.HERE.parent / f"cli/saved/run-{version}").glob("step-*/metrics.json"))
+    assert history[0] == json.loads(saved.read_text())["history"][0]
     assert not (tmp_path / "run/checkpoints").exists()
 
 
@@ -247,7 +253,8 @@ def test_a_finished_run_of_version_5_knows_its_rows_and_those_it_held_back(tmp_p
     """Never rewrite it."""
     folder = shutil.copytree(jobs.HERE.parent / "cli/saved/version-5-run", tmp_path / "run")
     rows = write_pinned_rows(tmp_path / "rows.csv")
-    assert holdall.train(rows, out=folder, **PINNED).report["train"]["repeat"]
+    as_then = PINNED | {"config": PINNED["config"] | {"train.patience": 3}}
+    assert holdall.train(rows, out=folder, **as_then).report["train"]["repeat"]
     row = {"click": [1], "user": ["u1"], "price": [0.5]}
     start = holdall.train(row, init_from=folder).report["start"]
     loss = (39 * 0.3807940 + holdall.load(folder).evaluate(row)["logloss"]) / 40

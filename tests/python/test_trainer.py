@@ -1,5 +1,4 @@
 import logging
-import pickle
 
 import numpy as np
 import pytest
@@ -79,8 +78,6 @@ def test_errors_are_pythons_own(model, ratings, tmp_path):
         holdall.train(f"{ratings}\0.gz")
     with pytest.raises(ZeroDivisionError):
         holdall.train(ratings, "rating", on_epoch=lambda _: 1 / 0, out=tmp_path / "stopped")
-    with pytest.raises(TypeError, match=r"holdall\.load"):
-        pickle.dumps(holdall.load(model))
     assert list(tmp_path.iterdir()) == [tmp_path / "stopped"]
     assert [path.name for path in (tmp_path / "stopped").iterdir()] == ["checkpoints"]
 

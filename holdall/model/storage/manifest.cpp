@@ -50,7 +50,6 @@ Json to_json(const Manifest& manifest) {
   for (const auto& [table, format] : manifest.row_formats) json["row_formats"][table] = name_of(format);
   if (const auto& run = manifest.run) {
     json["run"] = to_json(run->inputs);
-    json["run"]["prior"] = run->prior;
     json["run"]["accepted"] = run->was_accepted;
     json["run"]["earlier_rows"] = run->earlier_rows;
   }
@@ -79,8 +78,8 @@ Manifest manifest_from_json(const Json& json) {
     manifest.row_formats[item.key()] = enum_from_json<RowFormat>(item.value());
   if (json.contains("run")) {
     const Json& its = json["run"];
-    manifest.run = {run_inputs_from_json(its), its.at("prior"),
-                    its.at("earlier_rows").get<std::vector<std::string>>(), its.at("accepted")};
+    manifest.run = {run_inputs_from_json(its), its.at("earlier_rows").get<std::vector<std::string>>(),
+                    its.at("accepted")};
   }
   for (const auto& item : json.at("files").items()) manifest.files[item.key()] = item.value();
   return manifest;

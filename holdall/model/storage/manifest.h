@@ -29,8 +29,6 @@ struct RunInputs {
 /// The finished run that left a model.
 struct RunRecord {
   RunInputs inputs;
-  /// The value of `sparse.prior` that the next run begins with.
-  float prior = 0;
   /// The `rows` of the runs that led to the starting model, the oldest first.
   std::vector<std::string> earlier_rows;
   /// Otherwise the model is a copy of the starting one.

@@ -53,12 +53,7 @@ StartingModel::StartingModel(StoredModel its_stored, const ModelOptions& options
       features(encoder.features),
       tables(tables_for(options, encoder, false)),
       network(network_for(options, encoder)),
-      histories(stored.histories(encoder)) {
-  const TrainReport report = stored.report();
-  if (report.best_epoch >= 1 && report.best_epoch <= std::ssize(report.epochs))
-    prior = static_cast<float>(report.epochs[report.best_epoch - 1].prior);
-  if (const auto& run = stored.manifest().run) prior = run->prior;
-}
+      histories(stored.histories(encoder)) {}
 
 void clear_unknown_rows(EmbeddingOperator& tables) {
   const TableChunks chunks = tables.chunks();

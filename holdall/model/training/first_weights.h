@@ -22,8 +22,6 @@ struct StartingModel {
   /// One of these two is null.
   std::unique_ptr<const Network> network;
   std::shared_ptr<const Histories> histories;
-  /// The value of `sparse.prior` in its best epoch.
-  std::optional<float> prior;
 };
 
 /// If no training row uses row 0, it stays as it starts, and an unseen value should then add nothing.
