@@ -35,7 +35,7 @@ Optimizer click_optimizer(OptimizerKind kind, ModelKind model, int batch_size, R
   float learning_rate = std::min(1.0F, 40 / features) * default_learning_rate(kind, model, batch_size);
   // Long steps find interactions sooner, but would wipe out what earlier runs have learnt.
   if (kind == OptimizerKind::adagrad && model != ModelKind::linear && !run.has_starting_model)
-    learning_rate = std::min(0.2F, 2.2F / features);
+    learning_rate = std::min(0.2F, 2.4F / features) * std::clamp(40 / features, 0.5F, 1.0F);
   const bool adagrad = kind == OptimizerKind::adagrad || kind == OptimizerKind::rowwise_adagrad;
   return {.learning_rate = learning_rate,
           // With a tiny eps, Adagrad moves a row by a full step on its first example, which is mostly noise.
@@ -107,8 +107,10 @@ float first_prior_for(ModelKind model, RunKind run) {
   return std::clamp(1.5F * static_cast<float>(run.features), 4.0F, 12.0F);
 }
 
-// The pairs grow with the square of the features, and would drown the other terms.
-float pair_scale_for(std::size_t features) { return std::min(1.0F, 10 / static_cast<float>(features)); }
+NetworkForm form_for(ModelKind model, std::size_t features) {
+  // The pairs grow with the square of the features, and would drown the other terms.
+  return {std::min(1.0F, 10 / static_cast<float>(features)), model == ModelKind::deepfm};
+}
 
 Optimizer optimizer_for(const Settings& settings, int batch_size, RunKind run) {
   const SparseOptions& options = settings.sparse;

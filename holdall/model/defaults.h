@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "holdall/model/network/form.h"
 #include "holdall/model/settings.h"
 
 namespace holdall::detail {
@@ -26,8 +27,8 @@ int batch_size_for(const Settings& settings, std::int64_t rows);
 int warmup_steps_for(const Settings& settings, std::int64_t rows);
 /// No one strength suits all data, so the prior starts at this, and grows each time the model overfits.
 float first_prior_for(ModelKind model, RunKind run);
-/// The factor on the products of pairs, for a new model.
-float pair_scale_for(std::size_t features);
+/// For a new model.
+NetworkForm form_for(ModelKind model, std::size_t features);
 Optimizer optimizer_for(const Settings& settings, int batch_size, RunKind run = {});
 
 }  // namespace holdall::detail

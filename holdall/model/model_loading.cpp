@@ -65,7 +65,8 @@ std::shared_ptr<ModelState> read_stored(const StoredModel& stored, const LoadOpt
       return stored.map_tables(tables, its, mapped);
     };
   }
-  auto model = std::make_shared<ModelState>(std::move(settings), std::move(encoder), manifest.scales, setup);
+  auto model =
+      std::make_shared<ModelState>(std::move(settings), std::move(encoder), manifest.constants, setup);
   model->report = std::move(report);
   model->identity = identity;
   model->inference.histories = std::move(histories);

@@ -12,9 +12,9 @@
 namespace holdall::detail {
 
 struct ModelState {
-  ModelState(Settings its_settings, Encoder encoder, ModelScales scales, const TableSetup& setup)
+  ModelState(Settings its_settings, Encoder encoder, ModelConstants constants, const TableSetup& setup)
       : settings(std::move(its_settings)),
-        inference(settings.model, std::move(encoder), std::move(scales), setup) {}
+        inference(settings.model, std::move(encoder), std::move(constants), setup) {}
 
   ModelParts parts();
 

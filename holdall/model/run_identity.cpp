@@ -78,9 +78,9 @@ std::optional<ResumedReading> EarlierRuns::resumed_reading() const {
   return ResumedReading{store.open(checkpoint_->current).manifest().schema};
 }
 
-float EarlierRuns::resumed_pair_scale() const {
-  if (!checkpoint_ || checkpoint_->report_of_server_saves) return 1;
-  return store.open(checkpoint_->current).manifest().scales.pairs;
+NetworkForm EarlierRuns::resumed_form() const {
+  if (!checkpoint_ || checkpoint_->report_of_server_saves) return {};
+  return store.open(checkpoint_->current).manifest().constants.form;
 }
 
 std::string EarlierRuns::difference_from_finished(const RunInputs& inputs) const {

@@ -30,7 +30,7 @@ class EarlierRuns {
   std::optional<ResumedReading> resumed_reading() const;
 
   /// That of the model in the checkpoint, which an earlier release may have chosen.
-  float resumed_pair_scale() const;
+  NetworkForm resumed_form() const;
   Course course_for(const RunInputs& inputs);
   /// For `Course::resume`, once the rows are encoded.
   Course confirm(const ExampleChecksums& examples);

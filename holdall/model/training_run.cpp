@@ -40,7 +40,7 @@ constexpr std::size_t kMostRememberedRuns = 10'000;
 
 void check_dense_layers_fit(const ModelOptions& options, const Encoder& encoder) {
   // Training keeps two moments and a gradient for each tile.
-  const auto network = network_for(options, encoder);
+  const auto network = network_for(options, encoder, form_for(options.kind, encoder.features.size()));
   const std::size_t bytes =
       (network ? network->layout().parameters : UserTower(options).layout().parameters) * sizeof(float);
   if (bytes > memory_limit() / (kMaxTiles + 3))
@@ -192,16 +192,17 @@ class TrainingRun {
     return report;
   }
 
-  ModelScales choose_scales() const {
+  ModelConstants choose_constants() const {
     if (recommends()) return {{OutputScale()}};
-    if (start_) return start_->stored.manifest().scales;
+    if (start_) return start_->stored.manifest().constants;
     const Encoder& encoder = data_->encoder;
-    ModelScales scales{.pairs = course_ == Course::resume ? earlier_->resumed_pair_scale()
-                                                          : pair_scale_for(encoder.features.size())};
+    ModelConstants constants{.form = course_ == Course::resume
+                                         ? earlier_->resumed_form()
+                                         : form_for(settings_.model.kind, encoder.features.size())};
     for (const auto [mean, deviation] : data_->labels)
-      scales.outputs.push_back(Objective::output_for(
-          encoder.schema.label_at(scales.outputs.size()).task.value_or(Task{}), mean, deviation));
-    return scales;
+      constants.outputs.push_back(Objective::output_for(
+          encoder.schema.label_at(constants.outputs.size()).task.value_or(Task{}), mean, deviation));
+    return constants;
   }
 
   void make_model() {
@@ -216,8 +217,8 @@ class TrainingRun {
                                     {data.encoder.features.size(), start_ != nullptr});
     setup.random_start = true;
     coordinator_.place(setup);
-    ModelScales scales = choose_scales();
-    model_ = std::make_shared<ModelState>(settings_, std::move(data.encoder), std::move(scales), setup);
+    ModelConstants constants = choose_constants();
+    model_ = std::make_shared<ModelState>(settings_, std::move(data.encoder), std::move(constants), setup);
     InferenceModel& inference = model_->inference;
     model_->training.dense_optimizer.emplace(inference.parameters.size());
     model_->report = {

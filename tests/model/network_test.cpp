@@ -115,7 +115,7 @@ struct Formula {
     }
     append(input, ranks);
     if (kind == fm || kind == deepfm) score += pairs(fields);
-    if (kind == deepfm && outputs > 1) score += 4 * this->linear("direct", input)[output];
+    if (kind == deepfm) score += 4 * this->linear("direct", input)[output];
     if (kind == deepfm || kind == dcnv2) score += deep(input);
     if (kind == dlrm) score += this->dlrm(fields, ranks);
     return kind == dcnv2 ? score + cross(input) : score;
@@ -135,7 +135,7 @@ struct Trial {
 
   Trial(const ModelOptions& options, const std::vector<int>& widths, std::size_t its_numbers,
         std::size_t outputs = 1)
-      : network(options, widths, its_numbers, outputs, kPairScale),
+      : network(options, widths, its_numbers, outputs, {kPairScale, options.kind == ModelKind::deepfm}),
         numbers(its_numbers),
         scores(kRows * outputs) {
     for (const int column_width : widths) width += detail::table_dim(options, column_width, outputs);

@@ -9,29 +9,29 @@
 namespace holdall::detail {
 
 std::unique_ptr<const Network> network_for(const ModelOptions& options, const Encoder& encoder,
-                                           float pair_scale) {
+                                           NetworkForm form) {
   if (is_recommender(options.kind)) return nullptr;
   std::vector<int> widths;
   widths.reserve(encoder.features.size());
   for (const Feature& feature : encoder.features) widths.push_back(encoder.tables[feature.table].width);
   return std::make_unique<Network>(options, widths, encoder.count_of(FeatureType::number),
-                                   encoder.schema.label_count(), pair_scale);
+                                   encoder.schema.label_count(), form);
 }
 
-InferenceModel::InferenceModel(ModelOptions its_options, Encoder its_encoder, ModelScales its_scales,
+InferenceModel::InferenceModel(ModelOptions its_options, Encoder its_encoder, ModelConstants its_constants,
                                const TableSetup& setup)
     : options(std::move(its_options)),
       temp_dir(setup.temp_dir),
       encoder(std::move(its_encoder)),
-      scales(std::move(its_scales)),
+      constants(std::move(its_constants)),
       group(setup.group),
       tables(make_tables(setup)),
-      network(network_for(options, encoder, scales.pairs)),
+      network(network_for(options, encoder, constants.form)),
       tower(network ? nullptr : std::make_unique<UserTower>(options)),
       parameters(layout().parameters) {
   for (std::size_t label = 0; label < encoder.schema.label_count(); ++label)
     objectives.push_back(
-        Objective::of(encoder.schema.label_at(label).task.value_or(Task{}), scales.outputs[label]));
+        Objective::of(encoder.schema.label_at(label).task.value_or(Task{}), constants.outputs[label]));
   if (setup.random_start)
     tower ? tower->initialise(parameters.span(), setup.seed)
           : layout().initialise(parameters.span(), setup.seed);

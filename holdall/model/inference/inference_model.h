@@ -10,6 +10,7 @@
 #include "holdall/data/examples/example_reader.h"
 #include "holdall/data/interactions/histories.h"
 #include "holdall/embedding/embedding_operator.h"
+#include "holdall/model/inference/model_constants.h"
 #include "holdall/model/inference/stored_rows.h"
 #include "holdall/model/inference/vocabulary_file.h"
 #include "holdall/model/network/network.h"
@@ -44,7 +45,7 @@ struct TableSetup {
 
 /// With several ranks each has all of the dense layers and its shards of the tables.
 struct InferenceModel {
-  InferenceModel(ModelOptions its_options, Encoder its_encoder, ModelScales its_scales,
+  InferenceModel(ModelOptions its_options, Encoder its_encoder, ModelConstants its_constants,
                  const TableSetup& setup);
 
   std::size_t labels() const { return objectives.size(); }
@@ -63,7 +64,7 @@ struct InferenceModel {
   /// If set, the encoder cannot encode.
   std::optional<ParkedVocabularies> parked;
   std::optional<File> ids;
-  ModelScales scales;
+  ModelConstants constants;
   Objectives objectives;
   distributed::ProcessGroup group;
   /// Over the ranks, or over the parameter servers. Empty for tables in one process.
@@ -87,6 +88,6 @@ struct InferenceModel {
 
 /// Null for a recommender.
 std::unique_ptr<const Network> network_for(const ModelOptions& options, const Encoder& encoder,
-                                           float pair_scale = 1);
+                                           NetworkForm form);
 
 }  // namespace holdall::detail

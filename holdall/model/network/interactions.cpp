@@ -16,13 +16,13 @@ class PairwiseSum final : public InteractionLayer {
       : shape_(shape), sums_(layout.add_buffer()) {}
 
   void forward(Tile& tile, const Matrix& input, const Matrix& score) const override {
-    add_pairwise_sum(input, shape_.fields, shape_.pair_scale, tile.buffer(sums_, shape_.dim), score);
+    add_pairwise_sum(input, shape_.fields, shape_.form.pair_scale, tile.buffer(sums_, shape_.dim), score);
   }
 
   void backward(Tile& tile, const Matrix& input, const Matrix& d_score,
                 const Matrix& d_input) const override {
-    add_pairwise_gradient(input, shape_.fields, shape_.pair_scale, tile.buffer(sums_, shape_.dim), d_score,
-                          d_input);
+    add_pairwise_gradient(input, shape_.fields, shape_.form.pair_scale, tile.buffer(sums_, shape_.dim),
+                          d_score, d_input);
   }
 
  private:
@@ -60,6 +60,41 @@ std::unique_ptr<InteractionLayer> make_deep(const ModelOptions& options, Extent 
   if (outputs > 1 && !options.hidden.empty()) return make_gated_experts(options, inputs, outputs, layout);
   return std::make_unique<Deep>(options, inputs, outputs, layout);
 }
+
+// A linear layer from the embeddings to each output. It lets a rare label use what the common ones do not.
+class DirectLayer final : public InteractionLayer {
+ public:
+  DirectLayer(Extent inputs, std::size_t outputs, NetworkLayout& layout)
+      : layer_(layout, "direct", inputs, {outputs}, 1 / kGain), scaled_(layout.add_buffer()) {}
+
+  void forward(Tile& tile, const Matrix& input, const Matrix& score) const override {
+    const Matrix own = tile.buffer(scaled_, score.columns);
+    layer_.forward(tile, input, own);
+    amplify(own);
+    copy(own, score, Write::add);
+  }
+
+  void backward(Tile& tile, const Matrix& input, const Matrix& d_score,
+                const Matrix& d_input) const override {
+    const Matrix d_own = tile.buffer(scaled_, d_score.columns);
+    copy(d_score, d_own);
+    amplify(d_own);
+    layer_.backward(tile, input, d_own, d_input, Write::add);
+  }
+
+ private:
+  // With it, this one layer learns about as fast as the hidden ones do together.
+  static constexpr float kGain = 4;
+
+  static void amplify(const Matrix& values) {
+    for (std::size_t row = 0; row < values.rows; ++row) {
+      for (float& value : std::span(values[row], values.columns)) value *= kGain;
+    }
+  }
+
+  Linear layer_;
+  std::size_t scaled_;
+};
 
 // DLRM. The numbers pass through a bottom network and become one more field. The top network gets that
 // field and the dot product of each pair of fields.
@@ -222,7 +257,8 @@ std::vector<std::unique_ptr<InteractionLayer>> make_interactions(const ModelOpti
     terms.push_back(shape.outputs == 1 ? std::make_unique<PairwiseSum>(shape, layout)
                                        : make_weighted_pairs(shape, layout));
   if (kind == deepfm || kind == dcnv2) terms.push_back(make_deep(options, inputs, shape.outputs, layout));
-  if (kind == deepfm && shape.outputs > 1) terms.push_back(make_direct_layer(inputs, shape.outputs, layout));
+  if (shape.form.has_direct_layer)
+    terms.push_back(std::make_unique<DirectLayer>(inputs, shape.outputs, layout));
   if (kind == dlrm) terms.push_back(std::make_unique<PairwiseDots>(options, shape, layout));
   if (kind == dcnv2) terms.push_back(std::make_unique<Cross>(options, inputs, shape.outputs, layout));
   return terms;

@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "holdall/model/network/form.h"
 #include "holdall/model/network/layers.h"
 #include "holdall/model/settings.h"
 
@@ -13,8 +14,7 @@ struct InteractionShape {
   std::size_t dim = 0;
   std::size_t numbers = 0;
   std::size_t outputs = 1;
-  /// The factor on a factorisation machine's sum of products.
-  float pair_scale = 1;
+  NetworkForm form;
 
   /// The input is the fields, then the quantiles of the numbers.
   std::size_t inputs() const { return fields * dim + numbers; }

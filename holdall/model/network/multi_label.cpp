@@ -111,40 +111,6 @@ class GatedExperts final : public InteractionLayer {
   std::array<std::size_t, kBuffers> buffers_{};
 };
 
-class DirectLayer final : public InteractionLayer {
- public:
-  DirectLayer(Extent inputs, std::size_t outputs, NetworkLayout& layout)
-      : layer_(layout, "direct", inputs, {outputs}, 1 / kGain), scaled_(layout.add_buffer()) {}
-
-  void forward(Tile& tile, const Matrix& input, const Matrix& score) const override {
-    const Matrix own = tile.buffer(scaled_, score.columns);
-    layer_.forward(tile, input, own);
-    amplify(own);
-    copy(own, score, Write::add);
-  }
-
-  void backward(Tile& tile, const Matrix& input, const Matrix& d_score,
-                const Matrix& d_input) const override {
-    const Matrix d_own = tile.buffer(scaled_, d_score.columns);
-    copy(d_score, d_own);
-    amplify(d_own);
-    layer_.backward(tile, input, d_own, d_input, Write::add);
-  }
-
- private:
-  // With it, this one layer learns about as fast as the hidden ones do together.
-  static constexpr float kGain = 4;
-
-  static void amplify(const Matrix& values) {
-    for (std::size_t row = 0; row < values.rows; ++row) {
-      for (float& value : std::span(values[row], values.columns)) value *= kGain;
-    }
-  }
-
-  Linear layer_;
-  std::size_t scaled_;
-};
-
 // The factors are 1 plus the weights of a linear layer, so that each output starts as a plain machine.
 class WeightedPairs final : public InteractionLayer {
  public:
@@ -167,7 +133,7 @@ class WeightedPairs final : public InteractionLayer {
       for (std::size_t field = 0; field < shape_.fields; ++field) {
         const float* __restrict values = input[row] + field * dim;
         for (std::size_t i = 0; i < dim; ++i) {
-          products[i] += shape_.pair_scale * values[i] * sum[i];
+          products[i] += shape_.form.pair_scale * values[i] * sum[i];
           sum[i] += values[i];
         }
       }
@@ -187,7 +153,7 @@ class WeightedPairs final : public InteractionLayer {
       const float plain = std::accumulate(d_score[row], d_score[row] + d_score.columns, 0.0F);
       float* __restrict slopes = d_pairs[row];
       const float* __restrict sum = sums[row];
-      for (std::size_t i = 0; i < dim; ++i) slopes[i] = shape_.pair_scale * (slopes[i] + plain);
+      for (std::size_t i = 0; i < dim; ++i) slopes[i] = shape_.form.pair_scale * (slopes[i] + plain);
       for (std::size_t field = 0; field < shape_.fields; ++field) {
         const float* __restrict values = input[row] + field * dim;
         float* __restrict gradients = d_input[row] + field * dim;
@@ -209,11 +175,6 @@ class WeightedPairs final : public InteractionLayer {
 std::unique_ptr<InteractionLayer> make_gated_experts(const ModelOptions& options, Extent inputs,
                                                      std::size_t outputs, NetworkLayout& layout) {
   return std::make_unique<GatedExperts>(options, inputs, outputs, layout);
-}
-
-std::unique_ptr<InteractionLayer> make_direct_layer(Extent inputs, std::size_t outputs,
-                                                    NetworkLayout& layout) {
-  return std::make_unique<DirectLayer>(inputs, outputs, layout);
 }
 
 std::unique_ptr<InteractionLayer> make_weighted_pairs(const InteractionShape& shape, NetworkLayout& layout) {

@@ -12,10 +12,6 @@ namespace holdall::detail {
 std::unique_ptr<InteractionLayer> make_gated_experts(const ModelOptions& options, Extent inputs,
                                                      std::size_t outputs, NetworkLayout& layout);
 
-/// A linear layer from the embeddings to each output. It lets a rare label use what the common ones do not.
-std::unique_ptr<InteractionLayer> make_direct_layer(Extent inputs, std::size_t outputs,
-                                                    NetworkLayout& layout);
-
 /// A factorisation machine in which each output has its own factor on each of the embeddings' dimensions.
 std::unique_ptr<InteractionLayer> make_weighted_pairs(const InteractionShape& shape, NetworkLayout& layout);
 

@@ -12,8 +12,8 @@ std::size_t table_dim(const ModelOptions& options, int column_width, std::size_t
 }
 
 Network::Network(const ModelOptions& options, std::span<const int> widths, std::size_t numbers,
-                 std::size_t outputs, float pair_scale)
-    : shape_{widths.size(), embedding_width(options, 0), numbers, outputs, pair_scale},
+                 std::size_t outputs, NetworkForm form)
+    : shape_{widths.size(), embedding_width(options, 0), numbers, outputs, form},
       first_order_(has_first_order(options.kind)),
       bias_(layout_.add_parameters("bias", {1}, {shape_.outputs}, 0)),
       input_(layout_.add_buffer()),

@@ -29,7 +29,7 @@ class Network {
  public:
   /// `widths` has each feature's `Column::width`. There is an output for each label.
   Network(const ModelOptions& options, std::span<const int> widths, std::size_t numbers,
-          std::size_t outputs = 1, float pair_scale = 1);
+          std::size_t outputs = 1, NetworkForm form = {});
 
   /// Writes a score for each row and output.
   void forward(Tile& tile, const Matrix& pooled, const Matrix& quantiles, const Matrix& score) const;

@@ -16,14 +16,6 @@ struct OutputScale {
   double scale = 1;
 };
 
-/// The constants that a model's first run chooses from its data.
-struct ModelScales {
-  /// By label. A recommender has one, which it does not use.
-  std::vector<OutputScale> outputs;
-  /// As in `InteractionShape`.
-  float pairs = 1;
-};
-
 /// Some rows of a batch, with the network's scores.
 struct ScoredRows {
   std::span<const float> scores;

@@ -16,12 +16,12 @@ Enum enum_from_json(const Json& json) {
 
 Json json_of(OutputScale output) { return {{"offset", output.offset}, {"scale", output.scale}}; }
 
-ModelScales scales_from_json(const Json& json) {
-  ModelScales scales{.pairs = json.value("pair_scale", 1.0F)};
+ModelConstants constants_from_json(const Json& json) {
+  ModelConstants constants{.form = {json.value("pair_scale", 1.0F), json.value("has_direct_layer", false)}};
   Json outputs = json.value("more_outputs", Json::array());
   outputs.insert(outputs.begin(), json.at("output"));
-  for (const Json& output : outputs) scales.outputs.push_back({output.at("offset"), output.at("scale")});
-  return scales;
+  for (const Json& output : outputs) constants.outputs.push_back({output.at("offset"), output.at("scale")});
+  return constants;
 }
 
 }  // namespace
@@ -37,10 +37,11 @@ RunInputs run_inputs_from_json(const Json& json) {
 Json to_json(const Manifest& manifest) {
   Json json = {{"written_by", version()},
                {"schema", to_json(manifest.schema)},
-               {"output", json_of(manifest.scales.outputs.front())}};
-  for (const OutputScale output : std::span(manifest.scales.outputs).subspan(1))
+               {"output", json_of(manifest.constants.outputs.front())}};
+  for (const OutputScale output : std::span(manifest.constants.outputs).subspan(1))
     json["more_outputs"].push_back(json_of(output));
-  if (manifest.scales.pairs != 1) json["pair_scale"] = manifest.scales.pairs;
+  json["pair_scale"] = manifest.constants.form.pair_scale;
+  json["has_direct_layer"] = manifest.constants.form.has_direct_layer;
   if (const auto& optimizer = manifest.optimizer)
     json["optimizer"] = {
         {"kind", name_of(optimizer->kind)}, {"step", optimizer->step}, {"dense_step", optimizer->dense_step}};
@@ -59,9 +60,9 @@ Json to_json(const Manifest& manifest) {
 
 Manifest manifest_from_json(const Json& json) {
   Manifest manifest{.schema = schema_from_json(json.at("schema")),
-                    .scales = scales_from_json(json),
+                    .constants = constants_from_json(json),
                     .ranks = json.value("ranks", 1)};
-  if (manifest.scales.outputs.size() != manifest.schema.label_count())
+  if (manifest.constants.outputs.size() != manifest.schema.label_count())
     fail("the manifest is damaged: its outputs do not fit its labels");
   if (json.contains("optimizer")) {
     const Json& its = json["optimizer"];

@@ -9,6 +9,7 @@
 #include "holdall/data/schema.h"
 #include "holdall/embedding/optimizer.h"
 #include "holdall/embedding/row_format.h"
+#include "holdall/model/inference/model_constants.h"
 #include "holdall/model/objective/objective.h"
 #include "holdall/model/storage/json.h"
 #include "holdall/sharding/plan.h"
@@ -49,7 +50,7 @@ struct Manifest {
   bool is_sharded() const { return !placements.empty(); }
 
   Schema schema;
-  ModelScales scales;
+  ModelConstants constants;
   std::optional<OptimizerSteps> optimizer;
   /// How many ranks or servers have files of shards.
   int ranks = 1;

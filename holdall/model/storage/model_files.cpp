@@ -71,7 +71,7 @@ class FolderWriter {
 
 Manifest manifest_of(const InferenceModel& model, const TrainingState& training) {
   Manifest manifest{.schema = model.encoder.schema,
-                    .scales = model.scales,
+                    .constants = model.constants,
                     .ranks = std::max(model.servers, model.group.size()),
                     .run = training.run};
   if (training.dense_optimizer)
@@ -121,7 +121,7 @@ void write_model_files(const ModelParts& model, const fs::path& folder) {
 
 void write_export_files(const ModelParts& model, const fs::path& folder, ExportedTables exported) {
   const InferenceModel& inference = model.inference;
-  FolderWriter writer(folder, {.schema = inference.encoder.schema, .scales = inference.scales});
+  FolderWriter writer(folder, {.schema = inference.encoder.schema, .constants = inference.constants});
   for (std::size_t table = 0; table < exported.formats.size(); ++table)
     writer.manifest.row_formats[inference.encoder.tables[table].name] = exported.formats[table];
   writer.add_tensors(tensor_file(false), std::move(exported.tensors),

@@ -52,7 +52,7 @@ StartingModel::StartingModel(StoredModel its_stored, const ModelOptions& options
       auxiliary_files(stored.auxiliary_files(true)),
       features(encoder.features),
       tables(tables_for(options, encoder, false)),
-      network(network_for(options, encoder)),
+      network(network_for(options, encoder, stored.manifest().constants.form)),
       histories(stored.histories(encoder)) {}
 
 void clear_unknown_rows(EmbeddingOperator& tables) {
