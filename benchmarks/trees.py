@@ -98,9 +98,8 @@ def categories_of(frame: Any) -> list[str]:
 
 
 def run_holdall(data: DataSet, seed: int, threads: int) -> Any:
-    model = holdall.train(
-        **({"label": data.label} | data.arguments), seed=seed, threads=threads, progress=False
-    )
+    arguments: dict[str, Any] = {"label": data.label} | data.arguments
+    model = holdall.train(**arguments, seed=seed, threads=threads, progress=False)
     return model.predict(data.test)
 
 

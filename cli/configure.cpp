@@ -58,6 +58,13 @@ void apply_column_flags(Invocation& invocation) {
   if (const std::vector<std::string>& labels = invocation.all("--label"); !labels.empty()) {
     const std::vector more(labels.begin() + 1, labels.end());
     if (invocation.config.entry("data.more_labels").origin != "--set") {
+      for (const std::string& earlier : settings.data.more_labels) {
+        if (std::ranges::count(labels, earlier) + std::ranges::count(settings.data.ignore, earlier) == 0)
+          fail(
+              "--label leaves out {}, which data.more_labels has, so it would become a feature; give it to "
+              "--label or --ignore",
+              quote(earlier));
+      }
       invocation.config.set("data.more_labels", config::Codec<std::vector<std::string>>::encode(more),
                             "--label");
     } else if (!more.empty() && more != settings.data.more_labels) {

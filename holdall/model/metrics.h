@@ -63,14 +63,15 @@ struct Metrics {  // NOLINT(misc-no-recursion): the labels' own metrics have no 
   }
   std::span<Metrics> by_label() { return labels.empty() ? std::span(this, 1) : std::span(labels); }
 
-  /// Lower is better. For several labels it is the geometric mean, so that their units make no difference.
+  /// Lower is better. For several labels it goes by their joint likelihood, in which a regression counts by
+  /// the logarithm of its RMSE, so that its unit makes no difference.
   double loss() const {
     if (ranking) return 1 / (ranking->ndcg_at_100.value_or(ranking->lists.ndcg) + 1e-9);
-    double product = 1;
-    for (const Metrics& its : by_label())
-      product *= std::pow(its.task == Task::classification ? its.logloss : its.rmse,
-                          1 / static_cast<double>(by_label().size()));
-    return product;
+    if (labels.empty()) return task == Task::classification ? logloss : rmse;
+    double sum = 0;
+    for (const Metrics& its : labels)
+      sum += its.task == Task::classification ? its.logloss : std::log(its.rmse);
+    return std::exp(sum / static_cast<double>(labels.size()));
   }
 };
 

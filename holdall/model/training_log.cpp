@@ -86,8 +86,15 @@ void log_data(const TrainingData& data, const Settings& settings, bool has_valid
     return;
   }
   const HeldOut& held = data.held_out;
-  if (held.validation_rows() == 0)
-    log(LogLevel::info, "no rows are held back, so there is no early stopping");
+  if (held.validation_rows() == 0) {
+    const bool is_unlimited = settings.train.epochs == TrainOptions{}.epochs;
+    log(is_unlimited ? LogLevel::warning : LogLevel::info,
+        fmt::format("no rows are held back, so there is no early stopping{}",
+                    is_unlimited ? fmt::format(", and {} epochs overfit most data; set --epochs to the "
+                                               "number that a run with validation rows has kept",
+                                               settings.train.epochs)
+                                 : ""));
+  }
   if (held.valid.size() != 0) {
     log(LogLevel::info, fmt::format("held back {} rows for validation: {}", format_count(held.valid.size()),
                                     data.is_held_back_by_time && schema.time_column

@@ -64,6 +64,7 @@ class JsonRowReader {
 
   void read_shared(json::value cells) {
     if (std::exchange(has_shared_, true)) fail(R"(the field "shared" is given twice)");
+    if (cells.is_null()) return;
     if (cells.type().value() != json::json_type::object)
       fail(R"(the field "shared" is no object; {})", kRequestShape);
     for (json::field field : cells.get_object()) {

@@ -23,7 +23,7 @@ Data = Path | Frame | Row | Iterable[Path | Frame] | Iterable[Row]
 Joins = Path | Frame | Row | tuple[Data, str] | list[Any]
 
 
-def _is_sequence(value: Any) -> bool:
+def is_sequence(value: Any) -> bool:
     is_single = isinstance(value, str | bytes | bytearray | Mapping) or getattr(value, "ndim", 1) == 0
     return isinstance(value, Sized) and isinstance(value, Iterable) and not is_single
 
@@ -32,18 +32,18 @@ def _rows_of(data: Row, name: str, holds_lists: Mapping[str, bool] | None) -> It
     """One row, or else columns. A value that is no column is in every row."""
 
     def is_column(key: str, value: Any) -> bool:
-        if not _is_sequence(value) or (holds_lists is not None and key not in holds_lists):
+        if not is_sequence(value) or (holds_lists is not None and key not in holds_lists):
             return False
         is_list = holds_lists is not None and holds_lists[key]
         is_series = hasattr(value, "__arrow_c_stream__")
-        return not is_list or is_series or any(map(_is_sequence, value))
+        return not is_list or is_series or any(map(is_sequence, value))
 
     lengths = {key: len(value) for key, value in data.items() if is_column(key, value)}
     if not lengths:
         return [dict(data)]
     rows = max(lengths.values())
     for key, value in data.items():
-        if key in lengths or not _is_sequence(value) or len(value) != rows:
+        if key in lengths or not is_sequence(value) or len(value) != rows:
             continue
         # The label is a column too, and so are texts such as "a|b", or Nones, where lists belong.
         if holds_lists is None or key not in holds_lists or all(item is None for item in value):
@@ -86,7 +86,8 @@ def as_arrow_table(frame: Any) -> Any:
     pandas = sys.modules.get("pandas")
     if pandas is not None and isinstance(frame, pandas.DataFrame):
         return pyarrow.Table.from_pandas(frame, preserve_index=False)
-    return pyarrow.table(_without_objects(frame))
+    table = pyarrow.table(_without_objects(frame))
+    return table.drop_columns([name for name in table.column_names if name.startswith("__index_level_")])
 
 
 def inputs_of(data: Data, name: str, holds_lists: Mapping[str, bool] | None = None) -> list[_core.Input]:

@@ -19,7 +19,7 @@ from holdall._checks import Path, checked_path
 from holdall._config import store
 from holdall._config.mixin import ConfigMixin
 from holdall._config.typecheck import conform
-from holdall._frames import Data, Joins, Row, inputs_of, joins_of
+from holdall._frames import Data, Joins, Row, inputs_of, is_sequence, joins_of
 from holdall._lists import (
     DEFAULT_LENGTH,
     Ids,
@@ -66,6 +66,9 @@ class Model:
             raise TypeError("a Model comes from holdall.train or holdall.load")
         self._core = core
         self._holds_lists = core.holds_lists()
+        # Nearly every field of libFM has one cell in a row, so several of them are a column.
+        is_sparse = json.loads(core.schema())["format"] != "delimited"
+        self._lists_in_dicts = dict.fromkeys(self._holds_lists, False) if is_sparse else self._holds_lists
         self._labels: list[str] = json.loads(core.labels())
         self._last_recommender: tuple[Any, _core.Recommender] | None = None
 
@@ -223,10 +226,13 @@ class Model:
     ) -> Any:
         if shared is not None and not isinstance(shared, Mapping):
             raise TypeError(f"shared must map columns to their cells, not {shared!r:.80}")
+        for name, value in (shared or {}).items():
+            if is_sequence(value) and not self._holds_lists.get(name, True):
+                raise ValueError(f"shared[{name!r}] must be a single value, as that column holds no lists")
         overrides = _overrides(config)
         settings = _read_settings(config, overrides)
         with _process_patch(overrides):
-            inputs = inputs_of(data, "data", self._holds_lists)
+            inputs = inputs_of(data, "data", self._lists_in_dicts)
             for its in inputs if shared else ():
                 its.share(dict(shared or {}), describe)
             return method(inputs, settings)
@@ -400,10 +406,14 @@ def train(
     overrides = _overrides(config)
     if isinstance(label, str) and isinstance(config, Mapping) and "data.more_labels" in config:
         del given["data.more_labels"]
+    ignored = [ignore] if isinstance(ignore, str) else list(ignore)
+    if "data.more_labels" in given:
+        kept = [given["data.label"], *given["data.more_labels"], *ignored]
+        _check_none_is_lost(overrides.get("data.more_labels", _config.data.more_labels), kept)
     overrides |= {key: value for key, value in given.items() if value is not None}
     settings = copy.copy(_config)
     settings.update(overrides)
-    _add_column_settings(settings, [ignore] if isinstance(ignore, str) else list(ignore), kind or {})
+    _add_column_settings(settings, ignored, kind or {})
     files = _core.TrainFiles()
     files.out = None if out is None else checked_path(out, "out")
     files.resumes = bool(resume)
@@ -462,6 +472,15 @@ def _label_settings(label: Any) -> dict[str, Any]:
     if not labels:
         raise ValueError("label is an empty list; give at least one, or None for the obvious one")
     return {"data.label": labels[0], "data.more_labels": labels[1:]}
+
+
+def _check_none_is_lost(configured: Iterable[str], kept: list[str]) -> None:
+    for name in configured:
+        if name not in kept:
+            raise ValueError(
+                f"label leaves out {name!r}, which data.more_labels has, so it would become a feature; "
+                "add it to label or ignore"
+            )
 
 
 def _inherit_settings(settings: Any, overrides: Mapping[str, Any], files: _core.TrainFiles) -> None:

@@ -29,14 +29,12 @@ class ProgressBar:
 
     def show_scores(self, valid: dict[str, Any]) -> None:
         scores = [
-            f"{label}{name} {its[name]:.4f}"
-            for label, its in (
-                {f"{key} ": its for key, its in valid.get("labels", {}).items()} or {"": valid}
-            ).items()
+            f"{name} {its[name]:.4f}"
+            for its in valid.get("labels", {"": valid}).values()
             for name in ("auc", "rmse", "ndcg")
             if its.get(name) is not None
         ]
-        self._bar.set_postfix_str("valid " + ", ".join(scores) if scores else "")
+        self._bar.set_postfix_str("valid " + " ".join(scores[:3]) if scores else "")
 
 
 @contextlib.contextmanager

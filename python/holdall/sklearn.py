@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 import pyarrow
+from joblib import effective_n_jobs
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import check_array, check_consistent_length, check_random_state, column_or_1d
@@ -18,9 +19,9 @@ from holdall._model import train
 __all__ = ["HoldallClassifier", "HoldallRegressor"]
 
 _WEIGHT = "sample_weight"
-# A tenth of fewer rows would stop the training by chance.
-_FEWEST_ROWS_TO_SPLIT = 500
-_EPOCHS_WITHOUT_SPLIT = 15
+# The trainer's random tenth is too small a sample of fewer rows, and may take all of a class this rare.
+_FEW_ROWS = 500
+_FEW_OF_A_CLASS = 20
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
@@ -62,10 +63,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None) -> Any:
-        """Trains, and stops early on `X_val` and `y_val`, or without those on a tenth of the rows.
-
-        Of fewer than 500 rows it holds none back, and trains for 15 epochs unless `epochs` is set.
-        """
+        """Trains, and stops early on `X_val` and `y_val`, or without those on rows that it holds back."""
+        vars(self).pop("model_", None)
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
         if (X_val is None) != (y_val is None):
@@ -77,10 +76,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         labels = [f"{prefix}y{index}" for index in range(targets.shape[1])]
         weight = None if sample_weight is None else prefix + _WEIGHT
 
-        if weight is not None and self._task == "classification":
-            counted = targets[np.asarray(_weights(sample_weight, len(targets))) > 0]
-            if (counted == counted[0]).all():
-                raise ValueError("the rows whose weight is not 0 are of one class only")
+        weights = np.asarray(_weights(sample_weight, len(targets)))
+        check_consistent_length(features, targets)
+        strata = self._strata(targets, weights)
 
         def labelled(table: Any, its_targets: NDArray[Any], weights: Any) -> Any:
             check_consistent_length(table, its_targets)
@@ -89,11 +87,18 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             return table if weight is None else table.append_column(weight, _weights(weights, len(table)))
 
         valid = None if X_val is None else labelled(self._features(X_val), self._targets(y_val), None)
-        settings = self._settings()
-        if valid is None and len(features) < _FEWEST_ROWS_TO_SPLIT and "data.holdout" not in settings:
-            settings = {"data.holdout": 0, "train.epochs": _EPOCHS_WITHOUT_SPLIT} | settings
+        settings, seed = self._settings(), self._seed()
+        rows = labelled(features, targets, sample_weight)
+        is_scarce = len(rows) < _FEW_ROWS or np.unique(strata, return_counts=True)[1].min() < _FEW_OF_A_CLASS
+        if valid is None and is_scarce and self.time is None and "data.holdout" not in settings:
+            is_held = _held_back(
+                np.where(weights > 0, strata, -1), 0.2 if len(rows) < _FEW_ROWS else 0.1, seed
+            )
+            rows, valid = rows.filter(~is_held), rows.filter(is_held) if is_held.any() else None
+            # So few rows tell epochs apart less well.
+            settings = {"train.patience": 4} | settings | ({"data.holdout": 0} if valid is None else {})
         self.model_ = train(
-            labelled(features, targets, sample_weight),
+            rows,
             labels,
             valid=valid,
             model=self.model,
@@ -103,7 +108,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             weight=weight,
             time=self.time,
             epochs=self.epochs,
-            seed=self._seed(),
+            seed=seed,
             threads=self._threads(),
             config=settings,
             progress=bool(self.verbose),
@@ -113,6 +118,10 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _targets(self, y: Any, reset: bool = False) -> NDArray[np.float64]:
         """`[rows, labels]`."""
         raise NotImplementedError
+
+    def _strata(self, targets: NDArray[np.float64], weights: NDArray[np.float64]) -> NDArray[np.intp]:
+        """For each row, the kind of which a share is held back."""
+        return np.zeros(len(targets), np.intp)
 
     def _features(self, X: Any, reset: bool = False) -> Any:
         is_frame = hasattr(X, "__arrow_c_stream__") and hasattr(X, "columns")
@@ -144,10 +153,13 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return int(check_random_state(self.random_state).randint(2**31))
 
     def _threads(self) -> int | None:
-        return 0 if self.n_jobs == -1 else self.n_jobs
+        return None if self.n_jobs is None else int(effective_n_jobs(self.n_jobs))
 
     def _settings(self) -> dict[str, Any]:
-        own = {"model.dim": self.dim, "model.hidden": None if self.hidden is None else list(self.hidden)}
+        own = {
+            "model.dim": self.dim,
+            "model.hidden": None if self.hidden is None else np.asarray(self.hidden).tolist(),
+        }
         own = {key: value for key, value in own.items() if value is not None}
         settings = dict(self.config or {})
         for key in settings.keys() & {
@@ -160,6 +172,16 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         }:
             raise ValueError(f"config has {key}, which {type(self).__name__} sets by its own arguments")
         return settings | own | {"data.task": self._task}
+
+
+def _held_back(strata: NDArray[np.intp], share: float, seed: int) -> NDArray[np.bool_]:
+    """That share of each stratum, rounded down, and none of stratum -1."""
+    is_held = np.zeros(len(strata), bool)
+    random = np.random.default_rng(seed)
+    for stratum in np.unique(strata[strata >= 0]):
+        rows = np.flatnonzero(strata == stratum)
+        is_held[random.choice(rows, int(share * len(rows)), replace=False)] = True
+    return is_held
 
 
 def _table_of_array(array: NDArray[Any]) -> Any:
@@ -180,6 +202,8 @@ def _weights(weights: Any, rows: int) -> Any:
     values = check_array(weights, ensure_2d=False, dtype=np.float64, input_name=_WEIGHT)
     if values.shape != (rows,):
         raise ValueError(f"{_WEIGHT} has the shape {values.shape}, and there are {rows} rows")
+    if (values < 0).any():
+        raise ValueError(f"{_WEIGHT} has a negative value")
     if not values.any():
         raise ValueError(f"every {_WEIGHT} is zero")
     return pyarrow.array(values)
@@ -237,6 +261,17 @@ class HoldallClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         if len(unknown := np.setdiff1d(y, self.classes_)):
             raise ValueError(f"y_val has the class {unknown[0]!r}, which y has not")
         return np.asarray(y[:, None] == self.classes_[1 if len(self.classes_) == 2 else 0 :], np.float64)
+
+    def _strata(self, targets: NDArray[np.float64], weights: NDArray[np.float64]) -> NDArray[np.intp]:
+        if self._matrix_type is not None:
+            # A row goes by its rarest label.
+            return np.asarray(
+                np.where(targets == 1, targets.sum(axis=0), np.inf).argmin(axis=1) + targets.any(axis=1)
+            )
+        classes = np.asarray(targets[:, 0] if targets.shape[1] == 1 else targets.argmax(axis=1), np.intp)
+        for unweighted in self.classes_[np.bincount(classes, weights) == 0]:
+            raise ValueError(f"all rows of the class {unweighted} have the weight 0")
+        return classes
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """`[rows, classes]`. With several labels, each column is one label's probability."""

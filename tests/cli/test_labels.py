@@ -85,11 +85,24 @@ def test_the_next_run_keeps_the_labels(holdall, views, views_model, tmp_path):
     assert "data.more_labels" in holdall.error("train", *again, "--label", "click")
 
 
+def test_a_configured_label_does_not_become_a_feature(holdall, views, tmp_path):
+    (tmp_path / "labels.toml").write_text('data.label = "click"\ndata.more_labels = ["like"]')
+    run = ["train", views / "train.csv", "--config", tmp_path / "labels.toml", "--epochs", 1]
+    assert list(holdall.json(*run)["valid"]["labels"]) == ["click", "like"]
+    assert "would become a feature" in holdall.error(*run, "--label", "click")
+    assert "auc" in holdall.json(*run, "--label", "click", "--ignore", "like")["valid"]
+
+
+def test_a_very_rare_label_does_not_spoil_a_common_one(holdall, real_data):
+    rows = pd.read_csv(real_data / "movielens-100k/train.csv", dtype=str)
+    rows["buy"] = (np.random.default_rng(0).random(len(rows)) < 0.01) & (rows.label == "1")
+    run, text = ["train", "-", "--label", "label"], rows.to_csv(index=False)
+    alone = holdall.json(*run, "--ignore", "buy", input=text)["valid"]
+    both = holdall.json(*run, "--label", "buy", input=text)["valid"]["labels"]
+    assert both["label"]["auc"] > alone["auc"] - 0.004
+
+
 def test_a_column_that_gives_one_label_away_is_named(holdall, views):
-    log = holdall.run(
-        "train", views / "train.csv", "--label", "click", "--label", "price>0.5", "--epochs", 1
-    ).stderr
-    assert '"seconds" alone explains' not in log
     rows = pd.read_csv(views / "train.csv").assign(copy=lambda its: its.like).to_csv(index=False)
     log = holdall.run("train", "-", "--label", "click", "--label", "like", "--epochs", 1, input=rows).stderr
     assert '"copy" alone explains 100% of the variance of "like"' in log

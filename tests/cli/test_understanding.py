@@ -27,7 +27,9 @@ def test_the_group_auc_agrees_with_scikit_learn(holdall, views, views_model):
     assert "group_auc" not in trained["seconds"]
     # The model does not know this column. Many of its groups have one class, and an empty cell is in none.
     rows["visit"] = np.where(rows.index % 7 == 0, np.nan, rows.index // 4)
-    result = holdall.json("eval", views_model, "-", "--group", "visit", input=rows.to_csv(index=False))
+    result = holdall.json(
+        "eval", views_model, "-", "--group", "visit", input=rows.to_csv(index=False, na_rep="NA")
+    )
     assert result["labels"]["click"]["group_auc"] == pytest.approx(group_auc(rows, "visit"))
 
 

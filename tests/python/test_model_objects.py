@@ -55,6 +55,18 @@ def test_shared_cells_in_every_kind_of_input(trained, rows, tmp_path):
         trained.predict(own, shared=shared | {"user": object()})
 
 
+def test_what_may_be_misread_is_not(trained, rows, views, tmp_path):
+    with pytest.raises(ValueError, match=r"shared\['user'\] must be a single value"):
+        trained.predict(rows.drop(columns="user"), shared={"user": ["u1", "u2"]})
+    (tmp_path / "labels.toml").write_text('data.more_labels = ["like"]')
+    with pytest.raises(ValueError, match="leaves out 'like'"):
+        holdall.train(views / "train.csv", "click", config=tmp_path / "labels.toml")
+    (tmp_path / "rows.libfm").write_text("".join(f"{n % 2} {n % 3}:1 {10 + n % 4}:1\n" for n in range(300)))
+    sparse = holdall.train(tmp_path / "rows.libfm", epochs=1)
+    expected = sparse.predict([{"f1": 1, "f2": 10}, {"f1": 1, "f2": 11}])
+    np.testing.assert_array_equal(sparse.predict({"f1": 1, "f2": [10, 11]}), expected)
+
+
 def test_a_pickle_holds_the_whole_model(trained, rows, recommenders, tmp_path):
     again = pickle.loads(pickle.dumps(trained))
     np.testing.assert_array_equal(again.predict(rows), trained.predict(rows))

@@ -6,6 +6,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
@@ -75,3 +76,17 @@ def test_what_would_be_silently_wrong_is_refused(rows):
         fitted.fit(rows[FEATURES], rows.like, X_val=rows[FEATURES], y_val=rows.noise)
     with pytest.raises(ValueError, match=r"config has model\.dim"):
         HoldallClassifier(dim=4, config={"model.dim": 8}).fit(rows[FEATURES], rows.like)
+
+
+def test_few_rows_are_not_learnt_by_heart(rows):
+    few, others = rows[:400], rows[400:]
+    fitted = HoldallClassifier().fit(few[FEATURES], few.click)
+    constant = log_loss(others.click, np.full(len(others), few.click.mean()))
+    assert log_loss(others.click, fitted.predict_proba(others[FEATURES])) < constant
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_classes_of_one_row_are_never_held_back(rows, seed):
+    classes = np.r_[np.arange(2, 12), rows.click[10:600]]
+    fitted = HoldallClassifier(epochs=1, random_state=seed).fit(rows[FEATURES][:600], classes)
+    assert fitted.predict_proba(rows[FEATURES][:3]).shape == (3, 12)

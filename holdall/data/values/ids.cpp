@@ -174,7 +174,8 @@ std::string_view id_text(Value value, const Column& column, const Style& style, 
 std::uint64_t group_key_of(Value value, const Column& column, const Style& style) {
   std::string scratch;
   const std::string_view text = id_text(value, column, style, scratch);
-  return text.empty() ? 0 : key_of(text);
+  // Of a feature, training has found whether NA and its like are ids.
+  return text.empty() || (!column.is_feature() && is_missing(text)) ? 0 : key_of(text);
 }
 
 bool are_plain_ids(std::string_view texts, const Column& column) {

@@ -84,7 +84,9 @@ Column column_named(const Schema& schema, const std::string& name) {
   const std::optional<std::size_t> known = NameIndex(names_of(schema)).find(name);
   if (known && schema.is_label(*known))
     fail("column {} is the label, so the rows cannot be grouped by it", quote(name));
-  return known ? schema.columns[*known] : Column();
+  if (known && schema.columns[*known].join)
+    fail("column {} is in a side file, and the rows are grouped by one of their own", quote(name));
+  return known ? schema.columns[*known] : Column{.kind = ColumnKind::ignored};
 }
 
 }  // namespace

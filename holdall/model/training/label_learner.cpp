@@ -15,14 +15,20 @@
 namespace holdall::detail {
 namespace {
 
-// A rare label has small gradients, and would have no say in the rows that it shares with common ones.
-std::vector<float> loss_scales(const InferenceModel& model, double scale) {
+// A rare label has small gradients, and would have no say in the rows that it shares with common ones. But
+// with few cases of it, all that it has to say is noise, which would spoil those rows for the others.
+std::vector<float> loss_scales(const InferenceModel& model, std::int64_t rows, double scale) {
+  constexpr double kCasesForEachFactor = 700;
   double largest = 0;
   for (const auto& objective : model.objectives) largest = std::max(largest, objective->first_deviation());
   std::vector<float> scales;
   scales.reserve(model.labels());
-  for (const auto& objective : model.objectives)
-    scales.push_back(static_cast<float>(scale * (largest / objective->first_deviation())));
+  for (const auto& objective : model.objectives) {
+    const double deviation = objective->first_deviation();
+    const double cases = deviation * deviation * static_cast<double>(rows);
+    scales.push_back(
+        static_cast<float>(scale * std::clamp(cases / kCasesForEachFactor, 1.0, largest / deviation)));
+  }
   return scales;
 }
 
@@ -47,7 +53,7 @@ class LabelLearner final : public Learner {
 
   void begin_epoch(int epoch, std::int64_t rows_done, float prior) override {
     const int batch_size = options_.batch_size;
-    step_options_ = {.loss_scales = loss_scales(model_, 1 / (batch_size * data_.mean_weight)),
+    step_options_ = {.loss_scales = loss_scales(model_, epoch_rows(), 1 / (batch_size * data_.mean_weight)),
                      .prior = prior / static_cast<float>(batch_size),
                      .dense = options_.dense};
     ExampleStream examples(data_.train, random_bits(options_.seed, 's', epoch), options_.shuffle_rows);
