@@ -63,14 +63,14 @@ struct Metrics {  // NOLINT(misc-no-recursion): the labels' own metrics have no 
   }
   std::span<Metrics> by_label() { return labels.empty() ? std::span(this, 1) : std::span(labels); }
 
-  /// Lower is better. For several labels it goes by their joint likelihood, in which a regression counts by
-  /// the logarithm of its RMSE, so that its unit makes no difference.
+  /// Lower is better. Of several labels, a regression counts by the logarithm of its RMSE, so that its unit
+  /// makes no difference. A classifier counts by the root of its log loss, which gives a rare label some say.
   double loss() const {
     if (ranking) return 1 / (ranking->ndcg_at_100.value_or(ranking->lists.ndcg) + 1e-9);
     if (labels.empty()) return task == Task::classification ? logloss : rmse;
     double sum = 0;
     for (const Metrics& its : labels)
-      sum += its.task == Task::classification ? its.logloss : std::log(its.rmse);
+      sum += its.task == Task::classification ? 1.5 * std::sqrt(its.logloss) : std::log(its.rmse);
     return std::exp(sum / static_cast<double>(labels.size()));
   }
 };
