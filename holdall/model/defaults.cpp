@@ -103,7 +103,7 @@ int warmup_steps_for(const Settings& settings, std::int64_t rows) {
 // The more features share what there is to learn, the less each of them should move.
 float first_prior_for(ModelKind model, RunKind run) {
   if (is_recommender(model)) return 0;
-  if (model == ModelKind::linear || run.has_starting_model) return 4;
+  if (!has_hidden_layers(model) || run.has_starting_model) return 4;
   return std::clamp(1.5F * static_cast<float>(run.features), 4.0F, 12.0F);
 }
 

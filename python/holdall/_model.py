@@ -167,9 +167,8 @@ class Model:
             conform(importance, bool, "importance"),
         )
         if not self._core.is_recommender() and k is None and history is None:
-            return dict(
-                json.loads(self._run(lambda *given: self._core.evaluate(*given, *extras), data, config))
-            )
+            score = functools.partial(self._core.evaluate, group=extras[0], importance=extras[1])
+            return dict(json.loads(self._run(score, data, config)))
         if self._core.is_recommender() and any(extras):
             raise ValueError("group and importance are for a model that predicts a label, not a recommender")
         length = checked_length(DEFAULT_LENGTH if k is None else k)
@@ -402,7 +401,12 @@ def train(
     named |= {"data.user": user, "data.item": item} | _label_settings(label)
     if isinstance(group, str):
         named["data.group"], group = group, None
-    given = named | {"train.epochs": epochs, "train.seed": seed, "threads": threads, "device": device}
+    given: dict[str, Any] = named | {
+        "train.epochs": epochs,
+        "train.seed": seed,
+        "threads": threads,
+        "device": device,
+    }
     overrides = _overrides(config)
     if isinstance(label, str) and isinstance(config, Mapping) and "data.more_labels" in config:
         del given["data.more_labels"]

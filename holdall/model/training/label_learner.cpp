@@ -48,7 +48,9 @@ class LabelLearner final : public Learner {
   std::int64_t epoch_rows() const override { return data_.train.size(); }
   // It goes by what the model has gained over a constant, so that one which is only starting gets its time.
   double real_gain(const Metrics& best) override {
-    return std::max(1e-4, 0.005 * (constant().loss() / best.loss() - 1));
+    // Without hidden layers an epoch costs little, and the model needs many.
+    const double share = has_hidden_layers(model_.options.kind) ? 0.005 : 0.001;
+    return std::max(1e-4, share * (constant().loss() / best.loss() - 1));
   }
 
   void begin_epoch(int epoch, std::int64_t rows_done, float prior) override {
