@@ -70,8 +70,8 @@ def test_the_synchronous_mode_trains_one_processs_model(
     command, clicks, tmp_path, backend, servers, trainers
 ):
     common = [clicks, "--epochs", 2, "--kind", "one=category", "--set", "dense.weight_decay=0.1"]
-    # Longer steps would make more of the differences in rounding.
-    common += ["--set", "sparse.learning_rate=0.05"]
+    # Rounding can switch a unit on or off, and more units and steps would make more of that.
+    common += ["--set", "model.hidden=[16]", "--set", "train.batch_size=500"]
     alone = command.json("train", *common, "--out", tmp_path / "alone")
     settings = ["--set", f"servers.count={servers}", "--set", f"servers.backend={backend}"]
     shared = jobs.train(command.program, servers + trainers, *common, "--out", tmp_path / "shared", *settings)
