@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "holdall/base/fail.h"
 #include "holdall/base/text.h"
 #include "holdall/data/values/lists.h"
 #include "holdall/serving/count_marks.h"

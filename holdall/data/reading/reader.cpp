@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "holdall/base/fail.h"
 #include "holdall/base/log.h"
 #include "holdall/base/random.h"
 #include "holdall/base/text.h"

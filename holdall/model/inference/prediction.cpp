@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "holdall/base/fail.h"
+#include "holdall/base/text.h"
 #include "holdall/config/fields.h"
 #include "holdall/data/infer/roles.h"
 #include "holdall/data/source/column_names.h"

@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "holdall/base/fail.h"
 #include "holdall/base/version.h"
 #include "holdall/config/config.h"
 #include "holdall/model/storage/schema_json.h"
