@@ -17,12 +17,13 @@ from holdall._device.event import Event, get_default_event
 from holdall._device.kinds import DeviceKind, device_kinds, register_device_kind
 from holdall._device.stream import Stream, current_stream
 from holdall._embedding import EmbeddingTables, Lookup
-from holdall._model import Model, Vectors, load, report, train
+from holdall._model import Model, Vectors, load, report
 from holdall._open import OpenVocabularies
 from holdall._remote import ParameterServer, RemoteEmbeddingTables
 from holdall._row_formats import dequantize_rows, quantize_rows
 from holdall._sharding import Placement, Shard, ShardedEmbeddingTables
 from holdall._table import Table
+from holdall._training import train
 
 __version__: str = _core.version()
 

@@ -1,14 +1,12 @@
-"""The trainer and its models."""
+"""Trained models."""
 
 import contextlib
-import copy
 import functools
 import json
-import logging
 import os
 import pathlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,8 +14,6 @@ from numpy.typing import NDArray
 import holdall.config
 from holdall import _core, _model_files
 from holdall._checks import Path, checked_path
-from holdall._config import store
-from holdall._config.mixin import ConfigMixin
 from holdall._config.typecheck import conform
 from holdall._frames import Data, Joins, Row, inputs_of, is_sequence, joins_of
 from holdall._lists import (
@@ -30,17 +26,11 @@ from holdall._lists import (
     lists_of,
     texts_of,
 )
-from holdall._progress import is_watched, progress_bar
+from holdall._overrides import Overrides, overrides_of, process_patch, read_settings_of
 from holdall._row_formats import RowFormat
-from holdall._settings import PROCESS_KEYS
 from holdall._values import describe
-from holdall.distributed._group import group_for_tables, group_for_training
-from holdall.distributed._log import rank_prefix
-from holdall.monitoring._monitor import Monitor, observer_of
+from holdall.distributed._group import group_for_tables
 
-Overrides = Mapping[str, Any] | ConfigMixin | Path | None
-
-_logger = logging.getLogger("holdall")
 _config: Any = holdall.config
 
 
@@ -228,9 +218,9 @@ class Model:
         for name, value in (shared or {}).items():
             if is_sequence(value) and not self._holds_lists.get(name, True):
                 raise ValueError(f"shared[{name!r}] must be a single value, as that column holds no lists")
-        overrides = _overrides(config)
-        settings = _read_settings(config, overrides)
-        with _process_patch(overrides):
+        overrides = overrides_of(config)
+        settings = read_settings_of(config, overrides)
+        with process_patch(overrides):
             inputs = inputs_of(data, "data", self._lists_in_dicts)
             for its in inputs if shared else ():
                 its.share(dict(shared or {}), describe)
@@ -243,13 +233,13 @@ class Model:
         """It holds all items' vectors and perhaps an index, so the last one is kept."""
         if ranker is not None and not isinstance(ranker, Model):
             ranker = load(checked_path(ranker, "ranker"), optimizer_state=False)
-        overrides = _overrides(config)
+        overrides = overrides_of(config)
         # The engine checks these when they change, which saves more time than a search takes.
         search = _config.search.get_config_copy()
         for key in [key for key in overrides if str(key).startswith("search.")]:
             search[key.removeprefix("search.")] = overrides.pop(key)
-        settings = _read_settings(config, overrides)
-        with _process_patch(overrides):
+        settings = read_settings_of(config, overrides)
+        with process_patch(overrides):
             last = self._last_recommender
             if last is None or last[0] != (search, ranker):
                 last = (
@@ -280,7 +270,7 @@ class Model:
 
 
 @contextlib.contextmanager
-def _folder_of(model: Model | Path | None, name: str) -> Iterator[Any]:
+def folder_of(model: Model | Path | None, name: str) -> Iterator[Any]:
     if not isinstance(model, Model):
         yield None if model is None else checked_path(model, name)
         return
@@ -308,9 +298,7 @@ def load(
     ranks = _core.ProcessGroup() if group is None else group_for_tables(group)._core
     sharding = {} if group is None else _config.sharding.get_config_copy()
     place = _config.device if device is None else str(device)
-    with _folder_of(
-        folder if isinstance(folder, Model) else checked_path(folder, "folder"), "folder"
-    ) as path:
+    with folder_of(folder if isinstance(folder, Model) else checked_path(folder, "folder"), "folder") as path:
         return Model(
             _core.Model.load(
                 path, ranks, sharding, bool(optimizer_state), _config.data.temp_dir, place, joins_of(join)
@@ -330,213 +318,3 @@ def report(folder: Path | Model, out: Path | None = None) -> pathlib.Path:
     path = checked_path("report.html" if out is None else out, "out")
     model._core.write_report(path)
     return pathlib.Path(os.fsdecode(path))
-
-
-def train(
-    data: Data,
-    label: str | Sequence[str] | None = None,
-    *,
-    valid: Data | None = None,
-    test: Data | None = None,
-    model: Literal["linear", "fm", "deepfm", "dlrm", "dcnv2", "two_tower", "sasrec"] | None = None,
-    user: str | None = None,
-    item: str | None = None,
-    join: Joins | None = None,
-    ignore: str | Iterable[str] = (),
-    kind: Mapping[str, str] | None = None,
-    weight: str | None = None,
-    time: str | None = None,
-    epochs: int | None = None,
-    seed: int | None = None,
-    out: Path | None = None,
-    resume: bool = False,
-    init_from: Path | Model | None = None,
-    threads: int | None = None,
-    device: str | None = None,
-    config: Overrides = None,
-    on_epoch: Callable[[dict[str, Any]], object] | None = None,
-    monitors: Iterable[Monitor] = (),
-    group: Any = None,
-    progress: bool | None = None,
-) -> Model:
-    """Trains a model, as `holdall train` does, and returns it as it was after its best epoch.
-
-    Settings come from `holdall.config`, then `config`, then the other arguments; later ones win. Progress
-    goes to the logger "holdall" at level INFO. Other threads run meanwhile, and Ctrl-C stops it.
-
-    Args:
-        data: Files, folders or patterns, or data frames of pandas, Polars or PyArrow, or dicts.
-        label: The column to predict, or a rule such as "rating>=4". An obvious one is found without it.
-            With a list of them, one model predicts them all.
-        valid: Stops early on these files. The default is a tenth of `data`, which is held back.
-        test: Scores the finished model on these files.
-        model: The default is "deepfm". For a recommender it is "sasrec" with `time`, and else "two_tower".
-        user: With `item`, the column of the users in a log of interactions. A recommender learns from it.
-        item: The column of the items to recommend.
-        join: A side file or frame, or a list of them, whose columns are added to each row by the column that
-            both have. A pair `(data, key)` names that column. The model keeps them.
-        ignore: Columns to leave out.
-        kind: Overrides columns' kinds with "number", "category", "list", "vector" or "ignored".
-        weight: The column with each row's weight.
-        time: Holds back the latest rows by this column, not random ones. It also orders each user's items.
-        epochs: The most passes over the data.
-        seed: Decides everything random.
-        out: Saves the model in this folder, which is checked before the work starts. Checkpoints go there
-            meanwhile, also on Ctrl-C.
-        resume: Goes on from the checkpoint in `out`, if there is one. If this run has finished there, it
-            only loads the model.
-        init_from: A model or its folder, to train further. Its settings become the defaults, and it is the
-            result unless training makes it better. The folder may be missing if it is `out`.
-        threads: How many threads to use.
-        device: Where the tables lie: "cpu", "cuda", "opencl" or "xpu", perhaps with ":N", or "auto".
-        config: Settings by dotted key, such as `{"model.dim": 32}`, or a config object or TOML file.
-        on_epoch: Gets each epoch's entry of the history as it ends.
-        monitors: From `holdall.monitoring`. They see the training steps. The `monitor.*` keys add others.
-        group: The name of a column, such as the user, adds the AUC within its values to the scores. A process
-            group's ranks train one sharded model, and all must call. That is by default the default group of
-            `holdall.distributed`, if there is one and `distributed.backend` is not "local".
-        progress: Whether to show a progress bar. By default a terminal or a notebook gets one.
-    """
-    named: dict[str, Any] = {"data.weight": weight, "data.time": time, "model.kind": model}
-    named |= {"data.user": user, "data.item": item} | _label_settings(label)
-    if isinstance(group, str):
-        named["data.group"], group = group, None
-    given: dict[str, Any] = named | {
-        "train.epochs": epochs,
-        "train.seed": seed,
-        "threads": threads,
-        "device": device,
-    }
-    overrides = _overrides(config)
-    if isinstance(label, str) and isinstance(config, Mapping) and "data.more_labels" in config:
-        del given["data.more_labels"]
-    ignored = [ignore] if isinstance(ignore, str) else list(ignore)
-    if "data.more_labels" in given:
-        kept = [given["data.label"], *given["data.more_labels"], *ignored]
-        _check_none_is_lost(overrides.get("data.more_labels", _config.data.more_labels), kept)
-    overrides |= {key: value for key, value in given.items() if value is not None}
-    settings = copy.copy(_config)
-    settings.update(overrides)
-    _add_column_settings(settings, ignored, kind or {})
-    files = _core.TrainFiles()
-    files.out = None if out is None else checked_path(out, "out")
-    files.resumes = bool(resume)
-    ranks = group_for_training(group, settings.distributed.get_config_copy())
-    if on_epoch is not None and not callable(on_epoch):
-        raise TypeError(f"on_epoch must be callable, not {on_epoch!r:.80}")
-
-    shows_bar = ranks.rank() == 0 and (
-        is_watched() if progress is None else conform(progress, bool, "progress")
-    )
-    bar = None
-
-    def report_epoch(text: str) -> None:
-        epoch = json.loads(text)
-        if ranks.rank() == 0:
-            scores = epoch["epoch"], epoch["train_loss"], epoch.get("valid")
-            _logger.info("%sepoch %s: train loss %s, valid %s", rank_prefix(), *scores)
-        if bar is not None:
-            bar.show_scores(epoch.get("valid", {}))
-        if on_epoch is not None:
-            on_epoch(epoch)
-
-    kept = [monitors] if isinstance(monitors, Monitor) else list(monitors)
-    observers = [observer_of(monitor) for monitor in kept]
-    with (
-        _process_patch(overrides),
-        _folder_of(init_from, "init_from") as start,
-        contextlib.ExitStack() as stack,
-    ):
-        files.init_from = start
-        _inherit_settings(settings, overrides, files)
-        bar = stack.enter_context(progress_bar()) if shows_bar else None
-        inputs = _core.TrainingInputs(
-            inputs_of(data, "data"),
-            [] if valid is None else inputs_of(valid, "valid"),
-            [] if test is None else inputs_of(test, "test"),
-            joins_of(join),
-        )
-        return Model(
-            _core.train(
-                files,
-                inputs,
-                settings.get_config_copy(),
-                report_epoch,
-                bar.show if bar else None,
-                observers,
-                ranks,
-            )
-        )
-
-
-def _label_settings(label: Any) -> dict[str, Any]:
-    if label is None:
-        return {}
-    labels = list(label) if isinstance(label, list | tuple) else [label]
-    if not labels:
-        raise ValueError("label is an empty list; give at least one, or None for the obvious one")
-    return {"data.label": labels[0], "data.more_labels": labels[1:]}
-
-
-def _check_none_is_lost(configured: Iterable[str], kept: list[str]) -> None:
-    for name in configured:
-        if name not in kept:
-            raise ValueError(
-                f"label leaves out {name!r}, which data.more_labels has, so it would become a feature; "
-                "add it to label or ignore"
-            )
-
-
-def _inherit_settings(settings: Any, overrides: Mapping[str, Any], files: _core.TrainFiles) -> None:
-    for key, value in _core.inherited_settings(files, settings.data.user, settings.data.item).items():
-        is_given = key in overrides or store.find(settings, key).value != store.default_of(settings, key)
-        if not is_given and _config.get_origin(key) == "default":
-            settings.update({key: value})
-
-
-def _add_column_settings(settings: Any, ignore: list[str], kinds: Mapping[str, str]) -> None:
-    if not isinstance(kinds, Mapping):
-        raise TypeError(f"kind must map columns to kinds, not {kinds!r:.80}")
-    for name in kinds.keys() & ignore:
-        raise ValueError(f"the column {name!r} is in both ignore and kind")
-    settings.data.ignore = [name for name in settings.data.ignore + ignore if name not in kinds]
-    settings.columns = settings.columns + [{"name": name, "kind": kind} for name, kind in kinds.items()]
-
-
-def _overrides(config: Overrides) -> dict[str, Any]:
-    if config is None or isinstance(config, Mapping):
-        return dict(config or {})
-    if isinstance(config, ConfigMixin):
-        return config.get_config_copy()
-    # As for the command, the environment is stronger than a file.
-    values = _core.read_settings(checked_path(config, "config"))
-    return {
-        key: value for key, value in values.items() if not _config.get_origin(key).startswith("environment")
-    }
-
-
-def _process_patch(overrides: Mapping[str, Any]) -> Any:
-    changes = {key: value for key, value in overrides.items() if key in PROCESS_KEYS}
-    return _config.patch(changes) if changes else contextlib.nullcontext()
-
-
-@functools.cache
-def _default_setting(key: str) -> Any:
-    """Working one out takes longer than predicting a row."""
-    return store.default_of(_config, key)
-
-
-def _read_settings(config: Overrides, overrides: Mapping[str, Any]) -> dict[str, Any]:
-    source: Any = config if isinstance(config, ConfigMixin) else _config
-    # Loading a saved config sets every key, so only a value that differs shows a wish.
-    default_of = _default_setting if source is _config else functools.partial(store.default_of, source)
-    values = {
-        key: slot.value for key, slot in store.leaves(source.read, "read.") if slot.value != default_of(key)
-    }
-    for slot, value in store.check_all(_config, overrides):
-        if slot.owner is _config.read and source is not config:
-            values[f"read.{slot.name}"] = value
-        # A file may also hold the settings for training.
-        elif isinstance(config, Mapping) and not (slot.owner is _config and slot.name in PROCESS_KEYS):
-            raise ValueError(f"{store.name_of(slot.owner)}.{slot.name} has no effect on a trained model")
-    return values

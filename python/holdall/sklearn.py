@@ -14,7 +14,7 @@ from sklearn.utils.multiclass import check_classification_targets, type_of_targe
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from holdall._frames import Joins, as_arrow_table
-from holdall._model import train
+from holdall._training import train
 
 __all__ = ["HoldallClassifier", "HoldallRegressor"]
 
