@@ -231,11 +231,15 @@ std::optional<std::size_t> group_column_of(const Schema& schema, const DataOptio
   if (schema.format != FileFormat::delimited)
     fail("{} is a libFM or libFFM file, which has no column to group by", file);
   const std::size_t column = find_column(names_of(schema), data.group, "to group by", file);
-  if (schema.is_label(column))
-    fail("column {} is the label, so the rows cannot be grouped by it", quote(data.group));
-  if (schema.columns[column].join)
-    fail("column {} is in a side file, and the rows are grouped by one of their own", quote(data.group));
+  check_group_column(schema, column, data.group);
   return column;
+}
+
+void check_group_column(const Schema& schema, std::size_t column, const std::string& name) {
+  if (schema.is_label(column))
+    fail("column {} is the label, so the rows cannot be grouped by it", quote(name));
+  if (schema.columns[column].join)
+    fail("column {} is in a side file, and the rows are grouped by one of their own", quote(name));
 }
 
 void check_can_group(const Schema& schema) {

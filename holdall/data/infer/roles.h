@@ -39,6 +39,9 @@ struct RoleContext {
 std::optional<std::size_t> group_column_of(const Schema& schema, const DataOptions& data,
                                            const std::string& file);
 
+/// Throws ValueError if the rows cannot be grouped by `column`, which the user calls `name`.
+void check_group_column(const Schema& schema, std::size_t column, const std::string& name);
+
 /// Throws ValueError unless some label has an AUC.
 void check_can_group(const Schema& schema);
 

@@ -83,11 +83,9 @@ void run_on_inputs(InferenceModel& model, const Inputs& given, const ReadOptions
 // The column as the model knows it, for the spellings of its values.
 Column column_named(const Schema& schema, const std::string& name) {
   const std::optional<std::size_t> known = NameIndex(names_of(schema)).find(name);
-  if (known && schema.is_label(*known))
-    fail("column {} is the label, so the rows cannot be grouped by it", quote(name));
-  if (known && schema.columns[*known].join)
-    fail("column {} is in a side file, and the rows are grouped by one of their own", quote(name));
-  return known ? schema.columns[*known] : Column{.kind = ColumnKind::ignored};
+  if (!known) return {.kind = ColumnKind::ignored};
+  check_group_column(schema, *known, name);
+  return schema.columns[*known];
 }
 
 }  // namespace

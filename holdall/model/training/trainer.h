@@ -23,8 +23,7 @@ struct StepOptions {
 
 class Trainer {
  public:
-  /// `rarity` is by table. A null `shared` leaves the dense layers with the
-  /// model.
+  /// `rarity` is by table. A null `shared` leaves the dense layers with the model.
   Trainer(const ModelParts& model, std::span<const Rarity> rarity, const LearnerOptions& options,
           SharedDenseLayers* shared);
 
