@@ -1,4 +1,4 @@
-#include "holdall/distributed/launch.h"
+#include "holdall/distributed/launch/launch.h"
 
 #include "cli/command.h"
 #include "holdall/base/fail.h"

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "holdall/distributed/process_group.h"
-#include "holdall/distributed/socket.h"
+#include "holdall/distributed/rendezvous/socket.h"
 
 namespace {
 

@@ -1,8 +1,11 @@
 holdall_library(distributed
-  SOURCES backends.cpp collectives.cpp core_shares.cpp engine.cpp engine_faults.cpp exchange.cpp
-          group_state.cpp init.cpp launch.cpp mailbox.cpp meeting_file.cpp p2p.cpp plugin.cpp process_group.cpp
-          reduce.cpp rendezvous.cpp socket.cpp wire.cpp local/local_transport.cpp nccl/gpu_courier.cpp
-          nccl/gpu_messages.cpp
+  SOURCES backends.cpp exchange.cpp group_state.cpp init.cpp p2p.cpp plugin.cpp process_group.cpp
+          collectives/calls.cpp collectives/reduce.cpp
+          launch/core_shares.cpp launch/launch.cpp
+          local/local_transport.cpp
+          messages/mailbox.cpp messages/progress_engine.cpp messages/progress_engine_faults.cpp messages/wire.cpp
+          nccl/gpu_messages.cpp nccl/nccl_backend.cpp
+          rendezvous/rendezvous.cpp rendezvous/rendezvous_file.cpp rendezvous/socket.cpp
   PUBLIC holdall::base holdall::config holdall::device
   PRIVATE holdall::io Threads::Threads)
 

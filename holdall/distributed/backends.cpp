@@ -8,7 +8,7 @@
 #include "holdall/base/fail.h"
 #include "holdall/base/text.h"
 #include "holdall/distributed/local/local_transport.h"
-#include "holdall/distributed/nccl/gpu_courier.h"
+#include "holdall/distributed/nccl/nccl_backend.h"
 #include "holdall/distributed/plugin.h"
 
 namespace holdall {

@@ -12,7 +12,7 @@
 #include "holdall/base/random.h"
 #include "holdall/base/text.h"
 #include "holdall/device/gpu/gpus.h"
-#include "holdall/distributed/nccl/gpu_courier.h"
+#include "holdall/distributed/nccl/nccl_backend.h"
 
 namespace holdall::detail {
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "holdall/base/error.h"
-#include "holdall/distributed/engine.h"
+#include "holdall/distributed/messages/progress_engine.h"
 #include "holdall/distributed/process_group.h"
 
 namespace holdall::detail {

@@ -10,7 +10,7 @@
 #include "holdall/distributed/group_state.h"
 #include "holdall/distributed/nccl/gpu_messages.h"
 #include "holdall/distributed/plugin.h"
-#include "holdall/distributed/rendezvous.h"
+#include "holdall/distributed/rendezvous/rendezvous.h"
 
 namespace holdall {
 namespace {

@@ -10,8 +10,8 @@
 #include "holdall/device/gpu/gpus.h"
 #include "holdall/distributed/exchange.h"
 #include "holdall/distributed/group_state.h"
-#include "holdall/distributed/nccl/gpu_courier.h"
 #include "holdall/distributed/nccl/gpu_messages.h"
+#include "holdall/distributed/nccl/nccl_backend.h"
 
 namespace holdall::distributed {
 namespace {

@@ -6,7 +6,7 @@
 #include "holdall/base/fail.h"
 #include "holdall/base/text.h"
 #include "holdall/config/fields.h"
-#include "holdall/distributed/socket.h"
+#include "holdall/distributed/rendezvous/socket.h"
 #include "holdall/io/file.h"
 
 namespace holdall {

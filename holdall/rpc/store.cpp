@@ -7,8 +7,8 @@
 #include "holdall/distributed/exchange.h"
 #include "holdall/distributed/group_state.h"
 #include "holdall/distributed/init.h"
-#include "holdall/distributed/meeting_file.h"
 #include "holdall/distributed/plugin.h"
+#include "holdall/distributed/rendezvous/rendezvous_file.h"
 #include "holdall/rpc/thread_pool.h"
 
 namespace holdall::detail {

@@ -6,7 +6,7 @@
 #include "holdall/distributed/init.h"
 #include "holdall/distributed/p2p.h"
 #include "holdall/distributed/plugin.h"
-#include "holdall/distributed/rendezvous.h"
+#include "holdall/distributed/rendezvous/rendezvous.h"
 #include "tests/support/ranks.h"
 #include "tests/support/support.h"
 

@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <stdexcept>
 
-#include "holdall/distributed/background.h"
+#include "holdall/distributed/messages/batch_scheduling.h"
 #include "holdall/distributed/plugin.h"
 
 namespace holdall::distributed {

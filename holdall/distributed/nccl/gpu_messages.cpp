@@ -5,7 +5,7 @@
 #include "holdall/base/fail.h"
 #include "holdall/device/select.h"
 #include "holdall/distributed/exchange.h"
-#include "holdall/distributed/nccl/gpu_courier.h"
+#include "holdall/distributed/nccl/nccl_backend.h"
 
 namespace holdall::detail {
 namespace {

@@ -4,7 +4,7 @@
 #include <bit>
 
 #include "holdall/device/cuda/cuda_calls.h"
-#include "holdall/distributed/nccl/communicator.h"
+#include "holdall/distributed/nccl/nccl_driver.h"
 
 namespace holdall::detail {
 namespace {

@@ -1,4 +1,4 @@
-#include "holdall/distributed/nccl/gpu_courier.h"
+#include "holdall/distributed/nccl/nccl_backend.h"
 
 #include <algorithm>
 #include <utility>
@@ -6,7 +6,7 @@
 #include "holdall/base/fail.h"
 #include "holdall/base/plugin.h"
 #include "holdall/device/gpu/gpus.h"
-#include "holdall/distributed/reduce.h"
+#include "holdall/distributed/collectives/reduce.h"
 
 namespace holdall::detail {
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <utility>
 
-#include "holdall/distributed/rendezvous.h"
+#include "holdall/distributed/rendezvous/rendezvous.h"
 
 namespace holdall::detail {
 

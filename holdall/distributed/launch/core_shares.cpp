@@ -1,4 +1,4 @@
-#include "holdall/distributed/core_shares.h"
+#include "holdall/distributed/launch/core_shares.h"
 
 #include <fmt/format.h>
 

@@ -6,7 +6,7 @@
 #include "holdall/base/log.h"
 #include "holdall/base/sleep.h"
 #include "holdall/base/text.h"
-#include "holdall/distributed/engine.h"
+#include "holdall/distributed/messages/progress_engine.h"
 
 namespace holdall::detail {
 namespace {

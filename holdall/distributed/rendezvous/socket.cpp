@@ -1,4 +1,4 @@
-#include "holdall/distributed/socket.h"
+#include "holdall/distributed/rendezvous/socket.h"
 
 #include <netdb.h>
 #include <poll.h>

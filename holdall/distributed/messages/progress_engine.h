@@ -10,7 +10,7 @@
 #include <thread>
 
 #include "holdall/base/fork.h"
-#include "holdall/distributed/mailbox.h"
+#include "holdall/distributed/messages/mailbox.h"
 
 namespace holdall::detail {
 

@@ -1,4 +1,4 @@
-#include "holdall/distributed/meeting_file.h"
+#include "holdall/distributed/rendezvous/rendezvous_file.h"
 
 #include <fstream>
 #include <iomanip>

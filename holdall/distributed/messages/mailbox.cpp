@@ -1,4 +1,4 @@
-#include "holdall/distributed/mailbox.h"
+#include "holdall/distributed/messages/mailbox.h"
 
 #include <algorithm>
 #include <cstring>

@@ -9,9 +9,9 @@
 
 #include "holdall/base/fail.h"
 #include "holdall/base/random.h"
+#include "holdall/distributed/collectives/reduce.h"
 #include "holdall/distributed/group_state.h"
-#include "holdall/distributed/nccl/gpu_courier.h"
-#include "holdall/distributed/reduce.h"
+#include "holdall/distributed/nccl/nccl_backend.h"
 
 namespace holdall::distributed {
 namespace {

@@ -1,4 +1,4 @@
-#include "holdall/distributed/reduce.h"
+#include "holdall/distributed/collectives/reduce.h"
 
 #include <algorithm>
 #include <cstring>

@@ -1,4 +1,4 @@
-#include "holdall/distributed/wire.h"
+#include "holdall/distributed/messages/wire.h"
 
 #include <algorithm>
 #include <cstring>

@@ -1,4 +1,4 @@
-#include "holdall/distributed/launch.h"
+#include "holdall/distributed/launch/launch.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -18,8 +18,8 @@
 #include "holdall/base/fail.h"
 #include "holdall/base/text.h"
 #include "holdall/base/threads.h"
-#include "holdall/distributed/core_shares.h"
-#include "holdall/distributed/socket.h"
+#include "holdall/distributed/launch/core_shares.h"
+#include "holdall/distributed/rendezvous/socket.h"
 #include "holdall/io/stop_signals.h"
 
 namespace holdall::detail {

@@ -1,4 +1,4 @@
-#include "holdall/distributed/engine.h"
+#include "holdall/distributed/messages/progress_engine.h"
 
 #include <algorithm>
 #include <utility>
@@ -6,7 +6,7 @@
 #include "holdall/base/fail.h"
 #include "holdall/base/sleep.h"
 #include "holdall/base/text.h"
-#include "holdall/distributed/background.h"
+#include "holdall/distributed/messages/batch_scheduling.h"
 
 namespace holdall::detail {
 namespace {

@@ -1,4 +1,4 @@
-#include "holdall/distributed/rendezvous.h"
+#include "holdall/distributed/rendezvous/rendezvous.h"
 
 #include <algorithm>
 #include <charconv>
@@ -12,8 +12,8 @@
 #include "holdall/base/sleep.h"
 #include "holdall/base/text.h"
 #include "holdall/base/version.h"
-#include "holdall/distributed/meeting_file.h"
-#include "holdall/distributed/socket.h"
+#include "holdall/distributed/rendezvous/rendezvous_file.h"
+#include "holdall/distributed/rendezvous/socket.h"
 
 namespace holdall::detail {
 namespace {

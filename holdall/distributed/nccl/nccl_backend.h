@@ -9,8 +9,8 @@
 #include <thread>
 
 #include "holdall/device/event.h"
-#include "holdall/distributed/engine.h"
-#include "holdall/distributed/nccl/communicator.h"
+#include "holdall/distributed/messages/progress_engine.h"
+#include "holdall/distributed/nccl/nccl_driver.h"
 
 namespace holdall::detail {
 

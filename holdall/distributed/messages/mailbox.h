@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "holdall/distributed/operation.h"
-#include "holdall/distributed/wire.h"
+#include "holdall/distributed/messages/operation.h"
+#include "holdall/distributed/messages/wire.h"
 
 namespace holdall::detail {
 
