@@ -36,7 +36,7 @@ Model load_in_job(Invocation& invocation) {
     if (invocation.arguments.contains(name)) inputs += detail::join(invocation.all(name));
     inputs += '\0';
   }
-  const auto files = detail::gather_texts(invocation.group, "compare_arguments()", inputs);
+  const auto files = detail::all_gather_texts(invocation.group, "compare_arguments()", inputs);
   if (std::ranges::count(files, files.front()) != std::ssize(files)) {
     log(LogLevel::info, "the ranks have different files, so each works alone");
     invocation.group = {};

@@ -7,5 +7,10 @@ namespace holdall::detail {
 
 /// Unset if the launcher does not tell. Throws as `rank_from_environment` does.
 std::optional<int> local_world_size();
+std::optional<int> known_local_rank();
+
+/// Whether srun started this process, or a script that runs it. A batch script and a shell in an allocation
+/// have a rank and a size too, but nothing starts their other ranks.
+bool is_slurm_task();
 
 }  // namespace holdall::detail

@@ -1,5 +1,8 @@
 #include "holdall/base/rank.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <array>
 #include <cstdlib>
 
@@ -67,14 +70,38 @@ ProcessRank rank_from_environment() {
   for (const Launcher& launcher : kLaunchers) {
     const std::optional<int> rank = read_number(launcher.rank);
     if (!rank) continue;
-    // PALS and srun also set PMI_RANK, but not MPICH's local rank. Their own variables then agree with it.
     const bool is_complete = read_number(launcher.local_rank).has_value();
-    if (is_complete && (!without_local_rank || without_local_rank->rank == *rank))
-      return read_launcher(launcher, *rank);
-    if (!without_local_rank) without_local_rank = read_launcher(launcher, *rank);
+    if (!without_local_rank) {
+      without_local_rank = read_launcher(launcher, *rank);
+      if (is_complete) break;
+    } else if (is_complete && without_local_rank->rank == *rank) {
+      // PALS and srun also set PMI_RANK, and a script under srun may set RANK. Both then describe one job.
+      ProcessRank outer = read_launcher(launcher, *rank);
+      const std::optional<int> size = without_local_rank->world_size;
+      if ((!size || size == outer.world_size) && (outer.launcher != "slurm" || detail::is_slurm_task()))
+        return outer;
+    }
   }
   if (without_local_rank) return *without_local_rank;
   return {.local_rank = read_number(kLaunchers.front().local_rank).value_or(0)};
+}
+
+bool detail::is_slurm_task() {
+  if (std::getenv("SLURM_STEP_NUM_TASKS") == nullptr) return false;
+  if (std::getenv("SLURM_PTY_PORT") == nullptr) return true;
+  // Under `srun --pty`, the task leads the terminal's session. A command that was typed into it has its own
+  // group.
+  const int terminal = open("/dev/tty", O_RDONLY | O_NOCTTY | O_CLOEXEC);
+  if (terminal >= 0) close(terminal);
+  return terminal < 0 || getpgrp() == getsid(0);
+}
+
+std::optional<int> detail::known_local_rank() {
+  const ProcessRank own = rank_from_environment();
+  for (const Launcher& launcher : kLaunchers) {
+    if (own.launcher.empty() || own.launcher == launcher.name) return read_number(launcher.local_rank);
+  }
+  return {};
 }
 
 std::optional<int> detail::local_world_size() {

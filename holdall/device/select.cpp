@@ -6,6 +6,7 @@
 #include <set>
 
 #include "holdall/base/fail.h"
+#include "holdall/base/local_ranks.h"
 #include "holdall/base/log.h"
 #include "holdall/base/number_in.h"
 #include "holdall/base/rank.h"
@@ -47,7 +48,8 @@ Device select_named(std::string_view request, std::span<const DeviceKind> kinds,
   }
   if (index && *index >= count)
     fail("there is no device {}: the last that this process sees is {}:{}", quote(request), name, count - 1);
-  return {kind->name, index ? *index : rank_from_environment().local_rank % count};
+  if (index) return {kind->name, *index};
+  return {kind->name, known_local_rank().value_or(rank_from_environment().rank) % count};
 }
 
 }  // namespace

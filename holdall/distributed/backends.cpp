@@ -14,17 +14,23 @@
 namespace holdall {
 namespace {
 
-struct Backend {
+struct RegisteredBackend {
   /// Empty for a plug-in that is not yet loaded.
   distributed::BackendFactory factory;
   std::string_view packages;
+  /// These two are for a back end that adds a device to another one. A program may register its own in its
+  /// place.
+  std::string_view transport;
+  std::unique_ptr<detail::Backend> (*make)() = nullptr;
 };
 
 struct BackendRegistry {
   std::mutex mutex;
-  std::map<std::string, Backend> backends = {{"local", {detail::connect_threads}},
-                                             {"gloo", {{}, "libgloo-dev"}},
-                                             {"mpi", {{}, "libopenmpi-dev and openmpi-bin"}}};
+  std::map<std::string, RegisteredBackend> backends = {
+      {"local", {detail::connect_threads}},
+      {"gloo", {.packages = "libgloo-dev"}},
+      {"mpi", {.packages = "libopenmpi-dev and openmpi-bin"}},
+      {"nccl", {.transport = "gloo", .make = detail::make_nccl_backend}}};
 };
 
 // It is never destroyed, as a factory may belong to an interpreter that has ended by then.
@@ -33,22 +39,28 @@ BackendRegistry& backend_registry() {
   return *registry;
 }
 
+// An empty one if there is none.
+RegisteredBackend registered(const std::string& name) {
+  const std::scoped_lock lock(backend_registry().mutex);
+  const auto found = backend_registry().backends.find(name);
+  return found == backend_registry().backends.end() ? RegisteredBackend() : found->second;
+}
+
 }  // namespace
 
 void distributed::register_backend(const std::string& name, BackendFactory factory) {
   if (name.empty() || !factory) detail::fail("a back end needs a name and a factory");
   const std::scoped_lock lock(backend_registry().mutex);
-  if (name == "auto" || !backend_registry().backends.emplace(name, Backend{std::move(factory)}).second)
+  auto& backends = backend_registry().backends;
+  if (name == "auto" || (backends.contains(name) && backends[name].make == nullptr))
     detail::fail("there is already a back end {}", detail::quote(name));
+  backends[name] = {std::move(factory)};
 }
 
 std::vector<std::string> distributed::backend_names() {
   const std::scoped_lock lock(backend_registry().mutex);
   std::vector<std::string> names;
   for (const auto& [name, backend] : backend_registry().backends) names.push_back(name);
-  // A program may register a back end of its own under this name.
-  if (!backend_registry().backends.contains("nccl"))
-    names.insert(std::ranges::upper_bound(names, "nccl"), "nccl");
   return names;
 }
 
@@ -60,17 +72,22 @@ bool distributed::is_backend_available(const std::string& name) {
   }
 }
 
-bool detail::is_own_nccl(const std::string& name) {
-  const std::scoped_lock lock(backend_registry().mutex);
-  return name == "nccl" && !backend_registry().backends.contains(name);
+std::unique_ptr<detail::Backend> detail::make_backend(const std::string& name) {
+  const auto make = registered(name).make;
+  return make != nullptr ? make() : std::make_unique<Backend>(name);
+}
+
+std::string detail::transport_of(const std::string& name) {
+  const std::string_view transport = registered(name).transport;
+  return transport.empty() ? name : std::string(transport);
 }
 
 distributed::BackendFactory detail::find_backend(const std::string& name) {
-  if (is_own_nccl(name)) {
-    nccl_driver();
-    // NCCL moves only what lies on GPUs. Gloo carries the rest, and the ranks' agreements.
-    return [](const distributed::BackendRequest& request) {
-      return request.size == 1 ? nullptr : find_backend("gloo")(request);
+  if (const std::string transport = transport_of(name); transport != name) {
+    // It throws if its engine or its device is missing.
+    make_backend(name);
+    return [transport](const distributed::BackendRequest& request) {
+      return request.size == 1 ? nullptr : find_backend(transport)(request);
     };
   }
   const std::vector<std::string> names = distributed::backend_names();
@@ -78,7 +95,7 @@ distributed::BackendFactory detail::find_backend(const std::string& name) {
   const auto found = backend_registry().backends.find(name);
   if (found == backend_registry().backends.end())
     fail("there is no back end {}; there are {}", quote(name), join(names));
-  Backend& backend = found->second;
+  RegisteredBackend& backend = found->second;
   if (!backend.factory) backend.factory = load_plugin(name, backend.packages);
   return backend.factory;
 }

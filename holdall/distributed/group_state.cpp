@@ -1,7 +1,5 @@
 #include "holdall/distributed/group_state.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <numeric>
 #include <tuple>
@@ -10,79 +8,131 @@
 #include "holdall/base/fail.h"
 #include "holdall/base/log.h"
 #include "holdall/base/random.h"
-#include "holdall/base/text.h"
-#include "holdall/device/gpu/gpus.h"
-#include "holdall/distributed/nccl/nccl_backend.h"
 
 namespace holdall::detail {
 
 using distributed::ProcessGroup;
 
-Membership::Membership(std::shared_ptr<Engine> its_engine, std::string its_backend)
-    : engine(std::move(its_engine)),
-      backend(std::move(its_backend)),
-      exceptions(std::uncaught_exceptions()) {}
+Membership::Membership(std::shared_ptr<ProgressEngine> its_progress, std::string its_transport)
+    : progress(std::move(its_progress)), transport(std::move(its_transport)) {}
 
 Membership::~Membership() {
-  if (gpus_stayed_with_parent()) std::ignore = courier.release();
   try {
-    if (std::uncaught_exceptions() > exceptions) engine->abort("an exception ended its process group");
-    engine->close();
+    if (std::uncaught_exceptions() > exceptions_) progress->abort("an exception ended its process group");
+    close();
   } catch (const std::exception& error) {
     log(LogLevel::warning, error.what());
   }
+  // What a back end holds on a GPU belongs to the parent.
+  for (std::size_t index = 0; fork_depth_ != fork_depth() && index < backends_.size(); ++index)
+    std::ignore = backends_[index].release();
 }
 
-ProcessGroup GroupState::world(std::shared_ptr<Engine> engine, std::string backend) {
+Backend* Membership::add(std::unique_ptr<Backend> backend) {
+  const std::scoped_lock lock(mutex_);
+  return backends_.emplace_back(std::move(backend)).get();
+}
+
+void Membership::close() {
+  progress->close();
+  if (fork_depth_ != fork_depth()) return;
+  const std::scoped_lock lock(mutex_);
+  for (const auto& backend : backends_) backend->close();
+}
+
+CollectiveTask CollectiveTask::agreeing_on(const std::shared_ptr<const Collective>& call, int rank) {
+  CollectiveTask task{.signature = call->signature};
+  if (call->kind != CollectiveKind::all_to_all) return task;
+  task.own.add_all_to_all(rank, call->inputs, call->outputs);
+  task.prepare = [call](HostCollectives& group, const Agreement& sums) {
+    check_all_to_all(group, *call, sums);
+  };
+  return task;
+}
+
+ProcessGroup GroupState::world(std::shared_ptr<ProgressEngine> progress, std::unique_ptr<Backend> backend,
+                               std::string transport) {
   auto state = std::make_shared<GroupState>();
-  std::vector<int> ranks(engine->size());
+  std::vector<int> ranks(progress->size());
   std::iota(ranks.begin(), ranks.end(), 0);
   state->members = std::make_shared<const std::vector<int>>(std::move(ranks));
-  state->rank = engine->rank();
+  state->rank = progress->rank();
   state->name = "0";
-  state->limit = engine->timeout();
-  state->membership = std::make_shared<Membership>(std::move(engine), std::move(backend));
-  state->membership->engine->start_threads();
+  state->limit = progress->timeout();
+  state->membership = std::make_shared<Membership>(progress, std::move(transport));
+  state->backend = state->membership->add(std::move(backend));
+  progress->start_threads();
+  state->host = std::make_shared<HostCollectives>(progress, state->members, state->rank, state->context);
   return ProcessGroup(std::move(state));
 }
 
-std::optional<ProcessGroup> GroupState::derive(std::vector<int> global_ranks, std::string its_name,
-                                               std::chrono::nanoseconds its_limit) {
+std::optional<ProcessGroup> GroupState::derive(std::string signature, std::vector<int> global_ranks,
+                                               std::optional<std::chrono::nanoseconds> wait_limit) {
   auto state = std::make_shared<GroupState>();
-  state->context = random_bits(context, ++derived);
-  const auto own = std::ranges::find(global_ranks, (*members)[rank]);
-  if (own == global_ranks.end()) return {};
-  state->rank = static_cast<int>(own - global_ranks.begin());
+  state->context = random_bits(context, collectives + 1);
   state->members = std::make_shared<const std::vector<int>>(std::move(global_ranks));
+  const auto own = std::ranges::find(*state->members, (*members)[rank]);
+  state->rank = static_cast<int>(own - state->members->begin());
+  const bool is_member = own != state->members->end();
+  CollectiveTask task{.signature = std::move(signature), .limit = wait_limit};
+  if (is_member) {
+    task.prepare = [state = std::weak_ptr(state), progress = membership->progress, its = state->members,
+                    its_rank = state->rank,
+                    its_context = state->context](HostCollectives&, const Agreement&) {
+      auto connected = std::make_shared<HostCollectives>(progress, its, its_rank, its_context);
+      if (const auto waiting = state.lock()) waiting->host = std::move(connected);
+    };
+  }
+  start_collective(std::move(task)).wait();
+  if (!is_member) return {};
   state->membership = membership;
-  state->name = std::move(its_name);
-  state->limit = its_limit;
+  state->backend = backend;
+  state->limit = limit;
   return ProcessGroup(std::move(state));
 }
 
-distributed::Work GroupState::start(OperationPointer operation) {
+distributed::Work GroupState::start(OperationPointer operation) const {
   operation->context = context;
   operation->members = members;
-  if (operation->is_collective()) operation->tag = -1 - kTagsPerCollective * collectives++;
-  membership->engine->start(operation);
+  membership->progress->start(operation);
+  return work_for(std::move(operation));
+}
+
+distributed::Work GroupState::work_for(OperationPointer operation) const {
   distributed::Work work;
-  work.engine_ = membership->engine;
+  work.progress_ = membership->progress;
   work.operation_ = std::move(operation);
   work.limit_ = limit;
   return work;
 }
 
-void GroupState::refuse(std::string_view reason) {
+distributed::Work GroupState::start_collective(CollectiveTask task) {
   auto operation = std::make_shared<Operation>();
-  operation->signature = fmt::format("one that it refused ({:.400})", printable(reason));
-  operation->is_refusal = true;
-  for (const int peer : *members) {
-    if (peer == (*members)[rank]) continue;
-    operation->round.push_back({.is_send = true, .peer = peer});
-    operation->round.push_back({.peer = peer});
+  operation->describe = [signature = task.signature] { return std::string(signature); };
+  operation->is_refusal = task.is_refusal;
+  const bool runs_at_once = members->size() == 1 && !task.needs_worker;
+  const std::chrono::nanoseconds its_limit = task.limit.value_or(limit);
+  const auto shared = std::make_shared<CollectiveTask>(std::move(task));
+  BlockingTask steps{.agree = [shared, group = host, number = collectives++] {
+    shared->own = reach_agreement(*group, shared->signature, number, shared->own);
+    if (shared->prepare) shared->prepare(*group, shared->own);
+  }};
+  if (shared->run) steps.run = [shared, group = host] { shared->run(*group, shared->own); };
+  if (!runs_at_once) {
+    operation->keep = std::move(shared->keep);
+    operation->task = std::exchange(steps, {});
   }
+  // An operation without a task is complete at once, but is refused like any other after the job's end.
+  distributed::Work work = start(std::move(operation));
+  if (steps.agree) steps.agree();
+  if (steps.run) steps.run();
+  work.limit_ = its_limit;
+  return work;
+}
+
+void GroupState::refuse(std::string_view reason) {
   try {
-    start(std::move(operation));
+    start_collective({.signature = refusal_signature(reason), .is_refusal = true});
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the job has ended, so nobody is left to tell
   }
 }
@@ -91,26 +141,6 @@ int GroupState::checked_global(int group_rank, std::string_view role) const {
   if (group_rank < 0 || group_rank >= std::ssize(*members))
     fail("{} is {}, but group {} has the ranks 0 to {}", role, group_rank, name, members->size() - 1);
   return (*members)[group_rank];
-}
-
-GpuCourier& GroupState::courier() const {
-  if (!membership->courier)
-    fail("an array on a GPU needs the nccl back end, and this job has {}", membership->backend);
-  return *membership->courier;
-}
-
-void check_writable(const distributed::ArrayView& array, std::string_view role) {
-  if (!array.is_writable) fail("{} is read-only, and would have to be filled", role);
-}
-
-std::string describe_p2p(bool is_send, const std::string& group, int own_rank, std::optional<int> peer,
-                         const distributed::ArrayView& array, int tag) {
-  const std::string own = std::to_string(own_rank);
-  const std::string other = peer ? std::to_string(*peer) : "any";
-  return fmt::format("P2POp({} pg={}, group_src={}, group_dst={}, shape=[{}], dtype={}{})",
-                     is_send ? "isend" : "irecv", group, is_send ? own : other, is_send ? other : own,
-                     fmt::join(array.shape, ", "), name_of(array.dtype),
-                     tag == 0 ? "" : fmt::format(", tag={}", tag));
 }
 
 }  // namespace holdall::detail

@@ -1,14 +1,12 @@
 #include "holdall/distributed/init.h"
 
-#include <cstdlib>
-
 #include "holdall/base/fail.h"
+#include "holdall/base/local_ranks.h"
 #include "holdall/base/log.h"
 #include "holdall/base/text.h"
 #include "holdall/config/fields.h"
 #include "holdall/distributed/backends.h"
 #include "holdall/distributed/group_state.h"
-#include "holdall/distributed/nccl/gpu_messages.h"
 #include "holdall/distributed/plugin.h"
 #include "holdall/distributed/rendezvous/rendezvous.h"
 
@@ -45,7 +43,9 @@ distributed::BackendRequest detail::request_for(const GroupOptions& options) {
   if (request.size == 1 && request.rank < 0) request.rank = 0;
   if (request.size > 0 && request.rank >= request.size)
     detail::fail("the rank is {}, but the world size is only {}", request.rank, request.size);
-  request.meet = [request, address = options.address] { return detail::meet(request, address); };
+  request.meet = [request, address = options.address] {
+    return detail::meet(request, address, token_from_environment());
+  };
   return request;
 }
 
@@ -76,9 +76,7 @@ void distributed::describe(config::Fields& fields, GroupOptions& options) {
 
 std::optional<ProcessRank> detail::launched_rank() {
   ProcessRank rank = rank_from_environment();
-  // The shell of an allocation has a rank and a size too, though srun did not start it.
-  if (rank.launcher.empty() || (rank.launcher == "slurm" && std::getenv("SLURM_STEP_NUM_TASKS") == nullptr))
-    return {};
+  if (rank.launcher.empty() || (rank.launcher == "slurm" && !is_slurm_task())) return {};
   return rank;
 }
 
@@ -97,21 +95,19 @@ distributed::ProcessGroup detail::init_process_group(const GroupOptions& options
   } catch (const std::runtime_error& error) {
     fail<PeerError>("the {} back end cannot connect the ranks: {}", options.backend, printable(error.what()));
   }
-  auto engine = std::make_shared<Engine>(std::move(transport), request.timeout, options.buffer_bytes);
-  if (survives_losses) engine->survive_losses();
-  if (engine->size() > 1 && options.backend != "local") set_log_rank(engine->rank());
-  return GroupState::world(std::move(engine), options.backend);
+  auto progress = std::make_shared<ProgressEngine>(std::move(transport), request.timeout,
+                                                   options.buffer_bytes, survives_losses);
+  if (progress->size() > 1 && options.backend != "local") set_log_rank(progress->rank());
+  distributed::ProcessGroup world =
+      GroupState::world(std::move(progress), make_backend(options.backend), transport_of(options.backend));
+  GroupState::of(world).backend->connect(world);
+  return world;
 }
 
 distributed::ProcessGroup distributed::init_process_group(const GroupOptions& options) {
   GroupOptions chosen = options;
   chosen.backend = choose_backend(options);
-  ProcessGroup world = detail::init_process_group(chosen, detail::find_backend(chosen.backend));
-  if (detail::is_own_nccl(chosen.backend)) {
-    const auto launched = detail::launched_rank();
-    detail::connect_gpus(world, launched ? launched->local_rank : world.rank());
-  }
-  return world;
+  return detail::init_process_group(chosen, detail::find_backend(chosen.backend));
 }
 
 }  // namespace holdall

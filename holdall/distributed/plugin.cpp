@@ -6,9 +6,9 @@ namespace holdall::detail {
 
 distributed::BackendFactory load_plugin(std::string_view name, std::string_view packages) {
   return [entry =
-              plugin_entry(name, "holdall_connect_1", packages)](const distributed::BackendRequest& request) {
+              plugin_entry(name, "holdall_connect_2", packages)](const distributed::BackendRequest& request) {
     return std::unique_ptr<distributed::Transport>(
-        reinterpret_cast<decltype(&holdall_connect_1)>(entry)(request));
+        reinterpret_cast<decltype(&holdall_connect_2)>(entry)(request));
   };
 }
 

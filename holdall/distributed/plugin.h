@@ -11,14 +11,17 @@ namespace holdall::detail {
 /// Throws ValueError that names `packages`, which the plug-in is built from.
 distributed::BackendFactory load_plugin(std::string_view name, std::string_view packages);
 
-/// Whether the name is "nccl", and the program has registered no back end of its own under it.
-bool is_own_nccl(const std::string& name);
-
 /// The registered factory, loaded if it is a plug-in's.
 distributed::BackendFactory find_backend(const std::string& name);
 
+class Backend;
+/// For any name, also one that is not registered.
+std::unique_ptr<Backend> make_backend(const std::string& name);
+/// The back end that moves this one's arrays on the host, which is itself for most.
+std::string transport_of(const std::string& name);
+
 }  // namespace holdall::detail
 
-/// What a plug-in exports. The number rises with any change to transport.h.
-extern "C" [[gnu::visibility("default")]] holdall::distributed::Transport* holdall_connect_1(
+/// What a plug-in exports. The number rises with any change to transport.h or native_transport.h.
+extern "C" [[gnu::visibility("default")]] holdall::distributed::Transport* holdall_connect_2(
     const holdall::distributed::BackendRequest& request);

@@ -15,7 +15,7 @@
 #include "holdall/distributed/options.h"
 
 namespace holdall::detail {
-class Engine;
+class ProgressEngine;
 struct GroupState;
 struct Operation;
 }  // namespace holdall::detail
@@ -39,7 +39,7 @@ class Work {
 
  private:
   friend struct detail::GroupState;
-  std::shared_ptr<detail::Engine> engine_;
+  std::shared_ptr<detail::ProgressEngine> progress_;
   std::shared_ptr<detail::Operation> operation_;
   std::chrono::nanoseconds limit_{};
 };
@@ -66,8 +66,10 @@ class ProcessGroup {
   int group_rank(int global_rank) const;
 
   /// All ranks of this group call it with the same global ranks, and those among them get the group.
+  /// `backend` is this group's if it is empty. It may also be "nccl", or what moves this group's host arrays.
   std::optional<ProcessGroup> new_group(std::vector<int> global_ranks,
-                                        std::optional<std::chrono::nanoseconds> timeout = {}) const;
+                                        std::optional<std::chrono::nanoseconds> timeout = {},
+                                        const std::string& backend = {}) const;
 
   /// Messages with one pair of ranks and one tag arrive in order. Without `source`, any rank will do.
   [[nodiscard]] Work isend(const ArrayView& array, int destination, int tag = 0) const;
@@ -77,9 +79,17 @@ class ProcessGroup {
   int recv(const ArrayView& array, std::optional<int> source = {}, int tag = 0) const;
 
   [[nodiscard]] Work barrier() const;
+  /// A barrier with a time limit of its own. If that passes, the job fails, and the error names who is late.
+  void monitored_barrier(std::optional<std::chrono::nanoseconds> timeout = {}) const;
   [[nodiscard]] Work broadcast(const ArrayView& array, int source) const;
-  /// The ranks' values are combined in rank order, so every rank and back end gets the same bits.
+  /// All ranks get the same values. The last bits of a sum depend on the back end and the number of ranks.
   [[nodiscard]] Work all_reduce(const ArrayView& array, ReduceOp op = ReduceOp::sum) const;
+  /// Only the destination's array changes.
+  [[nodiscard]] Work reduce(const ArrayView& array, int destination, ReduceOp op = ReduceOp::sum) const;
+  /// For these two, the list has an array of one size for each rank. It is empty except at the root.
+  [[nodiscard]] Work gather(std::span<const ArrayView> outputs, const ArrayView& input,
+                            int destination) const;
+  [[nodiscard]] Work scatter(const ArrayView& output, std::span<const ArrayView> inputs, int source) const;
   /// Lists have one array for each rank. The arrays of a list may differ in size.
   [[nodiscard]] Work all_gather(std::span<const ArrayView> outputs, const ArrayView& input) const;
   [[nodiscard]] Work reduce_scatter(const ArrayView& output, std::span<const ArrayView> inputs,
@@ -92,6 +102,11 @@ class ProcessGroup {
   [[nodiscard]] Work all_to_all_single(const ArrayView& output, const ArrayView& input,
                                        std::span<const std::int64_t> output_split_sizes = {},
                                        std::span<const std::int64_t> input_split_sizes = {}) const;
+  /// One call for several arrays of one dtype. `outputs[r][i]` gets rank r's `inputs[i]`.
+  [[nodiscard]] Work all_reduce_coalesced(std::span<const ArrayView> arrays,
+                                          ReduceOp op = ReduceOp::sum) const;
+  [[nodiscard]] Work all_gather_coalesced(std::span<const std::vector<ArrayView>> outputs,
+                                          std::span<const ArrayView> inputs) const;
 
   /// Fails the whole job: the operations of every rank throw PeerError with this reason.
   void abort(const std::string& reason) const;

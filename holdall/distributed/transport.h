@@ -1,4 +1,5 @@
-// What a back end gives to process groups: moving bytes. Matching, checks and collectives are above it.
+// What a back end gives to process groups: moving bytes. Matching, checks and generic collectives
+// are above it.
 // A plug-in needs this header and no library.
 #pragma once
 
@@ -70,6 +71,8 @@ struct BackendRequest {
   std::string init_method;
   /// Meets the other ranks at `init_method`, for an engine that cannot find them by itself.
   std::function<std::unique_ptr<Rendezvous>()> meet;
+  /// The job carries RPC: a message may come at any time, and should not wait for a busy core.
+  bool serves_calls = false;
 };
 
 using BackendFactory = std::function<std::unique_ptr<Transport>(const BackendRequest&)>;

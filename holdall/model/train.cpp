@@ -21,7 +21,7 @@ void check_same_settings(const distributed::ProcessGroup& group, const Settings&
   if (group.size() == 1) return;
   for (const config::Entry& entry : config::Config<Settings>(settings).entries()) {
     if (entry.key.starts_with("monitor.") || entry.key == "data.temp_dir" || entry.key == "device") continue;
-    const auto values = detail::gather_texts(group, "compare_settings()", entry.value.to_toml());
+    const auto values = detail::all_gather_texts(group, "compare_settings()", entry.value.to_toml());
     const auto other =
         std::ranges::find_if(values, [&](const std::string& value) { return value != values.front(); });
     if (other == values.end()) continue;

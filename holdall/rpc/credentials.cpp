@@ -19,22 +19,19 @@ std::string read_pem(const std::string& path, std::string_view kind) {
   return text;
 }
 
-std::string read_token(const rpc::Security& security) {
+}  // namespace
+
+std::string detail::read_token(const rpc::Security& security) {
   if (!security.token.empty() && !security.token_file.empty())
     detail::fail("give a token or a token file, not both");
   if (!security.token.empty()) return security.token;
-  if (security.token_file.empty()) {
-    const char* variable = std::getenv(detail::kTokenVariable);
-    return variable == nullptr ? "" : variable;
-  }
+  if (security.token_file.empty()) return token_from_environment();
   std::string text = detail::read_text(security.token_file, 4096);
   if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
   text.erase(text.find_last_not_of(" \t\r\n") + 1);
   if (text.empty()) detail::fail("the token file {} is empty", detail::display(security.token_file));
   return text;
 }
-
-}  // namespace
 
 void rpc::describe(config::Fields& fields, Security& security) {
   fields

@@ -4,11 +4,10 @@
 #include <string>
 #include <string_view>
 
+#include "holdall/distributed/rendezvous/rendezvous.h"
 #include "holdall/rpc/security.h"
 
 namespace holdall::detail {
-
-inline constexpr const char* kTokenVariable = "HOLDALL_TOKEN";
 
 struct Credentials {
   /// Whether a request with this Authorization header may go on. Its time tells nothing about the token.
@@ -32,6 +31,8 @@ struct Credentials {
   std::string tls_name;
 };
 
+/// Empty if there is none.
+std::string read_token(const rpc::Security& security);
 Credentials read_credentials(const rpc::Security& security);
 
 /// Throws ValueError if listening on `host` needs a token and there is none.

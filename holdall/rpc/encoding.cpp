@@ -33,8 +33,15 @@ enum class Tag : std::uint8_t {
   dict,
   array,
   rref,
-  object
+  object,
+  sparse
 };
+
+// 0 for an unknown layout.
+std::size_t sparse_parts(std::string_view layout) {
+  if (layout == "coo") return 2;
+  return layout == "csr" || layout == "csc" || layout == "bsr" || layout == "bsc" ? 3 : 0;
+}
 
 // With no target it only measures and checks.
 class MessageWriter {
@@ -82,15 +89,29 @@ class MessageWriter {
     }
   }
 
-  void put_array(const rpc::Array& array) {
-    if (array.shape.size() > kMostAxes) fail("an array has more than {} axes", kMostAxes);
-    put(array.dtype);
-    put<std::uint8_t>(array.is_tensor ? 1 : 0);
-    put<std::uint8_t>(array.shape.size());
-    for (const std::int64_t length : array.shape) {
+  void put_shape(const std::vector<std::int64_t>& shape) {
+    if (shape.size() > kMostAxes) fail("an array has more than {} axes", kMostAxes);
+    put<std::uint8_t>(shape.size());
+    for (const std::int64_t length : shape) {
       if (length < 0) fail("an array has an axis of length {}", length);
       put(length);
     }
+  }
+
+  void put_sparse(const rpc::SparseTensor& tensor) {
+    if (sparse_parts(tensor.layout) == 0 || tensor.parts.size() != sparse_parts(tensor.layout))
+      fail("there is no sparse tensor with the layout {} and {} arrays", quote(tensor.layout),
+           tensor.parts.size());
+    put_text(tensor.layout);
+    put<std::uint8_t>(tensor.is_coalesced ? 1 : 0);
+    put_shape(tensor.shape);
+    for (const rpc::Array& part : tensor.parts) put_array(part);
+  }
+
+  void put_array(const rpc::Array& array) {
+    put(array.dtype);
+    put<std::uint8_t>(array.is_tensor ? 1 : 0);
+    put_shape(array.shape);
     constexpr std::array<std::byte, kCacheLine> kPadding{};
     put_bytes(kPadding.data(), round_up(size_, kCacheLine) - size_);
     put_bytes(array.data, array.bytes().size());
@@ -116,6 +137,7 @@ class MessageWriter {
       case Tag::dict: return put_entries(value.as<rpc::Dict>(), depth + 1);
       case Tag::array: return put_array(value.as<rpc::Array>());
       case Tag::rref: return put(fork_(value.as<rpc::RRef>()));
+      case Tag::sparse: return put_sparse(value.as<rpc::SparseTensor>());
       case Tag::object: fail("an object cannot be sent; send an RRef to it");
     }
   }
@@ -179,17 +201,35 @@ class MessageReader {
     return entries;
   }
 
+  std::vector<std::int64_t> get_shape() {
+    std::vector<std::int64_t> shape(get<std::uint8_t>());
+    expect(shape.size() <= kMostAxes);
+    for (std::int64_t& length : shape) {
+      length = get<std::int64_t>();
+      expect(length >= 0);
+    }
+    return shape;
+  }
+
+  rpc::SparseTensor get_sparse() {
+    rpc::SparseTensor tensor{.layout = get_text()};
+    tensor.is_coalesced = get<std::uint8_t>() != 0;
+    tensor.shape = get_shape();
+    tensor.parts.resize(sparse_parts(tensor.layout));
+    expect(!tensor.parts.empty());
+    for (rpc::Array& part : tensor.parts) part = get_array();
+    return tensor;
+  }
+
   rpc::Array get_array() {
     rpc::Array array;
     array.dtype = get<distributed::DataType>();
     array.is_tensor = get<std::uint8_t>() != 0;
-    array.shape.resize(get<std::uint8_t>());
-    expect(array.dtype <= distributed::DataType::complex128 && array.shape.size() <= kMostAxes);
+    array.shape = get_shape();
+    expect(array.dtype <= distributed::DataType::complex128);
     auto extent = static_cast<std::int64_t>(distributed::bytes_per_value(array.dtype));
-    for (std::int64_t& length : array.shape) {
-      length = get<std::int64_t>();
-      expect(length >= 0 && !__builtin_mul_overflow(extent, std::max<std::int64_t>(length, 1), &extent));
-    }
+    for (const std::int64_t length : array.shape)
+      expect(!__builtin_mul_overflow(extent, std::max<std::int64_t>(length, 1), &extent));
     take(round_up(position_, kCacheLine) - position_);
     array.data = take(array.count() * distributed::bytes_per_value(array.dtype));
     array.owner = message_.owner;
@@ -211,6 +251,7 @@ class MessageReader {
       case Tag::dict: return get_entries(depth + 1);
       case Tag::array: return get_array();
       case Tag::rref: return adopt_(get<ForkName>());
+      case Tag::sparse: return get_sparse();
       default: fail("the message holds a value of an unknown kind");
     }
   }

@@ -61,6 +61,17 @@ bool settle_future(const rpc::Future& future, rpc::Value value, std::exception_p
 
 }  // namespace
 
+FutureState::~FutureState() {
+  if (!error || was_read || call.empty() || born_at_depth != fork_depth()) return;
+  try {
+    std::rethrow_exception(error);
+  } catch (const std::exception& lost) {
+    log(LogLevel::warning, call + " failed, and nothing waited for it: " + lost.what());
+  } catch (...) {
+    log(LogLevel::warning, call + " failed, and nothing waited for it");
+  }
+}
+
 bool FutureState::settle(const rpc::Future& future, rpc::Value value, std::exception_ptr error) {
   return settle_future(future, std::move(value), std::move(error), false);
 }
@@ -100,6 +111,7 @@ const Value& Future::wait() const {
 
 const Value& Future::value() const {
   if (!done()) throw Error("the future has no value yet; wait for it");
+  state_->was_read = true;
   if (state_->error) std::rethrow_exception(state_->error);
   return state_->value;
 }
@@ -115,6 +127,7 @@ void Future::add_done_callback(std::function<void(const Future&)> callback) cons
 Future Future::then(std::function<Value(const Future&)> callback) const {
   Future next;
   next.state_->pool = state_->pool;
+  next.state_->call = state_->call;
   add_done_callback([next, callback = std::move(callback)](const Future& self) {
     Value result;
     std::exception_ptr thrown;

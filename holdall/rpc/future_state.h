@@ -14,6 +14,9 @@ namespace holdall::detail {
 struct FutureState {
   using Callback = std::function<void(const rpc::Future&)>;
 
+  /// Logs an error that nobody has asked for, if the future stands for a call.
+  ~FutureState();
+
   static FutureState& of(const rpc::Future& future) { return *future.state_; }
   /// False, and no change, if it is done already.
   static bool settle(const rpc::Future& future, rpc::Value value, std::exception_ptr error = {});
@@ -24,6 +27,9 @@ struct FutureState {
   std::atomic<bool> is_awaited = false;
   rpc::Value value;
   std::exception_ptr error;
+  std::atomic<bool> was_read = false;
+  /// Such as `the call of "update" on server0`, or empty.
+  std::string call;
   std::vector<Callback> callbacks;
   /// Runs the callbacks, if set.
   std::shared_ptr<ThreadPool> pool;

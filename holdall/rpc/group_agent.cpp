@@ -5,12 +5,13 @@
 
 #include "holdall/base/fail.h"
 #include "holdall/distributed/group_state.h"
+#include "holdall/rpc/message_batcher.h"
 #include "holdall/rpc/store.h"
 
 namespace holdall::detail {
 namespace {
 
-// An empty message ends a peer's standing receive.
+// An empty message ends a peer's persistent receive.
 class GroupAgent final : public rpc::Agent {
  public:
   GroupAgent(distributed::ProcessGroup group, bool owns_group)
@@ -26,11 +27,12 @@ class GroupAgent final : public rpc::Agent {
   }
 
   void send(int peer, rpc::Message message) override {
-    if (!is_closed_) post(peer, std::move(message));
+    if (!is_closed_) batcher_.add(peer, std::move(message));
   }
 
   void close() override {
     if (is_closed_.exchange(true)) return;
+    batcher_.close();
     wake_watcher_.notify_all();
     if (watcher_.joinable()) watcher_.join();
     for (int peer = 0; peer < group_.size(); ++peer) {
@@ -51,7 +53,7 @@ class GroupAgent final : public rpc::Agent {
   void post(int peer, rpc::Message message) {
     auto operation = std::make_shared<Operation>();
     const int global = group_.global_rank(peer);
-    operation->round = {{.is_send = true, .peer = global, .bytes = message.bytes}};
+    operation->messages = {{.is_send = true, .peer = global, .bytes = message.bytes}};
     operation->keep = std::move(message.owner);
     operation->describe = [global] { return fmt::format("an RPC message to rank {}", global); };
     try {
@@ -64,29 +66,29 @@ class GroupAgent final : public rpc::Agent {
     const auto buffer = std::make_shared<Scratch<std::byte>>();
     const int global = group_.global_rank(peer);
     auto operation = std::make_shared<Operation>();
-    operation->round = {{.peer = global, .growing = buffer.get()}};
-    operation->repeats = true;
+    operation->messages = {{.peer = global, .growing = buffer.get()}};
     operation->keep = buffer;
     operation->describe = [global] { return fmt::format("an RPC message from rank {}", global); };
-    operation->steps.emplace_back([buffer, peer, inbox = inbox_, next = operation->round] {
-      if (buffer->size() == 0) return Round();
+    operation->on_message = [buffer, peer, inbox = inbox_] {
+      if (buffer->size() == 0) return false;
       const auto whole = std::make_shared<Scratch<std::byte>>(std::exchange(*buffer, {}));
-      inbox->deliver(peer, {whole->span(), whole});
-      return next;
-    });
+      MessageBatcher::unpack({whole->span(), whole},
+                             [&](rpc::Message message) { inbox->deliver(peer, std::move(message)); });
+      return true;
+    };
     GroupState::of(group_).start(operation);
     return operation;
   }
 
   void watch() {
-    Engine& engine = *GroupState::of(group_).membership->engine;
+    ProgressEngine& progress = *GroupState::of(group_).membership->progress;
     std::mutex mutex;
     std::unique_lock lock(mutex);
     while (!wake_watcher_.wait_for(lock, std::chrono::milliseconds(20), [&] { return is_closed_.load(); })) {
       std::erase_if(watched_, [&](Watched& its) {
         const bool is_done = its.receive->is_done();
         // Its last messages may still be on their way to the inbox.
-        if (!is_done && (!engine.has_ended(group_.global_rank(its.peer)) || ++its.ticks_since_end < 3))
+        if (!is_done && (!progress.has_ended(group_.global_rank(its.peer)) || ++its.ticks_since_end < 3))
           return false;
         inbox_->lose(its.peer,
                      is_done && !owns_group_ ? reason_of(*its.receive) : "it ended, or its connection broke");
@@ -111,6 +113,8 @@ class GroupAgent final : public rpc::Agent {
   std::atomic<bool> is_closed_ = false;
   std::condition_variable wake_watcher_;
   std::thread watcher_;
+  MessageBatcher batcher_{group_.size(),
+                          [this](int peer, rpc::Message message) { post(peer, std::move(message)); }};
 };
 
 }  // namespace

@@ -3,12 +3,14 @@
 #include <algorithm>
 
 #include "holdall/base/fail.h"
+#include "holdall/base/sleep.h"
 #include "holdall/base/text.h"
 #include "holdall/distributed/exchange.h"
-#include "holdall/distributed/group_state.h"
 #include "holdall/distributed/init.h"
 #include "holdall/distributed/plugin.h"
+#include "holdall/distributed/rendezvous/rendezvous.h"
 #include "holdall/distributed/rendezvous/rendezvous_file.h"
+#include "holdall/rpc/credentials.h"
 #include "holdall/rpc/thread_pool.h"
 
 namespace holdall::detail {
@@ -51,16 +53,15 @@ MeetingStore::MeetingStore(int rank, std::optional<int> world_size, const rpc::A
     if ((rank != -1 && rank != rank_) || world_size.value_or(size_) != size_ ||
         options.init_method != "env://")
       fail("the group makes this rank {} of {}; leave out rank, world_size and init_method", rank_, size_);
-    group_ = duplicate(*options.group, "rpc");
-    if (size_ > 1) GroupState::of(*group_).limit = to_nanoseconds(join_seconds(options));
+    group_ = duplicate(*options.group, "rpc", to_nanoseconds(join_seconds(options)));
     return;
   }
   if (rank != -1) options_.rank = rank;
   const distributed::BackendRequest request = request_for(options_);
-  if (request.size != 1) rendezvous_ = request.meet();
+  if (request.size != 1) rendezvous_ = meet(request, options.address, read_token(options.security));
   // A worker that is alone meets nobody, but a mistyped method is still an error.
-  if (request.size == 1 && options.init_method != "env://" && meeting_path(options.init_method).empty())
-    meeting_place(options.init_method, 1);
+  if (request.size == 1 && options.init_method != "env://" && rendezvous_path(options.init_method).empty())
+    rendezvous_address(options.init_method, 1);
   options_.rank = rank_ = request.rank;
   options_.world_size = size_ = request.size;
 }
@@ -73,7 +74,8 @@ std::string MeetingStore::own_address() {
 std::vector<std::string> MeetingStore::all_gather(const std::string& text) {
   if (text.size() > 65536) fail("a text for the store must not pass 64 KiB");
   if (size_ == 1) return {text};
-  return group_ ? gather_texts(*group_, "init_rpc", text) : rendezvous_->exchange(std::vector(size_, text));
+  return group_ ? all_gather_texts(*group_, "init_rpc", text)
+                : rendezvous_->exchange(std::vector(size_, text));
 }
 
 distributed::ProcessGroup MeetingStore::connect_group() {
@@ -82,6 +84,7 @@ distributed::ProcessGroup MeetingStore::connect_group() {
   on_all_workers(*this, [&] { gloo = find_backend(options_.backend); });
   const auto connect = [&](distributed::BackendRequest request) {
     request.meet = [&] { return std::make_unique<BorrowedRendezvous>(*rendezvous_); };
+    request.serves_calls = true;
     return gloo(request);
   };
   return init_process_group(options_, connect, true);

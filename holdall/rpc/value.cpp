@@ -29,6 +29,7 @@ Value::Value(List items) : variant_(std::in_place_type<List>, std::move(items)) 
 Value::Value(Tuple items) : variant_(std::move(items)) {}
 Value::Value(Dict entries) : variant_(std::in_place_type<Dict>, std::move(entries)) {}
 Value::Value(Array array) : variant_(std::move(array)) {}
+Value::Value(SparseTensor tensor) : variant_(std::move(tensor)) {}
 Value::Value(RRef reference) : variant_(std::move(reference)) {}
 
 const Value& Value::at(std::string_view key) const {
@@ -45,8 +46,9 @@ double Value::as_double() const {
 
 void Value::fail_kind(std::size_t expected) const {
   constexpr std::array<std::string_view, std::variant_size_v<Variant>> kNames = {
-      "None",  "a bool", "an integer", "an integer", "a float",  "a complex number", "a string",
-      "bytes", "a list", "a tuple",    "a dict",     "an array", "an RRef",          "an object"};
+      "None",     "a bool",    "an integer",     "an integer", "a float", "a complex number",
+      "a string", "bytes",     "a list",         "a tuple",    "a dict",  "an array",
+      "an RRef",  "an object", "a sparse tensor"};
   detail::fail("expected {}, not {}", kNames.at(expected), kNames.at(variant_.index()));
 }
 

@@ -56,6 +56,16 @@ struct Array : distributed::ArrayView {
   bool is_tensor = false;
 };
 
+/// One of PyTorch's sparse tensors, as the arrays that it consists of.
+struct SparseTensor {
+  /// "coo", "csr", "csc", "bsr" or "bsc".
+  std::string layout;
+  std::vector<std::int64_t> shape;
+  /// For "coo", the indices and the values. Otherwise the compressed indices, the plain ones and the values.
+  std::vector<Array> parts;
+  bool is_coalesced = false;
+};
+
 /// Something that an RRef can stand for, though it is not data.
 class Object {
  public:
@@ -70,7 +80,7 @@ class Value {
   /// Integers are unsigned only above the range of int64.
   using Variant =
       std::variant<std::monostate, bool, std::int64_t, std::uint64_t, double, std::complex<double>,
-                   std::string, Bytes, List, Tuple, Dict, Array, RRef, std::shared_ptr<Object>>;
+                   std::string, Bytes, List, Tuple, Dict, Array, RRef, std::shared_ptr<Object>, SparseTensor>;
 
   /// None.
   Value();
@@ -93,6 +103,7 @@ class Value {
   Value(Tuple items);
   Value(Dict entries);
   Value(Array array);
+  Value(SparseTensor tensor);
   Value(RRef reference);
   template <std::derived_from<Object> T>
   Value(std::shared_ptr<T> object);

@@ -1,5 +1,6 @@
 #include "holdall/rpc/worker.h"
 
+#include "holdall/base/text.h"
 #include "holdall/rpc/future_state.h"
 #include "holdall/rpc/worker_state.h"
 
@@ -32,7 +33,11 @@ Future Worker::rpc_async(const Callee& to, const std::string& function, List arg
                             .fields = {function},
                             .args = std::move(args),
                             .kwargs = std::move(kwargs)};
-  return state_->request(state_->rank_of(to), envelope, timeout);
+  const int peer = state_->rank_of(to);
+  Future future = state_->request(peer, envelope, timeout);
+  detail::FutureState::of(future).call =
+      "the call of " + detail::quote(function) + " on " + workers()[peer].name;
+  return future;
 }
 
 RRef Worker::remote(const Callee& to, const std::string& function, List args, Dict kwargs,

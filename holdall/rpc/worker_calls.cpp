@@ -226,6 +226,8 @@ void WorkerState::serve(int peer, Envelope& envelope, Clock::time_point deadline
     const CallDeadline until(deadline);
     check_running();
     const auto& name = envelope.fields.at(0).as<std::string>();
+    if (kept)
+      FutureState::of(*kept).call = fmt::format("the call of {} from {}", quote(name), workers_[peer].name);
     if (is_late)
       fail<TimeoutError>("the time for {} passed before a thread was free, so it did not run", quote(name));
     auto function = functions_.find(name);

@@ -67,6 +67,7 @@ class WorkerState : public std::enable_shared_from_this<WorkerState> {
   int rank() const { return rank_; }
   const std::vector<rpc::WorkerInfo>& workers() const { return workers_; }
   const rpc::Functions& functions() const { return functions_; }
+  double rpc_timeout() const { return rpc_timeout_; }
   const rpc::Limits& limits() const { return limits_; }
   int rank_of(const rpc::Callee& callee) const;
 

@@ -147,7 +147,7 @@ class OpenVocabularies::Impl {
     std::vector<std::span<const std::int64_t>> parts;
     parts.reserve(requests.size());
     for (detail::IdRequest& request : requests) parts.push_back(request.finish());
-    const auto messages = detail::trade<std::int64_t>(channel, what, parts);
+    const auto messages = detail::all_to_all(channel, what, parts);
 
     detail::RunsByTable own_runs(runs.size());
     std::vector<detail::ReceivedIds> received;
@@ -161,7 +161,7 @@ class OpenVocabularies::Impl {
       its.answer.insert(its.answer.end(), news.begin(), news.end());
       answers.emplace_back(its.answer);
     }
-    const auto replies = detail::trade<std::int32_t>(channel, "send_rows()", answers);
+    const auto replies = detail::all_to_all(channel, "send_rows()", answers);
     for (int rank = 0; rank < channel.size(); ++rank) {
       auto rest = requests[rank].take_answer(replies[rank]);
       for (; rank != channel.rank() && !rest.empty(); rest = rest.subspan(4))
@@ -258,7 +258,7 @@ void OpenVocabularies::refuse_batch(std::string_view reason) const {
 }
 
 std::int64_t OpenVocabularies::size(std::size_t table) const {
-  return detail::combined(impl_->channel, impl_->vocabularies[impl_->checked(table)].size());
+  return detail::all_reduce(impl_->channel, impl_->vocabularies[impl_->checked(table)].size());
 }
 
 AdmittedIds OpenVocabularies::ids(std::size_t table) const {
@@ -274,7 +274,7 @@ AdmittedIds OpenVocabularies::ids(std::size_t table) const {
     letters.insert(letters.end(), own.texts[i].begin(), own.texts[i].end());
   }
   const auto joined = [&](auto& values) {
-    return detail::gather_joined(impl_->channel, fmt::format("ids(table={})", table), std::move(values));
+    return detail::all_gather(impl_->channel, fmt::format("ids(table={})", table), std::move(values));
   };
   AdmittedIds all{joined(own.keys), {}, joined(rows)};
   const std::vector<char> all_letters = joined(letters);

@@ -18,7 +18,7 @@ struct ShardedPass {
   std::int64_t number = 0;
   /// Of a batch that was prefetched and not yet looked up.
   std::optional<std::string> fingerprint;
-  /// Why this rank's batch was refused.
+  /// Why this rank's batch was refused, after a letter for the kind of error.
   std::string refusal;
   Router router;
   JoinedRequests owned;
@@ -33,11 +33,6 @@ struct ShardedPass {
 };
 
 namespace {
-
-// The note that goes with a rank's requests.
-constexpr std::uint64_t kGoodBatch = 0;
-constexpr std::uint64_t kBadValue = 1;
-constexpr std::uint64_t kBadIndex = 2;
 
 using ByteParts = std::vector<std::span<const std::byte>>;
 
@@ -91,21 +86,21 @@ std::shared_ptr<ShardedPass> ShardedOperator::send_requests(const Batch& batch,
   pass->owner = id;
   pass->number = GroupState::of(channel).collectives;
   pass->refusal.clear();
-  std::uint64_t note = kGoodBatch;
   try {
     lay_out_batch(batch, output_size, lookup);
     take_batch(batch, storage.shapes(), {}, lookup);
     pass->router.route(map_, lookup, options.pooling);
   } catch (const Error& error) {
-    note = dynamic_cast<const IndexError*>(&error) != nullptr ? kBadIndex : kBadValue;
-    pass->refusal = error.what();
+    pass->refusal =
+        std::string(dynamic_cast<const IndexError*>(&error) != nullptr ? "I" : "V") + error.what();
   }
+  const bool is_good = pass->refusal.empty();
   const ByteParts parts = by_rank(group.size(), [&](int rank) {
-    return note == kGoodBatch ? std::as_bytes(pass->router.request(rank))
-                              : std::as_bytes(std::span(pass->refusal));
+    return is_good ? std::as_bytes(pass->router.request(rank)) : std::span<const std::byte>();
   });
-  pass->requests.start(channel, fmt::format("send_ids(pg={}, lookup={})", channel.name(), pass->number),
-                       parts, pass, note);
+  pass->requests.start_all_to_all(channel,
+                                  fmt::format("send_ids(pg={}, lookup={})", channel.name(), pass->number),
+                                  parts, pass, is_good ? 0 : 1);
   return pass;
 }
 
@@ -120,13 +115,12 @@ void ShardedOperator::forward(const Batch& batch, std::span<float> output, Looku
   const std::string fingerprint = pass->fingerprint.value_or("");
   pass->fingerprint.reset();
   pass->requests.wait();
-  for (int rank = 0; rank < group.size(); ++rank) {
-    const std::uint64_t note = pass->requests.notes()[rank];
-    if (note == kGoodBatch) continue;
-    const auto reason = pass->requests.values_from<char>(rank);
+  if (pass->requests.sum_of_notes() != 0) {
+    const std::vector<std::string> refusals = all_gather_texts(channel, "share_refusals()", pass->refusal);
+    const auto first = std::ranges::find_if_not(refusals, &std::string::empty);
     const std::string text =
-        fmt::format("rank {}: {}", group.ranks()[rank], std::string_view(reason.data(), reason.size()));
-    if (note == kBadIndex) throw IndexError(text);
+        fmt::format("rank {}: {}", group.ranks()[first - refusals.begin()], first->substr(1));
+    if (first->starts_with('I')) throw IndexError(text);
     throw ValueError(text);
   }
   GroupState::of(channel).checked([&] {
@@ -152,7 +146,7 @@ void ShardedOperator::answer(const std::shared_ptr<ShardedPass>& pass, std::span
       return std::span(std::exchange(next, next + remote_size(rank)), remote_size(rank));
     });
   });
-  pass->vectors.start(
+  pass->vectors.start_all_to_all(
       channel, fmt::format("send_vectors(pg={}, lookup={})", channel.name(), pass->number),
       by_rank(ranks, [&](int rank) { return std::as_bytes(pass->owned.answer(rank)); }), pass, 0,
       by_rank(ranks, [&](int rank) { return std::as_writable_bytes(pass->traffic_parts[rank]); }));
@@ -203,21 +197,21 @@ void ShardedOperator::run_backward(Purpose purpose, LookupState& lookup, std::sp
       fmt::format("pg={}, lookup={}, {}", channel.name(), pass->number, describe_settings(lookup.optimizer));
   const auto* const name =
       std::array{"backward", "accumulate", "weight_gradient"}.at(static_cast<std::size_t>(purpose));
-  pass->vectors.start(channel, fmt::format("{}({})", name, arguments),
-                      by_rank(ranks, [&](int rank) { return std::as_bytes(pass->traffic_parts[rank]); }),
-                      pass, result.values.empty() ? 0 : 1, by_rank(ranks, [&](int rank) {
-                        return std::as_writable_bytes(pass->owned.gradient(rank));
-                      }));
+  pass->vectors.start_all_to_all(
+      channel, fmt::format("{}({})", name, arguments),
+      by_rank(ranks, [&](int rank) { return std::as_bytes(pass->traffic_parts[rank]); }), pass,
+      result.values.empty() ? 0 : 1,
+      by_rank(ranks, [&](int rank) { return std::as_writable_bytes(pass->owned.gradient(rank)); }));
 
   // The replicas' gradient is summed while the shards' travels, and travels while that is applied.
   const bool trains_replicas = !replicas_.is_empty() && purpose != Purpose::weight_gradient;
   if (trains_replicas) or_abort(group, [&] { replicas_.summarise(pass->replicas, *this, pass->summary); });
   pass->vectors.wait();
   if (trains_replicas)
-    pass->summaries.start(channel, fmt::format("send_replica_gradients({})", arguments),
-                          ByteParts(ranks, std::as_bytes(std::span(pass->summary))), pass);
+    pass->summaries.start_all_gather(channel, fmt::format("send_replica_gradients({})", arguments),
+                                     std::as_bytes(std::span(pass->summary)), pass);
   or_abort(group, [&] {
-    if (std::ranges::count(pass->vectors.notes(), 0) != ranks) return_weight_gradients(*pass, result);
+    if (pass->vectors.sum_of_notes() != 0) return_weight_gradients(*pass, result);
     if (purpose == Purpose::weight_gradient) return;
     const auto apply = [&](ShardHolder& holder, JoinedRequests& joined) {
       purpose == Purpose::update ? holder.update(joined, lookup.optimizer, *this)
@@ -236,8 +230,8 @@ void ShardedOperator::run_backward(Purpose purpose, LookupState& lookup, std::sp
 // It runs on all ranks if any asks for it.
 void ShardedOperator::return_weight_gradients(ShardedPass& pass, const WeightGradient& result) {
   auto values =
-      trade(channel, fmt::format("send_weight_gradients(pg={}, lookup={})", channel.name(), pass.number),
-            owned_.weight_gradients(pass.owned));
+      all_to_all(channel, fmt::format("send_weight_gradients(pg={}, lookup={})", channel.name(), pass.number),
+                 owned_.weight_gradients(pass.owned));
   if (result.values.empty()) return;
   values.push_back(std::move(replicas_.weight_gradients(pass.replicas).front()));
   std::ranges::fill(result.values, 0.0F);

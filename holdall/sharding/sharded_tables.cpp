@@ -23,7 +23,7 @@ std::vector<Placement> plan_together(const distributed::ProcessGroup& group, con
   if (device.type != "cpu")
     room = std::min(room, detail::or_abort(group, [&] { return detail::gpu_at(device).free_bytes(); }));
   const std::int64_t own_limit = wishes.memory_limit.value_or(static_cast<std::int64_t>(room));
-  wishes.memory_limit = detail::combined(group, own_limit, distributed::ReduceOp::min);
+  wishes.memory_limit = detail::all_reduce(group, own_limit, distributed::ReduceOp::min);
   std::vector<int> words;
   for (const auto& [kind, ranks] :
        plan_sharding(tables, optimizer, options, group.size(), wishes).placements) {
@@ -31,7 +31,7 @@ std::vector<Placement> plan_together(const distributed::ProcessGroup& group, con
     words.insert(words.end(), {static_cast<int>(kind), static_cast<int>(ranks.size())});
     words.insert(words.end(), ranks.begin(), ranks.end());
   }
-  words = detail::gather_joined(group, "share_plan()", std::move(words));
+  words = detail::all_gather(group, "share_plan()", std::move(words));
   std::vector<Placement> placements;
   for (auto next = words.begin(); next != words.end(); next += 2 + next[1])
     placements.push_back({static_cast<ShardingKind>(next[0]), {next + 2, next + 2 + next[1]}});

@@ -10,6 +10,7 @@
 #include "holdall/base/fail.h"
 #include "holdall/config/fields.h"
 #include "holdall/distributed/backends.h"
+#include "holdall/distributed/exchange.h"
 #include "holdall/distributed/group_state.h"
 #include "holdall/distributed/init.h"
 #include "holdall/distributed/p2p.h"
@@ -50,9 +51,36 @@ std::optional<std::chrono::nanoseconds> to_duration(std::optional<double> second
 
 ProcessGroup connect_group(const nb::dict& values, const std::optional<nb::callable>& factory) {
   const auto options = config::Codec<distributed::GroupOptions>::decode(to_values(values));
-  const distributed::BackendFactory own = factory ? python_backend(*factory) : nullptr;
+  const distributed::BackendFactory own = factory ? torch_backend(*factory) : nullptr;
   const Waiting waiting;
   return own ? detail::init_process_group(options, own) : distributed::init_process_group(options);
+}
+
+// Runs the collective without the GIL, and returns what each rank sent.
+template <class Collective>
+std::vector<nb::bytes> received_bytes(const Collective& collective) {
+  const auto parts = [&] {
+    const Waiting waiting;
+    return collective();
+  }();
+  std::vector<nb::bytes> result;
+  result.reserve(parts.size());
+  for (const auto& part : parts) result.emplace_back(part.data(), part.size());
+  return result;
+}
+
+std::vector<nb::bytes> all_gather_bytes(const ProcessGroup& group, const std::string& signature,
+                                        const nb::bytes& own) {
+  const std::string_view view(own.c_str(), own.size());
+  return received_bytes([&] { return detail::all_gather_texts(group, signature, view); });
+}
+
+std::vector<nb::bytes> all_to_all_bytes(const ProcessGroup& group, const std::string& signature,
+                                        const std::vector<nb::bytes>& parts) {
+  std::vector<std::string_view> views(group.size());
+  for (std::size_t rank = 0; rank < views.size(); ++rank)
+    views[rank] = {parts.at(rank).c_str(), parts.at(rank).size()};
+  return received_bytes([&] { return detail::all_to_all(group, signature, views); });
 }
 
 void bind_collectives(nb::class_<ProcessGroup>& type) {
@@ -64,6 +92,40 @@ void bind_collectives(nb::class_<ProcessGroup>& type) {
   type.def("barrier", &ProcessGroup::barrier, Wait())
       .def("broadcast", &ProcessGroup::broadcast, Wait())
       .def("all_reduce", &ProcessGroup::all_reduce, Wait())
+      .def("reduce", &ProcessGroup::reduce, Wait())
+      .def(
+          "monitored_barrier",
+          [](const ProcessGroup& self, std::optional<double> seconds) {
+            self.monitored_barrier(to_duration(seconds));
+          },
+          "seconds"_a.none(), Wait())
+      .def(
+          "gather",
+          [](const ProcessGroup& self, const Views& outputs, const ArrayView& input, int destination) {
+            return self.gather(outputs, input, destination);
+          },
+          Wait())
+      .def(
+          "scatter",
+          [](const ProcessGroup& self, const ArrayView& output, const Views& inputs, int source) {
+            return self.scatter(output, inputs, source);
+          },
+          Wait())
+      .def(
+          "all_reduce_coalesced",
+          [](const ProcessGroup& self, const Views& arrays, ReduceOp its) {
+            return self.all_reduce_coalesced(arrays, its);
+          },
+          Wait())
+      .def(
+          "all_gather_coalesced",
+          [](const ProcessGroup& self, const std::vector<Views>& outputs, const Views& inputs) {
+            return self.all_gather_coalesced(outputs, inputs);
+          },
+          Wait())
+      .def("agree", &detail::agree, Wait())
+      .def("all_gather_bytes", all_gather_bytes)
+      .def("all_to_all_bytes", all_to_all_bytes)
       .def("all_gather_into_tensor", &ProcessGroup::all_gather_into_tensor, Wait())
       .def("reduce_scatter_tensor", &ProcessGroup::reduce_scatter_tensor, Wait())
       .def(
@@ -120,10 +182,11 @@ void bind_distributed(nb::module_& module) {
       .def("group_rank", &ProcessGroup::group_rank)
       .def(
           "new_group",
-          [](const ProcessGroup& self, std::vector<int> ranks, std::optional<double> seconds) {
-            return self.new_group(std::move(ranks), to_duration(seconds));
+          [](const ProcessGroup& self, std::vector<int> ranks, std::optional<double> seconds,
+             const std::string& backend) {
+            return self.new_group(std::move(ranks), to_duration(seconds), backend);
           },
-          "ranks"_a, "seconds"_a.none(), Wait())
+          "ranks"_a, "seconds"_a.none(), "backend"_a, Wait())
       .def("isend", &ProcessGroup::isend, Wait())
       .def("irecv", &ProcessGroup::irecv, "array"_a, "source"_a.none(), "tag"_a, Wait())
       .def("send", &ProcessGroup::send, Wait())

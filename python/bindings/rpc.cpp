@@ -67,6 +67,7 @@ void bind_future(nb::module_& module) {
   nb::class_<Future>(module, "RpcFuture")
       .def(nb::init<>())
       .def("done", &Future::done)
+      .def("mark_read", [](const Future& self) { detail::FutureState::of(self).was_read = true; })
       .def("wait_for", &Future::wait_for, nb::call_guard<Waiting>())
       .def("value", [](const Future& self) { return from_value(self.value()); })
       .def("add_done_callback",
@@ -144,6 +145,8 @@ void bind_rpc(nb::module_& module) {
   bind_rpc_agents(module);
   module.attr("RPC_CALL_METHOD") = std::string(detail::kCallMethod);
   module.def("rpc_expose", expose_python);
+  module.def("encode_data", encode_data, "object"_a.none());
+  module.def("decode_data", decode_data);
   module.def("rpc_time_left", &rpc::time_left);
 
   nb::class_<RRef>(module, "RpcRRef")
@@ -177,6 +180,7 @@ void bind_rpc(nb::module_& module) {
       .def(
           "start", [](const Worker& self) { detail::WorkerState::of(self).start(); },
           nb::call_guard<WithoutGil>())
+      .def("rpc_timeout", [](const Worker& self) { return detail::WorkerState::of(self).rpc_timeout(); })
       .def("is_running", [](const Worker& self) { return detail::WorkerState::of(self).is_running(); })
       .def(
           "make_rref", [](const Worker& self, nb::handle value) { return self.make_rref(to_kept(value)); },

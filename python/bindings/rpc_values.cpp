@@ -3,6 +3,9 @@
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/complex.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <cstring>
 
 #include "holdall/rpc/encoding.h"
 #include "holdall/rpc/thread_pool.h"
@@ -12,6 +15,8 @@ namespace holdall::python {
 namespace {
 
 rpc::Limits conversion_limits;
+// Outside RPC, only nesting is limited.
+constexpr rpc::Limits kDataLimits{.message_bytes = INT64_MAX, .items = INT32_MAX};
 
 // From `holdall.rpc._convert`, which knows arrays, RRefs and exceptions.
 nb::object rpc_helper(const char* name) {
@@ -56,6 +61,8 @@ struct PythonFault final : Error, rpc::RemoteFailure {
 
 class DataConverter {
  public:
+  explicit DataConverter(const rpc::Limits& limits = conversion_limits) : budget_(limits) {}
+
   rpc::List items(nb::handle sequence, int depth) {
     // A copy, as converting an item may run code that changes a list.
     const auto fixed = nb::steal<nb::tuple>(PySequence_Tuple(sequence.ptr()));
@@ -90,6 +97,7 @@ class DataConverter {
     const nb::object pair = rpc_helper("simplify")(object);
     const nb::object simple = pair[0];
     if (nb::isinstance<rpc::RRef>(simple)) return nb::cast<rpc::RRef>(simple);
+    if (nb::isinstance<nb::dict>(simple)) return sparse_tensor(simple);
     if (!nb::isinstance<distributed::ArrayView>(simple)) return convert(simple, depth);
     rpc::Array array;
     static_cast<distributed::ArrayView&>(array) = nb::cast<distributed::ArrayView>(simple);
@@ -99,6 +107,15 @@ class DataConverter {
   }
 
  private:
+  rpc::Value sparse_tensor(nb::handle fields) {
+    rpc::SparseTensor tensor{.layout = to_utf8(fields["layout"]),
+                             .shape = nb::cast<std::vector<std::int64_t>>(fields["shape"]),
+                             .is_coalesced = nb::cast<bool>(fields["is_coalesced"])};
+    for (const nb::handle part : nb::list(fields["parts"]))
+      tensor.parts.push_back(convert(part, 0).as<rpc::Array>());
+    return tensor;
+  }
+
   static rpc::Value integer(PyObject* number) {
     int overflow = 0;
     const std::int64_t small = PyLong_AsLongLongAndOverflow(number, &overflow);
@@ -109,7 +126,7 @@ class DataConverter {
     throw nb::value_error("an integer of more than 64 bits cannot be sent");
   }
 
-  detail::MessageBudget budget_{conversion_limits};
+  detail::MessageBudget budget_;
 };
 
 template <class Framework>
@@ -155,6 +172,11 @@ struct ObjectMaker {
     // They come as longlong, which NumPy and PyTorch tell apart from int64.
     return values.attr("view")(array.dtype == int64 ? "int64" : "uint64");
   }
+  nb::object operator()(const rpc::SparseTensor& tensor) const {
+    nb::list parts;
+    for (const rpc::Array& part : tensor.parts) parts.append(adopt_array<nb::pytorch>(part));
+    return rpc_helper("rebuild_sparse")(tensor.layout, tensor.shape, parts, tensor.is_coalesced);
+  }
   nb::object operator()(const std::shared_ptr<rpc::Object>& object) const {
     const auto* kept = dynamic_cast<const KeptObject*>(object.get());
     return kept != nullptr ? nb::borrow(kept->object.get()) : from_value(object->to_data());
@@ -178,6 +200,23 @@ rpc::Value to_data(nb::handle object) { return DataConverter().convert(object, 0
 rpc::Value to_kept(nb::handle object) { return std::make_shared<KeptObject>(object); }
 
 nb::object from_value(const rpc::Value& value) { return std::visit(ObjectMaker(), value.variant()); }
+
+nb::bytes encode_data(nb::handle object) {
+  detail::Envelope envelope{.kind = detail::MessageKind::result};
+  envelope.args.push_back(DataConverter(kDataLimits).convert(object, 0));
+  const std::size_t bytes = detail::measure(
+      envelope, kDataLimits, [](const rpc::RRef&) { throw ValueError("only RPC can send an RRef"); });
+  return nb::bytes(detail::encode(envelope, bytes, {}).bytes.data(), bytes);
+}
+
+nb::object decode_data(const nb::bytes& data) {
+  const rpc::Message message = detail::allocate_message(data.size());
+  std::memcpy(message.bytes.data(), data.data(), data.size());
+  const auto no_rref = [](const detail::ForkName&) -> rpc::RRef {
+    throw ValueError("the data holds an RRef");
+  };
+  return from_value(detail::decode(message, kDataLimits, no_rref).args.at(0));
+}
 
 std::exception_ptr to_fault(nb::handle exception) {
   const nb::object fields = rpc_helper("describe_error")(exception);

@@ -22,6 +22,10 @@ rpc::Value to_data(nb::handle object);
 rpc::Value to_kept(nb::handle object);
 nb::object from_value(const rpc::Value& value);
 
+/// An object in RPC's format, for the collectives of objects.
+nb::bytes encode_data(nb::handle object);
+nb::object decode_data(const nb::bytes& data);
+
 /// It keeps only text. The object's frames may hold the future, in a cycle that Python could not see.
 std::exception_ptr to_fault(nb::handle exception);
 void translate_fault(const std::exception_ptr& thrown, void*);

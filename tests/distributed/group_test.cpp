@@ -6,7 +6,7 @@
 #include "holdall/distributed/init.h"
 #include "holdall/distributed/p2p.h"
 #include "holdall/distributed/plugin.h"
-#include "holdall/distributed/rendezvous/rendezvous.h"
+#include "holdall/distributed/rendezvous/address.h"
 #include "tests/support/ranks.h"
 #include "tests/support/support.h"
 
@@ -149,7 +149,7 @@ TEST(Backends, AreListedAndAMissingOneNamesWhatToInstall) {
 TEST(Rendezvous, FindsTheMeetingPlaceOfEachLauncher) {
   const auto place = [](const ScopedEnvironment::Values& variables, const char* method = "env://") {
     const ScopedEnvironment environment(variables);
-    const auto [host, port] = detail::meeting_place(method, 4);
+    const auto [host, port] = detail::rendezvous_address(method, 4);
     return host + ' ' + std::to_string(port);
   };
   EXPECT_EQ(place({}, "tcp://[::1]:77"), "::1 77");

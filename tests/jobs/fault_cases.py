@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 import time
 
 import numpy as np
@@ -39,6 +40,36 @@ def raising(world):
 
 def leaving(world):
     wait_in_a_chain(world, lambda: dist.destroy_process_group(world))
+
+
+def reduce_without_rank_2(world, mishap):
+    dist.barrier(world)
+    if world.rank() == 2:
+        time.sleep(0.3)
+        return mishap()
+    dist.all_reduce(np.ones(500_000), group=world)
+
+
+def killed_before_a_collective(world):
+    reduce_without_rank_2(world, lambda: os.kill(os.getpid(), signal.SIGKILL))
+
+
+def leaving_before_a_collective(world):
+    reduce_without_rank_2(world, lambda: dist.destroy_process_group(world))
+
+
+def frozen_among_collectives(world):
+    array = np.zeros(4_000_000)
+    dist.barrier(world)
+    if world.rank() == 2:
+        threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGSTOP)).start()
+    while True:
+        dist.all_reduce(array, group=world)
+
+
+def late_for_a_monitored_barrier(world):
+    dist.barrier(world)
+    dist.recv(np.empty(1), 0, world) if world.rank() == 2 else dist.monitored_barrier(world, 1)
 
 
 def sending_past_the_buffer(world):

@@ -279,13 +279,112 @@ def all_reduce_knows_every_reduction_and_dtype(world):
 
 
 @case
-def sums_are_in_rank_order_to_the_bit(world):
+def sums_are_the_same_on_every_rank_and_every_time(world):
     for size in SIZES:
         parts = [
             np.random.default_rng(rank).normal(size=size).astype(np.float32) for rank in range(world.size())
         ]
         dist.all_reduce(array := parts[world.rank()].copy(), ReduceOp.AVG, world)
-        np.testing.assert_array_equal(array, functools.reduce(np.add, parts) / np.float32(world.size()))
+        np.testing.assert_allclose(array, np.mean(parts, 0, np.float64), rtol=0, atol=1e-6)
+        dist.all_reduce(again := parts[world.rank()].copy(), ReduceOp.AVG, world)
+        dist.broadcast(again, 0, world)
+        np.testing.assert_array_equal(array, again)
+
+
+@case
+def narrow_types_wrap_around_and_halves_are_rounded_once(world):
+    for dtype in (np.int8, np.uint8, np.int16, np.uint16, np.uint64):
+        largest = np.full(300, np.iinfo(dtype).max, dtype)
+        dist.all_reduce(array := largest.copy(), group=world)
+        np.testing.assert_array_equal(array, largest * dtype(world.size()))
+    dist.all_reduce(array := np.full(3, 60_000, np.float16), ReduceOp.AVG, world)
+    assert (array == 60_000).all()
+    dist.all_reduce(array := np.array([2048 if world.rank() == 0 else 0.75], np.float16), group=world)
+    assert array == 2050
+
+
+@case
+def reduce_gather_and_scatter_have_a_root(world):
+    ranks, own = range(world.size()), world.rank()
+    for size in SIZES:
+        parts = [values(rank, size) for rank in ranks]
+        for op, expected in [(ReduceOp.AVG, np.mean(parts, 0)), (ReduceOp.MAX, np.max(parts, 0))]:
+            dist.reduce(array := parts[own].copy(), 1, op, world)
+            np.testing.assert_array_equal(array, expected if own == 1 else parts[own])
+        gathered = [np.empty(size, np.float32) for _ in ranks] if own == 2 else None
+        dist.gather(parts[own], gathered, 2, world)
+        np.testing.assert_array_equal(gathered or parts, parts)
+        dist.scatter(array, parts if own == 0 else None, group=world)
+        np.testing.assert_array_equal(array, parts[own])
+    with pytest.raises(ValueError, match="empty on every rank but the root"):
+        dist.gather(np.ones(1), [np.ones(1) for _ in ranks], 2, world)
+    with pytest.raises(ValueError, match="must hold 1 values, not 2"):
+        dist.scatter(np.ones(1), [np.ones(2)] * world.size() if own == 0 else None, 0, world)
+
+
+@case
+def coalesced_calls_take_arrays_of_several_sizes(world):
+    ranks = range(world.size())
+    dist.all_reduce_coalesced(arrays := [values(world.rank(), size) for size in SIZES], group=world)
+    gathered = [[np.empty(size, np.float32) for size in SIZES] for _ in ranks]
+    dist.all_gather_coalesced(gathered, [values(world.rank(), size) for size in SIZES], world)
+    for index, size in enumerate(SIZES):
+        expected = [values(rank, size) for rank in ranks]
+        np.testing.assert_array_equal(arrays[index], sum(expected))
+        np.testing.assert_array_equal([its[index] for its in gathered], expected)
+    with pytest.raises(ValueError, match=r"disagree.*counts=\[3, 2\]"):
+        dist.all_reduce_coalesced(
+            [np.ones(n) for n in ((3, 2) if world.rank() == 1 else (2, 3))], group=world
+        )
+
+
+@case
+def objects_travel_as_data(world):
+    def item(rank):
+        return {"rank": rank, "nested": (None, [b"x" * 100_000 * rank, 1.5]), "text": "é" * rank}
+
+    own, all_items = world.rank(), [item(rank) for rank in range(world.size())]
+    dist.all_gather_object(found := [None] * world.size(), item(own), world)
+    assert found == all_items
+    dist.gather_object(item(own), found := [None] * world.size() if own == 3 else None, 3, world)
+    assert found == (all_items if own == 3 else None)
+    dist.scatter_object_list(found := [None], all_items if own == 1 else None, 1, world)
+    assert found == [item(own)]
+    dist.broadcast_object_list(found := [item(own), np.arange(own + 1)], 2, world)
+    assert (found[0], found[1].tolist()) == (item(2), [0, 1, 2])
+    before, after = neighbours(world)
+    dist.send_object_list([item(own)], after, world)
+    assert dist.recv_object_list(found := [None], group=world) == before
+    assert found == [item(before)]
+    with pytest.raises(TypeError if own == 1 else ValueError, match="cannot be sent"):
+        dist.all_gather_object([None] * world.size(), print if own == 1 else 1, world)
+    with pytest.raises(ValueError, match="objects=2"):
+        dist.broadcast_object_list([None] * (2 if own == 1 else 1), 0, world)
+
+
+@case
+def a_future_gives_the_outputs_or_the_error(world):
+    work = dist.all_reduce(array := np.ones(3), group=world, async_op=True)
+    assert work.get_future().then(lambda done: done.value()[0].sum()).wait() == 3 * world.size()
+    assert work.get_future().wait()[0] is array
+    with pytest.raises(ValueError, match="disagree"):
+        dist.all_reduce(np.ones(world.rank() + 1), group=world, async_op=True).get_future().wait()
+    dist.monitored_barrier(world, 30)
+
+
+@case
+def groups_run_their_collectives_in_any_order(world):
+    first, second = world.new_group(), world.new_group(backend=dist.get_backend(world))
+    arrays = {first: np.ones(100_000), second: np.full(100_000, 2.0)}
+    if world.rank() == 0:
+        works = [dist.all_reduce(arrays[group], group=group, async_op=True) for group in (first, second)]
+        assert all(work.wait() for work in works)
+    else:
+        for group in (second, first):
+            dist.all_reduce(arrays[group], group=group)
+    assert [array[-1] / world.size() for array in arrays.values()] == [1, 2]
+    with pytest.raises(ValueError, match="shares the connections of its job"):
+        world.new_group(backend="gloo" if dist.get_backend(world) == "local" else "local")
 
 
 @case
@@ -388,7 +487,7 @@ def a_collective_that_one_rank_refuses_fails_on_all_and_the_next_is_right(world)
             assert step == count * size
 
 
-def a_message_passes_2_gib(world):
+def messages_and_collectives_pass_2_gib(world):
     size = 2**31 + 4099
     marks = np.array([0, 2**30 - 1, 2**30, 2**31 - 1, 2**31, size - 1])
     array = np.zeros(size, np.uint8)
@@ -399,3 +498,6 @@ def a_message_passes_2_gib(world):
         dist.recv(array, 0, world)
         np.testing.assert_array_equal(array[marks], np.arange(1, 7))
         assert np.count_nonzero(array) == 6
+    array[marks] *= np.uint8(world.rank())
+    dist.broadcast(array, 1, world)
+    np.testing.assert_array_equal(array[marks], np.arange(1, 7))

@@ -15,8 +15,8 @@ def test_case(holdall, backend, case):
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_a_message_passes_2_gib(holdall, backend):
-    result = jobs.run_cases(holdall.program, "group_cases", backend, 2, "a_message_passes_2_gib")
+def test_messages_and_collectives_pass_2_gib(holdall, backend):
+    result = jobs.run_cases(holdall.program, "group_cases", backend, 2, "messages_and_collectives_pass_2_gib")
     assert (result.returncode, result.stdout.count("passed")) == (0, 2), result.stderr
 
 
@@ -78,3 +78,25 @@ def test_past_the_buffer_a_deadlock_says_who_waits_for_whom(holdall, backend):
         assert (
             f"Pending on rank {rank}: P2POp(isend pg=0, group_src={rank}, group_dst={(rank + 1) % 3}," in line
         )
+
+
+@pytest.mark.parametrize("backend", ["gloo", "torch"])
+def test_a_collective_names_a_killed_rank(holdall, backend):
+    lines = failure(holdall, backend, "killed_before_a_collective").splitlines()
+    assert sum("PeerError" in line and "lost rank 2" in line and "all_reduce(" in line for line in lines) == 2
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_collective_with_a_rank_that_left_fails_at_once(holdall, backend):
+    assert "rank 2 left the job, so all_reduce(" in failure(holdall, backend, "leaving_before_a_collective")
+
+
+@pytest.mark.parametrize("backend", ["gloo", "mpi", "torch"])
+def test_a_rank_that_freezes_within_a_collective_is_named(holdall, backend):
+    assert "No answer from rank 2:" in failure(holdall, backend, "frozen_among_collectives")
+
+
+def test_a_monitored_barrier_says_what_the_late_rank_does(holdall):
+    log = failure(holdall, "gloo", "late_for_a_monitored_barrier")
+    assert "timed out after 1 s waiting for monitored_barrier(pg=0)" in log
+    assert "Pending on rank 2: P2POp(irecv" in log

@@ -39,6 +39,7 @@ struct Call {
   std::vector<int> senders;
 };
 
+std::atomic<int> destroyed_communicators = 0;
 std::mutex network;
 std::condition_variable traffic;
 std::map<std::string, std::shared_ptr<Clique>> cliques;
@@ -71,6 +72,7 @@ struct ncclComm {
   int rank = 0;
   int size = 0;
   bool is_aborted = false;
+  bool is_finalized = false;
   int running = 0;
 
   std::vector<int> everyone() const {
@@ -131,6 +133,9 @@ ncclResult_t add_call(ncclComm_t comm, cudaStream_t stream, Call call) {
 
 extern "C" {
 
+/// How many communicators have ended in order, and not by an abort.
+int holdall_simulated_nccl_destroyed() { return destroyed_communicators; }
+
 const char* ncclGetErrorString(ncclResult_t) { return "simulated error"; }
 
 const char* ncclGetLastError(ncclComm_t) { return "Duplicate GPU detected"; }
@@ -165,6 +170,20 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
   comm->is_aborted = true;
   traffic.notify_all();
   traffic.wait(lock, [&] { return comm->running == 0; });
+  delete comm;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommFinalize(ncclComm_t comm) {
+  const std::scoped_lock lock(network);
+  if (comm->running != 0) crash("a communicator was finalized while it had work");
+  comm->is_finalized = true;
+  return ncclInProgress;
+}
+
+ncclResult_t ncclCommDestroy(ncclComm_t comm) {
+  if (!comm->is_finalized) crash("a communicator that does not block was destroyed before it was finalized");
+  ++destroyed_communicators;
   delete comm;
   return ncclSuccess;
 }
@@ -214,6 +233,22 @@ ncclResult_t ncclReduce(const void* from, void* to, std::size_t count, ncclDataT
 ncclResult_t ncclAllReduce(const void* from, void* to, std::size_t count, ncclDataType_t type, ncclRedOp_t op,
                            ncclComm_t comm, cudaStream_t stream) {
   return add_call(comm, stream, {3, from, to, count, type, op, comm->everyone(), comm->everyone()});
+}
+
+ncclResult_t ncclAllGather(const void* from, void* to, std::size_t count, ncclDataType_t type,
+                           ncclComm_t comm, cudaStream_t stream) {
+  const std::size_t bytes = bytes_in({.count = count, .type = type});
+  for (const int root : comm->everyone())
+    ncclBroadcast(from, static_cast<char*>(to) + root * bytes, count, type, root, comm, stream);
+  return ncclSuccess;
+}
+
+ncclResult_t ncclReduceScatter(const void* from, void* to, std::size_t count, ncclDataType_t type,
+                               ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream) {
+  const std::size_t bytes = bytes_in({.count = count, .type = type});
+  for (const int root : comm->everyone())
+    ncclReduce(static_cast<const char*>(from) + root * bytes, to, count, type, op, root, comm, stream);
+  return ncclSuccess;
 }
 }
 // NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)

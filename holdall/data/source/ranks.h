@@ -41,11 +41,11 @@ class Ranks {
 
   template <class T>
   T sum(T own) const {
-    return combined(group_, own);
+    return all_reduce(group_, own);
   }
   template <class T>
   T max(T own) const {
-    return combined(group_, own, distributed::ReduceOp::max);
+    return all_reduce(group_, own, distributed::ReduceOp::max);
   }
   template <class T>
   void sum_each(std::vector<T>& own) const {
@@ -55,10 +55,10 @@ class Ranks {
   /// All ranks' items, in the order of the ranks.
   template <class T>
   std::vector<T> gather(std::string what, std::vector<T> own) const {
-    return gather_joined(group_, std::move(what), std::move(own));
+    return all_gather(group_, std::move(what), std::move(own));
   }
   std::vector<std::string> gather(std::string what, std::string_view own) const {
-    return gather_texts(group_, std::move(what), own);
+    return all_gather_texts(group_, std::move(what), own);
   }
 
   /// Makes each item the `+=` of all ranks' items in its place.
@@ -108,8 +108,8 @@ std::vector<Lists<T>> Ranks::route(std::string what, std::vector<Lists<T>> block
       for (std::size_t rank = 0; rank < ranks; ++rank) ends[rank].push_back(items[rank].size());
     }
   }
-  ends = trade(group_, what + " sizes", ends);
-  items = trade(group_, std::move(what), items);
+  ends = all_to_all(group_, what + " sizes", ends);
+  items = all_to_all(group_, std::move(what), items);
   std::vector<Lists<T>> routed(blocks.size() * ranks);
   for (std::size_t rank = 0; rank < ranks; ++rank) {
     for (std::size_t list = 0; list < ends[rank].size(); ++list) {

@@ -1,9 +1,7 @@
-// Each collective starts with a message from every rank to every other, which carries its signature. So if
-// any two ranks disagree, all of them notice.
+// The collectives of a ProcessGroup: checking a call's arguments, and describing it to the back end.
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cstring>
 #include <numeric>
 #include <utility>
 
@@ -11,219 +9,130 @@
 #include "holdall/base/random.h"
 #include "holdall/distributed/collectives/reduce.h"
 #include "holdall/distributed/group_state.h"
-#include "holdall/distributed/nccl/nccl_backend.h"
 
 namespace holdall::distributed {
 namespace {
 
-using detail::check_writable;
-using detail::GpuTransfer;
+using detail::ByteSpan;
+using detail::CollectiveKind;
+using detail::fail;
 using detail::GroupState;
-using detail::Round;
-using Bytes = std::span<std::byte>;
-using BytesByRank = std::vector<Bytes>;
+using detail::Parts;
 
-// Up to this much traffic, one round of whole arrays is quicker than two rounds of slices.
-constexpr std::size_t kOneRoundBytes = std::size_t{512} << 10;
+// A list made by repeating one array would be filled by all ranks at once.
+void check_apart(Parts outputs, const Parts& inputs) {
+  std::erase_if(outputs, [](ByteSpan bytes) { return bytes.empty(); });
+  std::ranges::sort(outputs, std::less{}, [](ByteSpan bytes) { return bytes.data(); });
+  if (std::ranges::adjacent_find(outputs, detail::overlap) != outputs.end())
+    fail("the output arrays overlap each other");
+  for (const ByteSpan input : inputs) {
+    const auto next = std::ranges::upper_bound(outputs, input.data(), std::less{},
+                                               [](ByteSpan bytes) { return bytes.data() + bytes.size(); });
+    if (next != outputs.end() && detail::overlap(*next, input)) fail("the output overlaps the input");
+  }
+}
 
-// What the steps of a collective need. They must not own the group, whose end waits for their thread.
-struct Circle {
-  /// Each rank starts with its neighbour, so that they do not all send to one.
-  Round round(const BytesByRank& sends, const BytesByRank& receives) const {
-    Round messages;
-    for (std::size_t distance = 1; distance < size(); ++distance) {
-      const std::size_t peer = (rank + distance) % size();
-      messages.push_back({.is_send = true, .peer = (*members)[peer], .dtype = dtype, .bytes = sends[peer]});
-      messages.push_back({.peer = (*members)[peer], .dtype = dtype, .bytes = receives[peer]});
-    }
-    return messages;
+enum class Use : std::uint8_t { read, filled };
+
+class Call : public detail::Collective {
+ public:
+  Call(GroupState& group, CollectiveKind its_kind) : Collective{.kind = its_kind}, group_(group) {}
+
+  int ranks() const { return static_cast<int>(group_.members->size()); }
+
+  void set_root(int rank, std::string_view role) {
+    group_.checked_global(rank, role);
+    root = rank;
   }
 
-  /// Every rank has its own slice, and gets the others.
-  Round share(const BytesByRank& slices) const { return round(BytesByRank(size(), slices[rank]), slices); }
+  ByteSpan add(const ArrayView& array, std::string_view role, Use use) {
+    if (use == Use::filled) detail::check_writable(array, role);
+    if (arrays.empty()) dtype = array.dtype;
+    if (array.dtype != dtype)
+      fail("{} holds {}, and the other arrays {}", role, name_of(array.dtype), name_of(dtype));
+    if (!arrays.empty() && arrays.front().stream.has_value() != array.stream.has_value())
+      fail("some arrays are on the host and some on a GPU, among them {}", role);
+    return arrays.emplace_back(array).bytes();
+  }
 
-  BytesByRank slices(Bytes whole) const {
-    const std::size_t width = bytes_per_value(dtype);
-    const auto start = [&](std::size_t part) { return whole.size() / width * part / size() * width; };
-    BytesByRank parts;
-    for (std::size_t part = 0; part < size(); ++part)
-      parts.push_back(whole.subspan(start(part), start(part + 1) - start(part)));
+  Parts add_all(std::span<const ArrayView> some, std::string_view role, Use use) {
+    Parts parts;
+    for (const ArrayView& array : some) parts.push_back(add(array, role, use));
     return parts;
   }
 
-  std::size_t size() const { return members->size(); }
-
-  std::shared_ptr<const std::vector<int>> members;
-  std::size_t rank = 0;
-  DataType dtype{};
-};
-
-class Collective {
- public:
-  Collective(GroupState& group, DataType dtype, std::string_view name, const std::string& arguments)
-      : circle{group.members, static_cast<std::size_t>(group.rank), dtype}, group_(group) {
-    operation->signature = fmt::format("{}(pg={}{})", name, group.name, arguments);
-    operation->keep = owners_;
+  Parts add_by_rank(std::span<const ArrayView> some, std::string_view role, Use use) {
+    if (std::ssize(some) != ranks())
+      fail("{} needs one array for each of {} ranks, not {}", role, ranks(), some.size());
+    return add_all(some, role, use);
   }
 
-  Bytes use(const ArrayView& array, std::string_view role, bool is_filled) {
-    if (is_filled) check_writable(array, role);
-    if (array.dtype != circle.dtype)
-      detail::fail("{} holds {}, and the other arrays {}", role, name_of(array.dtype), name_of(circle.dtype));
-    if (array.owner) owners_->push_back(array.owner);
-    if (!is_on_gpu_.has_value()) is_on_gpu_ = array.stream.has_value();
-    if (is_on_gpu() != array.stream.has_value())
-      detail::fail("some arrays are on the host and some on a GPU, among them {}", role);
-    if (array.stream) errand_.inputs.push_back(group_.courier().await_array(array, role));
-    return array.bytes();
-  }
-
-  BytesByRank use(std::span<const ArrayView> arrays, std::string_view role, bool is_filled) {
-    if (arrays.size() != circle.size())
-      detail::fail("{} needs one array for each of {} ranks, not {}", role, circle.size(), arrays.size());
-    BytesByRank bytes;
-    for (const ArrayView& array : arrays) bytes.push_back(use(array, role, is_filled));
-    return bytes;
-  }
-
-  /// Sends part r to rank r, and combines what the ranks send to this one into `result`.
-  void reduce_parts(const BytesByRank& parts, Bytes result, ReduceOp op) {
-    detail::check_reduction(op, circle.dtype);
-    const std::size_t bytes = result.size();
-    const std::shared_ptr<std::byte[]> scratch =
-        std::make_unique_for_overwrite<std::byte[]>(bytes * (circle.size() - 1));
-    BytesByRank received;
-    std::vector<const std::byte*> sources;
-    for (std::size_t rank = 0; rank < circle.size(); ++rank) {
-      received.push_back(rank == circle.rank
-                             ? parts[rank]
-                             : Bytes(scratch.get() + (rank - (rank > circle.rank ? 1 : 0)) * bytes, bytes));
-      sources.push_back(received.back().data());
+  /// For the list of a gather or a scatter, whose arrays must be as long as `own`.
+  Parts add_at_root(std::span<const ArrayView> some, std::string_view role, Use use, ByteSpan own) {
+    if (group_.rank != root && !some.empty()) fail("{} must be empty on every rank but the root", role);
+    Parts parts = group_.rank == root ? add_by_rank(some, role, use) : Parts();
+    for (const ByteSpan part : parts) {
+      if (part.size() != own.size())
+        fail("each array of {} must hold {} values, not {}", role, count_of(own), count_of(part));
     }
-    operation->round = circle.round(parts, received);
-    operation->steps.emplace_back([op, dtype = circle.dtype, sources, result, scratch] {
-      detail::reduce(op, dtype, sources, result);
-      return Round();
-    });
+    return parts;
   }
 
-  void then_share(const BytesByRank& slices) {
-    operation->steps.emplace_back([its = circle, slices] { return its.share(slices); });
+  void check_own(ByteSpan output, ByteSpan input) const {
+    if (output.size() != input.size())
+      fail("this rank's own part has {} values in the input and {} in the output", count_of(input),
+           count_of(output));
   }
 
-  bool is_on_gpu() const { return is_on_gpu_.value_or(false); }
-
-  /// The messages then carry only the signature, and the id of the group's communicator.
-  void use_gpus(std::vector<GpuTransfer> transfers) {
-    const auto id = std::make_shared<detail::CommunicatorId>();
-    if (circle.rank == 0) *id = group_.courier().id_for(group_.context);
-    BytesByRank receives(circle.size());
-    receives.front() = *id;
-    operation->signature.insert(operation->signature.size() - 1, ", on GPUs");
-    operation->round = Circle{circle.members, circle.rank}.round(
-        BytesByRank(circle.size(), circle.rank == 0 ? Bytes(*id) : Bytes()), receives);
-    operation->is_held = true;
-    owners_->push_back(id);
-    errand_.operations = {{operation, std::move(transfers)}};
-    errand_.context = group_.context;
-    errand_.rank = group_.rank;
-    errand_.size = static_cast<int>(circle.size());
-    errand_.id = id;
+  std::string describe_counts(const Parts& parts) const {
+    std::vector<std::size_t> counts;
+    std::uint64_t digest = 0;
+    for (const ByteSpan part : parts)
+      digest = detail::random_bits(digest, counts.emplace_back(count_of(part)));
+    if (std::ranges::count(counts, counts.front()) == std::ssize(counts))
+      return fmt::format(", count={}", counts.front());
+    return counts.size() <= 16 ? fmt::format(", counts=[{}]", fmt::join(counts, ", "))
+                               : fmt::format(", counts with the hash {:x}", digest);
   }
 
-  Work start() {
-    if (!is_on_gpu()) return group_.start(operation);
-    const auto turn = group_.courier().take_turn();
-    Work work = group_.start(operation);
-    group_.courier().add(std::move(errand_));
-    return work;
+  std::string set_op(ReduceOp its) {
+    detail::check_reduction(its, dtype);
+    op = its;
+    return fmt::format(", op={}", name_of(op));
   }
 
-  Work start_on_gpus(std::vector<GpuTransfer> transfers) {
-    use_gpus(std::move(transfers));
-    return start();
+  /// The two texts go around the dtype in its signature.
+  Work start(std::string_view name, std::string_view before, std::string_view after) {
+    signature = fmt::format("{}(pg={}{}, dtype={}{})", name, group_.name, before, name_of(dtype), after);
+    return group_.backend->start_collective(group_, std::move(*this));
   }
-
-  const Circle circle;
-  const detail::OperationPointer operation = std::make_shared<detail::Operation>();
 
  private:
+  std::size_t count_of(ByteSpan part) const { return part.size() / bytes_per_value(dtype); }
+
   GroupState& group_;
-  std::optional<bool> is_on_gpu_;
-  detail::GpuErrand errand_;
-  std::shared_ptr<std::vector<std::shared_ptr<const void>>> owners_ =
-      std::make_shared<std::vector<std::shared_ptr<const void>>>();
 };
 
-std::string describe_counts(std::span<const ArrayView> arrays) {
-  std::vector<std::size_t> counts;
-  std::uint64_t digest = 0;
-  for (const ArrayView& array : arrays)
-    digest = detail::random_bits(digest, counts.emplace_back(array.count()));
-  if (counts.empty() || std::ranges::count(counts, counts.front()) == std::ssize(counts))
-    return fmt::format("count={}", counts.empty() ? 0 : counts.front());
-  return counts.size() <= 16 ? fmt::format("counts=[{}]", fmt::join(counts, ", "))
-                             : fmt::format("counts with the hash {:x}", digest);
-}
-
-bool overlap(Bytes first, Bytes second) {
-  const auto address = [](Bytes bytes) { return reinterpret_cast<std::uintptr_t>(bytes.data()); };
-  return std::max(address(first), address(second)) <
-         std::min(address(first) + first.size(), address(second) + second.size());
-}
-
-// A list made by repeating one array would be filled by all ranks at once.
-void check_apart(BytesByRank outputs, const BytesByRank& inputs) {
-  std::erase_if(outputs, [](Bytes bytes) { return bytes.empty(); });
-  std::ranges::sort(outputs, std::less{}, [](Bytes bytes) { return bytes.data(); });
-  if (std::ranges::adjacent_find(outputs, overlap) != outputs.end())
-    detail::fail("the output arrays overlap each other");
-  for (const Bytes input : inputs) {
-    const auto next = std::ranges::upper_bound(outputs, input.data(), std::less{},
-                                               [](Bytes bytes) { return bytes.data() + bytes.size(); });
-    if (next != outputs.end() && overlap(*next, input)) detail::fail("the output overlaps the input");
-  }
-}
-
-void check_own(Bytes target, Bytes source, DataType dtype) {
-  if (target.size() != source.size()) {
-    detail::fail("this rank's own part has {} values in the input and {} in the output",
-                 source.size() / bytes_per_value(dtype), target.size() / bytes_per_value(dtype));
-  }
-}
-
-void copy_own(Bytes target, Bytes source) {
-  if (!target.empty()) std::memmove(target.data(), source.data(), target.size());
-}
-
-GpuTransfer reduction(GpuTransfer::Kind kind, Bytes from, Bytes to, int root, DataType dtype, ReduceOp op) {
-  GpuTransfer transfer = detail::reduction_of(from.size(), dtype, op);
-  transfer.kind = kind;
-  transfer.from = from.data();
-  transfer.to = to.data();
-  transfer.peer = root;
-  return transfer;
-}
-
-template <class Transfer>
-std::vector<GpuTransfer> for_each_rank(int ranks, const Transfer& transfer) {
-  std::vector<GpuTransfer> transfers;
-  transfers.reserve(ranks);
-  for (int rank = 0; rank < ranks; ++rank) transfers.push_back(transfer(rank));
-  return transfers;
+// If `describe(call)` refuses the arguments, the other ranks fail in their call too.
+template <class Describe>
+Work start_call(GroupState& group, CollectiveKind kind, const Describe& describe) {
+  return group.checked([&] {
+    Call call(group, kind);
+    return describe(call);
+  });
 }
 
 std::vector<ArrayView> split(const ArrayView& array, std::string_view role, int ranks,
                              std::span<const std::int64_t> sizes) {
   const std::int64_t rows = array.shape.empty() ? 1 : array.shape.front();
   if (sizes.empty() && rows % ranks != 0)
-    detail::fail("{} has {} rows, which {} ranks cannot share equally", role, rows, ranks);
+    fail("{} has {} rows, which {} ranks cannot share equally", role, rows, ranks);
   const bool fit = std::ssize(sizes) == ranks &&
                    std::ranges::all_of(sizes, [&](std::int64_t size) { return size >= 0 && size <= rows; }) &&
                    std::accumulate(sizes.begin(), sizes.end(), std::int64_t{0}) == rows;
   if (!sizes.empty() && !fit)
-    detail::fail("the split sizes of {} must be {} numbers that add up to its {} rows, not [{}]", role, ranks,
-                 rows, fmt::format("{}", fmt::join(sizes, ", ")));
+    fail("the split sizes of {} must be {} numbers that add up to its {} rows, not [{}]", role, ranks, rows,
+         fmt::format("{}", fmt::join(sizes, ", ")));
   std::vector<ArrayView> parts(ranks, array);
   std::byte* next = array.bytes().data();
   for (int rank = 0; rank < ranks; ++rank) {
@@ -236,8 +145,8 @@ std::vector<ArrayView> split(const ArrayView& array, std::string_view role, int 
 
 std::vector<ArrayView> split_like(ArrayView whole, std::string_view role, int ranks, const ArrayView& part) {
   if (whole.count() != part.count() * ranks)
-    detail::fail("{} must hold {} values for each of {} ranks, and holds {}", role, part.count(), ranks,
-                 whole.count());
+    fail("{} must hold {} values for each of {} ranks, and holds {}", role, part.count(), ranks,
+         whole.count());
   whole.shape = {static_cast<std::int64_t>(whole.count())};
   return split(whole, role, ranks, {});
 }
@@ -245,142 +154,123 @@ std::vector<ArrayView> split_like(ArrayView whole, std::string_view role, int ra
 }  // namespace
 
 Work ProcessGroup::barrier() const {
-  Collective collective(*state_, DataType::uint8, "barrier", "");
-  collective.operation->round = collective.circle.share(BytesByRank(size()));
-  return collective.start();
+  return state_->start_collective({.signature = fmt::format("barrier(pg={})", name())});
+}
+
+void ProcessGroup::monitored_barrier(std::optional<std::chrono::nanoseconds> timeout) const {
+  state_->checked([&] {
+    if (timeout && timeout->count() <= 0) fail("the timeout must be positive");
+  });
+  state_->start_collective({.signature = fmt::format("monitored_barrier(pg={})", name()), .limit = timeout})
+      .wait();
 }
 
 Work ProcessGroup::broadcast(const ArrayView& array, int source) const {
-  return state_->checked([&] {
-    state_->checked_global(source, "the source");
-    Collective collective(
-        *state_, array.dtype, "broadcast",
-        fmt::format(", group_src={}, dtype={}, count={}", source, name_of(array.dtype), array.count()));
-    const Bytes whole = collective.use(array, "the array", rank() != source);
-    if (collective.is_on_gpu())
-      return collective.start_on_gpus(
-          {{GpuTransfer::Kind::broadcast, whole.data(), whole.data(), whole.size(), source}});
-    // In two rounds the source sends the array twice, however many ranks there are.
-    const bool in_slices = size() > 3 && whole.size() * (size() - 1) > kOneRoundBytes;
-    const BytesByRank parts = in_slices ? collective.circle.slices(whole) : BytesByRank(size(), whole);
-    BytesByRank received(size());
-    received[source] = parts[rank()];
-    collective.operation->round =
-        collective.circle.round(rank() == source ? parts : BytesByRank(size()), received);
-    if (in_slices) {
-      collective.operation->steps.emplace_back(
-          [circle = collective.circle, parts, root = global_rank(source), is_root = rank() == source] {
-            Round round = circle.share(parts);
-            std::erase_if(round, [&](const detail::Message& message) {
-              return message.is_send ? message.peer == root : is_root;
-            });
-            return round;
-          });
-    }
-    return collective.start();
+  return start_call(*state_, CollectiveKind::broadcast, [&](Call& call) {
+    call.set_root(source, "the source");
+    call.outputs = {call.add(array, "the array", rank() == source ? Use::read : Use::filled)};
+    return call.start("broadcast", fmt::format(", group_src={}", source), call.describe_counts(call.outputs));
   });
 }
 
 Work ProcessGroup::all_reduce(const ArrayView& array, ReduceOp op) const {
-  return state_->checked([&] {
-    Collective collective(
-        *state_, array.dtype, "all_reduce",
-        fmt::format(", op={}, dtype={}, count={}", name_of(op), name_of(array.dtype), array.count()));
-    const Bytes whole = collective.use(array, "the array", true);
-    if (collective.is_on_gpu())
-      return collective.start_on_gpus(
-          {reduction(GpuTransfer::Kind::all_reduce, whole, whole, 0, array.dtype, op)});
-    if (whole.size() * (size() - 1) <= kOneRoundBytes) {
-      collective.reduce_parts(BytesByRank(size(), whole), whole, op);
-    } else {
-      const BytesByRank slices = collective.circle.slices(whole);
-      collective.reduce_parts(slices, slices[rank()], op);
-      collective.then_share(slices);
-    }
-    return collective.start();
+  return start_call(*state_, CollectiveKind::all_reduce, [&](Call& call) {
+    call.outputs = {call.add(array, "the array", Use::filled)};
+    return call.start("all_reduce", call.set_op(op), call.describe_counts(call.outputs));
+  });
+}
+
+Work ProcessGroup::all_reduce_coalesced(std::span<const ArrayView> arrays, ReduceOp op) const {
+  return start_call(*state_, CollectiveKind::all_reduce, [&](Call& call) {
+    if (arrays.empty()) fail("all_reduce_coalesced needs at least one array");
+    call.outputs = call.add_all(arrays, "an array", Use::filled);
+    check_apart(call.outputs, {});
+    return call.start("all_reduce_coalesced", call.set_op(op),
+                      fmt::format(", arrays={}{}", arrays.size(), call.describe_counts(call.outputs)));
+  });
+}
+
+Work ProcessGroup::reduce(const ArrayView& array, int destination, ReduceOp op) const {
+  return start_call(*state_, CollectiveKind::reduce, [&](Call& call) {
+    call.set_root(destination, "the destination");
+    call.outputs = {call.add(array, "the array", rank() == destination ? Use::filled : Use::read)};
+    return call.start("reduce", fmt::format(", group_dst={}{}", destination, call.set_op(op)),
+                      call.describe_counts(call.outputs));
   });
 }
 
 Work ProcessGroup::all_gather(std::span<const ArrayView> outputs, const ArrayView& input) const {
-  return state_->checked([&] {
-    Collective collective(*state_, input.dtype, "all_gather",
-                          fmt::format(", dtype={}, {}", name_of(input.dtype), describe_counts(outputs)));
-    const BytesByRank parts = collective.use(outputs, "the output", true);
-    check_apart(parts, {});
-    const Bytes own = collective.use(input, "the input", false);
-    check_own(parts[rank()], own, input.dtype);
-    if (collective.is_on_gpu()) {
-      if (own.data() != parts[rank()].data()) check_apart(parts, {own});
-      return collective.start_on_gpus(for_each_rank(size(), [&](int root) {
-        const Bytes part = parts[root];
-        return GpuTransfer{GpuTransfer::Kind::broadcast, (root == rank() ? own : part).data(), part.data(),
-                           part.size(), root};
-      }));
+  return start_call(*state_, CollectiveKind::all_gather, [&](Call& call) {
+    call.inputs = {call.add(input, "the input", Use::read)};
+    call.outputs = call.add_by_rank(outputs, "the output", Use::filled);
+    call.check_own(call.outputs[rank()], call.inputs.front());
+    check_apart(call.outputs,
+                input.stream && input.data != call.outputs[rank()].data() ? call.inputs : Parts());
+    return call.start("all_gather", "", call.describe_counts(call.outputs));
+  });
+}
+
+Work ProcessGroup::all_gather_coalesced(std::span<const std::vector<ArrayView>> outputs,
+                                        std::span<const ArrayView> inputs) const {
+  return start_call(*state_, CollectiveKind::all_gather, [&](Call& call) {
+    if (inputs.empty()) fail("all_gather_coalesced needs at least one input");
+    if (std::ssize(outputs) != size())
+      fail("the output needs one list for each of {} ranks, not {}", size(), outputs.size());
+    call.inputs = call.add_all(inputs, "the input", Use::read);
+    for (const std::vector<ArrayView>& list : outputs) {
+      if (list.size() != inputs.size())
+        fail("each list of the output needs {} arrays, as the input has, not {}", inputs.size(), list.size());
+      std::ranges::copy(call.add_all(list, "the output", Use::filled), std::back_inserter(call.outputs));
     }
-    copy_own(parts[rank()], own);
-    collective.operation->round = collective.circle.share(parts);
-    return collective.start();
+    for (std::size_t index = 0; index < inputs.size(); ++index)
+      call.check_own(outputs[rank()][index].bytes(), call.inputs[index]);
+    check_apart(call.outputs, call.inputs);
+    return call.start("all_gather_coalesced", "",
+                      fmt::format(", arrays={}{}", inputs.size(), call.describe_counts(call.outputs)));
+  });
+}
+
+Work ProcessGroup::gather(std::span<const ArrayView> outputs, const ArrayView& input, int destination) const {
+  return start_call(*state_, CollectiveKind::gather, [&](Call& call) {
+    call.set_root(destination, "the destination");
+    call.inputs = {call.add(input, "the input", Use::read)};
+    call.outputs = call.add_at_root(outputs, "the output", Use::filled, call.inputs.front());
+    check_apart(call.outputs,
+                rank() == destination && input.data != call.outputs[rank()].data() ? call.inputs : Parts());
+    return call.start("gather", fmt::format(", group_dst={}", destination),
+                      call.describe_counts(call.inputs));
+  });
+}
+
+Work ProcessGroup::scatter(const ArrayView& output, std::span<const ArrayView> inputs, int source) const {
+  return start_call(*state_, CollectiveKind::scatter, [&](Call& call) {
+    call.set_root(source, "the source");
+    call.outputs = {call.add(output, "the output", Use::filled)};
+    call.inputs = call.add_at_root(inputs, "the input", Use::read, call.outputs.front());
+    if (rank() == source && output.data != call.inputs[rank()].data()) check_apart(call.outputs, call.inputs);
+    return call.start("scatter", fmt::format(", group_src={}", source), call.describe_counts(call.outputs));
   });
 }
 
 Work ProcessGroup::reduce_scatter(const ArrayView& output, std::span<const ArrayView> inputs,
                                   ReduceOp op) const {
-  return state_->checked([&] {
-    Collective collective(
-        *state_, output.dtype, "reduce_scatter",
-        fmt::format(", op={}, dtype={}, {}", name_of(op), name_of(output.dtype), describe_counts(inputs)));
-    const BytesByRank parts = collective.use(inputs, "the input", false);
-    const Bytes result = collective.use(output, "the output", true);
-    check_own(result, parts[rank()], output.dtype);
-    if (result.data() != parts[rank()].data()) check_apart({result}, {parts[rank()]});
-    if (collective.is_on_gpu()) {
-      if (result.data() != parts[rank()].data()) check_apart({result}, parts);
-      return collective.start_on_gpus(for_each_rank(size(), [&](int root) {
-        return reduction(GpuTransfer::Kind::reduce, parts[root], root == rank() ? result : parts[root], root,
-                         output.dtype, op);
-      }));
-    }
-    collective.reduce_parts(parts, result, op);
-    return collective.start();
+  return start_call(*state_, CollectiveKind::reduce_scatter, [&](Call& call) {
+    call.outputs = {call.add(output, "the output", Use::filled)};
+    call.inputs = call.add_by_rank(inputs, "the input", Use::read);
+    const ByteSpan own = call.inputs[rank()];
+    call.check_own(call.outputs.front(), own);
+    if (output.data != own.data()) check_apart(call.outputs, output.stream ? call.inputs : Parts{own});
+    return call.start("reduce_scatter", call.set_op(op), call.describe_counts(call.inputs));
   });
 }
 
 Work ProcessGroup::all_to_all(std::span<const ArrayView> outputs, std::span<const ArrayView> inputs) const {
-  return state_->checked([&] {
-    const DataType dtype = inputs.empty() ? DataType{} : inputs.front().dtype;
-    Collective collective(*state_, dtype, "all_to_all", fmt::format(", dtype={}", name_of(dtype)));
-    const BytesByRank sends = collective.use(inputs, "the input", false);
-    const BytesByRank receives = collective.use(outputs, "the output", true);
-    check_apart(receives, sends);
-    check_own(receives[rank()], sends[rank()], dtype);
-    if (collective.is_on_gpu()) {
-      collective.use_gpus(for_each_rank(2 * size(), [&](int index) {
-        const Bytes part = (index % 2 == 0 ? sends : receives)[index / 2];
-        return GpuTransfer{index % 2 == 0 ? GpuTransfer::Kind::send : GpuTransfer::Kind::receive, part.data(),
-                           part.data(), part.size(), index / 2};
-      }));
-    } else {
-      copy_own(receives[rank()], sends[rank()]);
-      collective.operation->round = collective.circle.round(sends, receives);
-    }
-
-    // Only two ranks know each size. Each adds a hash of what it sends and takes off one of what it expects,
-    // so the total over the ranks tells all of them whether every pair agrees.
-    detail::Operation& operation = *collective.operation;
-    for (int peer = 0; peer < size(); ++peer)
-      operation.note += detail::random_bits(sends[peer].size(), rank(), peer) -
-                        detail::random_bits(receives[peer].size(), peer, rank());
-    const auto notes = std::make_shared<std::vector<std::uint64_t>>(size());
-    (*notes)[rank()] = operation.note;
-    for (detail::Message& message : operation.round) message.note = &(*notes)[group_rank(message.peer)];
-    operation.steps.emplace_back(
-        [notes, signature = operation.signature, is_on_gpu = collective.is_on_gpu()] {
-          if (std::accumulate(notes->begin(), notes->end(), std::uint64_t{0}) != 0)
-            detail::fail("in {}, some rank sent another size than its peer expects{}", signature,
-                         is_on_gpu ? "" : "; that peer's error has both");
-          return Round();
-        });
-    return collective.start();
+  return start_call(*state_, CollectiveKind::all_to_all, [&](Call& call) {
+    call.inputs = call.add_by_rank(inputs, "the input", Use::read);
+    call.outputs = call.add_by_rank(outputs, "the output", Use::filled);
+    check_apart(call.outputs, call.inputs);
+    call.check_own(call.outputs[rank()], call.inputs[rank()]);
+    return call.start("all_to_all", "", "");
   });
 }
 

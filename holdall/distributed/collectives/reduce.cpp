@@ -1,7 +1,8 @@
 #include "holdall/distributed/collectives/reduce.h"
 
-#include <algorithm>
+#include <cmath>
 #include <cstring>
+#include <utility>
 
 #include "holdall/base/dtype.h"
 #include "holdall/base/fail.h"
@@ -12,36 +13,35 @@ namespace {
 using distributed::DataType;
 using distributed::ReduceOp;
 
-constexpr std::size_t kReduceBlock = 1024;
+// An array need not be aligned.
+template <class T>
+T load_value(const std::byte* values, std::size_t index) {
+  T value;
+  std::memcpy(&value, values + index * sizeof value, sizeof value);
+  return value;
+}
 
 template <class T>
-struct Plain {
-  using Stored = T;
-  static T widen(T value) { return value; }
-  static T narrow(T value) { return value; }
-};
+void store_value(std::byte* values, std::size_t index, T value) {
+  std::memcpy(values + index * sizeof value, &value, sizeof value);
+}
 
-template <float (*kWiden)(std::uint16_t), std::uint16_t (*kNarrow)(float)>
-struct Halved {
-  using Stored = std::uint16_t;
-  static float widen(Stored value) { return kWiden(value); }
-  static Stored narrow(float value) { return kNarrow(value); }
-};
+template <class T, class Function>
+void combine_each(std::byte* __restrict total, const std::byte* __restrict next, std::size_t bytes,
+                  Function function) {
+  for (std::size_t i = 0; i < bytes / sizeof(T); ++i)
+    store_value(total, i, static_cast<T>(function(load_value<T>(total, i), load_value<T>(next, i))));
+}
 
+// Integers wrap around, and NaN wins a comparison, as in PyTorch.
 template <class T>
-void combine(ReduceOp op, T* __restrict total, const T* __restrict next, std::size_t count) {
-  const auto each = [&](auto function) {
-    for (std::size_t i = 0; i < count; ++i) total[i] = static_cast<T>(function(total[i], next[i]));
-  };
-  // Integers wrap around, and NaN wins a comparison, as in PyTorch.
+void combine_as(ReduceOp op, std::byte* total, const std::byte* next, std::size_t bytes) {
   using Wide = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
-  const auto is_nan = [](T value) {
-    return std::is_floating_point_v<T> && __builtin_isnan(static_cast<double>(value));
-  };
-  if (op == ReduceOp::sum || op == ReduceOp::avg) each([](Wide a, Wide b) { return a + b; });
+  const auto each = [&](auto function) { combine_each<T>(total, next, bytes, function); };
+  if (op == ReduceOp::sum) each([](Wide a, Wide b) { return a + b; });
   if (op == ReduceOp::product) each([](Wide a, Wide b) { return a * b; });
-  if (op == ReduceOp::min) each([&](T a, T b) { return a < b || is_nan(a) ? a : b; });
-  if (op == ReduceOp::max) each([&](T a, T b) { return a > b || is_nan(a) ? a : b; });
+  if (op == ReduceOp::min) each([](T a, T b) { return a < b || std::isnan(a) ? a : b; });
+  if (op == ReduceOp::max) each([](T a, T b) { return a > b || std::isnan(a) ? a : b; });
   if constexpr (std::is_same_v<T, std::uint8_t>) {
     if (op == ReduceOp::band) each([](T a, T b) { return a & b; });
     if (op == ReduceOp::bor) each([](T a, T b) { return a | b; });
@@ -49,37 +49,31 @@ void combine(ReduceOp op, T* __restrict total, const T* __restrict next, std::si
   }
 }
 
-template <class Format>
-void reduce_as(ReduceOp op, std::span<const std::byte* const> sources, std::span<std::byte> result) {
-  using Stored = typename Format::Stored;
-  using Value = decltype(Format::widen(Stored{}));
-  std::array<Value, kReduceBlock> total;
-  std::array<Value, kReduceBlock> next;
-  std::array<Stored, kReduceBlock> stored;
-  for (std::size_t start = 0; start < result.size(); start += sizeof stored) {
-    const std::size_t bytes = std::min(sizeof stored, result.size() - start);
-    const std::size_t count = bytes / sizeof(Stored);
-    // Copying also serves arrays that are not aligned.
-    const auto load = [&](const std::byte* source, Value* values) {
-      if constexpr (std::is_same_v<Stored, Value>) {
-        std::memcpy(values, source + start, bytes);
-      } else {
-        std::memcpy(stored.data(), source + start, bytes);
-        std::transform(stored.begin(), stored.begin() + count, values, Format::widen);
-      }
-    };
-    load(sources.front(), total.data());
-    for (const std::byte* source : sources.subspan(1)) {
-      load(source, next.data());
-      combine(op, total.data(), next.data(), count);
-    }
-    if constexpr (std::is_floating_point_v<Value>) {
-      for (std::size_t i = 0; op == ReduceOp::avg && i < count; ++i)
-        total[i] /= static_cast<Value>(sources.size());
-    }
-    std::transform(total.begin(), total.begin() + count, stored.begin(), Format::narrow);
-    std::memcpy(&result[start], stored.data(), bytes);
+void combine(ReduceOp op, DataType dtype, void* result, const void* first, const void* second,
+             std::size_t bytes) {
+  using enum DataType;
+  if (result == second) std::swap(first, second);
+  if (result != first) std::memcpy(result, first, bytes);
+  auto* const total = static_cast<std::byte*>(result);
+  const auto* const next = static_cast<const std::byte*>(second);
+  switch (dtype) {
+    case uint16: return combine_as<std::uint16_t>(op, total, next, bytes);
+    case uint32: return combine_as<std::uint32_t>(op, total, next, bytes);
+    case uint64: return combine_as<std::uint64_t>(op, total, next, bytes);
+    case int8: return combine_as<std::int8_t>(op, total, next, bytes);
+    case int16: return combine_as<std::int16_t>(op, total, next, bytes);
+    case int32: return combine_as<std::int32_t>(op, total, next, bytes);
+    case int64: return combine_as<std::int64_t>(op, total, next, bytes);
+    case float32: return combine_as<float>(op, total, next, bytes);
+    case float64: return combine_as<double>(op, total, next, bytes);
+    default: return combine_as<std::uint8_t>(op, total, next, bytes);
   }
+}
+
+template <class T>
+void divide_as(ByteSpan values, T divisor) {
+  for (std::size_t i = 0; i < values.size() / sizeof(T); ++i)
+    store_value(values.data(), i, load_value<T>(values.data(), i) / divisor);
 }
 
 }  // namespace
@@ -92,27 +86,31 @@ void check_reduction(ReduceOp op, DataType dtype) {
   if (!is_defined) fail("ReduceOp.{} is not defined for {}", name_of(op), name_of(dtype));
 }
 
-void reduce(ReduceOp op, DataType dtype, std::span<const std::byte* const> sources,
-            std::span<std::byte> result) {
+Reduction reduction_for(ReduceOp op, DataType dtype) {
   using enum DataType;
+  if (op == ReduceOp::avg) op = ReduceOp::sum;
   if (dtype == boolean && op == ReduceOp::sum) op = ReduceOp::max;
-  switch (op >= ReduceOp::band ? uint8 : dtype) {
-    case boolean:
-    case uint8: return reduce_as<Plain<std::uint8_t>>(op, sources, result);
-    case uint16: return reduce_as<Plain<std::uint16_t>>(op, sources, result);
-    case uint32: return reduce_as<Plain<std::uint32_t>>(op, sources, result);
-    case uint64: return reduce_as<Plain<std::uint64_t>>(op, sources, result);
-    case int8: return reduce_as<Plain<std::int8_t>>(op, sources, result);
-    case int16: return reduce_as<Plain<std::int16_t>>(op, sources, result);
-    case int32: return reduce_as<Plain<std::int32_t>>(op, sources, result);
-    case int64: return reduce_as<Plain<std::int64_t>>(op, sources, result);
-    case float16: return reduce_as<Halved<fp16_to_float, float_to_fp16>>(op, sources, result);
-    case bfloat16: return reduce_as<Halved<bf16_to_float, float_to_bf16>>(op, sources, result);
-    case float32:
-    case complex64: return reduce_as<Plain<float>>(op, sources, result);
-    case float64:
-    case complex128: return reduce_as<Plain<double>>(op, sources, result);
+  if (dtype == boolean || op >= ReduceOp::band) dtype = uint8;
+  if (dtype >= complex64) dtype = dtype == complex64 ? float32 : float64;
+  return {op, dtype, combine};
+}
+
+void divide(DataType dtype, ByteSpan values, int divisor) {
+  dtype == DataType::float32 ? divide_as(values, static_cast<float>(divisor))
+                             : divide_as(values, static_cast<double>(divisor));
+}
+
+void widen_halves(DataType dtype, ByteSpan halves, std::span<float> floats) {
+  for (std::size_t i = 0; i < floats.size(); ++i) {
+    const auto half = load_value<std::uint16_t>(halves.data(), i);
+    floats[i] = dtype == DataType::float16 ? fp16_to_float(half) : bf16_to_float(half);
   }
+}
+
+void narrow_to_halves(DataType dtype, std::span<const float> floats, ByteSpan halves) {
+  for (std::size_t i = 0; i < floats.size(); ++i)
+    store_value<std::uint16_t>(
+        halves.data(), i, dtype == DataType::float16 ? float_to_fp16(floats[i]) : float_to_bf16(floats[i]));
 }
 
 }  // namespace holdall::detail

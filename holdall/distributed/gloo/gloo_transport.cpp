@@ -1,18 +1,24 @@
-// The plug-in for Gloo's TCP transport.
+// The plug-in for Gloo: connecting the ranks over TCP, and moving bytes between two of them.
 #include <gloo/transport/context.h>
 #include <gloo/transport/device.h>
 #include <gloo/transport/tcp/device.h>
 
 #include <csignal>
 #include <cstdlib>
+#include <sstream>
 #include <stdexcept>
 
+#include "holdall/distributed/gloo/gloo_connections.h"
 #include "holdall/distributed/messages/batch_scheduling.h"
 #include "holdall/distributed/plugin.h"
 
-namespace holdall::distributed {
+namespace holdall::detail {
 namespace {
 
+using distributed::BackendRequest;
+using distributed::Lane;
+using distributed::Rendezvous;
+using distributed::Transfer;
 using gloo::transport::UnboundBuffer;
 
 // Gloo starts its messages with a place in its own source.
@@ -29,21 +35,23 @@ class GlooTransfer final : public Transfer {
       : buffer_(context.createUnboundBuffer(data, bytes)), is_send_(is_send) {
     const auto slot = static_cast<std::uint64_t>(lane);
     try {
-      is_send ? buffer_->send(peer, slot) : buffer_->recv(peer, slot);
+      if (peer != kAnyPeer) {
+        is_send ? buffer_->send(peer, slot) : buffer_->recv(peer, slot);
+        return;
+      }
+      std::vector<int> all(context.size);
+      std::iota(all.begin(), all.end(), 0);
+      buffer_->recv(std::move(all), slot);
     } catch (const std::exception& error) {
       rethrow_plainly(error);
     }
   }
 
   void wait(std::chrono::milliseconds limit) override {
-    // If the connection closes right after a transfer, Gloo reports that first and the completion second.
-    for (const bool is_retry : {false, true}) {
-      try {
-        if (is_send_ ? buffer_->waitSend(limit) : buffer_->waitRecv(limit)) return;
-        break;
-      } catch (const std::exception& error) {
-        if (is_retry) rethrow_plainly(error);
-      }
+    try {
+      if (await_buffer(*buffer_, is_send_, limit)) return;
+    } catch (const std::exception& error) {
+      rethrow_plainly(error);
     }
     throw std::runtime_error("the wait was interrupted");
   }
@@ -55,7 +63,23 @@ class GlooTransfer final : public Transfer {
   bool is_send_;
 };
 
-class GlooTransport final : public Transport {
+// On the first interface in GLOO_SOCKET_IFNAME that this machine has, or else on the address.
+std::shared_ptr<gloo::transport::Device> open_device(const std::string& address) {
+  const char* const variable = std::getenv("GLOO_SOCKET_IFNAME");
+  const std::string list = variable == nullptr ? "" : variable;
+  if (list.empty()) return gloo::transport::tcp::CreateDevice(address.c_str());
+  std::istringstream names(list);
+  for (gloo::transport::tcp::attr place; std::getline(names >> std::ws, place.iface, ',');) {
+    try {
+      if (!place.iface.empty()) return gloo::transport::tcp::CreateDevice(place);
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next one may be there
+    }
+  }
+  throw std::invalid_argument("GLOO_SOCKET_IFNAME is \"" + list +
+                              "\", and this machine has no such interface with an address");
+}
+
+class GlooTransport final : public NativeTransport {
  public:
   explicit GlooTransport(const BackendRequest& request) {
     // Gloo writes to sockets without guarding against a dead peer's SIGPIPE.
@@ -64,15 +88,10 @@ class GlooTransport final : public Transport {
       std::signal(SIGPIPE, SIG_IGN);
 
     const std::unique_ptr<Rendezvous> meeting = request.meet();
-    gloo::transport::tcp::attr address;
-    const char* interface = std::getenv("GLOO_SOCKET_IFNAME");
-    if (interface != nullptr && *interface != '\0') {
-      address.iface = interface;
-    } else {
-      address.hostname = meeting->own_address();
-    }
-    const detail::PoliteThreads polite;
-    context_ = gloo::transport::tcp::CreateDevice(address)->createContext(request.rank, request.size);
+    // The thread that it starts inherits the policy.
+    const BatchScheduling batch(!request.serves_calls);
+    context_ = open_device(meeting->own_address())->createContext(request.rank, request.size);
+    connections_->context = context_;
     // Gloo waits five times as long for a connection.
     context_->setTimeout(request.timeout / 5 + std::chrono::milliseconds(1));
     std::vector<std::string> addresses(request.size);
@@ -103,8 +122,14 @@ class GlooTransport final : public Transport {
     return std::make_unique<GlooTransfer>(*context_, peer, lane, bytes.data(), bytes.size(), false);
   }
 
+  std::unique_ptr<Communicator> make_communicator(const std::vector<int>& members,
+                                                  std::uint64_t context) override {
+    return make_gloo_communicator(connections_, members, context);
+  }
+
   void close() override {
     for_each_peer([&](int peer) { context_->getPair(peer)->close(); });
+    connections_->interrupt();
   }
 
  private:
@@ -116,11 +141,12 @@ class GlooTransport final : public Transport {
   }
 
   std::shared_ptr<gloo::transport::Context> context_;
+  std::shared_ptr<GlooConnections> connections_ = std::make_shared<GlooConnections>();
 };
 
 }  // namespace
-}  // namespace holdall::distributed
+}  // namespace holdall::detail
 
-holdall::distributed::Transport* holdall_connect_1(const holdall::distributed::BackendRequest& request) {
-  return request.size == 1 ? nullptr : new holdall::distributed::GlooTransport(request);
+holdall::distributed::Transport* holdall_connect_2(const holdall::distributed::BackendRequest& request) {
+  return request.size == 1 ? nullptr : new holdall::detail::GlooTransport(request);
 }

@@ -19,6 +19,7 @@
 #include "holdall/base/text.h"
 #include "holdall/base/threads.h"
 #include "holdall/distributed/launch/core_shares.h"
+#include "holdall/distributed/rendezvous/handshake.h"
 #include "holdall/distributed/rendezvous/socket.h"
 #include "holdall/io/stop_signals.h"
 
@@ -36,13 +37,15 @@ constexpr std::size_t kLongestLine = 65536;
 
 volatile std::sig_atomic_t received_signal = 0;
 
-// A reader that has gone is no reason to stop the job.
-void write_all(int descriptor, std::string_view text) {
+// Returns the error number, or 0.
+int write_all(int descriptor, std::string_view text) {
   while (!text.empty()) {
     const ssize_t written = write(descriptor, text.data(), text.size());
-    if (written < 0 && errno != EINTR && errno != EAGAIN) return;
+    if (written < 0 && errno != EINTR && errno != EAGAIN) return errno;
+    if (pollfd room{descriptor, POLLOUT, 0}; written < 0) poll(&room, 1, 100);
     text.remove_prefix(std::max<ssize_t>(written, 0));
   }
+  return 0;
 }
 
 std::array<int, 2> make_pipe() {
@@ -74,13 +77,15 @@ struct Relay {
       rest.remove_prefix(line.size());
     }
     pending.erase(0, pending.size() - rest.size());
-    write_all(target, text);
+    if (error == 0) error = write_all(target, text);
   }
 
   int source = -1;
   int target = 0;
   std::string prefix;
   std::string pending;
+  /// Of the first write that failed.
+  int error = 0;
 };
 
 class Job {
@@ -134,6 +139,7 @@ class Job {
       poll(sources.data(), sources.size(), 20);
       for (Relay& relay : relays_) relay.pump();
       for (const int rank : running_ranks()) reap(rank);
+      check_output();
       escalate();
     }
     return status_;
@@ -176,6 +182,18 @@ class Job {
     if (!stop_at_ && !keeps_going_) stop_at_ = Clock::now() + kTimeToReport;
   }
 
+  // Results that are lost fail the job. Logs do not, and neither does a reader that has seen enough.
+  void check_output() {
+    for (const Relay& relay : relays_) {
+      if (relay.target != STDOUT_FILENO || relay.error == 0 || relay.error == EPIPE || has_lost_output_)
+        continue;
+      has_lost_output_ = true;
+      say(fmt::format("cannot write the output: {}", std::strerror(relay.error)));
+      status_ = std::max(status_, 1);
+      stop_at_ = Clock::now();
+    }
+  }
+
   void escalate() {
     const int number = received_signal;
     if (kill_at_ && (number != 0 || Clock::now() >= *kill_at_)) signal_all(SIGKILL);
@@ -191,6 +209,7 @@ class Job {
   static void say(const std::string& text) { write_all(STDERR_FILENO, "holdall launch: " + text + '\n'); }
 
   bool keeps_going_;
+  bool has_lost_output_ = false;
   /// By rank; 0 once it has ended.
   std::vector<pid_t> running_;
   std::vector<Relay> relays_;
@@ -207,6 +226,7 @@ int launch(std::span<const std::string> command, const LaunchOptions& options) {
   setenv("MASTER_ADDR", host.c_str(), 1);
   setenv("MASTER_PORT", std::to_string(port != 0 ? port : Socket::listen(host, 0).own_port()).c_str(), 1);
   for (const char* name : {"WORLD_SIZE", "LOCAL_WORLD_SIZE"}) setenv(name, std::to_string(ranks).c_str(), 1);
+  setenv("_HOLDALL_JOB", new_challenge().c_str(), 1);
   unsetenv("TORCHELASTIC_USE_AGENT_STORE");
   // These two leave a user's own value alone.
   setenv("OMP_NUM_THREADS", std::to_string(std::max(1, get_num_threads() / ranks)).c_str(), 0);

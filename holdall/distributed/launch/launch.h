@@ -18,7 +18,8 @@ struct LaunchOptions {
 
 /// Runs `command` once for each rank, with torchrun's variables. Each line of their standard error gets the
 /// rank as a prefix.
-/// Returns the exit status: 0, the highest of the ranks that failed by themselves, or 128 plus a signal.
+/// Returns the exit status: 0, the highest of the ranks that failed by themselves, 1 if their output
+/// cannot be written, or 128 plus a signal.
 int launch(std::span<const std::string> command, const LaunchOptions& options);
 
 }  // namespace holdall::detail

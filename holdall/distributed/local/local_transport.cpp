@@ -11,6 +11,7 @@
 
 #include "holdall/base/fail.h"
 #include "holdall/base/text.h"
+#include "holdall/distributed/native_transport.h"
 
 namespace holdall::detail {
 namespace {
@@ -75,7 +76,7 @@ class ThreadTransfer final : public distributed::Transfer {
   bool is_interrupted_ = false;
 };
 
-class ThreadTransport final : public distributed::Transport {
+class ThreadTransport final : public NativeTransport {
  public:
   ThreadTransport(std::shared_ptr<ThreadJob> job, int rank) : job_(std::move(job)), rank_(rank) {}
 
@@ -84,17 +85,21 @@ class ThreadTransport final : public distributed::Transport {
 
   std::unique_ptr<distributed::Transfer> send(int peer, distributed::Lane lane,
                                               std::span<const std::byte> bytes) override {
-    return std::make_unique<ThreadTransfer>(job_, std::tuple(rank_, peer, lane), bytes,
-                                            std::span<std::byte>());
+    return std::make_unique<ThreadTransfer>(job_, route(rank_, peer, lane), bytes, std::span<std::byte>());
   }
 
   std::unique_ptr<distributed::Transfer> receive(int peer, distributed::Lane lane,
                                                  std::span<std::byte> bytes) override {
-    return std::make_unique<ThreadTransfer>(job_, std::tuple(peer, rank_, lane), std::span<const std::byte>(),
+    return std::make_unique<ThreadTransfer>(job_, route(peer, rank_, lane), std::span<const std::byte>(),
                                             bytes);
   }
 
  private:
+  // A rank's frames share one queue.
+  static std::tuple<int, int, distributed::Lane> route(int sender, int receiver, distributed::Lane lane) {
+    return {lane == distributed::Lane::frames ? kAnyPeer : sender, receiver, lane};
+  }
+
   std::shared_ptr<ThreadJob> job_;
   int rank_;
 };

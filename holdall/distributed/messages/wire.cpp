@@ -12,6 +12,10 @@ namespace {
 using distributed::Lane;
 
 constexpr std::size_t kFrameSlots = 4;
+constexpr std::size_t kSharedFrameSlots = 16;
+// For the slots of all peers together.
+constexpr std::size_t kSlotBudget = std::size_t{8} << 20;
+constexpr std::size_t kEagerWindow = std::size_t{1} << 20;
 constexpr std::uint64_t kFramesPerAck = 16;
 // MPI counts in an int.
 constexpr std::size_t kBulkPiece = std::size_t{1} << 30;
@@ -22,62 +26,97 @@ constexpr std::chrono::years kNoLimit{10};
 // Keeping a message costs more than its bytes.
 std::size_t held_bytes(std::size_t bytes) { return bytes + 256; }
 
-// Where each frame wakes threads, copying a message is cheaper than the four frames around a bulk transfer.
-// The slots of all peers must stay small, though.
-std::size_t eager_limit_for(const distributed::Transport& transport) {
-  constexpr std::size_t kLeast = std::size_t{32} << 10;
-  return !transport.is_polled() && transport.size() <= 8 ? 8 * kLeast : kLeast;
+// Where each frame wakes threads, copying a message is cheaper than the frames around a bulk transfer.
+std::size_t eager_limit_for(std::size_t slots, bool wakes_threads) {
+  return std::clamp(kSlotBudget / slots, kLeastFrameBody, std::size_t{wakes_threads ? 256U : 32U} << 10);
 }
 
 bool is_last(FrameKind kind) { return kind == FrameKind::bye || kind == FrameKind::abort; }
 
 }  // namespace
 
-Wire::Wire(std::unique_ptr<distributed::Transport> transport, std::size_t eager_window, FrameHandler on_frame)
+Wire::Wire(std::unique_ptr<distributed::Transport> transport, std::size_t buffer_bytes, bool isolates_peers,
+           FrameHandler on_frame)
     : transport_(std::move(transport)),
-      eager_limit_(eager_limit_for(*transport_)),
-      eager_window_(eager_window),
+      native_(dynamic_cast<NativeTransport*>(transport_.get())),
+      eager_window_(std::min(kEagerWindow, buffer_bytes / (transport_->size() - 1))),
       on_frame_(std::move(on_frame)),
-      links_(transport_->size()) {
-  for (int peer = 0; peer < std::ssize(links_); ++peer) {
-    Link& link = links_[peer];
-    link.has_ended = link.is_mute = peer == transport_->rank();
-    if (link.has_ended) continue;
-    link.slots.resize(kFrameSlots);
-    for (Slot& slot : link.slots) {
+      links_(transport_->size()),
+      open_links_(links_.size() - 1) {
+  Link& own = links_[transport_->rank()];
+  own.has_ended = own.is_shut = true;
+  // A receive from a named peer saves Gloo a round trip.
+  const bool is_shared = native_ != nullptr && !isolates_peers && links_.size() > 2;
+  if (is_shared) inboxes_.push_back({kAnyPeer, std::vector<Slot>(kSharedFrameSlots)});
+  for (int peer = 0; !is_shared && peer < std::ssize(links_); ++peer) {
+    if (peer != transport_->rank()) inboxes_.push_back({peer, std::vector<Slot>(kFrameSlots)});
+  }
+  eager_limit_ = eager_limit_for(inboxes_.size() * inboxes_.front().slots.size(), !is_polled());
+  for (Inbox& inbox : inboxes_) {
+    for (Slot& slot : inbox.slots) {
       slot.bytes = std::make_unique_for_overwrite<std::byte[]>(frame_bytes());
-      post(peer, slot);
+      post(inbox, slot);
     }
   }
 }
 
 Wire::~Wire() = default;
 
+void Wire::end(Link& link) { open_links_ -= std::exchange(link.has_ended, true) ? 0 : 1; }
+
+void Wire::on_link_failure(int peer, bool is_final, const std::exception& error) {
+  Link& link = links_[peer];
+  if ((!link_failure_ || link_failure_->peer == kAnyPeer) && !link.is_shut && !link.has_ended)
+    link_failure_ = {peer, error.what(), Clock::now()};
+  if (link_failure_ && link_failure_->peer == peer) link_failure_->is_final |= is_final;
+  link.is_shut = true;
+  if (is_final) end(link);
+}
+
+void Wire::on_inbox_failure(Inbox& inbox, const std::exception& error) {
+  inbox.is_broken = true;
+  if (inbox.peer != kAnyPeer) return on_link_failure(inbox.peer, true, error);
+  if (!link_failure_ && !have_all_ended()) link_failure_ = {kAnyPeer, error.what(), Clock::now()};
+  // A send may tell which peer it was.
+  for (int peer = 0; peer < std::ssize(links_); ++peer) send(peer, {});
+}
+
 template <class Body>
 void Wire::guarded(int peer, bool is_final, const Body& body) {
   try {
     body();
   } catch (const std::exception& error) {
-    Link& link = links_[peer];
-    if (!breakage_ && !link.is_mute && !link.has_ended) breakage_ = {peer, error.what(), Clock::now()};
-    if (breakage_ && breakage_->peer == peer) breakage_->is_final |= is_final;
-    link.is_mute = true;
-    link.has_ended |= is_final;
+    on_link_failure(peer, is_final, error);
   }
 }
 
-void Wire::post(int peer, Slot& slot) {
+bool Wire::expects_frames(const Inbox& inbox) const {
+  return !inbox.is_broken && !(inbox.peer == kAnyPeer ? have_all_ended() : has_ended(inbox.peer));
+}
+
+// The frames in the older slots still count if this fails.
+void Wire::post(const Inbox& inbox, Slot& slot) {
   slot.transfer.reset();
-  guarded(peer, false, [&] {
-    slot.transfer = transport_->receive(peer, Lane::frames, {slot.bytes.get(), frame_bytes()});
-  });
+  try {
+    slot.transfer = transport_->receive(inbox.peer, Lane::frames, {slot.bytes.get(), frame_bytes()});
+  } catch (const std::exception& error) {
+    if (inbox.peer != kAnyPeer) on_link_failure(inbox.peer, false, error);
+  }
+}
+
+void Wire::send_heartbeat() {
+  if (inboxes_.front().peer != kAnyPeer || is_polled() || have_all_ended()) return;
+  int next = transport_->rank();
+  while (has_ended(next)) next = (next + 1) % transport_->size();
+  send(next, {});
 }
 
 void Wire::send(int peer, Frame frame) {
   Link& link = links_[peer];
-  if (link.is_mute) return;
+  if (link.is_shut) return;
   FrameHeader& header = frame.header;
   frame.text = frame.text.substr(0, kMaxFrameText);
+  header.sender = transport_->rank();
   header.text_bytes = static_cast<std::uint16_t>(frame.text.size());
   header.body_bytes = static_cast<std::uint32_t>(frame.body.size());
   header.frames_seen = link.frames_told = link.frames_seen;
@@ -87,7 +126,7 @@ void Wire::send(int peer, Frame frame) {
   for (const auto part : {std::span<const std::byte>(std::as_bytes(std::span(&header, 1))),
                           std::as_bytes(std::span(frame.text)), frame.body})
     sent.bytes.insert(sent.bytes.end(), part.begin(), part.end());
-  link.is_mute = is_last(header.kind);
+  link.is_shut = is_last(header.kind);
   guarded(peer, false, [&] { sent.transfer = transport_->send(peer, Lane::frames, sent.bytes); });
 }
 
@@ -137,21 +176,31 @@ void Wire::complete(std::deque<Bulk>& bulks) {
   on_done();
 }
 
-void Wire::handle(int peer) {
-  Link& link = links_[peer];
-  Slot& slot = link.slots[link.frames_seen++ % kFrameSlots];
+void Wire::take_frame(Inbox& inbox) {
+  Slot& slot = oldest_slot(inbox);
+  ++inbox.taken;
   Frame frame;
   const FrameHeader& header = frame.header;
   std::memcpy(&frame.header, slot.bytes.get(), sizeof header);
-  if (header.kind > FrameKind::bulk_received || header.dtype > distributed::DataType::complex128 ||
+  const int peer = header.sender;
+  if (peer < 0 || peer >= std::ssize(links_) || (inbox.peer != kAnyPeer && peer != inbox.peer) ||
+      header.kind > FrameKind::bulk_received || header.dtype > distributed::DataType::complex128 ||
       header.text_bytes > kMaxFrameText || header.body_bytes > eager_limit_ ||
-      header.frames_seen - link.frames_delivered > link.sent.size()) {
+      header.frames_seen - links_[peer].frames_delivered > links_[peer].sent.size()) {
     fail<Error>("it sent a malformed frame; do all ranks run the same Holdall?");
   }
   frame.text = {reinterpret_cast<const char*>(&slot.bytes[sizeof header]), header.text_bytes};
   frame.body = {slot.bytes.get() + sizeof header + header.text_bytes, header.body_bytes};
+  if (!has_ended(peer)) guarded(peer, true, [&] { handle(peer, frame); });
+  if (expects_frames(inbox) && !is_halted_) post(inbox, slot);
+}
+
+void Wire::handle(int peer, const Frame& frame) {
+  Link& link = links_[peer];
+  const FrameHeader& header = frame.header;
+  ++link.frames_seen;
   link.bytes_returned = header.bytes_released;
-  link.has_ended = is_last(header.kind);
+  if (is_last(header.kind)) end(link);
 
   if (header.kind == FrameKind::bulk_sent) {
     complete(link.receiving);
@@ -161,11 +210,10 @@ void Wire::handle(int peer) {
   } else if (header.kind != FrameKind::ack) {
     on_frame_(peer, frame);
   }
-  if (link.has_ended || (is_halted_ && is_polled())) return;
+  if (link.has_ended || is_halted_) return;
   for (; link.frames_delivered < header.frames_seen; ++link.frames_delivered, link.sent.pop_front()) {
     if (link.sent.front().transfer) link.sent.front().transfer->wait(kSettleLimit);
   }
-  post(peer, slot);
   if (link.frames_seen - link.frames_told >= kFramesPerAck) send(peer, {});
 }
 
@@ -180,44 +228,51 @@ bool Wire::poll(std::deque<Bulk>& bulks) {
 
 bool Wire::poll() {
   bool has_moved = false;
-  for (int peer = 0; !is_halted_ && peer < std::ssize(links_); ++peer) {
+  // A rank's last frame may overtake its last bulk transfer, so links that have ended count too.
+  for (int peer = 0; has_bulk() && peer < std::ssize(links_); ++peer) {
     Link& link = links_[peer];
-    guarded(peer, true, [&] {
-      // A rank's last frame may overtake its last bulk transfer.
+    try {
       while (poll(link.receiving) || poll(link.sending)) has_moved = true;
-      if (link.has_ended) return;
-      const auto& next = link.slots[link.frames_seen % kFrameSlots].transfer;
+    } catch (const std::exception& error) {
+      open_bulks_ -= std::exchange(link.receiving, {}).size() + std::exchange(link.sending, {}).size();
+      on_link_failure(peer, false, error);
+    }
+  }
+  for (Inbox& inbox : inboxes_) {
+    if (is_halted_ || !expects_frames(inbox)) continue;
+    try {
+      const auto& next = oldest_slot(inbox).transfer;
       if (!next) fail<Error>("no frame can be received");
-      if (!next->test()) return;
-      handle(peer);
-      has_moved = true;
-    });
+      if (!next->test()) continue;
+      take_frame(inbox);
+    } catch (const std::exception& error) {
+      on_inbox_failure(inbox, error);
+    }
+    has_moved = true;
   }
   return has_moved;
 }
 
-bool Wire::read(int peer, std::unique_lock<std::mutex>& lock) {
-  Link& link = links_[peer];
-  if (link.has_ended) return false;
-  guarded(peer, true, [&] {
-    const auto next = link.slots[link.frames_seen % kFrameSlots].transfer;
+bool Wire::read(std::size_t index, std::unique_lock<std::mutex>& lock) {
+  Inbox& inbox = inboxes_[index];
+  if (!expects_frames(inbox)) return false;
+  try {
+    const auto next = oldest_slot(inbox).transfer;
     if (!next) fail<Error>("no frame can be received");
     lock.unlock();
-    try {
-      next->wait(kNoLimit);
-    } catch (...) {
-      lock.lock();
-      throw;
-    }
+    next->wait(kNoLimit);
     lock.lock();
-    if (!link.has_ended) handle(peer);
-  });
-  return !link.has_ended;
+    if (expects_frames(inbox)) take_frame(inbox);
+  } catch (const std::exception& error) {
+    if (!lock.owns_lock()) lock.lock();
+    on_inbox_failure(inbox, error);
+  }
+  return expects_frames(inbox);
 }
 
 void Wire::abandon() {
   is_abandoned_ = true;
-  is_halted_ |= has_bulk();
+  is_halted_ |= has_bulk() && is_polled();
   transport_->abandon();
   for (Link& link : links_) {
     link.sending.clear();
@@ -229,16 +284,19 @@ void Wire::abandon() {
 void Wire::close() {
   for (int peer = 0; peer < std::ssize(links_); ++peer) {
     Link& link = links_[peer];
-    link.has_ended = link.is_mute = true;
+    link.is_shut = true;
+    end(link);
     guarded(peer, true, [&] {
       for (const SentFrame& sent : link.sent) {
         if (sent.transfer && !is_abandoned_) sent.transfer->wait(std::chrono::seconds(1));
       }
     });
-    for (Slot& slot : link.slots) {
+    for (SentFrame& sent : link.sent) sent.transfer.reset();
+  }
+  for (Inbox& inbox : inboxes_) {
+    for (Slot& slot : inbox.slots) {
       if (slot.transfer) std::exchange(slot.transfer, nullptr)->interrupt();
     }
-    for (SentFrame& sent : link.sent) sent.transfer.reset();
   }
   transport_->close();
 }

@@ -12,8 +12,7 @@
 #include <string_view>
 #include <vector>
 
-#include "holdall/distributed/array.h"
-#include "holdall/distributed/transport.h"
+#include "holdall/distributed/native_transport.h"
 
 namespace holdall::detail {
 
@@ -27,6 +26,8 @@ enum class FrameKind : std::uint8_t {
   /// Asks a rank what it waits for, and its answer.
   probe,
   status,
+  /// Comes before `bye`, with the number of collectives that the rank has done in each group.
+  task_counts,
   /// The last frame of a rank that leaves, and of one that fails.
   bye,
   abort,
@@ -48,7 +49,9 @@ struct FrameHeader {
   std::uint64_t bytes = 0;
   /// Names an offer.
   std::uint64_t offer = 0;
-  std::uint64_t note = 0;
+  std::int32_t sender = 0;
+  /// For an abort: 1 or 0.
+  std::uint32_t is_timeout = 0;
   /// Totals for the other direction: the frames that arrived, and the eager bytes that are no longer held.
   std::uint64_t frames_seen = 0;
   std::uint64_t bytes_released = 0;
@@ -61,14 +64,17 @@ struct Frame {
 };
 
 inline constexpr std::size_t kMaxFrameText = 2048;
+/// A body of this size fits in every frame.
+inline constexpr std::size_t kLeastFrameBody = 1024;
 
-/// Every method needs the engine's lock. None throws: a fault marks its link as broken.
+/// Every method needs the progress engine's lock. None throws: a fault marks its link as broken.
 class Wire {
  public:
   using Clock = std::chrono::steady_clock;
   using FrameHandler = std::function<void(int peer, const Frame&)>;
 
-  struct Breakage {
+  struct LinkFailure {
+    /// It may be `kAnyPeer`.
     int peer = 0;
     std::string reason;
     Clock::time_point time;
@@ -76,14 +82,20 @@ class Wire {
     bool is_final = false;
   };
 
-  /// A peer holds at most `eager_window` bytes of this rank's eager messages.
-  Wire(std::unique_ptr<distributed::Transport> transport, std::size_t eager_window, FrameHandler on_frame);
+  /// A rank holds at most `buffer_bytes` of eager messages. One inbox for all peers needs one thread, but a
+  /// peer that stops in the middle of a frame holds up the others. With `isolates_peers`, each has its own.
+  Wire(std::unique_ptr<distributed::Transport> transport, std::size_t buffer_bytes, bool isolates_peers,
+       FrameHandler on_frame);
   ~Wire();
 
   bool is_polled() const { return transport_->is_polled(); }
+  /// Null if the transport only moves bytes. It needs no lock.
+  NativeTransport* native_transport() const { return native_; }
 
   /// Copies the frame. Nothing follows a `bye` or an `abort`.
   void send(int peer, Frame frame);
+  /// Where no receive would notice a lost peer, each rank tries its link to the next one.
+  void send_heartbeat();
   /// Whether an eager message fits in the peer's window; if so it is counted.
   bool reserve(int peer, std::size_t bytes);
   /// An eager message from the peer is no longer held.
@@ -97,12 +109,16 @@ class Wire {
   /// For a polled transport: handles what has happened, and tells whether anything had.
   bool poll();
   /// For the others: waits without the lock for one frame and handles it. False if no more will come.
-  bool read(int peer, std::unique_lock<std::mutex>& lock);
+  bool read(std::size_t inbox, std::unique_lock<std::mutex>& lock);
+  /// There is one for all peers, or one for each.
+  std::size_t inboxes() const { return inboxes_.size(); }
 
   /// The peer has sent its last frame, or cannot send any.
   bool has_ended(int peer) const { return links_[peer].has_ended; }
-  /// The first link that broke before either side said its last.
-  const std::optional<Breakage>& breakage() const { return breakage_; }
+  bool has_any_ended() const { return open_links_ + 1 < links_.size(); }
+  bool have_all_ended() const { return open_links_ == 0; }
+  /// The first link that broke before either side sent its last frame.
+  const std::optional<LinkFailure>& link_failure() const { return link_failure_; }
 
   /// After this no bulk transfer touches its bytes or completes.
   void abandon();
@@ -114,6 +130,14 @@ class Wire {
     std::unique_ptr<std::byte[]> bytes;
     std::shared_ptr<distributed::Transfer> transfer;
   };
+  struct Inbox {
+    /// It may be `kAnyPeer`.
+    int peer = 0;
+    /// Receives for the next frames, posted ahead. The oldest is at `taken` modulo their number.
+    std::vector<Slot> slots;
+    std::uint64_t taken = 0;
+    bool is_broken = false;
+  };
   struct SentFrame {
     std::vector<std::byte> bytes;
     std::unique_ptr<distributed::Transfer> transfer;
@@ -123,8 +147,6 @@ class Wire {
     std::function<void()> on_done;
   };
   struct Link {
-    /// Receives for the next frames, posted ahead. The oldest is at `frames_seen` modulo their number.
-    std::vector<Slot> slots;
     /// Frames that the peer is not yet known to have.
     std::deque<SentFrame> sent;
     std::deque<Bulk> sending;
@@ -136,25 +158,36 @@ class Wire {
     std::uint64_t bytes_told = 0;
     std::uint64_t bytes_reserved = 0;
     std::uint64_t bytes_returned = 0;
-    bool is_mute = false;
+    /// Nothing more is sent.
+    bool is_shut = false;
     bool has_ended = false;
   };
 
   template <class Body>
   void guarded(int peer, bool is_final, const Body& body);
   std::size_t frame_bytes() const { return sizeof(FrameHeader) + kMaxFrameText + eager_limit_; }
-  void post(int peer, Slot& slot);
-  void handle(int peer);
+  void end(Link& link);
+  bool expects_frames(const Inbox& inbox) const;
+  static Slot& oldest_slot(Inbox& inbox) { return inbox.slots[inbox.taken % inbox.slots.size()]; }
+  void post(const Inbox& inbox, Slot& slot);
+  void take_frame(Inbox& inbox);
+  void handle(int peer, const Frame& frame);
+  void on_inbox_failure(Inbox& inbox, const std::exception& error);
+  void on_link_failure(int peer, bool is_final, const std::exception& error);
   void complete(std::deque<Bulk>& bulks);
   bool poll(std::deque<Bulk>& bulks);
 
   std::unique_ptr<distributed::Transport> transport_;
+  NativeTransport* native_;
   std::size_t eager_limit_;
+  /// A peer holds at most this much of this rank's eager messages.
   std::size_t eager_window_;
   FrameHandler on_frame_;
   std::vector<Link> links_;
+  std::vector<Inbox> inboxes_;
+  std::size_t open_links_;
   std::size_t open_bulks_ = 0;
-  std::optional<Breakage> breakage_;
+  std::optional<LinkFailure> link_failure_;
   bool is_abandoned_ = false;
   /// Any polling would move the transfers that were abandoned, whose bytes may be gone.
   bool is_halted_ = false;

@@ -1,38 +1,26 @@
-// The plug-in for MPI.
-#include <mpi.h>
+// The plug-in for MPI: starting and ending it, and moving bytes between two ranks.
 #include <unistd.h>
 
-#include <array>
 #include <atomic>
 #include <cstdlib>
 #include <future>
 #include <stdexcept>
 #include <thread>
 
+#include "holdall/distributed/mpi/mpi_calls.h"
 #include "holdall/distributed/plugin.h"
 
-namespace holdall::distributed {
+namespace holdall::detail {
 namespace {
 
+using distributed::BackendRequest;
+using distributed::Lane;
+using distributed::Transfer;
 using Clock = std::chrono::steady_clock;
 
 // MPI_Finalize waits for all ranks, so it is left out once a job has failed. The launcher then ends the rest.
 std::atomic<bool> has_failed = false;
 std::atomic<int> open_transports = 0;
-
-void check(int status) {
-  if (status == MPI_SUCCESS) return;
-  std::array<char, MPI_MAX_ERROR_STRING> text{};
-  int length = 0;
-  MPI_Error_string(status, text.data(), &length);
-  throw std::runtime_error(text.data());
-}
-
-bool is_finalized() {
-  int finalized = 0;
-  MPI_Finalized(&finalized);
-  return finalized != 0;
-}
 
 // Open MPI 4.1's mpirun can hang if one rank fails while another is in MPI_Finalize, so ranks wait here.
 void finalize() {
@@ -57,7 +45,7 @@ struct Owner {
 
 void start_mpi(std::chrono::milliseconds limit) {
   static Owner* owner = nullptr;
-  if (is_finalized() || has_failed)
+  if (is_mpi_finalized() || has_failed || is_mpi_halted)
     throw std::runtime_error("MPI has ended or failed in this process, and cannot start again");
   int is_started = 0;
   MPI_Initialized(&is_started);
@@ -68,7 +56,8 @@ void start_mpi(std::chrono::milliseconds limit) {
     static const pid_t process = getpid();
     std::atexit([] {
       if (getpid() != process) return;
-      owner->should_finalize.set_value(!has_failed && open_transports == 0 && !is_finalized());
+      owner->should_finalize.set_value(!has_failed && !is_mpi_halted && open_transports == 0 &&
+                                       !is_mpi_finalized());
       owner->thread.join();
     });
   }
@@ -81,21 +70,18 @@ void start_mpi(std::chrono::milliseconds limit) {
 
 class MpiTransfer final : public Transfer {
  public:
-  explicit MpiTransfer(bool is_receive) : is_receive_(is_receive) {}
+  MpiTransfer(bool is_receive, Lane lane) : is_receive_(is_receive), lane_(lane) {}
 
   ~MpiTransfer() override {
-    if (request == MPI_REQUEST_NULL || is_finalized()) return;
+    if (request == MPI_REQUEST_NULL) return;
+    const std::scoped_lock lock(mpi_mutex);
+    if (lane_ == Lane::bulk) is_mpi_halted = true;
+    if (is_mpi_halted || is_mpi_finalized()) return;
     if (is_receive_) MPI_Cancel(&request);
     MPI_Request_free(&request);
   }
 
-  bool test() override {
-    if (request == MPI_REQUEST_NULL) return true;
-    if (is_finalized()) throw std::runtime_error("MPI was finalized before the process group was destroyed");
-    int is_done = 0;
-    check(MPI_Test(&request, &is_done, MPI_STATUS_IGNORE));
-    return is_done != 0;
-  }
+  bool test() override { return test_request(request); }
 
   void wait(std::chrono::milliseconds limit) override {
     if (test()) return;
@@ -108,9 +94,10 @@ class MpiTransfer final : public Transfer {
 
  private:
   bool is_receive_;
+  Lane lane_;
 };
 
-class MpiTransport final : public Transport {
+class MpiTransport final : public NativeTransport {
  public:
   explicit MpiTransport(const BackendRequest& request) {
     start_mpi(request.timeout);
@@ -123,8 +110,8 @@ class MpiTransport final : public Transport {
                                   "; start the mpi back end with mpirun, or use gloo");
     }
     // Its own communicator keeps Holdall's messages and error handling apart from the program's.
-    MpiTransfer duplication(false);
-    check(MPI_Comm_idup(MPI_COMM_WORLD, &communicator_, &duplication.request));
+    MpiTransfer duplication(false, Lane::frames);
+    check_mpi(MPI_Comm_idup(MPI_COMM_WORLD, &communicator_, &duplication.request));
     try {
       duplication.wait(request.timeout);
     } catch (...) {
@@ -141,36 +128,45 @@ class MpiTransport final : public Transport {
   bool is_polled() const override { return true; }
 
   std::unique_ptr<Transfer> send(int peer, Lane lane, std::span<const std::byte> bytes) override {
-    auto transfer = begin(false);
-    check(MPI_Isend(bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE, peer, static_cast<int>(lane),
-                    communicator_, &transfer->request));
+    auto transfer = std::make_unique<MpiTransfer>(false, lane);
+    call_mpi([&] {
+      return MPI_Isend(bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE, peer, static_cast<int>(lane),
+                       communicator_, &transfer->request);
+    });
     return transfer;
   }
 
   std::unique_ptr<Transfer> receive(int peer, Lane lane, std::span<std::byte> bytes) override {
-    auto transfer = begin(true);
-    check(MPI_Irecv(bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE, peer, static_cast<int>(lane),
-                    communicator_, &transfer->request));
+    auto transfer = std::make_unique<MpiTransfer>(true, lane);
+    call_mpi([&] {
+      return MPI_Irecv(bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE,
+                       peer == kAnyPeer ? MPI_ANY_SOURCE : peer, static_cast<int>(lane), communicator_,
+                       &transfer->request);
+    });
     return transfer;
   }
 
-  void abandon() override { has_failed = true; }
-  void close() override { --open_transports; }
-
- private:
-  static std::unique_ptr<MpiTransfer> begin(bool is_receive) {
-    if (is_finalized()) throw std::runtime_error("MPI was finalized before the process group was destroyed");
-    return std::make_unique<MpiTransfer>(is_receive);
+  std::unique_ptr<Communicator> make_communicator(const std::vector<int>& members,
+                                                  std::uint64_t context) override {
+    return make_mpi_communicator(communicator_, members, context, is_closed_);
   }
 
+  void abandon() override { has_failed = true; }
+  void close() override {
+    --open_transports;
+    *is_closed_ = true;
+  }
+
+ private:
+  std::shared_ptr<std::atomic<bool>> is_closed_ = std::make_shared<std::atomic<bool>>(false);
   MPI_Comm communicator_ = MPI_COMM_NULL;
   int rank_ = 0;
   int size_ = 1;
 };
 
 }  // namespace
-}  // namespace holdall::distributed
+}  // namespace holdall::detail
 
-holdall::distributed::Transport* holdall_connect_1(const holdall::distributed::BackendRequest& request) {
-  return new holdall::distributed::MpiTransport(request);
+holdall::distributed::Transport* holdall_connect_2(const holdall::distributed::BackendRequest& request) {
+  return new holdall::detail::MpiTransport(request);
 }

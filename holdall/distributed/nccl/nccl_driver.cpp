@@ -38,9 +38,9 @@ ncclRedOp_t nccl_op(ReduceOp op) {
   return std::array{ncclSum, ncclAvg, ncclProd, ncclMin, ncclMax}.at(static_cast<std::size_t>(op));
 }
 
-class NcclCommunicator final : public Communicator {
+class NonblockingCommunicator final : public NcclCommunicator {
  public:
-  NcclCommunicator(int device, const CommunicatorId& id, int rank, int size) : device_(device) {
+  NonblockingCommunicator(int device, const CommunicatorId& id, int rank, int size) : device_(device) {
     const OnCudaDevice scope(device_);
     check_cuda(scope.status(), "use the device");
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
@@ -48,12 +48,14 @@ class NcclCommunicator final : public Communicator {
     check_nccl(ncclCommInitRankConfig(&comm_, size, std::bit_cast<ncclUniqueId>(id), rank, &config),
                "connect the GPUs");
   }
-  ~NcclCommunicator() override {
+  ~NonblockingCommunicator() override {
     const OnCudaDevice scope(device_);
-    ncclCommAbort(comm_);
+    ncclResult_t state = ncclInProgress;
+    if (is_finalized_) ncclCommGetAsyncError(comm_, &state);
+    state == ncclSuccess ? ncclCommDestroy(comm_) : ncclCommAbort(comm_);
   }
-  NcclCommunicator(const NcclCommunicator&) = delete;
-  NcclCommunicator& operator=(const NcclCommunicator&) = delete;
+  NonblockingCommunicator(const NonblockingCommunicator&) = delete;
+  NonblockingCommunicator& operator=(const NonblockingCommunicator&) = delete;
 
   bool is_ready() override {
     ncclResult_t state = ncclSuccess;
@@ -62,22 +64,28 @@ class NcclCommunicator final : public Communicator {
     return state == ncclSuccess;
   }
 
-  void start(std::span<const GpuTransfer> transfers, std::uintptr_t stream) override {
+  void start(std::span<const NcclCall> calls, std::uintptr_t stream) override {
     const OnCudaDevice scope(device_);
     check_nccl(ncclGroupStart(), "start a transfer");
     ncclResult_t status = ncclSuccess;
-    for (const GpuTransfer& transfer : transfers) {
+    for (const NcclCall& its : calls) {
       if (status == ncclSuccess || status == ncclInProgress)
-        status = call(transfer, std::bit_cast<cudaStream_t>(stream));
+        status = call(its, std::bit_cast<cudaStream_t>(stream));
     }
     const ncclResult_t ended = ncclGroupEnd();
     check_nccl(status, "start a transfer");
     check_nccl(ended, "start a transfer");
   }
 
+  void finalize() override {
+    const OnCudaDevice scope(device_);
+    check_nccl(ncclCommFinalize(comm_), "finalize");
+    is_finalized_ = true;
+  }
+
  private:
-  ncclResult_t call(const GpuTransfer& its, cudaStream_t stream) const {
-    using enum GpuTransfer::Kind;
+  ncclResult_t call(const NcclCall& its, cudaStream_t stream) const {
+    using enum NcclCall::Kind;
     const ncclDataType_t type = nccl_type(its.dtype);
     switch (its.kind) {
       case send: return ncclSend(its.from, its.count, type, its.peer, comm_, stream);
@@ -87,12 +95,16 @@ class NcclCommunicator final : public Communicator {
         return ncclReduce(its.from, its.to, its.count, type, nccl_op(its.op), its.peer, comm_, stream);
       case all_reduce:
         return ncclAllReduce(its.from, its.to, its.count, type, nccl_op(its.op), comm_, stream);
+      case all_gather: return ncclAllGather(its.from, its.to, its.count, type, comm_, stream);
+      case reduce_scatter:
+        return ncclReduceScatter(its.from, its.to, its.count, type, nccl_op(its.op), comm_, stream);
     }
     return ncclInvalidArgument;
   }
 
   int device_;
   ncclComm_t comm_ = nullptr;
+  bool is_finalized_ = false;
 };
 
 CommunicatorId make_nccl_id() {
@@ -101,13 +113,13 @@ CommunicatorId make_nccl_id() {
   return std::bit_cast<CommunicatorId>(id);
 }
 
-std::unique_ptr<Communicator> connect_nccl(int device, const CommunicatorId& id, int rank, int size) {
-  return std::make_unique<NcclCommunicator>(device, id, rank, size);
+std::unique_ptr<NcclCommunicator> connect_nccl(int device, const CommunicatorId& id, int rank, int size) {
+  return std::make_unique<NonblockingCommunicator>(device, id, rank, size);
 }
 
 }  // namespace
 }  // namespace holdall::detail
 
-void holdall_nccl_driver_1(holdall::detail::NcclDriver& driver) {
+void holdall_nccl_driver_2(holdall::detail::NcclDriver& driver) {
   driver = {holdall::detail::make_nccl_id, holdall::detail::connect_nccl};
 }

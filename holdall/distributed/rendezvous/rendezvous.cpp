@@ -1,60 +1,67 @@
 #include "holdall/distributed/rendezvous/rendezvous.h"
 
+#include <poll.h>
+
 #include <algorithm>
-#include <charconv>
+#include <cerrno>
 #include <cstdlib>
+#include <list>
 #include <map>
-#include <sstream>
+#include <utility>
 
 #include "holdall/base/fail.h"
-#include "holdall/base/local_ranks.h"
-#include "holdall/base/rank.h"
+#include "holdall/base/log.h"
 #include "holdall/base/sleep.h"
 #include "holdall/base/text.h"
 #include "holdall/base/version.h"
+#include "holdall/distributed/rendezvous/handshake.h"
 #include "holdall/distributed/rendezvous/rendezvous_file.h"
 #include "holdall/distributed/rendezvous/socket.h"
 
 namespace holdall::detail {
 namespace {
 
-constexpr int kDefaultPort = 29500;
+using namespace std::chrono_literals;
+using Clock = Socket::Deadline::clock;
+
 constexpr std::size_t kMaxMeetingText = 65536;
-constexpr std::string_view kGreeting = "holdall";
+constexpr std::size_t kMaxGreeting = 512;
+// Beyond one for each rank. Past that, the oldest connection that has not greeted is dropped.
+constexpr std::size_t kSpareConnections = 256;
+// How long rank 0 waits for another job of its launcher to free the port, which it does once its ranks have
+// met.
+constexpr auto kBusyPortWait = 10s;
+
+// Rank 0's verdicts. Any other text is a fault of the job.
 constexpr std::string_view kWelcome = "welcome ";
+constexpr std::string_view kOtherJob = "other job";
+constexpr std::string_view kWrongToken = "wrong token";
 
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return std::string(trim(value == nullptr ? "" : value));
-}
+// Logs a wait after five seconds, and again whenever it has doubled.
+class WaitReporter {
+ public:
+  void report(const std::function<std::string()>& awaited) {
+    if (Clock::now() - start_ < next_) return;
+    log(LogLevel::warning, fmt::format("still waiting after {} s for {}", next_.count(), awaited()));
+    next_ *= 2;
+  }
 
-int parse_port(std::string_view text, std::string_view origin) {
-  int port = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), port);
-  if (error != std::errc() || end != text.end() || port < 1 || port > 65535)
-    fail("{} needs a port from 1 to 65535, not {}", origin, quote(text));
-  return port;
-}
-
-// "node07" from a list such as "node[07-12,20],other".
-std::string first_slurm_node(std::string_view list) {
-  const std::size_t end = list.find_first_of("[,");
-  std::string node(list.substr(0, end));
-  if (end == std::string_view::npos || list[end] == ',') return node;
-  const std::size_t close = std::min(list.find(']'), list.size() - 1);
-  return node.append(list.substr(end + 1, list.find_first_of("-,]", end) - end - 1)) +
-         first_slurm_node(list.substr(close + 1));
-}
+ private:
+  Clock::time_point start_ = Clock::now();
+  std::chrono::seconds next_ = 5s;
+};
 
 class TcpRendezvous final : public distributed::Rendezvous {
  public:
-  TcpRendezvous(const distributed::BackendRequest& request, const std::string& address)
+  TcpRendezvous(const distributed::BackendRequest& request, const std::string& address, std::string token)
       : rank_(request.rank),
         size_(request.size),
         timeout_(request.timeout),
-        file_(meeting_path(request.init_method)),
-        place_(file_.empty() ? meeting_place(request.init_method, size_)
-                             : MeetingPlace{address.empty() ? "127.0.0.1" : address}) {
+        token_(std::move(token)),
+        file_(rendezvous_path(request.init_method)),
+        job_(job_id(rank_, size_)),
+        place_(file_.empty() ? rendezvous_address(request.init_method, size_)
+                             : RendezvousAddress{address.empty() ? "127.0.0.1" : address}) {
     rank_ == 0 ? gather_ranks() : join();
     if (!address.empty()) address_ = address;
   }
@@ -96,116 +103,182 @@ class TcpRendezvous final : public distributed::Rendezvous {
     }
   }
 
-  // Returns what is wrong with the job, if anything.
-  std::string admit(Socket socket, Socket::Deadline deadline) {
-    std::istringstream greeting;
-    try {
-      greeting.str(
-          socket.read(256, std::min(deadline, Socket::Deadline::clock::now() + std::chrono::seconds(2))));
-    } catch (const Error&) {
+  struct Caller {
+    Socket socket;
+    std::string challenge = new_challenge();
+  };
+
+  // Returns what is wrong with the job, if anything. A stranger is turned away, and changes nothing.
+  std::string admit(Caller& caller) {
+    const std::string message = caller.socket.read(kMaxGreeting, Clock::now());
+    const std::optional<Greeting> greeting = parse_greeting(text_of_signed(message));
+    if (!greeting) return "";
+    const bool is_of_job =
+        greeting->job == job_ || (file_.empty() && (job_.empty() || greeting->job.empty()));
+    if (!is_of_job || !has_valid_signature(message, caller.challenge, token_)) {
+      ++(is_of_job ? wrong_tokens_ : other_jobs_);
+      caller.socket.write(is_of_job ? kWrongToken : kOtherJob, Clock::now());
       return "";
     }
-    std::string word;
-    std::string its_version;
-    int rank = 0;
-    int size = 0;
-    if (!(greeting >> word >> its_version >> rank >> size) || word != kGreeting) return "";
-    // It read the file of an earlier job, whose port this one happens to have.
-    if (std::string its_mark; greeting >> its_mark, its_mark != mark_) return "";
+    const int rank = greeting->rank;
     std::string fault;
     if (rank < 1 || rank >= size_ || peers_.contains(rank))
       fault = fmt::format("two processes say that they are rank {}", rank);
-    if (size != size_)
-      fault = fmt::format("rank {} has a world size of {}, and rank 0 of {}", rank, size, size_);
-    if (its_version != version())
-      fault =
-          fmt::format("rank {} runs Holdall {}, and rank 0 runs {}", rank, printable(its_version), version());
-    if (address_.empty() || is_loopback(address_)) address_ = socket.own_address();
-    peers_.emplace(fault.empty() ? rank : -1, std::move(socket));
+    if (greeting->size != size_)
+      fault = fmt::format("rank {} has a world size of {}, and rank 0 of {}", rank, greeting->size, size_);
+    if (greeting->version != version())
+      fault = fmt::format("rank {} runs Holdall {}, and rank 0 runs {}", rank, printable(greeting->version),
+                          version());
+    if (address_.empty() || is_loopback(address_)) address_ = caller.socket.own_address();
+    peers_.emplace(fault.empty() ? rank : -1, std::move(caller.socket));
+    challenges_.emplace(fault.empty() ? rank : -1, greeting->challenge);
     return fault;
   }
 
+  // No caller is waited for, so one that stays silent delays nobody.
+  std::string admit_callers(const Socket& listener, std::list<Caller>& callers) {
+    std::string fault;
+    std::optional<Socket> socket = listener.accept(Clock::now() + (callers.empty() ? 100ms : 1ms));
+    for (auto caller = callers.begin(); fault.empty() && caller != callers.end();) {
+      const bool has_spoken = caller->socket.has_text(kMaxGreeting);
+      try {
+        if (has_spoken) fault = admit(*caller);
+      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it has gone, or is no rank
+      }
+      caller = has_spoken ? callers.erase(caller) : std::next(caller);
+    }
+    if (!socket) return fault;
+    if (callers.size() >= size_ + kSpareConnections) callers.pop_front();
+    const Caller& caller = callers.emplace_back(Caller{std::move(*socket)});
+    try {
+      caller.socket.write(caller.challenge, Clock::now());
+    } catch (const Error&) {
+      callers.pop_back();
+    }
+    return fault;
+  }
+
+  std::string missing_ranks() const {
+    std::vector<int> missing;
+    for (int rank = 1; rank < size_; ++rank) {
+      if (!peers_.contains(rank)) missing.push_back(rank);
+    }
+    std::string text = fmt::format("{} to join at {}", format_ranks(missing), place_text());
+    if (wrong_tokens_ != 0) text += "; a caller with another token was turned away";
+    if (other_jobs_ != 0) text += "; a rank of another job was turned away";
+    if (std::getenv("SLURM_PTY_PORT") != nullptr)
+      text +=
+          "; a shell from `srun --pty` starts no other ranks, so use srun, or set distributed.backend=local";
+    return text;
+  }
+
   void gather_ranks() {
-    const auto deadline = Socket::Deadline::clock::now() + timeout_;
     std::string fault;
     bool is_late = false;
     {
       const Socket listener = listen();
-      std::optional<MeetingFile> notice;
+      std::optional<RendezvousFile> notice;
       if (!file_.empty())
-        mark_ = notice.emplace(file_, MeetingPlace{place_.host, listener.own_port()}).mark();
+        job_ = notice.emplace(file_, RendezvousAddress{place_.host, listener.own_port()}).job();
+      std::list<Caller> callers;
       while (fault.empty() && !is_late && std::ssize(peers_) + 1 < size_) {
-        auto socket = listener.accept(deadline);
-        is_late = !socket;
-        if (socket) fault = admit(std::move(*socket), deadline);
+        is_late = Clock::now() >= deadline_;
+        if (!is_late) fault = admit_callers(listener, callers);
+        reporter_.report([&] { return missing_ranks(); });
       }
     }
-    if (is_late) {
-      std::vector<int> missing;
-      for (int rank = 1; rank < size_; ++rank) {
-        if (!peers_.contains(rank)) missing.push_back(rank);
-      }
-      fault = fmt::format("timed out after {:g} s waiting for {} to join at {}", seconds(),
-                          format_ranks(missing), place_text());
-    }
+    if (is_late) fault = fmt::format("timed out after {:g} s waiting for {}", seconds(), missing_ranks());
+    const std::string verdict = fault.empty() ? std::string(kWelcome) + address_ : fault;
     for (const auto& [peer, socket] : peers_)
-      with(peer, [&] {
-        socket.write(fault.empty() ? std::string(kWelcome) + address_ : fault, deadline + timeout_);
-      });
+      with(peer,
+           [&] { socket.write(signed_text(verdict, challenges_.at(peer), token_), deadline_ + timeout_); });
     if (is_late) throw TimeoutError(fault);
     if (!fault.empty()) throw ValueError(fault);
   }
 
-  Socket listen() const {
-    try {
-      return Socket::listen(place_.host, place_.port);
-    } catch (const IoError& error) {
-      fail<Error>(
-          "rank 0 {}; set MASTER_ADDR and MASTER_PORT, or distributed.init_method, to a free port of its "
-          "machine",
-          error.what());
+  Socket listen() {
+    const auto start = Clock::now();
+    while (true) {
+      try {
+        return Socket::listen(place_.host, place_.port);
+      } catch (const UnknownHost& error) {
+        // A pod's name appears some time after it has started.
+        if (Clock::now() >= deadline_) throw;
+        reporter_.report([&] { return fmt::format("the name of rank 0's host ({})", error.what()); });
+      } catch (const IoError& error) {
+        if (error.error_number() != EADDRINUSE || job_.empty() ||
+            Clock::now() >= std::min(deadline_, start + kBusyPortWait))
+          fail<Error>(
+              "rank 0 {}; set MASTER_ADDR and MASTER_PORT, or distributed.init_method, to a free port of its "
+              "machine",
+              error.what());
+      }
+      pause_for(100ms);
     }
   }
 
-  // Returns rank 0's answer.
-  std::string greet(Socket::Deadline connect_by) {
-    const auto now = Socket::Deadline::clock::now;
-    Socket socket = Socket::connect(place_.host, place_.port, connect_by);
-    socket.write(fmt::format("{} {} {} {} {}", kGreeting, version(), rank_, size_, mark_), now() + timeout_);
+  std::string await_text(const Socket& socket, Socket::Deadline deadline, const std::string& awaited) {
+    while (!socket.is_ready(POLLIN, std::min(deadline, Clock::now() + 1s)) && Clock::now() < deadline)
+      reporter_.report([&] { return fmt::format("{} at {}", awaited, place_text()); });
+    return socket.read(kMaxMeetingText, deadline);
+  }
+
+  // Returns rank 0's verdict. Unless it throws ValueError, a later attempt may succeed.
+  std::string greet() {
+    if (!file_.empty()) {
+      // It may be missing, or left from an earlier job, until rank 0 writes it.
+      const auto notice = RendezvousFile::read(file_);
+      if (!notice) throw PeerError("it has not written the file");
+      std::tie(place_, job_) = *notice;
+    }
+    Socket socket = Socket::connect(place_.host, place_.port, std::min(deadline_, Clock::now() + 5s));
+    const std::string challenge = await_text(socket, deadline_, "rank 0");
+    const Greeting greeting{std::string(version()), rank_, size_, job_, new_challenge()};
+    socket.write(signed_text(to_text(greeting), challenge, token_), deadline_);
+    has_greeted_ = true;
     // Rank 0 knows who is missing, so it gets to time out first.
-    std::string answer = socket.read(kMaxMeetingText, now() + timeout_ + std::chrono::seconds(1));
+    const std::string verdict =
+        await_text(socket, Clock::now() + timeout_ + 1s, "the other ranks to join rank 0");
+    has_greeted_ = false;
+    if (verdict == kOtherJob) throw PeerError("another job meets there");
+    if (!has_valid_signature(verdict, greeting.challenge, token_))
+      fail("rank 0 at {} has another token than rank {}; give all ranks the same one, or none", place_text(),
+           rank_);
     address_ = socket.own_address();
     peers_.emplace(0, std::move(socket));
-    return answer;
+    return std::string(text_of_signed(verdict));
   }
 
-  // The file may be missing, or left from an earlier job, until rank 0 writes it.
-  std::string greet_by_file() {
-    const auto now = Socket::Deadline::clock::now;
-    std::string fault = "it has not written the file";
-    for (const auto deadline = now() + timeout_; now() < deadline; pause_for(std::chrono::milliseconds(10))) {
-      const auto notice = MeetingFile::read(file_);
-      if (!notice) continue;
-      std::tie(place_, mark_) = *notice;
+  std::string greet_in_time() {
+    for (auto pause = 2ms;; pause = std::min(2 * pause, 200ms)) {
+      std::string fault;
       try {
-        return greet(std::min(deadline, now() + std::chrono::seconds(1)));
+        return greet();
+      } catch (const UnknownHost& error) {
+        fault = error.what();
+      } catch (const ValueError&) {
+        throw;
       } catch (const Error& error) {
-        fault = fmt::format("the file names {}:{} ({}); on several machines, give each rank its address",
-                            printable(place_.host), place_.port, error.what());
+        // Rank 0 has ended while the ranks met.
+        if (has_greeted_ && file_.empty()) throw;
+        fault = error.what();
       }
+      if (!file_.empty() && place_.port != 0)
+        fault = fmt::format("the file names {}:{} ({}); on several machines, give each rank its address",
+                            printable(place_.host), place_.port, fault);
+      pause_for(std::min<Clock::duration>(pause, std::max<Clock::duration>(deadline_ - Clock::now(), 0s)));
+      if (Clock::now() >= deadline_) throw TimeoutError(fault);
+      reporter_.report([&] { return fmt::format("rank 0 at {}: {}", place_text(), fault); });
     }
-    throw TimeoutError(fault);
   }
 
   void join() {
-    std::string answer;
-    with(0, [&] {
-      answer = file_.empty() ? greet(Socket::Deadline::clock::now() + timeout_) : greet_by_file();
-    });
-    if (answer.starts_with("timed out")) throw TimeoutError("rank 0 " + printable(answer));
-    if (!answer.starts_with(kWelcome)) throw ValueError(printable(answer));
+    std::string verdict;
+    with(0, [&] { verdict = greet_in_time(); });
+    if (verdict.starts_with("timed out")) throw TimeoutError("rank 0 " + printable(verdict));
+    if (!verdict.starts_with(kWelcome)) throw ValueError(printable(verdict));
     // This rank shares rank 0's machine, which knows how others reach that.
-    if (is_loopback(address_)) address_ = answer.substr(kWelcome.size());
+    if (is_loopback(address_)) address_ = verdict.substr(kWelcome.size());
   }
 
   double seconds() const { return std::chrono::duration<double>(timeout_).count(); }
@@ -217,54 +290,37 @@ class TcpRendezvous final : public distributed::Rendezvous {
   int rank_;
   int size_;
   std::chrono::milliseconds timeout_;
-  /// Empty unless the ranks meet by a file, whose mark they then show.
+  Socket::Deadline deadline_ = Clock::now() + timeout_;
+  std::string token_;
+  /// Empty unless the ranks meet by a file, which then gives them `job_`.
   std::filesystem::path file_;
-  std::string mark_;
-  MeetingPlace place_;
+  std::string job_;
+  RendezvousAddress place_;
   std::string address_;
+  WaitReporter reporter_;
+  /// By rank.
   std::map<int, Socket> peers_;
+  std::map<int, std::string> challenges_;
+  bool has_greeted_ = false;
+  /// How many callers rank 0 has turned away.
+  std::int64_t wrong_tokens_ = 0;
+  std::int64_t other_jobs_ = 0;
 };
 
 }  // namespace
 
-MeetingPlace meeting_place(const std::string& init_method, int world_size) {
-  constexpr std::string_view kTcp = "tcp://";
-  if (const std::size_t colon = init_method.rfind(':');
-      init_method.starts_with(kTcp) && colon > kTcp.size()) {
-    std::string host = init_method.substr(kTcp.size(), colon - kTcp.size());
-    if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
-    return {host, parse_port(std::string_view(init_method).substr(colon + 1), "the init method")};
-  }
-  if (init_method != "env://")
-    fail("the init method must be env://, tcp://HOST:PORT or file://PATH, not {}", quote(init_method));
-  MeetingPlace place{variable("MASTER_ADDR"), kDefaultPort};
-  const ProcessRank launched = rank_from_environment();
-  if (launched.launcher == "slurm") {
-    if (place.host.empty()) place.host = first_slurm_node(variable("SLURM_STEP_NODELIST"));
-    // Jobs may share a node.
-    place.port =
-        20000 + static_cast<int>(std::strtoul(variable("SLURM_JOB_ID").c_str(), nullptr, 10) % 10000);
-  }
-  if (place.host.empty() && local_world_size() == world_size) place.host = "127.0.0.1";
-  if (place.host.empty())
-    fail(
-        "this is one of {} ranks, and MASTER_ADDR does not say where they meet; set it to rank 0's host, or "
-        "to work alone set distributed.backend=local",
-        world_size);
-  if (const std::string port = variable("MASTER_PORT"); !port.empty())
-    place.port = parse_port(port, "MASTER_PORT");
-  // torchrun's own store listens there.
-  if (variable("TORCHELASTIC_USE_AGENT_STORE") == "True") ++place.port;
-  return place;
-}
-
 std::unique_ptr<distributed::Rendezvous> meet(const distributed::BackendRequest& request,
-                                              const std::string& address) {
+                                              const std::string& address, std::string token) {
   if (request.rank < 0 || request.size < 0)
     fail(
         "the rank and the world size are unknown; start the ranks with `holdall launch`, or set RANK and "
         "WORLD_SIZE");
-  return std::make_unique<TcpRendezvous>(request, address);
+  return std::make_unique<TcpRendezvous>(request, address, std::move(token));
+}
+
+std::string token_from_environment() {
+  const char* token = std::getenv(kTokenVariable);
+  return token == nullptr ? "" : token;
 }
 
 }  // namespace holdall::detail

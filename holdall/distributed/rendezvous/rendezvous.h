@@ -5,17 +5,14 @@
 
 namespace holdall::detail {
 
-struct MeetingPlace {
-  std::string host;
-  int port = 0;
-};
+inline constexpr const char* kTokenVariable = "HOLDALL_TOKEN";
 
-/// From "tcp://HOST:PORT", or for "env://" from the launcher's variables.
-MeetingPlace meeting_place(const std::string& init_method, int world_size);
+/// Empty if there is none.
+std::string token_from_environment();
 
 /// Returns once all ranks have come. Rank 0's port is free again by then, and a meeting file is gone.
-/// `address`, unless empty, is where the others reach this rank.
+/// `address`, unless empty, is where the others reach this rank. All ranks must have the same token.
 std::unique_ptr<distributed::Rendezvous> meet(const distributed::BackendRequest& request,
-                                              const std::string& address);
+                                              const std::string& address, std::string token);
 
 }  // namespace holdall::detail

@@ -14,24 +14,25 @@ constexpr std::string_view kMeetingFormat = "holdall-meeting-1";
 
 }  // namespace
 
-std::filesystem::path meeting_path(const std::string& init_method) {
+std::filesystem::path rendezvous_path(const std::string& init_method) {
   constexpr std::string_view kScheme = "file://";
   return init_method.starts_with(kScheme) ? init_method.substr(kScheme.size()) : "";
 }
 
-MeetingFile::MeetingFile(std::filesystem::path path, const MeetingPlace& place)
-    : path_(std::move(path)), mark_(std::to_string(std::random_device()())) {
+RendezvousFile::RendezvousFile(std::filesystem::path path, const RendezvousAddress& place)
+    : path_(std::move(path)), job_(std::to_string(std::random_device()())) {
   // It throws for a file that must not be replaced.
   read(path_);
-  write_atomically(path_, fmt::format("{} {} {} {}\n", kMeetingFormat, place.host, place.port, mark_));
+  write_atomically(path_, fmt::format("{} {} {} {}\n", kMeetingFormat, place.host, place.port, job_));
 }
 
-MeetingFile::~MeetingFile() {
+RendezvousFile::~RendezvousFile() {
   std::error_code ignored;
   std::filesystem::remove(path_, ignored);
 }
 
-std::optional<std::pair<MeetingPlace, std::string>> MeetingFile::read(const std::filesystem::path& path) {
+std::optional<std::pair<RendezvousAddress, std::string>> RendezvousFile::read(
+    const std::filesystem::path& path) {
   std::error_code ignored;
   const auto status = std::filesystem::status(path, ignored);
   if (!exists(status)) return {};
@@ -39,12 +40,12 @@ std::optional<std::pair<MeetingPlace, std::string>> MeetingFile::read(const std:
   std::ifstream file(path);
   if (file.peek() == std::ifstream::traits_type::eof()) return {};
   std::string format;
-  MeetingPlace place;
-  std::string mark;
+  RendezvousAddress place;
+  std::string job;
   if (!(file >> std::setw(32) >> format) || format != kMeetingFormat ||
-      !(file >> place.host >> place.port >> mark))
+      !(file >> place.host >> place.port >> job))
     fail("the ranks cannot meet at {}, which holds something else; name a new file", display(path));
-  return std::pair(place, mark);
+  return std::pair(place, job);
 }
 
 }  // namespace holdall::detail

@@ -6,30 +6,30 @@
 #include <string>
 #include <utility>
 
-#include "holdall/distributed/rendezvous/rendezvous.h"
+#include "holdall/distributed/rendezvous/address.h"
 
 namespace holdall::detail {
 
 /// The path of "file://PATH", or an empty one for another init method.
-std::filesystem::path meeting_path(const std::string& init_method);
+std::filesystem::path rendezvous_path(const std::string& init_method);
 
 /// The file exists while this lives. It replaces one that is empty or an earlier job's, and no other.
-class MeetingFile {
+class RendezvousFile {
  public:
-  MeetingFile(std::filesystem::path path, const MeetingPlace& place);
-  ~MeetingFile();
-  MeetingFile(const MeetingFile&) = delete;
-  MeetingFile& operator=(const MeetingFile&) = delete;
+  RendezvousFile(std::filesystem::path path, const RendezvousAddress& place);
+  ~RendezvousFile();
+  RendezvousFile(const RendezvousFile&) = delete;
+  RendezvousFile& operator=(const RendezvousFile&) = delete;
 
   /// Tells this job from others.
-  const std::string& mark() const { return mark_; }
+  const std::string& job() const { return job_; }
 
-  /// The place and the mark, or nothing if the file is missing or empty.
-  static std::optional<std::pair<MeetingPlace, std::string>> read(const std::filesystem::path& path);
+  /// The place and the job's id, or nothing if the file is missing or empty.
+  static std::optional<std::pair<RendezvousAddress, std::string>> read(const std::filesystem::path& path);
 
  private:
   std::filesystem::path path_;
-  std::string mark_;
+  std::string job_;
 };
 
 }  // namespace holdall::detail

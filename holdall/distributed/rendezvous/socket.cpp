@@ -25,7 +25,7 @@ Addresses resolve_host(const std::string& host, int port) {
   const addrinfo hints{.ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
   const int status = getaddrinfo(host.c_str(), std::to_string(port).c_str(), &hints, &found);
-  if (status != 0) fail("cannot find the host {}: {}", quote(host), gai_strerror(status));
+  if (status != 0) fail<UnknownHost>("cannot find the host {}: {}", quote(host), gai_strerror(status));
   return {found, freeaddrinfo};
 }
 
@@ -89,24 +89,24 @@ Socket Socket::listen_at(const std::string& host, int port) {
 }
 
 Socket Socket::connect(const std::string& host, int port, Deadline deadline) {
-  using namespace std::chrono_literals;
   const Addresses addresses = resolve_host(host, port);
-  int error = ETIMEDOUT;
-  for (auto delay = 2ms; Deadline::clock::now() < deadline; delay = std::min(2 * delay, 200ms)) {
-    for (const addrinfo* address = addresses.get(); address != nullptr; address = address->ai_next) {
-      Socket attempt(open_socket(*address));
-      const int descriptor = attempt.descriptor_;
-      error = ::connect(descriptor, address->ai_addr, address->ai_addrlen) == 0 ? 0 : errno;
-      socklen_t length = sizeof error;
-      if (error == EINPROGRESS)
-        error = attempt.is_ready(POLLOUT, std::min(deadline, Deadline::clock::now() + 5s)) ? 0 : ETIMEDOUT;
-      if (error == 0) getsockopt(descriptor, SOL_SOCKET, SO_ERROR, &error, &length);
-      // With no listener, a socket can be given the very port that it asks for, and connect to itself.
-      if (error == 0 && end_of(descriptor, getsockname) != end_of(descriptor, getpeername)) return attempt;
-    }
-    pause_for(delay);
+  int error = 0;
+  for (const addrinfo* address = addresses.get(); address != nullptr; address = address->ai_next) {
+    Socket attempt(open_socket(*address));
+    const int descriptor = attempt.descriptor_;
+    error = ::connect(descriptor, address->ai_addr, address->ai_addrlen) == 0 ? 0 : errno;
+    socklen_t length = sizeof error;
+    // An address that swallows packets must leave time for the next.
+    const auto now = Deadline::clock::now();
+    const Deadline limit = address->ai_next == nullptr ? deadline : now + (deadline - now) / 2;
+    if (error == EINPROGRESS) error = attempt.is_ready(POLLOUT, limit) ? 0 : ETIMEDOUT;
+    if (error == 0) getsockopt(descriptor, SOL_SOCKET, SO_ERROR, &error, &length);
+    // With no listener, a socket can be given the very port that it asks for, and connect to itself.
+    if (error == 0 && end_of(descriptor, getsockname) == end_of(descriptor, getpeername))
+      error = ECONNREFUSED;
+    if (error == 0) return attempt;
   }
-  throw TimeoutError(std::strerror(error));
+  throw PeerError(std::strerror(error));
 }
 
 bool Socket::is_ready(short events, Deadline deadline) const {
@@ -158,6 +158,16 @@ std::string Socket::read(std::size_t max_bytes, Deadline deadline) const {
   std::string text(length, '\0');
   read_bytes(text.data(), length, deadline);
   return text;
+}
+
+bool Socket::has_text(std::size_t max_bytes) const {
+  std::uint64_t length = 0;
+  std::string bytes(sizeof length + max_bytes, '\0');
+  const ssize_t got = recv(descriptor_, bytes.data(), bytes.size(), MSG_PEEK);
+  if (got <= 0) return got == 0 || (errno != EAGAIN && errno != EINTR);
+  if (std::cmp_less(got, sizeof length)) return false;
+  std::memcpy(&length, bytes.data(), sizeof length);
+  return length > max_bytes || got - sizeof length >= length;
 }
 
 std::string Socket::own_address() const { return end_of(descriptor_, getsockname).first; }

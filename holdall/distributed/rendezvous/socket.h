@@ -6,7 +6,15 @@
 #include <string>
 #include <string_view>
 
+#include "holdall/base/error.h"
+
 namespace holdall::detail {
+
+/// The name may yet appear.
+class UnknownHost : public ValueError {
+ public:
+  using ValueError::ValueError;
+};
 
 class Socket {
  public:
@@ -16,7 +24,7 @@ class Socket {
   static Socket listen(const std::string& host, int port);
   /// Listens on the address of `host` alone.
   static Socket listen_at(const std::string& host, int port);
-  /// Tries again and again, as the listener may not be up yet. Throws TimeoutError.
+  /// Looks the host up, and tries each of its addresses once. Throws UnknownHost or PeerError.
   static Socket connect(const std::string& host, int port, Deadline deadline);
 
   Socket(Socket&& other) noexcept;
@@ -28,6 +36,8 @@ class Socket {
   /// sends more than `max_bytes`.
   void write(std::string_view text, Deadline deadline) const;
   std::string read(std::size_t max_bytes, Deadline deadline) const;
+  /// Whether `read` would return or throw at once.
+  bool has_text(std::size_t max_bytes) const;
 
   /// For other protocols. The descriptor does not block, and `events` are poll's.
   int descriptor() const { return descriptor_; }

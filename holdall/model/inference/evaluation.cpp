@@ -55,8 +55,8 @@ float mean_label(const distributed::ProcessGroup& group, const Stores& stores, s
       weight += example.weight();
     });
   }
-  sum = combined(group, sum);
-  return static_cast<float>(sum / combined(group, weight));
+  sum = all_reduce(group, sum);
+  return static_cast<float>(sum / all_reduce(group, weight));
 }
 
 }  // namespace
@@ -87,7 +87,7 @@ Evaluation evaluate(const InferenceModel& model, const Stores& stores, bool has_
   for (const ExampleStore* examples : stores) {
     ExampleStream stream(*examples);
     // A rank that has run out of rows still serves the others' lookups.
-    const std::size_t most_rows = combined(model.group, examples->own_size(), distributed::ReduceOp::max);
+    const std::size_t most_rows = all_reduce(model.group, examples->own_size(), distributed::ReduceOp::max);
     for (std::size_t done = 0; done < most_rows; done += kPredictionBatch) {
       const Examples some = stream.next(kPredictionBatch);
       const float* next = pass.predict(some).data();

@@ -160,7 +160,7 @@ Importance measure_importance(const InferenceModel& model, const ExampleStore& e
   ForwardPass pass(model);
   ExampleStream stream(examples, 0, kShuffledRows);
   // A rank that has run out of rows still serves the others' lookups.
-  const std::int64_t rows = std::min(combined(model.group, examples.own_size(), distributed::ReduceOp::max),
+  const std::int64_t rows = std::min(all_reduce(model.group, examples.own_size(), distributed::ReduceOp::max),
                                      most_rows / model.group.size());
   const std::int64_t batches = (rows + std::int64_t{kPredictionBatch} - 1) / std::int64_t{kPredictionBatch};
   for (std::int64_t batch = 0; batch < batches; ++batch) {

@@ -49,7 +49,7 @@ void run_on_inputs(InferenceModel& model, const Inputs& given, const ReadOptions
       const std::size_t start = some.size() * group.rank() / ranks;
       const auto own = pass.predict(some.subspan(start, some.size() * (group.rank() + 1) / ranks - start));
       std::vector<float> values =
-          gather_joined(group, "share_predictions()", std::vector(own.begin(), own.end()));
+          all_gather(group, "share_predictions()", std::vector(own.begin(), own.end()));
       is_in_collective = false;
       const auto is_good = block.is_good.empty() ? std::span(block.is_good)
                                                  : std::span(block.is_good).subspan(first, some.size());

@@ -146,10 +146,10 @@ std::vector<std::string> texts_of_ids(const InferenceModel& model, std::size_t c
       lengths.push_back(text.size());
     });
   });
-  letters = gather_joined(model.group, "share_ids()", std::move(letters));
+  letters = all_gather(model.group, "share_ids()", std::move(letters));
   std::vector<std::string> texts;
   const char* next = letters.data();
-  for (const std::size_t length : gather_joined(model.group, "share_id_lengths()", std::move(lengths)))
+  for (const std::size_t length : all_gather(model.group, "share_id_lengths()", std::move(lengths)))
     texts.emplace_back(std::exchange(next, next + length), length);
   texts.resize(table.vocabulary.keys().size());
   return texts;

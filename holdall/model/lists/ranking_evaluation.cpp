@@ -26,7 +26,7 @@ struct Unserved {
 
   void warn(const distributed::ProcessGroup& group, const Metrics& metrics, std::int64_t users) const {
     const auto tell = [&](std::int64_t own, std::int64_t all, std::string_view what) {
-      if (const std::int64_t count = combined(group, own); count != 0 && group.rank() == 0)
+      if (const std::int64_t count = all_reduce(group, own); count != 0 && group.rank() == 0)
         log(LogLevel::warning, fmt::format("{} of {} {}", format_count(count), format_count(all), what));
     };
     tell(newcomers, users, "users have no history, and get the popular items");

@@ -25,8 +25,7 @@ void LabelScorer::add(std::span<const float> predictions, Example example, std::
 void LabelScorer::join(const distributed::ProcessGroup& group) {
   for (std::size_t label = 0; label < scorers_.size(); ++label) {
     scorers_[label]->join(group);
-    if (is_grouped(label))
-      grouped_[label] = gather_joined(group, "share_groups()", std::move(grouped_[label]));
+    if (is_grouped(label)) grouped_[label] = all_gather(group, "share_groups()", std::move(grouped_[label]));
   }
 }
 

@@ -11,9 +11,9 @@
 namespace holdall::detail {
 
 void Scorer::join(const distributed::ProcessGroup& group) {
-  rows_ = combined(group, rows_);
-  weight_ = combined(group, weight_);
-  loss_ = combined(group, loss_);
+  rows_ = all_reduce(group, rows_);
+  weight_ = all_reduce(group, weight_);
+  loss_ = all_reduce(group, loss_);
 }
 
 double Scorer::mean_loss() const {
@@ -70,8 +70,8 @@ void ClassificationScorer::join(const distributed::ProcessGroup& group) {
     move_to_bins();
     return group.all_reduce(bins_).wait();
   }
-  negatives_ = gather_joined(group, "share_predictions()", std::move(negatives_));
-  positives_ = gather_joined(group, "share_predictions()", std::move(positives_));
+  negatives_ = all_gather(group, "share_predictions()", std::move(negatives_));
+  positives_ = all_gather(group, "share_predictions()", std::move(positives_));
 }
 
 double area_under_curve(std::span<const ScoredRow> negatives, std::span<const ScoredRow> positives) {

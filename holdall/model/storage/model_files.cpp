@@ -108,7 +108,8 @@ void write_model_files(const ModelParts& model, const fs::path& folder) {
   const distributed::ProcessGroup& group = inference.group;
   FolderWriter writer(folder, manifest_of(inference, model.training));
   on_all_or_none(group, "write_shards()", [&] { add_own_tensors(inference, model.training, writer); });
-  for (const std::string& text : gather_texts(group, "share_checksums()", Json(writer.manifest.files).dump()))
+  for (const std::string& text :
+       all_gather_texts(group, "share_checksums()", Json(writer.manifest.files).dump()))
     writer.manifest.files.merge(Json::parse(text).get<FileChecksums>());
   on_all_or_none(group, "write_manifest()", [&] {
     if (group.rank() != 0) return;

@@ -53,7 +53,7 @@ bool are_weights_finite(InferenceModel& model) {
     dequantize_rows(chunks.read(all[index], buffer), columns, row_format_of(model.options.precision), values);
     if (!are_finite(values)) all_finite = false;
   });
-  return combined<bool>(model.group, all_finite, distributed::ReduceOp::min);
+  return all_reduce<bool>(model.group, all_finite, distributed::ReduceOp::min);
 }
 
 class Epochs {

@@ -34,7 +34,7 @@ ExampleChecksums checksums_of(const InteractionData& data) {
 
 ExampleChecksums checksums_of(const distributed::ProcessGroup& group, const TrainingData& data) {
   if (data.interactions) return checksums_of(*data.interactions);
-  const auto over_ranks = [&](std::uint64_t own) { return fmt::format("{:016x}", combined(group, own)); };
+  const auto over_ranks = [&](std::uint64_t own) { return fmt::format("{:016x}", all_reduce(group, own)); };
   return {
       over_ranks(sum_of_hashes(data.train, true)),
       over_ranks(sum_of_hashes(data.held_out.valid, false) + sum_of_hashes(data.held_out.earlier, false))};

@@ -16,11 +16,11 @@ std::string GroupCoordinator::once(const Action& action) {
   on_all_or_none(group_, "wait_for_rank_0()", [&] {
     if (leads()) result = action();
   });
-  return gather_texts(group_, "share_result()", result).front();
+  return all_gather_texts(group_, "share_result()", result).front();
 }
 
 void GroupCoordinator::agree(const std::string& what, const std::string& text) {
-  const std::vector<std::string> texts = gather_texts(group_, "compare(" + what + ')', text);
+  const std::vector<std::string> texts = all_gather_texts(group_, "compare(" + what + ')', text);
   const auto other =
       std::ranges::find_if(texts, [&](const std::string& its) { return its != texts.front(); });
   if (other != texts.end())
@@ -56,7 +56,7 @@ void GroupCoordinator::attach(const ModelParts& model) {
 }
 
 Pause GroupCoordinator::agree_on(Pause own) {
-  return static_cast<Pause>(combined(group_, static_cast<std::int32_t>(own), distributed::ReduceOp::max));
+  return static_cast<Pause>(all_reduce(group_, static_cast<std::int32_t>(own), distributed::ReduceOp::max));
 }
 
 void GroupCoordinator::keep_as_best() {

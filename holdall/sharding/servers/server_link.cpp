@@ -5,6 +5,7 @@
 #include "holdall/base/fail.h"
 #include "holdall/base/sleep.h"
 #include "holdall/base/text.h"
+#include "holdall/rpc/future_state.h"
 #include "holdall/rpc/worker_state.h"
 
 namespace holdall::detail {
@@ -74,8 +75,12 @@ void ServerLink::await_servers() const {
 }
 
 rpc::Future ServerLink::send(const Calls& calls, std::size_t server, double timeout) const {
-  return worker_.rpc_async(team_.server_ranks[calls.first_server + server],
-                           std::string(kServerPrefix) + calls.function, calls.arguments[server], {}, timeout);
+  rpc::Future future =
+      worker_.rpc_async(team_.server_ranks[calls.first_server + server],
+                        std::string(kServerPrefix) + calls.function, calls.arguments[server], {}, timeout);
+  // The first error of a batch of calls speaks for the others, so those are not logged.
+  FutureState::of(future).call.clear();
+  return future;
 }
 
 ServerLink::Calls ServerLink::start(std::string function, std::vector<rpc::List> arguments, bool may_repeat,

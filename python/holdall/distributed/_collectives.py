@@ -2,15 +2,16 @@
 
 import enum
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from holdall import _core
 from holdall._checks import checked_size
-from holdall.distributed._group import ProcessGroup, group_rank_of, resolve
+from holdall.distributed._group import ProcessGroup, group_rank_of, resolve, root_of
 from holdall.distributed._views import view_of, views_of
-from holdall.distributed._work import Work
+from holdall.distributed._work import Timeout, Work, seconds_of
 
 _Core = _core.ProcessGroup
+_T = TypeVar("_T")
 
 
 class ReduceOp(enum.Enum):
@@ -34,23 +35,28 @@ def _reduction(op: ReduceOp) -> _core.ProcessGroup.ReduceOp:
     return _core.ProcessGroup.ReduceOp[name]
 
 
+def checked_together(group: ProcessGroup, check: Callable[[ProcessGroup], _T]) -> _T:
+    """If `check` refuses a collective's arguments, the other ranks fail in that collective too."""
+    try:
+        return check(group)
+    except (TypeError, ValueError) as error:
+        group._core.refuse(ascii(error))
+        raise
+
+
 def _run(
     group: Any,
     async_op: bool,
     start: Callable[..., _core.Work],
     arguments: Callable[[ProcessGroup], tuple[Any, ...]],
+    outputs: Sequence[Any] = (),
 ) -> Work | None:
     ranks = resolve(group)
     if ranks is None:
         return None
-    try:
-        checked = arguments(ranks)
-    except (TypeError, ValueError) as error:
-        ranks._core.refuse(ascii(error))
-        raise
-    work = start(ranks._core, *checked)
+    work = start(ranks._core, *checked_together(ranks, arguments))
     if async_op:
-        return Work(work)
+        return Work(work, outputs)
     work.wait(None)
     return None
 
@@ -63,6 +69,15 @@ def _sizes(sizes: Sequence[int] | None) -> list[int]:
 def barrier(group: Any = None, async_op: bool = False) -> Work | None:
     """Completes once all ranks have called it."""
     return _run(group, async_op, _Core.barrier, lambda _: ())
+
+
+def monitored_barrier(group: Any = None, timeout: Timeout = None, wait_all_ranks: bool = False) -> None:
+    """A barrier with its own time limit. If that passes, the job fails with a TimeoutError on every rank.
+
+    The error always names all ranks that are late, as `wait_all_ranks` asks of PyTorch.
+    """
+    if (ranks := resolve(group)) is not None:
+        ranks._core.monitored_barrier(checked_together(ranks, lambda _: seconds_of(timeout)))
 
 
 def broadcast(
@@ -78,18 +93,95 @@ def broadcast(
         source = group_rank_of(ranks, "src", src, group_src)
         return view_of(tensor, "the tensor", filled=source != ranks.rank()), source
 
-    return _run(group, async_op, _Core.broadcast, arguments)
+    return _run(group, async_op, _Core.broadcast, arguments, [tensor])
 
 
 def all_reduce(
     tensor: Any, op: ReduceOp = ReduceOp.SUM, group: Any = None, async_op: bool = False
 ) -> Work | None:
-    """Combines the ranks' arrays in place, in rank order, so every rank and back end gets the same bits."""
+    """Combines the ranks' arrays in place. All ranks get the same values."""
     return _run(
         group,
         async_op,
         _Core.all_reduce,
         lambda _: (view_of(tensor, "the tensor", filled=True), _reduction(op)),
+        [tensor],
+    )
+
+
+def all_reduce_coalesced(
+    tensors: Sequence[Any], op: ReduceOp = ReduceOp.SUM, group: Any = None, async_op: bool = False
+) -> Work | None:
+    """As `all_reduce` on each array of a list, in one call. They have one dtype."""
+    listed = tensors if isinstance(tensors, list | tuple) else [tensors]
+    return _run(
+        group,
+        async_op,
+        _Core.all_reduce_coalesced,
+        lambda _: (views_of(listed, "tensors", filled=True), _reduction(op)),
+        listed,
+    )
+
+
+def reduce(
+    tensor: Any,
+    dst: int | None = None,
+    op: ReduceOp = ReduceOp.SUM,
+    group: Any = None,
+    async_op: bool = False,
+    group_dst: int | None = None,
+) -> Work | None:
+    """Combines the ranks' arrays into that of one rank. The others' stay as they are."""
+
+    def arguments(ranks: ProcessGroup) -> tuple[Any, ...]:
+        root = group_rank_of(ranks, "dst", dst, group_dst)
+        return view_of(tensor, "the tensor", filled=root == ranks.rank()), root, _reduction(op)
+
+    return _run(group, async_op, _Core.reduce, arguments, [tensor])
+
+
+def gather(
+    tensor: Any,
+    gather_list: Sequence[Any] | None = None,
+    dst: int | None = None,
+    group: Any = None,
+    async_op: bool = False,
+    group_dst: int | None = None,
+) -> Work | None:
+    """Fills `gather_list[r]` with rank r's `tensor`. Only the destination, by default 0, gives a list."""
+    outputs = () if gather_list is None else gather_list
+    return _run(
+        group,
+        async_op,
+        _Core.gather,
+        lambda ranks: (
+            views_of(outputs, "gather_list", filled=True),
+            view_of(tensor, "the tensor", filled=False),
+            root_of(ranks, "dst", dst, group_dst),
+        ),
+        outputs,
+    )
+
+
+def scatter(
+    tensor: Any,
+    scatter_list: Sequence[Any] | None = None,
+    src: int | None = None,
+    group: Any = None,
+    async_op: bool = False,
+    group_src: int | None = None,
+) -> Work | None:
+    """Fills rank r's `tensor` with `scatter_list[r]`. Only the source, by default rank 0, gives a list."""
+    return _run(
+        group,
+        async_op,
+        _Core.scatter,
+        lambda ranks: (
+            view_of(tensor, "the tensor", filled=True),
+            views_of(() if scatter_list is None else scatter_list, "scatter_list", filled=False),
+            root_of(ranks, "src", src, group_src),
+        ),
+        [tensor],
     )
 
 
@@ -105,7 +197,25 @@ def all_gather(
             views_of(tensor_list, "tensor_list", filled=True),
             view_of(tensor, "the tensor", filled=False),
         ),
+        tensor_list,
     )
+
+
+def all_gather_coalesced(
+    output_tensor_lists: Sequence[Sequence[Any]],
+    input_tensor_list: Sequence[Any],
+    group: Any = None,
+    async_op: bool = False,
+) -> Work | None:
+    """Fills `output_tensor_lists[r][i]` with rank r's `input_tensor_list[i]`. They have one dtype."""
+    outputs: list[Any] = []
+
+    def arguments(_: ProcessGroup) -> tuple[Any, ...]:
+        lists = [views_of(its, "a list of outputs", filled=True) for its in output_tensor_lists]
+        outputs.extend(array for its in output_tensor_lists for array in its)
+        return lists, views_of(input_tensor_list, "input_tensor_list", filled=False)
+
+    return _run(group, async_op, _Core.all_gather_coalesced, arguments, outputs)
 
 
 def all_gather_into_tensor(
@@ -120,6 +230,7 @@ def all_gather_into_tensor(
             view_of(output_tensor, "the output", filled=True),
             view_of(input_tensor, "the input", filled=False),
         ),
+        [output_tensor],
     )
 
 
@@ -140,6 +251,7 @@ def reduce_scatter(
             views_of(input_list, "input_list", filled=False),
             _reduction(op),
         ),
+        [output],
     )
 
 
@@ -156,6 +268,7 @@ def reduce_scatter_tensor(
             view_of(input, "the input", filled=False),
             _reduction(op),
         ),
+        [output],
     )
 
 
@@ -174,6 +287,7 @@ def all_to_all(
             views_of(output_tensor_list, "output_tensor_list", filled=True),
             views_of(input_tensor_list, "input_tensor_list", filled=False),
         ),
+        output_tensor_list,
     )
 
 
@@ -196,4 +310,5 @@ def all_to_all_single(
             _sizes(output_split_sizes),
             _sizes(input_split_sizes),
         ),
+        [output],
     )

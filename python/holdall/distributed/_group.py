@@ -63,10 +63,15 @@ class ProcessGroup:
         """It is "0" for the whole job, then "1" and so on in the order of `new_group` calls."""
         return self._core.name()
 
-    def new_group(self, ranks: Iterable[int] | None = None, timeout: Timeout = None) -> "ProcessGroup | int":
+    def new_group(
+        self, ranks: Iterable[int] | None = None, timeout: Timeout = None, backend: str | None = None
+    ) -> "ProcessGroup | int":
         """All ranks of this group call it with the same global ranks. See `holdall.distributed.new_group`."""
         members = self._ranks if ranks is None else [checked_size(rank, "a rank", 32) for rank in ranks]
-        core = self._core.new_group(members, seconds_of(timeout))
+        if backend is not None and not isinstance(backend, str):
+            raise TypeError(f"backend must be the name of a back end, not {backend!r:.80}")
+        prefer_pytorchs_nccl(backend)
+        core = self._core.new_group(members, seconds_of(timeout), backend or "")
         return GroupMember.NON_GROUP_MEMBER if core is None else ProcessGroup(core, self._world)
 
     def abort(self, reason: str = "it called abort") -> None:
@@ -173,6 +178,13 @@ def group_rank_of(group: ProcessGroup, name: str, global_rank: int | None, group
     return checked_size(group_rank, f"group_{name}", 32)
 
 
+def root_of(group: ProcessGroup, name: str, global_rank: int | None, group_rank: int | None) -> int:
+    """The same for a pair whose default is global rank 0."""
+    return group_rank_of(
+        group, name, 0 if global_rank is None and group_rank is None else global_rank, group_rank
+    )
+
+
 def group_for_tables(group: Any) -> ProcessGroup:
     """It also takes a torch.distributed group, and without any group falls back on PyTorch's default."""
     if group is None and GroupMember.WORLD is None:
@@ -243,12 +255,20 @@ def destroy_process_group(group: Any = None) -> None:
         _jobs.pop(resolved, None)
 
 
-def new_group(ranks: Iterable[int] | None = None, timeout: Timeout = None) -> ProcessGroup | int:
+def new_group(
+    ranks: Iterable[int] | None = None, timeout: Timeout = None, backend: str | None = None
+) -> ProcessGroup | int:
     """A group of these global ranks, by default all. Every rank of the job must call it, in the same order.
 
-    Those outside it get `GroupMember.NON_GROUP_MEMBER`, with which operations do nothing.
+    Those outside it get `GroupMember.NON_GROUP_MEMBER`, with which operations do nothing. A group shares the
+    job's connections. So `backend` is the job's, or "nccl", or "gloo" in a job on "nccl" or "torch".
     """
-    return resolve_member(None).new_group(ranks, timeout)
+    return resolve_member(None).new_group(ranks, timeout, backend)
+
+
+def is_available() -> bool:
+    """Always True: every build has the `local` back end. `is_backend_available` tells of the others."""
+    return True
 
 
 def is_initialized() -> bool:

@@ -29,7 +29,7 @@ def isend(
     if ranks is None:
         return None
     peer = group_rank_of(ranks, "dst", dst, group_dst)
-    return Work(ranks._core.isend(view_of(tensor, "the tensor", filled=False), peer, _tag(tag)))
+    return Work(ranks._core.isend(view_of(tensor, "the tensor", filled=False), peer, _tag(tag)), [tensor])
 
 
 def irecv(
@@ -43,7 +43,7 @@ def irecv(
     if ranks is None:
         return None
     view = view_of(tensor, "the tensor", filled=True)
-    return Work(ranks._core.irecv(view, _source(ranks, src, group_src), _tag(tag)))
+    return Work(ranks._core.irecv(view, _source(ranks, src, group_src), _tag(tag)), [tensor])
 
 
 def send(
@@ -129,4 +129,5 @@ def batch_isend_irecv(p2p_op_list: list[P2POp]) -> list[Work]:
         (op.op is isend, view_of(op.tensor, "the tensor", filled=op.op is irecv), op.group_peer, _tag(op.tag))
         for op in p2p_op_list
     ]
-    return [Work(work) for work in p2p_op_list[0].group._core.batch(messages)] if messages else []
+    works = p2p_op_list[0].group._core.batch(messages) if messages else []
+    return [Work(work, [op.tensor]) for work, op in zip(works, p2p_op_list, strict=True)]

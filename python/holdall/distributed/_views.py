@@ -27,7 +27,7 @@ def view_of(array: Any, name: str, *, filled: bool) -> _core.ArrayView:
 
 def views_of(arrays: Sequence[Any], name: str, *, filled: bool) -> list[_core.ArrayView]:
     if not isinstance(arrays, list | tuple):
-        raise TypeError(f"{name} must be a list with an array for each rank, not {type(arrays).__name__}")
+        raise TypeError(f"{name} must be a list of arrays, not {type(arrays).__name__}")
     return [view_of(array, f"{name}[{rank}]", filled=filled) for rank, array in enumerate(arrays)]
 
 

@@ -2,6 +2,10 @@
 
 import datetime
 import numbers
+import sys
+import threading
+from collections.abc import Sequence
+from typing import Any
 
 from holdall import _core
 
@@ -24,10 +28,12 @@ def seconds_of(timeout: Timeout) -> float | None:
 class Work:
     """An operation that goes on in the background and keeps its arrays, also if this is dropped."""
 
-    __slots__ = ("_core",)
+    __slots__ = ("_core", "_future", "_outputs")
 
-    def __init__(self, core: _core.Work) -> None:
+    def __init__(self, core: _core.Work, outputs: Sequence[Any] = ()) -> None:
         self._core = core
+        self._outputs = list(outputs)
+        self._future: Any = None
 
     def wait(self, timeout: Timeout = None) -> bool:
         """Returns True once it is complete, or raises its error.
@@ -45,3 +51,29 @@ class Work:
     def source_rank(self) -> int:
         """For a completed receive, the sender's global rank."""
         return self._core.source_rank()
+
+    def get_future(self) -> Any:
+        """A future of the list of the operation's output arrays, or of its error.
+
+        It is a `torch.futures.Future` if PyTorch is imported, and otherwise a `holdall.rpc.Future`.
+        """
+        if self._future is None:
+            # holdall.rpc imports this package.
+            from holdall.rpc import Future
+
+            torch: Any = sys.modules.get("torch")
+            devices = {array.device for array in self._outputs if getattr(array, "is_cuda", False)}
+            self._future = Future() if torch is None else torch.futures.Future(devices=list(devices))
+            if self.is_completed():
+                self._complete_future()
+            else:
+                threading.Thread(target=self._complete_future, daemon=True).start()
+        return self._future
+
+    def _complete_future(self) -> None:
+        try:
+            self.wait()
+        except Exception as error:
+            self._future.set_exception(error)
+        else:
+            self._future.set_result(self._outputs)

@@ -6,6 +6,7 @@ Start with `init_rpc`. Only functions marked with `expose` can be called, and th
 from holdall._core import PeerError
 from holdall.rpc import backend_registry, functions
 from holdall.rpc._api import (
+    get_rpc_timeout,
     get_worker_info,
     init_rpc,
     is_initialized,
@@ -18,7 +19,12 @@ from holdall.rpc._api import (
 from holdall.rpc._convert import RemoteError
 from holdall.rpc._exposed import expose
 from holdall.rpc._future import Future, wait_all
-from holdall.rpc._options import GrpcBackendOptions, ProcessGroupRpcBackendOptions, RpcBackendOptions
+from holdall.rpc._options import (
+    GrpcBackendOptions,
+    ProcessGroupRpcBackendOptions,
+    RpcBackendOptions,
+    TensorPipeRpcBackendOptions,
+)
 from holdall.rpc._rref import RRef
 from holdall.rpc._worker import WorkerInfo
 from holdall.rpc.backend_registry import Agent, BackendType, Inbox, Store
@@ -35,10 +41,12 @@ __all__ = [
     "RemoteError",
     "RpcBackendOptions",
     "Store",
+    "TensorPipeRpcBackendOptions",
     "WorkerInfo",
     "backend_registry",
     "expose",
     "functions",
+    "get_rpc_timeout",
     "get_worker_info",
     "init_rpc",
     "is_initialized",

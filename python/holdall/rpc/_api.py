@@ -195,6 +195,11 @@ def get_worker_info(worker_name: Callee | None = None) -> WorkerInfo:
     return WorkerInfo(*current().info(None if worker_name is None else _callee(worker_name)))
 
 
+def get_rpc_timeout() -> float:
+    """The default time limit of this worker's calls, in seconds; 0 means none."""
+    return current().rpc_timeout()
+
+
 def time_left() -> float | None:
     """In an exposed function: the seconds until its caller gives up, or None if it never does."""
     return _core.rpc_time_left()

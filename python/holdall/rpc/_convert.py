@@ -13,7 +13,7 @@ from holdall.distributed._views import view_of
 from holdall.rpc._rref import RRef, wrap_rref
 from holdall.rpc._worker import WorkerInfo
 
-__all__ = ["RemoteError", "describe_error", "rebuild_error", "simplify", "wrap_rref"]
+__all__ = ["RemoteError", "describe_error", "rebuild_error", "rebuild_sparse", "simplify", "wrap_rref"]
 
 
 class RemoteError(RuntimeError):
@@ -30,7 +30,7 @@ class RemoteError(RuntimeError):
 
 
 def simplify(value: Any) -> tuple[Any, bool]:
-    """Something that the engine can send, and whether that stands for a tensor."""
+    """Something that the engine can send, and whether that stands for a tensor. A dict is a sparse one."""
     if isinstance(value, RRef):
         return value._core, False
     if isinstance(value, bytearray | memoryview):
@@ -40,6 +40,12 @@ def simplify(value: Any) -> tuple[Any, bool]:
     if isinstance(value, np.ma.MaskedArray):
         raise TypeError("a masked array cannot be sent; send its data and its mask")
     torch = sys.modules.get("torch")
+    if (
+        torch is not None
+        and isinstance(value, torch.Tensor)
+        and str(value.layout).startswith("torch.sparse_")
+    ):
+        return _sparse_fields(value.detach()), True
     if isinstance(value, np.ndarray) or hasattr(type(value), "__dlpack__"):
         is_tensor = torch is not None and isinstance(value, torch.Tensor)
         return view_of(value, "an array that is sent", filled=False), is_tensor
@@ -47,6 +53,26 @@ def simplify(value: Any) -> tuple[Any, bool]:
         f"an object of type {type(value).__qualname__} cannot be sent: calls carry None, numbers, strings, "
         "bytes, lists, tuples, dicts, arrays, tensors and RRefs"
     )
+
+
+def _sparse_fields(tensor: Any) -> dict[str, Any]:
+    layout = str(tensor.layout).removeprefix("torch.sparse_")
+    if layout == "coo":
+        # A gradient is not coalesced, and only these two give its entries as they are.
+        parts = [tensor._indices(), tensor._values()]
+    elif layout in ("csr", "bsr"):
+        parts = [tensor.crow_indices(), tensor.col_indices(), tensor.values()]
+    else:
+        parts = [tensor.ccol_indices(), tensor.row_indices(), tensor.values()]
+    is_coalesced = layout == "coo" and tensor.is_coalesced()
+    return {"layout": layout, "shape": list(tensor.shape), "parts": parts, "is_coalesced": is_coalesced}
+
+
+def rebuild_sparse(layout: str, shape: list[int], parts: list[Any], is_coalesced: bool) -> Any:
+    """It checks the indices, as PyTorch would otherwise read and write wherever a peer's point."""
+    torch: Any = sys.modules["torch"]
+    flags = {"is_coalesced": True} if is_coalesced else {}
+    return getattr(torch, f"sparse_{layout}_tensor")(*parts, shape, check_invariants=True, **flags)
 
 
 def describe_error(error: BaseException) -> tuple[str, str, str, int]:

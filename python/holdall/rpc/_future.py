@@ -41,6 +41,7 @@ class Future(Generic[T]):
     def value(self) -> T:
         """As `wait`, but it raises RuntimeError if the future is not done."""
         if self._error is not None and self.done():
+            self._core.mark_read()
             raise self._error
         if self._value is _UNSET:
             value: Any = self._core.value()

@@ -54,6 +54,24 @@ class ProcessGroupRpcBackendOptions(RpcBackendOptions):
 
 
 @dataclasses.dataclass(kw_only=True, slots=True)
+class TensorPipeRpcBackendOptions(ProcessGroupRpcBackendOptions):
+    """PyTorch's name for the default back end's options, which here is `BackendType.PROCESS_GROUP`.
+
+    Attributes:
+        device_maps: It must be empty, as calls carry tensors on the CPU only.
+        devices: Likewise.
+    """
+
+    device_maps: dict[str, Any] | None = None
+    devices: list[Any] | None = None
+
+    def __post_init__(self) -> None:
+        if self.device_maps or self.devices:
+            raise ValueError("calls carry tensors on the CPU only, so leave out device_maps and devices")
+        core_options(self).check()
+
+
+@dataclasses.dataclass(kw_only=True, slots=True)
 class GrpcBackendOptions(RpcBackendOptions):
     """For `BackendType.GRPC`. Any address but loopback needs a token.
 

@@ -1,8 +1,8 @@
 """The registry of RPC back ends. Those of collectives, such as "gloo", are in `holdall.distributed`."""
 
-import types
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, ClassVar, Protocol
+import enum
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from holdall import _core
 from holdall.rpc._options import GrpcBackendOptions, ProcessGroupRpcBackendOptions, core_options
@@ -17,9 +17,6 @@ __all__ = [
     "init_backend",
     "register_backend",
 ]
-
-_members: "dict[str, BackendType]" = {}
-_handlers: dict[str, tuple[Callable[..., Any], Callable[..., "Agent"]]] = {}
 
 
 class Store(Protocol):
@@ -55,28 +52,15 @@ class Agent(Protocol):
         """Gives what was sent a moment to leave, and disconnects."""
 
 
-class _Members(type):
-    def __iter__(cls) -> Iterator["BackendType"]:
-        return iter(list(_members.values()))
+class BackendValue(NamedTuple):
+    """The `value` of a member of `BackendType`."""
 
-    def __len__(cls) -> int:
-        return len(_members)
-
-    def __getitem__(cls, name: str) -> "BackendType":
-        return _members[name]
-
-    def __setattr__(cls, name: str, value: object) -> None:
-        if name in _members:
-            raise AttributeError(f"BackendType.{name} cannot be replaced")
-        super().__setattr__(name, value)
-
-    @property
-    def __members__(cls) -> Mapping[str, "BackendType"]:
-        return types.MappingProxyType(_members)
+    construct_rpc_backend_options_handler: Callable[..., Any]
+    init_backend_handler: Callable[..., Agent]
 
 
-class BackendType(metaclass=_Members):
-    """The back ends of `init_rpc`. It iterates like an enum, and `register_backend` adds members.
+class BackendType(enum.Enum):
+    """The back ends of `init_rpc`. `register_backend` adds members.
 
     Attributes:
         PROCESS_GROUP: On a process group of `holdall.distributed`, or on a new Gloo group if there is none.
@@ -86,27 +70,27 @@ class BackendType(metaclass=_Members):
 
     PROCESS_GROUP: ClassVar["BackendType"]
     GRPC: ClassVar["BackendType"]
-    __slots__ = ("_name",)
-    _name: str
-
-    def __init__(self, *_: object) -> None:
-        raise TypeError('look a member up as BackendType["NAME"], or add one with register_backend')
-
-    @property
-    def name(self) -> str:
-        """Such as "GRPC"."""
-        return self._name
 
     def __repr__(self) -> str:
-        return f"BackendType.{self._name}"
+        return f"BackendType.{self.name}"
 
-    def __reduce__(self) -> Any:
-        return getattr, (BackendType, self._name)
+    def __reduce_ex__(self, protocol: object) -> Any:
+        return getattr, (BackendType, self.name)
+
+
+def _add_member(name: str, value: BackendValue) -> BackendType:
+    """The class grows in place, so that whoever has imported it sees the member."""
+    member = object.__new__(BackendType)
+    member._name_, member._value_ = name, value
+    setattr(BackendType, name, member)
+    BackendType._member_map_[name] = member
+    BackendType._member_names_.append(name)
+    return member
 
 
 def backend_registered(backend_name: str) -> bool:
     """Whether `BackendType` has a member of that name."""
-    return backend_name in _members
+    return backend_name in BackendType.__members__
 
 
 def register_backend(
@@ -123,34 +107,32 @@ def register_backend(
         callable(construct_rpc_backend_options_handler) and callable(init_backend_handler)
     ):
         raise TypeError("an RPC back end needs a name and two callable handlers")
-    if backend_name in _members:
+    if backend_name in BackendType.__members__:
         raise RuntimeError(f"the RPC back end {backend_name} is already registered")
     if not backend_name.isidentifier() or backend_name.startswith("_") or hasattr(BackendType, backend_name):
         raise ValueError(f"{backend_name!r} cannot be the name of a member of BackendType")
-    member = object.__new__(BackendType)
-    member._name = backend_name
-    setattr(BackendType, backend_name, member)
-    _members[backend_name] = member
-    _handlers[backend_name] = (construct_rpc_backend_options_handler, init_backend_handler)
-    return member
+    return _add_member(
+        backend_name, BackendValue(construct_rpc_backend_options_handler, init_backend_handler)
+    )
 
 
 def construct_rpc_backend_options(
     backend: BackendType, rpc_timeout: float = 60.0, init_method: str = "env://", **kwargs: Any
 ) -> Any:
     """Calls the member's first handler, and returns the options."""
-    return _handlers_of(backend)[0](rpc_timeout, init_method, **kwargs)
+    return _handlers_of(backend).construct_rpc_backend_options_handler(rpc_timeout, init_method, **kwargs)
 
 
 def init_backend(backend: BackendType, *args: Any, **kwargs: Any) -> Agent:
     """Calls the member's second handler, and returns the agent. `init_rpc` does this."""
-    return _handlers_of(backend)[1](*args, **kwargs)
+    return _handlers_of(backend).init_backend_handler(*args, **kwargs)
 
 
-def _handlers_of(backend: object) -> tuple[Callable[..., Any], Callable[..., Agent]]:
+def _handlers_of(backend: object) -> BackendValue:
     if not isinstance(backend, BackendType):
         raise TypeError(f"backend must be one of {list(BackendType)}, not {backend!r:.80}")
-    return _handlers[backend.name]
+    handlers: BackendValue = backend.value
+    return handlers
 
 
 def _register_built_in(backend_name: str, options_type: type) -> None:
