@@ -24,7 +24,9 @@ void print_importance(const Metrics& metrics) {
 }
 
 void run_eval(Invocation& invocation) {
-  const Model model = load_in_job(invocation);
+  const std::optional<Model> loaded = load_in_job(invocation);
+  if (!loaded) return;
+  const Model& model = *loaded;
   const bool makes_lists = model.schema().is_recommender();
   if (!makes_lists && (invocation.has("-k") || invocation.has("--history")))
     detail::fail("-k and --history are for recommenders, and this model predicts {}",

@@ -1,6 +1,7 @@
 #include "cli/job.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "holdall/base/log.h"
 #include "holdall/base/text.h"
@@ -19,17 +20,9 @@ void join_job(Invocation& invocation) {
   if (invocation.group.rank() != 0) invocation.progress.hide();
 }
 
-Model load_in_job(Invocation& invocation) {
+std::optional<Model> load_in_job(Invocation& invocation) {
   const auto& settings = invocation.config.values();
-  // One rank of a job may well use a whole model by itself.
-  if (detail::is_saved_in_shards(invocation.one("MODEL")) || settings.sharding != ShardingOptions{} ||
-      settings.distributed != distributed::GroupOptions{}) {
-    join_job(invocation);
-  } else if (const auto launched = detail::launched_rank(); launched && launched->world_size > 1) {
-    log(LogLevel::info,
-        "the model is not in shards, so each rank works alone; to join them, set sharding.kind or "
-        "distributed.backend");
-  }
+  join_job(invocation);
   std::string inputs;
   for (const std::string name : {"MODEL", "DATA", "--join", "--history", "--users", "--user", "--item",
                                  "--candidates", "--ranker", "--keep-seen", "-k"}) {
@@ -40,6 +33,15 @@ Model load_in_job(Invocation& invocation) {
   if (std::ranges::count(files, files.front()) != std::ssize(files)) {
     log(LogLevel::info, "the ranks have different files, so each works alone");
     invocation.group = {};
+  }
+  bool is_export = false;
+  detail::on_all_or_none(invocation.group, "open_model()", [&] {
+    is_export =
+        invocation.group.size() > 1 && detail::StoredModel(invocation.one("MODEL")).manifest().is_export();
+  });
+  if (is_export) {
+    if (std::exchange(invocation.group, {}).rank() != 0) return {};
+    log(LogLevel::info, "an export is not spread over ranks, so the first works alone");
   }
   if (invocation.group.size() == 1 && settings.sharding != ShardingOptions{})
     log(LogLevel::warning, "the sharding settings have no effect on one process");

@@ -1,6 +1,7 @@
 // Running a command as one rank of several.
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "cli/command.h"
@@ -10,8 +11,9 @@ namespace holdall::cli {
 /// Sets `invocation.group`, which is this process alone unless a launcher started it.
 void join_job(Invocation& invocation);
 
-/// Joins the job and spreads MODEL over it. Ranks that were given different files each work alone.
-Model load_in_job(Invocation& invocation);
+/// Joins the job and spreads MODEL over it. Ranks that were given different files each work alone. An export
+/// is not spread, so only the first rank gets one.
+std::optional<Model> load_in_job(Invocation& invocation);
 
 /// Such as "[rank 1] ", or nothing for a process that is alone.
 std::string log_prefix();

@@ -73,7 +73,9 @@ class ListPrinter {
 void run_recommend(Invocation& invocation) {
   const int k = invocation.list_length();
   const detail::ProgramSettings settings = invocation.config.values();
-  const Model model = load_in_job(invocation);
+  const std::optional<Model> loaded = load_in_job(invocation);
+  if (!loaded) return;
+  const Model& model = *loaded;
   std::optional<Model> ranker;
   if (invocation.has("--ranker"))
     ranker = Model::load_with(invocation.one("--ranker"),
@@ -93,7 +95,9 @@ void run_recommend(Invocation& invocation) {
 
 void run_similar(Invocation& invocation) {
   const int k = invocation.list_length();
-  const Model model = load_in_job(invocation);
+  const std::optional<Model> loaded = load_in_job(invocation);
+  if (!loaded) return;
+  const Model& model = *loaded;
   ListPrinter printer(invocation, "item", "neighbour");
   Recommender(model, invocation.config.values().search)
       .similar(invocation.all("--item"), k, printer.handler(), invocation.progress.handler());

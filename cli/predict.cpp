@@ -80,7 +80,9 @@ void run_predict(Invocation& invocation) {
     if (json && std::ranges::count(keep, column) > 1)
       detail::fail("--keep names {} twice, and with --json a column is a key", detail::quote(column));
   }
-  const Model model = load_in_job(invocation);
+  const std::optional<Model> loaded = load_in_job(invocation);
+  if (!loaded) return;
+  const Model& model = *loaded;
   const ReadOptions read = detail::read_options_for(model, invocation.config);
   const std::size_t labels = model.schema().label_count();
   HeldText lines(settings.data.temp_dir);

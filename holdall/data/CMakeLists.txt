@@ -5,20 +5,23 @@ holdall_library(data
           source/column_block.cpp source/column_names.cpp source/inputs.cpp source/ranks.cpp
           source/row_collector.cpp source/source.cpp source/spill.cpp
           text/byte_stream.cpp text/cell_columns.cpp text/data_file.cpp text/decompression.cpp
-          text/records.cpp text/sniff.cpp text/table_start.cpp text/text_source.cpp
+          text/records.cpp text/sniff.cpp text/table_start.cpp text/text_blocks.cpp
+          text/text_range.cpp text/text_source.cpp
           arrow/arrow_source.cpp arrow/arrow_values.cpp arrow/table_files.cpp
-          reading/binding.cpp reading/reader.cpp reading/row_faults.cpp reading/stored_input.cpp
+          reading/binding.cpp reading/byte_ranges.cpp reading/file_descriptions.cpp
+          reading/input_share.cpp reading/reader.cpp reading/row_faults.cpp reading/stored_input.cpp
           reading/side_input.cpp reading/source_json.cpp reading/totals.cpp
           vocabulary/feature.cpp vocabulary/field_map.cpp vocabulary/id_file.cpp vocabulary/key_counter.cpp
           vocabulary/number_bins.cpp vocabulary/open_tables.cpp vocabulary/table_coding.cpp
-          vocabulary/vocabulary.cpp vocabulary/waiting_ids.cpp
+          vocabulary/key_ranges.cpp vocabulary/vocabulary.cpp vocabulary/vocabulary_shard.cpp
+          vocabulary/waiting_ids.cpp
           infer/column_survey.cpp infer/infer_schema.cpp infer/kinds.cpp infer/new_columns.cpp
           infer/normalisation.cpp infer/roles.cpp infer/sparse_columns.cpp infer/statistics.cpp
           infer/side_columns.cpp infer/tables.cpp infer/value_survey.cpp
           examples/batch_prefetcher.cpp examples/encoder.cpp examples/example_reader.cpp
           examples/example_store.cpp examples/feature_block.cpp examples/feature_reader.cpp
           examples/id_reader.cpp examples/layout.cpp examples/sparse_reader.cpp examples/unknown_values.cpp
-          examples/side_file.cpp examples/unmatched_keys.cpp
+          examples/feature_scan.cpp examples/side_file.cpp examples/unmatched_keys.cpp
           interactions/catalogue.cpp interactions/entity_features.cpp interactions/histories.cpp
           interactions/interaction_data.cpp interactions/interaction_log.cpp
           interactions/side_coverage.cpp

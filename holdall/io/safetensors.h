@@ -68,6 +68,7 @@ class SafetensorsReader {
   /// Where a tensor starts in the file, after checking its type, shape and checksum.
   std::uint64_t verified_offset(const TensorInfo& info, std::size_t bytes) const;
   bool has(const std::string& name) const { return entries_.contains(name); }
+  std::uint64_t bytes_of(const std::string& name) const { return find(name).bytes; }
   const File& file() const { return file_; }
 
   template <class T>

@@ -34,7 +34,7 @@ std::shared_ptr<ModelState> read_stored(const StoredModel& stored, const LoadOpt
   on_all_or_none(group, "read_description()", [&] {
     settings = stored_settings(stored);
     report = stored.report();
-    encoder = stored.encoder();
+    encoder = stored.encoder(Ranks(group));
     if (is_recommender(settings.model.kind) != encoder.schema.is_recommender() || settings.model.dim == 0)
       fail("{} is damaged: its settings do not fit its columns", display(stored.folder()));
     histories = stored.histories(encoder);
@@ -77,8 +77,10 @@ std::shared_ptr<ModelState> read_stored(const StoredModel& stored, const LoadOpt
   if (weights == Weights::skip) return model;
   on_all_or_none(group, "read_shards()", [&] {
     stored.fill(model->inference, model->training);
-    if (group.rank() == 0)
-      model->parts().adopt(stored.auxiliary_files(options.optimizer_state && !is_as_stored));
+    if (group.rank() != 0) return;
+    model->parts().adopt(stored.auxiliary_files(options.optimizer_state && !is_as_stored));
+    if (model->inference.encoder.has_shards())
+      model->inference.vocabulary_file = stored.open(kVocabularies).file().duplicate();
   });
   return model;
 }

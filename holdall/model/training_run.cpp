@@ -60,11 +60,7 @@ class TrainingRun {
         monitor_options_(monitors_of_rank(settings_.monitor, coordinator.rank())) {}
 
   RunOutcome run() {
-    while (!prepare()) {
-      // The rows were read as for that checkpoint, so the run begins again without it.
-      begin_writing();
-      course_ = Course::start;
-    }
+    while (!prepare()) course_ = Course::start;
     if (course_ == Course::repeat) return {repeat()};
     make_model();
     try {
@@ -125,24 +121,30 @@ class TrainingRun {
   // False if the rows must be read again.
   bool prepare() {
     look_at_folders();
+    coordinator_.agree("their settings", text_checksum(config::Config<Settings>(settings_).save()));
     Stopwatch watch;
-    Preparation preparation(request_.inputs, {.read = settings_.read,
-                                              .data = settings_.data,
-                                              .columns = settings_.columns,
-                                              .seed = static_cast<std::uint64_t>(settings_.train.seed),
-                                              .progress = request_.handlers.progress,
-                                              .ranks = Ranks(group_),
-                                              .looks_ahead = keeps_model(),
-                                              .base = start_ ? &start_->encoder : nullptr,
-                                              .base_files = start_ ? &start_->auxiliary_files : nullptr,
-                                              .resumed = resumed_reading_,
-                                              .base_histories = start_ ? start_->histories.get() : nullptr});
-    inputs_.rows = preparation.rows_checksum();
-    inputs_.valid_rows = preparation.valid_checksum();
+    const distributed::ProcessGroup readers = coordinator_.open_readers();
+    std::unique_ptr<Preparation> preparation;
+    const PrepareOptions options{.read = settings_.read,
+                                 .data = settings_.data,
+                                 .columns = settings_.columns,
+                                 .seed = static_cast<std::uint64_t>(settings_.train.seed),
+                                 .progress = request_.handlers.progress,
+                                 .ranks = Ranks(readers),
+                                 .looks_ahead = keeps_model(),
+                                 .base = start_ ? &start_->encoder : nullptr,
+                                 .base_files = start_ ? &start_->auxiliary_files : nullptr,
+                                 .resumed = resumed_reading_,
+                                 .base_histories = start_ ? start_->histories.get() : nullptr};
+    if (!coordinator_.read_together(
+            readers, [&] { preparation = std::make_unique<Preparation>(request_.inputs, options); }))
+      return false;
+    inputs_.rows = preparation->rows_checksum();
+    inputs_.valid_rows = preparation->valid_checksum();
     data_.reset();
     // Runs are told apart by their settings too, of which a recommender chooses some by its data.
     if (recommends()) {
-      data_ = std::make_unique<TrainingData>(preparation.finish());
+      data_ = std::make_unique<TrainingData>(preparation->finish());
       settings_.model = chosen_for(*data_, settings_.model);
     }
     if (earlier_) choose_course([&] { return earlier_->course_for(inputs_); });
@@ -150,17 +152,25 @@ class TrainingRun {
     // A day that is tried again is judged as it was before.
     const auto today = std::ranges::find(rejected_days_, inputs_.rows, &RejectedDay::rows);
     judges_ = has_valid_files() ? Judges::valid_files : judges_after({rejected_days_.begin(), today});
-    if (!data_) data_ = std::make_unique<TrainingData>(preparation.finish(!is_judged_by_own_rows()));
+    if (!coordinator_.read_together(readers, [&] { finish_reading(*preparation, options.ranks); }))
+      return false;
     reading_seconds_ = watch.lap();
 
-    if (course_ == Course::resume || coordinator_.repeats_reading()) examples_ = checksums_of(group_, *data_);
-    coordinator_.agree(
-        "their rows or settings",
-        examples_.train + examples_.valid + text_checksum(config::Config<Settings>(settings_).save()));
     if (course_ == Course::resume) choose_course([&] { return earlier_->confirm(examples_); });
     if (course_ != Course::displace || !resumed_reading_) return true;
+    // The rows were read as for that checkpoint, so the run begins again without it.
     examples_ = {};
+    begin_writing();
     return false;
+  }
+
+  void finish_reading(Preparation& preparation, const Ranks& readers) {
+    if (!data_) data_ = std::make_unique<TrainingData>(preparation.finish(!is_judged_by_own_rows()));
+    if (course_ == Course::resume || coordinator_.uses_servers())
+      examples_ = checksums_of(readers.group(), *data_);
+    if (data_->encoder.has_shards() && keeps_model())
+      data_->vocabulary_file = gather_vocabularies(data_->encoder, readers, settings_.data.temp_dir);
+    coordinator_.share_data(readers, *data_, settings_.data.temp_dir);
   }
 
   void begin_writing() {
@@ -183,8 +193,7 @@ class TrainingRun {
     on_all_or_none(group_, "read_report()", [&] { report = StoredModel(folder_).report(); });
     report.is_repeat = true;
     report.test.reset();
-    if (request_.inputs.test.empty() || (coordinator_.repeats_reading() && !coordinator_.leads()))
-      return report;
+    if (request_.inputs.test.empty() || (coordinator_.uses_servers() && !coordinator_.leads())) return report;
     const auto model =
         read_model(folder_, {group_, settings_.sharding, false, settings_.data.temp_dir, settings_.device});
     report.test =
@@ -220,6 +229,7 @@ class TrainingRun {
     ModelConstants constants = choose_constants();
     model_ = std::make_shared<ModelState>(settings_, std::move(data.encoder), std::move(constants), setup);
     InferenceModel& inference = model_->inference;
+    inference.vocabulary_file = std::move(data.vocabulary_file);
     model_->training.dense_optimizer.emplace(inference.parameters.size());
     model_->report = {
         .rows = data.rows(),
@@ -427,7 +437,7 @@ class TrainingRun {
   // Only a process that trains alone knows that nobody else is still writing.
   void remove_half_written() const {
     try {
-      if (earlier_ && group_.size() == 1 && !coordinator_.repeats_reading() && has_begun_writing_)
+      if (earlier_ && group_.size() == 1 && !coordinator_.uses_servers() && has_begun_writing_)
         earlier_->store.remove_leftovers();
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the next run removes them
     }

@@ -145,8 +145,8 @@ void bind_data(nb::module_& module) {
       .def_static("rows", rows_input)
       .def("share", share_cells);
 
-  module.def("send_table", [](nb::handle frame, std::string name) {
-    detail::send_table(*open_frame(frame, std::move(name)));
+  module.def("send_table", [](nb::handle frame, std::string name, std::int64_t first_row) {
+    detail::send_table(*open_frame(frame, std::move(name)), first_row);
   });
   module.def("set_python_for_tables", &detail::set_python_for_tables);
 }

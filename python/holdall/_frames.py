@@ -1,4 +1,4 @@
-"""What the engine can read: paths, data frames and dicts, and in a child process Parquet files."""
+"""What the engine can read: paths, data frames and dicts."""
 
 import itertools
 import os
@@ -123,21 +123,3 @@ def joins_of(join: Joins | None) -> list[_core.JoinInput]:
             raise TypeError(f"the key of join[{number}] must be a column's name, not {key!r:.80}")
         joins.append(_core.JoinInput(inputs_of(data, f"join[{number}]"), key))
     return joins
-
-
-def main() -> None:
-    """Sends the Parquet and Arrow files that standard input lists to the engine, whose child this is."""
-    import pyarrow.dataset
-
-    formats = {b"PAR1": pyarrow.dataset.ParquetFileFormat(), b"ARRO": pyarrow.dataset.IpcFileFormat()}
-    for path in sys.stdin.buffer.read().split(b"\0")[:-1]:
-        with open(path, "rb") as file:
-            # Each fragment keeps its own columns and types, which the engine matches as it does for any file.
-            fragment = formats[file.read(4)].make_fragment(file)
-            schema = fragment.physical_schema
-            batches = fragment.to_batches(schema, batch_size=16384, batch_readahead=1, use_threads=False)
-            name = path.decode(errors="backslashreplace")
-            try:
-                _core.send_table(pyarrow.RecordBatchReader.from_batches(schema, batches), name)
-            except ValueError as error:
-                sys.exit(str(error))

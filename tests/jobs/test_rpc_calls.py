@@ -21,7 +21,10 @@ def job(request):
     with peers.job(request.param, num_worker_threads=2, max_message_bytes=64 << 20) as others:
         yield
         rpc.shutdown()
-        assert [(peer.wait(60), peer.stderr.read()) for peer in others.values()] == [(0, "")] * 2
+        for peer in others.values():
+            assert peer.wait(60) == 0
+            # One test gives a remote call so little time that its owner may never start it.
+            assert [line for line in peer.stderr if "so it did not run" not in line] == []
 
 
 @pytest.mark.parametrize("to", ["w1", 2, rpc.WorkerInfo("w0", 0)])

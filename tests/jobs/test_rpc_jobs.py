@@ -230,11 +230,10 @@ def test_grpc_checks_the_token_and_ignores_proxies(monkeypatch):
     with pytest.raises(ValueError, match="needs a shared token"):
         rpc.init_rpc("w0", GRPC, None, 0, 1, rpc.GrpcBackendOptions(address="0.0.0.0"))
     method = f"tcp://127.0.0.1:{jobs.free_port()}"
-    with (
-        peers.started(GRPC, method, 2, {"token": "wrong"}),
-        pytest.raises(rpc.PeerError, match="token is missing or wrong"),
-    ):
-        peers.init(GRPC, method, 0, 2, {"token": "right"})
+    with peers.started(GRPC, method, 2, {"token": "wrong"}) as strangers:
+        with pytest.raises(TimeoutError, match="another token was turned away"):
+            peers.init(GRPC, method, 0, 2, {"token": "right", "join_timeout": 4})
+        assert "token" in strangers[1].communicate(timeout=60)[1]
 
     proxy = f"http://127.0.0.1:{jobs.free_port()}"
     variables = {"HOLDALL_TOKEN": "right", "grpc_proxy": proxy, "no_grpc_proxy": "", "no_proxy": ""}

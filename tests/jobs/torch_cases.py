@@ -16,6 +16,7 @@ from torch.nn.parallel import DistributedDataParallel
 import holdall.distributed as dist
 import holdall.torch
 from holdall import Placement, Table, optim, rpc
+from holdall.torch.checkpoint import ReshardingPlanner
 
 CASES = []
 TABLES = [Table(rows, 6, name=f"t{rows}") for rows in (50, 41, 7, 3)]
@@ -221,6 +222,52 @@ def a_distributed_checkpoint_holds_every_shard(world):
         loss_of(tables(*batch_of(bags_of(world.rank(), 1)))).backward()
     for table in range(len(TABLES)):
         assert torch.equal(first.full_weight(table), second.full_weight(table))
+
+
+@case
+def a_distributed_checkpoint_loads_on_other_ranks_and_placements(world):
+    def model_of(optimizer, seed, sharding, tables=TABLES):
+        torch.manual_seed(seed)
+        sparse = holdall.torch.ShardedEmbeddingTables(tables, optimizer, sharding=sharding, seed=seed)
+        return nn.ModuleDict({"tables": sparse, "head": nn.Linear(2, 2)})
+
+    def step(model, number):
+        loss_of(model.tables(*batch_of(bags_of(world.rank(), number)))).backward()
+
+    def load(model):
+        checkpoint.load({"model": model}, checkpoint_id=folder, planner=ReshardingPlanner())
+
+    pair = [Placement("row", [2, 0])] * 4
+    for optimizer, plans in [
+        (
+            optim.Adam(0.1),
+            ["row", "column", pair, KINDS, [Placement("column", [1, 0])] * 4, "table", "replicated"],
+        ),
+        (optim.RowwiseAdagrad(0.1), ["row", pair, "row", [Placement("table", [1])] * 4]),
+    ]:
+        for number, (before, after) in enumerate(itertools.pairwise(plans)):
+            folder = f"{os.environ['FOLDER']}/{type(optimizer).__name__}{number}"
+            first, second = model_of(optimizer, 1, before), model_of(optimizer, 2, after)
+            step(first, 0)
+            checkpoint.save({"model": first}, checkpoint_id=folder)
+            load(second)
+            assert torch.equal(first.head.weight, second.head.weight)
+            # The second step shows that the optimizer's state came along.
+            for tolerance in (0, 1e-6):
+                for table in range(len(TABLES)):
+                    weights = (model.tables.full_weight(table) for model in (first, second))
+                    torch.testing.assert_close(*weights, rtol=0, atol=tolerance)
+                step(first, 1)
+                step(second, 1)
+
+    for optimizer, tables, message in [
+        (optim.SGD(), TABLES, "another optimizer"),
+        (optim.Adagrad(0.1), TABLES, "another optimizer"),
+        (optim.RowwiseAdagrad(0.1), [Table(table.rows, 4) for table in TABLES], "shape"),
+        (optim.RowwiseAdagrad(0.1), [Table(table.rows + 1, 6) for table in TABLES], "shape"),
+    ]:
+        with pytest.raises(checkpoint.CheckpointException, match=message):
+            load(model_of(optimizer, 3, "table", tables))
 
 
 @case

@@ -12,11 +12,11 @@ namespace {
 
 // Modules in the current folder must not be imported.
 constexpr const char* kReaderProgram =
-    "import sys; sys.path = [p for p in sys.path if p]; from holdall._frames import main; main()";
+    "import sys; sys.path = [p for p in sys.path if p]; from holdall._table_files import main; main()";
 
 // The command and the Python package may be of different releases. The number rises with any change to these
 // messages or to `serialise`.
-constexpr std::uint32_t kMessageMark = 0x484F4C01;
+constexpr std::uint32_t kMessageMark = 0x484F4C02;
 
 // NOLINTNEXTLINE(performance-enum-size): a head has no padding, whose bytes would be sent unset
 enum class TableMessage : std::uint32_t { columns, block, last_block };
@@ -54,82 +54,75 @@ std::string python_for_tables() {
   return std::filesystem::exists(beside, ignored) ? beside.string() : "python3";
 }
 
-class TableFile final : public Source {
- public:
-  TableFile(ChildProcess& child, const std::filesystem::path& path, const std::string& name, FileStamp stamp)
-      : child_(child),
-        file_(File::open(path)),
-        stamp_(stamp),
-        info_{.name = name, .kind = SourceKind::table} {
-    const auto json = nlohmann::json::parse(receive().second);
-    info_.columns = json.at("columns");
-    info_.has_rows = json.at("has_rows");
-    info_.is_first_column_unnamed = json.at("is_first_column_unnamed");
-    info_.warnings = json.at("warnings");
-    is_at_end_ = !info_.has_rows;
-  }
-
-  const SourceInfo& info() const override { return info_; }
-
-  std::unique_ptr<SourcePiece> next() override {
-    if (is_at_end_) return nullptr;
-    auto [kind, bytes] = receive();
-    std::unique_ptr<SourcePiece> piece = serialised_piece(std::move(bytes));
-    piece->is_last = is_at_end_ = kind == TableMessage::last_block;
-    return piece;
-  }
-
- private:
-  std::pair<TableMessage, std::string> receive() {
-    MessageHead head;
-    read(std::as_writable_bytes(std::span(&head, 1)));
-    if (head.mark != kMessageMark)
-      fail("{} cannot be read: the Python package holdall is of another release than this program",
-           info_.name);
-    std::string bytes(head.bytes, '\0');
-    read(std::as_writable_bytes(std::span(bytes)));
-    return {head.kind, std::move(bytes)};
-  }
-
-  void read(std::span<std::byte> bytes) {
-    const bool is_whole = child_.output().read(bytes) == bytes.size();
-    FileStamp(file_.descriptor()).check_is(stamp_, info_.name);
-    if (is_whole) return;
-    child_.wait();
-    std::string errors = child_.errors();
-    errors.erase(errors.find_last_not_of('\n') + 1);
-    const std::string last_line = printable(errors.substr(errors.rfind('\n') + 1));
-    if (last_line.starts_with("ModuleNotFoundError"))
-      fail("{} is a Parquet or Arrow file, which needs the Python packages holdall and pyarrow: {}",
-           info_.name, last_line);
-    fail("{} cannot be read: {}", info_.name, last_line.empty() ? "its reader was killed" : last_line);
-  }
-
-  ChildProcess& child_;
-  File file_;
-  FileStamp stamp_;
-  SourceInfo info_;
-  bool is_at_end_ = false;
-};
-
 }  // namespace
 
-std::optional<std::filesystem::path> table_file_path(const Input& input) {
+TableFile::TableFile(ChildProcess& child, const std::filesystem::path& path, const std::string& name,
+                     FileStamp stamp)
+    : child_(child), file_(File::open(path)), stamp_(stamp), info_{.name = name, .kind = SourceKind::table} {
+  const auto json = nlohmann::json::parse(receive());
+  info_.columns = json.at("columns");
+  info_.has_rows = json.at("has_rows");
+  info_.is_first_column_unnamed = json.at("is_first_column_unnamed");
+  info_.warnings = json.at("warnings");
+  is_at_end_ = !info_.has_rows;
+}
+
+std::optional<std::string> TableFile::next_serialised() {
+  if (is_at_end_) return {};
+  return receive();
+}
+
+std::unique_ptr<SourcePiece> TableFile::next() {
+  if (is_at_end_) return nullptr;
+  std::unique_ptr<SourcePiece> piece = serialised_piece(receive());
+  piece->is_last = is_at_end_;
+  return piece;
+}
+
+std::string TableFile::receive() {
+  MessageHead head;
+  read(std::as_writable_bytes(std::span(&head, 1)));
+  if (head.mark != kMessageMark)
+    fail("{} cannot be read: the Python package holdall is of another release than this program", info_.name);
+  std::string bytes(head.bytes, '\0');
+  read(std::as_writable_bytes(std::span(bytes)));
+  is_at_end_ = head.kind == TableMessage::last_block;
+  return bytes;
+}
+
+void TableFile::read(std::span<std::byte> bytes) {
+  const bool is_whole = child_.output().read(bytes) == bytes.size();
+  FileStamp(file_.descriptor()).check_is(stamp_, info_.name);
+  if (is_whole) return;
+  child_.wait();
+  std::string errors = child_.errors();
+  errors.erase(errors.find_last_not_of('\n') + 1);
+  const std::string last_line = printable(errors.substr(errors.rfind('\n') + 1));
+  if (last_line.starts_with("ModuleNotFoundError"))
+    fail("{} is a Parquet or Arrow file, which needs the Python packages holdall and pyarrow: {}", info_.name,
+         last_line);
+  fail("{} cannot be read: {}", info_.name, last_line.empty() ? "its reader was killed" : last_line);
+}
+
+bool starts_table_file(std::string_view start) {
   using namespace std::string_view_literals;
+  return start.starts_with("PAR1\x15") || start.starts_with("ARROW1\0"sv);
+}
+
+std::optional<std::filesystem::path> table_file_path(const Input& input) {
   std::error_code ignored;
   const std::filesystem::path path =
       input.path == kStandardInput ? std::filesystem::canonical("/dev/stdin", ignored) : input.path;
   if (input.source || !std::filesystem::is_regular_file(path, ignored)) return {};
   std::string start(8, '\0');
   start.resize(File::open(path).read(std::as_writable_bytes(std::span(start))));
-  return start.starts_with("PAR1\x15") || start.starts_with("ARROW1\0"sv) ? std::optional(path)
-                                                                          : std::nullopt;
+  return starts_table_file(start) ? std::optional(path) : std::nullopt;
 }
 
-TableFiles::TableFiles(const Paths& paths, const std::string& first_name) {
+TableFiles::TableFiles(std::span<const TableRange> ranges, const std::string& first_name) {
   std::string list;
-  for (const std::filesystem::path& path : paths) {
-    list += path.native() + '\0';
+  for (const auto& [path, begin, end] : ranges) {
+    list += fmt::format("{} {} {}", begin, end, path.native()) + '\0';
     stamps_.emplace_back(File::open(path).descriptor());
   }
   const File input = File::temporary({});
@@ -143,11 +136,11 @@ TableFiles::TableFiles(const Paths& paths, const std::string& first_name) {
   }
 }
 
-std::unique_ptr<Source> TableFiles::open_next(const std::filesystem::path& path, const std::string& name) {
+std::unique_ptr<TableFile> TableFiles::open_next(const std::filesystem::path& path, const std::string& name) {
   return std::make_unique<TableFile>(*child_, path, name, stamps_.at(opened_++));
 }
 
-void send_table(Source& table) {
+void send_table(Source& table, std::int64_t first_row) {
   const SourceInfo& info = table.info();
   const nlohmann::json columns = {{"columns", info.columns},
                                   {"has_rows", info.has_rows},
@@ -155,9 +148,11 @@ void send_table(Source& table) {
                                   {"warnings", info.warnings}};
   send_message(TableMessage::columns, columns.dump());
   std::string unused;
-  while (const std::unique_ptr<SourcePiece> piece = table.next())
-    send_message(piece->is_last ? TableMessage::last_block : TableMessage::block,
-                 serialise(piece->decode({}, unused)));
+  while (const std::unique_ptr<SourcePiece> piece = table.next()) {
+    ColumnBlock block = piece->decode({}, unused);
+    for (std::int64_t& row : block.lines) row += first_row;
+    send_message(piece->is_last ? TableMessage::last_block : TableMessage::block, serialise(block));
+  }
 }
 
 void set_python_for_tables(const std::filesystem::path& python) {

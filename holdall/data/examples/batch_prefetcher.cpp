@@ -21,7 +21,7 @@ BatchPrefetcher::BatchPrefetcher(ExampleStream examples, const Encoder& encoder,
                                  BatchShare share)
     : examples_(std::move(examples)),
       encoder_(encoder),
-      batch_size_(batch_size * (share.is_whole_batch ? share.trainers : 1)),
+      batch_size_(batch_size * share.trainers),
       share_(share),
       stream_assembles_(get_num_threads() == 1) {
   const std::size_t rows =

@@ -10,12 +10,11 @@
 
 namespace holdall::detail {
 
-/// One of several trainers' part of the examples: it takes every `trainers`-th, from `index` on.
+/// One of several trainers' part of the examples: it takes every `trainers`-th, from `index` on, and gets
+/// batches of the full size.
 struct BatchShare {
   std::size_t index = 0;
   std::size_t trainers = 1;
-  /// Each trainer gets a batch of the full size, where otherwise they split one.
-  bool is_whole_batch = false;
 };
 
 /// Reads and shuffles examples on a stream, and gives them as batches in the order that `examples` has.

@@ -78,9 +78,13 @@ ExampleWords Encoder::encode(FeatureBlock& block) const {
       writer.add_number(values.codes, numbers);
       continue;
     }
-    values.rows = table.kind == TableKind::vector
-                      ? std::vector<std::uint32_t>(values.keys.begin(), values.keys.end())
-                      : table.vocabulary.rows_of(values.keys);
+    if (table.kind == TableKind::vector) {
+      values.rows.assign(values.keys.begin(), values.keys.end());
+    } else if (!table.shard) {
+      values.rows = table.vocabulary.rows_of(values.keys);
+    } else if (values.rows.size() != values.keys.size()) {
+      fail<Error>("the vocabulary of {} is spread over ranks, so one cannot use it alone", quote(table.name));
+    }
     if (features[index].type == FeatureType::category) {
       writer.add_category(values.codes, values.rows);
       continue;
@@ -95,6 +99,10 @@ ExampleWords Encoder::encode(FeatureBlock& block) const {
 
 std::size_t Encoder::feature_index_of(std::size_t column) const {
   return std::ranges::find(features, column, &Feature::column) - features.begin();
+}
+
+bool Encoder::has_shards() const {
+  return std::ranges::any_of(tables, [](const TableCoding& table) { return table.shard.has_value(); });
 }
 
 std::size_t Encoder::count_of(FeatureType type) const {

@@ -29,7 +29,8 @@ struct Encoder {
   FeatureBlock read(const BoundSource& source, const ColumnBlock& block, Depth depth) const;
   /// The same, but it throws ValueError for the first bad row.
   FeatureBlock read_strictly(const BoundSource& source, const ColumnBlock& block, Depth depth) const;
-  /// An example for each row, bad ones too. It sets the features' `rows`.
+  /// An example for each row, bad ones too. It sets the features' `rows`, but for those whose vocabulary is
+  /// in shards, which `scan_features` has set.
   ExampleWords encode(FeatureBlock& block) const;
 
   /// A classifier's label becomes 0 or 1.
@@ -43,6 +44,8 @@ struct Encoder {
   std::size_t feature_index_of(std::size_t column) const;
   const Feature& feature_of(std::size_t column) const { return features[feature_index_of(column)]; }
   std::size_t count_of(FeatureType type) const;
+  /// Whether any vocabulary is spread over ranks.
+  bool has_shards() const;
 
   Schema schema;
   std::vector<Feature> features;

@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 
+#include "holdall/data/examples/feature_scan.h"
 #include "holdall/data/examples/unknown_values.h"
 #include "holdall/data/examples/unmatched_keys.h"
 
@@ -39,6 +40,7 @@ struct EncodedBlock {
 /// Unless it `skips_bad_rows`, it throws ValueError for the first.
 EncodedBlock encode_block(const Encoder& encoder, const BoundSource& source, const ColumnBlock& block,
                           bool skips_bad_rows, InputWatch& watch);
+EncodedBlock encode_block(const Encoder& encoder, ScannedBlock& scanned, InputWatch& watch);
 
 struct ExampleJob {
   const Encoder& encoder;
@@ -48,11 +50,14 @@ struct ExampleJob {
   const std::string& temp_dir;
   const ProgressHandler& progress;
   InputWatch& watch;
-  /// Gets the rows in order, on the calling thread.
+  Ranks ranks;
+  /// Gets this rank's rows, on the calling thread. All ranks are called equally often, if need be without
+  /// rows, so it may hold collectives. The input's order is that of the calls, and within one that of the
+  /// ranks.
   std::function<void(const EncodedBlock&)> consume;
 };
 
-/// The inputs are expanded already. Every rank that calls it gets all rows.
+/// A collective. The inputs are expanded already.
 void read_examples(const Inputs& inputs, const ExampleJob& job);
 
 }  // namespace holdall::detail

@@ -19,14 +19,15 @@ void ExampleStore::close_chunks_before(std::int64_t example) {
 
 void ExampleStore::append(std::span<const std::uint32_t> words) {
   for_each_example(words, [&](Example example) {
-    close_chunks_before(holders_.number_of(own_size_++));
+    close_chunks_before(own_size_++ * holders_ + holder_);
     open_chunk_.insert(open_chunk_.end(), example.words().begin(), example.words().end());
   });
   bytes_ += static_cast<std::int64_t>(words.size_bytes());
 }
 
 void ExampleStore::deal(const Ranks& ranks, std::vector<ExampleWords> blocks) {
-  holders_ = ranks;
+  holders_ = ranks.group().size();
+  holder_ = ranks.group().rank();
   std::vector<Lists<std::uint32_t>> lists(blocks.size());
   for (std::size_t block = 0; block < blocks.size(); ++block)
     lists[block].push_back(std::move(blocks[block]));
@@ -38,8 +39,38 @@ void ExampleStore::deal(const Ranks& ranks, std::vector<ExampleWords> blocks) {
 void ExampleStore::finish(const Ranks& ranks) {
   size_ = ranks.sum(own_size_);
   bytes_ = ranks.sum(bytes_);
-  if (holders_.is_alone()) length_ = own_size_;
+  if (holders_ == 1) length_ = own_size_;
   close_chunks_before(length_ + kChunkExamples - 1);
+}
+
+void ExampleStore::replicate(const Ranks& ranks, const std::filesystem::path& temp_dir) {
+  if (ranks.is_alone()) return;
+  const int size = ranks.group().size();
+  ExampleStore whole(temp_dir);
+  ExampleStream stream(*this);
+  const std::int64_t from_each = stream.bounded_in_bytes(1 << 15) / size + 1;
+  const std::int64_t per_round = from_each * holders_;
+  for (std::int64_t done = 0, most = ranks.max(length_); done < most; done += per_round) {
+    ExampleWords own;
+    for (const Example example : stream.next(per_round)) {
+      if (example) own.insert(own.end(), example.words().begin(), example.words().end());
+    }
+    Exchange exchange;
+    exchange.start_all_gather(ranks.group(), "replicate_examples()", std::as_bytes(std::span(own)), nullptr);
+    exchange.wait();
+    std::vector<std::span<const std::uint32_t>> rest(size);
+    for (int rank = 0; rank < size; ++rank) rest[rank] = exchange.values_from<std::uint32_t>(rank);
+    // By turns, as they were dealt.
+    for (std::int64_t turn = 0; turn < from_each * size; ++turn) {
+      std::span<const std::uint32_t>& its = rest[turn % size];
+      if (its.empty()) continue;
+      const std::span<const std::uint32_t> words = Example(its.data()).words();
+      whole.append(words);
+      its = its.subspan(words.size());
+    }
+  }
+  whole.finish(Ranks());
+  *this = std::move(whole);
 }
 
 std::int64_t ExampleStream::bounded_in_bytes(std::int64_t examples) const {
@@ -90,7 +121,8 @@ void ExampleStream::load_windows(std::size_t windows) {
       const std::int64_t first = chunk * ExampleStore::kChunkExamples;
       const std::int64_t end = std::min(first + ExampleStore::kChunkExamples, store_.length_);
       for (std::int64_t number = first; number < end; ++number)
-        examples_.push_back(store_.holders_.owns(number) ? take() : Example());
+        examples_.push_back(store_.holders_ == 1 || number % store_.holders_ == store_.holder_ ? take()
+                                                                                               : Example());
     }
     if (shuffle_key_)
       RandomStream(random_bits(*shuffle_key_, next_chunk_)).shuffle(std::span(examples_).subspan(start));

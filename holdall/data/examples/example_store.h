@@ -28,6 +28,9 @@ class ExampleStore {
   /// A collective, after the last of those.
   void finish(const Ranks& ranks);
 
+  /// A collective, after that. Each rank then has all examples, as a store of one process does.
+  void replicate(const Ranks& ranks, const std::filesystem::path& temp_dir);
+
   /// Over all ranks.
   std::int64_t size() const { return size_; }
   std::int64_t own_size() const { return own_size_; }
@@ -41,8 +44,9 @@ class ExampleStore {
   std::unique_ptr<Spill> spill_;
   std::vector<Spill::Extent> chunks_;
   ExampleWords open_chunk_;
-  /// Those among which the examples are dealt.
-  Ranks holders_;
+  /// How many ranks the examples are dealt among, and which of them this one is.
+  int holders_ = 1;
+  int holder_ = 0;
   /// How many a stream gives.
   std::int64_t length_ = 0;
   std::int64_t own_size_ = 0;

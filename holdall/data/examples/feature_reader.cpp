@@ -33,14 +33,15 @@ struct CalendarIds {
 class FeatureReader {
  public:
   FeatureReader(const Encoder& encoder, const BoundSource& source, const ColumnBlock& block, Depth depth,
-                FeatureBlock& result)
+                FeatureBlock& result, KeyQueries* queries = nullptr)
       : encoder_(encoder),
         schema_(encoder.schema),
         source_(source),
         block_(block),
         depth_(depth),
         faults_(source.info, block),
-        result_(result) {}
+        result_(result),
+        queries_(queries) {}
 
   void read() {
     result_.labels = read_labels(schema_.label);
@@ -69,10 +70,10 @@ class FeatureReader {
   /// `codes` has each row's place among the keys. Returns how many rows have no match.
   static std::int64_t read_joined(const Encoder& encoder, std::size_t join,
                                   std::span<const std::uint64_t> keys, std::span<const std::uint32_t> codes,
-                                  Depth depth, FeatureBlock& result) {
+                                  Depth depth, FeatureBlock& result, KeyQueries* queries = nullptr) {
     const SideFile& side = *encoder.side_files[join];
     const ColumnBlock& rows = result.joined_rows.emplace_back(side.rows_for(keys));
-    FeatureReader(encoder, side.source, rows, depth, result).read_columns(join);
+    FeatureReader(encoder, side.source, rows, depth, result, queries).read_columns(join);
     for (std::size_t index = 0; index < encoder.features.size(); ++index) {
       if (encoder.schema.columns[encoder.features[index].column].join != join) continue;
       std::span<const std::uint32_t>& by_key = result.features[index].codes;
@@ -101,7 +102,8 @@ class FeatureReader {
     FeatureValues keys;
     IdReader(schema_.columns[index], encoder_.side_files[join]->keys, source_, faults_, nullptr)
         .read_categories(cells, keys);
-    const std::int64_t unmatched = read_joined(encoder_, join, keys.keys, cells.codes, depth_, result_);
+    const std::int64_t unmatched =
+        read_joined(encoder_, join, keys.keys, cells.codes, depth_, result_, queries_);
     result_.unmatched.push_back(own == kAbsent ? 0 : unmatched);
   }
 
@@ -208,6 +210,8 @@ class FeatureReader {
     if (column.kind == ColumnKind::vector) return read_vectors(column, values, out);
     IdReader ids(column, encoder_.tables[feature.table].vocabulary, source_, faults_,
                  depth_ == Depth::id_texts ? &result_.own_texts : nullptr);
+    if (encoder_.tables[feature.table].shard && queries_ != nullptr)
+      ids.asks_shards = [&](std::uint64_t key) { return queries_->is_known(feature.table, key); };
     feature.type == FeatureType::bag ? ids.read_lists(values, out) : ids.read_categories(values, out);
   }
 
@@ -302,14 +306,15 @@ class FeatureReader {
   Depth depth_;
   RowFaults faults_;
   FeatureBlock& result_;
+  KeyQueries* queries_;
 };
 
 }  // namespace
 
 FeatureBlock read_features(const Encoder& encoder, const BoundSource& source, const ColumnBlock& block,
-                           Depth depth) {
+                           Depth depth, KeyQueries* queries) {
   FeatureBlock result;
-  FeatureReader(encoder, source, block, depth, result).read();
+  FeatureReader(encoder, source, block, depth, result, queries).read();
   return result;
 }
 

@@ -2,12 +2,13 @@
 #pragma once
 
 #include "holdall/data/examples/encoder.h"
+#include "holdall/data/examples/key_queries.h"
 
 namespace holdall::detail {
 
-/// What `Encoder::read` does.
+/// What `Encoder::read` does. Without `queries`, a vocabulary in shards is taken to know no id.
 FeatureBlock read_features(const Encoder& encoder, const BoundSource& source, const ColumnBlock& block,
-                           Depth depth);
+                           Depth depth, KeyQueries* queries = nullptr);
 
 /// A row for each of these ids of a column, with what the side files have for it. The other features are
 /// empty.

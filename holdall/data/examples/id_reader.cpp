@@ -12,7 +12,9 @@
 
 namespace holdall::detail {
 
-bool IdReader::is_known(std::string_view text) const { return known_.row(key_of(text)) != 0; }
+bool IdReader::is_known(std::string_view text) const {
+  return asks_shards ? asks_shards(key_of(text)) : known_.row(key_of(text)) != 0;
+}
 
 bool IdReader::may_have_other_zeros(std::string_view text) const {
   const std::vector<int>& widths = rules_.padded_widths;
@@ -22,7 +24,7 @@ bool IdReader::may_have_other_zeros(std::string_view text) const {
 
 // An unknown id has lost or gained leading zeros if just one known id fits.
 std::string_view IdReader::with_known_zeros(std::string_view text) {
-  if (known_.keys().empty() || is_known(text)) return text;
+  if (known_.rows() == 1 || is_known(text)) return text;
   const std::string_view bare = text.substr(std::min(text.find_first_not_of('0'), text.size() - 1));
   std::string fitting;
   int fits = 0;
@@ -126,7 +128,7 @@ bool IdReader::are_known(std::span<const Value> pieces) {
 }
 
 void IdReader::read_lists(const TypedColumn& values, FeatureValues& out) {
-  std::string other_marks(rules_.reads_any_list && !known_.keys().empty() ? kListMarks : "");
+  std::string other_marks(rules_.reads_any_list && known_.rows() != 1 ? kListMarks : "");
   std::erase_if(other_marks, [&](char mark) {
     return rules_.separators.find(mark) != std::string::npos || values.bytes.find(mark) == std::string::npos;
   });

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <string>
 
 #include "holdall/data/examples/feature_block.h"
@@ -25,6 +26,9 @@ class IdReader {
 
   void read_categories(const TypedColumn& values, FeatureValues& out);
   void read_lists(const TypedColumn& values, FeatureValues& out);
+
+  /// If set, it tells which keys are known, in the place of the vocabulary.
+  std::function<bool(std::uint64_t)> asks_shards;
 
  private:
   bool is_known(std::string_view text) const;

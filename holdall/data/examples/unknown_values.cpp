@@ -152,11 +152,11 @@ bool UnknownValues::is_unusual(Watched& watched) const {
     // As Good and Turing found, the rarest values' share foretells that of the new ones.
     double uses = 0;
     double rare_uses = 0;
-    for (std::size_t row = 0; row < table.row_counts.size(); ++row) {
-      const auto count = static_cast<double>(table.row_counts[row]);
-      uses += count;
-      rare_uses += row == 0 || count <= 2 ? count : 0;
-    }
+    bool is_first = true;
+    table.for_each_count([&](std::int64_t count) {
+      uses += static_cast<double>(count);
+      if (std::exchange(is_first, false) || count <= 2) rare_uses += static_cast<double>(count);
+    });
     const double rare = uses > 0 ? rare_uses / uses : 1;
     watched.usual = {rare, rare};
   }

@@ -2,13 +2,15 @@
 
 #include <fmt/core.h>
 
+#include <array>
+
 #include "holdall/base/fail.h"
 #include "holdall/base/log.h"
 #include "holdall/base/random.h"
 #include "holdall/base/text.h"
+#include "holdall/data/reading/input_share.h"
 #include "holdall/data/reading/totals.h"
 #include "holdall/data/source/column_names.h"
-#include "holdall/data/text/decompression.h"
 #include "holdall/data/text/text_source.h"
 #include "holdall/data/values/numbers.h"
 #include "holdall/data/values/style.h"
@@ -30,29 +32,40 @@ void drop_weightless_rows(ColumnBlock& block, const TypedColumn& weights) {
 
 }  // namespace
 
-Reader::Reader(Inputs inputs, const ReadOptions& options, Ranks ranks, const ProgressHandler& progress)
+Reader::Reader(Inputs inputs, const ReadOptions& options, Ranks ranks, const ProgressHandler& progress,
+               const std::string& temp_dir)
     : inputs_(std::move(inputs)), options_(options), ranks_(std::move(ranks)), progress_(progress) {
-  ranks_.refuse_pipes(inputs_);
+  ranks_.together("refuse_pipes()", [&] { ranks_.refuse_pipes(inputs_); });
+  const bool has_frames =
+      std::ranges::any_of(inputs_, [](const Input& input) { return input.source != nullptr; });
+  if (!ranks_.is_alone() && ranks_.max<int>(has_frames || inputs_.empty() ? 1 : 0) == 0) {
+    share_ = std::make_unique<InputShare>(inputs_, options_, ranks_, temp_dir, progress_);
+    return;
+  }
   for (const Input& input : inputs_) table_paths_.push_back(table_file_path(input));
 }
 
+Reader::~Reader() = default;
+
+void Reader::fetch_shares(const Schema* known) {
+  if (share_) share_->read_all(known);
+}
+
 std::shared_ptr<Source> Reader::open(std::size_t position, const Schema* known) {
+  if (share_) return share_->open(position, known);
   const Input& input = inputs_[position];
   if (input.source) return input.source;
   if (const auto& path = table_paths_[position]) {
     if (!tables_) {
-      Paths all;
+      std::vector<TableRange> all;
       for (const auto& its : table_paths_) {
-        if (its) all.push_back(*its);
+        if (its) all.push_back({*its});
       }
       tables_.emplace(all, input.name());
     }
     return tables_->open_next(*path, input.name());
   }
-  std::unique_ptr<ByteStream> stream = decompressed(ByteStream::open(input.path));
-  // Spark and Hadoop leave empty parts beside the data, compressed ones too.
-  if (input.is_from_folder && stream->peek().empty()) return nullptr;
-  return open_text(std::move(stream), options_, known);
+  return open_text_file(input, options_, known);
 }
 
 bool Reader::open_next(const Schema* known) {
@@ -64,7 +77,8 @@ bool Reader::open_next(const Schema* known) {
   info_ = source_->info();
   has_warned_ = false;
   is_at_start_ = true;
-  for (const std::string& warning : info_.warnings) log(LogLevel::warning, warning);
+  for (const std::string& warning : info_.warnings)
+    if (ranks_.is_first()) log(LogLevel::warning, warning);
   const Input& input = inputs_[opened_ - 1];
   if (info_.format != FileFormat::delimited) {
     if (!input.shared.empty()) fail("{} is a libFM or libFFM file, which takes no shared cells", info_.name);
@@ -92,6 +106,10 @@ void Reader::fetch() {
     while (!failure_ && coming_.size() < blocks_per_round()) {
       std::unique_ptr<SourcePiece> piece = source_->next();
       if (!piece) break;
+      if (share_) {
+        coming_.push_back(std::move(piece));
+        continue;
+      }
       piece->is_first = std::exchange(is_at_start_, false);
       if (!ranks_.is_alone()) checksum_ = add_coordinate(checksum_, piece->checksum());
       if (ranks_.owns(pieces_++)) coming_.push_back(std::move(piece));
@@ -140,7 +158,18 @@ void Reader::report(std::span<const Decoded> round) {
 }
 
 void Reader::finish() const {
-  ranks_.verify(checksum_, inputs_.empty() ? "no file" : inputs_.front().name());
+  if (!share_) ranks_.verify(checksum_, inputs_.empty() ? "no file" : inputs_.front().name());
+}
+
+BadRows join_bad_rows(const Ranks& ranks, const BadRows& own) {
+  const auto places = ranks.gather("share_bad_lines()",
+                                   std::vector<std::array<std::int64_t, 3>>{
+                                       {own.count, static_cast<std::int64_t>(own.source), own.first_line}});
+  const std::vector<std::string> faults = ranks.gather("share_faults()", own.first_fault);
+  BadRows all;
+  for (std::size_t rank = 0; rank < places.size(); ++rank)
+    all.merge({places[rank][0], static_cast<std::size_t>(places[rank][1]), places[rank][2], faults[rank]});
+  return all;
 }
 
 void warn_of_bad_rows(const BadRows& bad, std::int64_t all, std::string_view action) {

@@ -27,13 +27,22 @@ struct Selection {
   std::size_t weight_column = kAbsent;
 };
 
+class InputShare;
+
 class Reader {
  public:
-  /// The inputs are expanded already. It gives only the blocks that this rank owns.
-  Reader(Inputs inputs, const ReadOptions& options, Ranks ranks, const ProgressHandler& progress);
+  /// The inputs are expanded already. With several ranks it is a collective, and gives every n-th block. The
+  /// text that a rank has read then waits in `temp_dir`.
+  Reader(Inputs inputs, const ReadOptions& options, Ranks ranks, const ProgressHandler& progress,
+         const std::string& temp_dir = {});
+  ~Reader();
 
-  /// Moves to the next source that has rows, or returns false. `known` is as for `open_text`.
+  /// Moves to the next source that has rows, or returns false. `known` is as for a TextSource. With several
+  /// ranks, its calls up to the first `fetch_shares` or the first with a schema are collectives.
   bool open_next(const Schema* known);
+  /// A collective, which must come before the first `read` unless `open_next` got a schema. Each rank reads
+  /// its share of all the files, by that schema.
+  void fetch_shares(const Schema* known);
   const SourceInfo& source() const { return info_; }
   bool is_at_last_source() const { return opened_ == inputs_.size(); }
 
@@ -59,7 +68,7 @@ class Reader {
     if (failure_) std::rethrow_exception(failure_);
   }
 
-  /// A collective, after the last source. Throws ValueError if the ranks have read different rows.
+  /// A collective, after the last source. Throws ValueError if the ranks have different frames.
   void finish() const;
 
   /// The malformed lines that were skipped, and all others, in this rank's blocks.
@@ -83,6 +92,8 @@ class Reader {
   const ReadOptions& options_;
   Ranks ranks_;
   const ProgressHandler& progress_;
+  /// Null for one rank, and where each has a frame of its own.
+  std::unique_ptr<InputShare> share_;
   /// By input.
   std::vector<std::optional<std::filesystem::path>> table_paths_;
   std::optional<TableFiles> tables_;
@@ -99,6 +110,9 @@ class Reader {
   bool has_warned_ = false;
   bool is_at_start_ = true;
 };
+
+/// A collective. Those of all ranks.
+BadRows join_bad_rows(const Ranks& ranks, const BadRows& own);
 
 /// Logs how many rows were skipped of `all`, and the first. `action` is such as "skipped".
 void warn_of_bad_rows(const BadRows& bad, std::int64_t all, std::string_view action);

@@ -43,13 +43,14 @@ void StyleSurvey::set_styles(StoredInput& input, const StoreOptions& options, co
 StoredInput store_input(const Inputs& inputs, const StoreOptions& options, RowSurvey& survey) {
   StoredInput stored{.blocks = BlockStore(options.temp_dir, options.ranks, options.progress),
                      .name = inputs.front().name()};
-  Reader reader(inputs, options.read, options.ranks, options.progress);
+  Reader reader(inputs, options.read, options.ranks, options.progress, options.temp_dir);
   std::vector<StoredBlock> blocks;
   bool has_weights = false;
   std::atomic<std::uint64_t> checksum = 0;
   while (reader.open_next(survey.known())) {
     BoundSource& source = stored.sources.emplace_back(BoundSource{reader.source()});
     const Selection selection = survey.open(source, reader.is_at_last_source());
+    reader.fetch_shares(survey.known());
     has_weights = selection.weight_column != kAbsent;
     source.info.first_rows = {};
     const std::vector<std::uint64_t> keys = column_keys(source.info, selection.columns);

@@ -63,6 +63,20 @@ class BlockStore {
   /// Of all ranks.
   std::int64_t rows() const { return rows_; }
 
+  /// Calls `visit(own, count)` with some of this rank's blocks at a time, equally often on all ranks. `count`
+  /// is the most that any rank has then.
+  template <class Visit>
+  void for_each_round(std::string_view stage, const Visit& visit) const {
+    for (std::size_t first = 0; first < most_blocks_; first += per_round_) {
+      const std::size_t count = std::min(per_round_, most_blocks_ - first);
+      const std::span<const StoredBlock> rest = blocks().subspan(std::min(first, blocks_.size()));
+      visit(rest.first(std::min(count, rest.size())), count);
+      if (progress_ && !rest.empty())
+        progress_({stage, static_cast<double>(first) / static_cast<double>(blocks_.size()),
+                   rest.front().first_row});
+    }
+  }
+
   /// Calls `visit(result, block, stored)` on all threads, with a copy of `empty` for each block. `gather`
   /// then gets the results of some blocks at a time, in order. It runs equally often on all ranks, with
   /// equally many results, so it may hold collectives. With `overlaps`, and one rank, it runs beside the next
@@ -71,22 +85,17 @@ class BlockStore {
   void scan(std::string_view stage, const Result& empty, const Visit& visit, const Gather& gather,
             bool overlaps = false) const {
     std::vector<Result> earlier;
-    for (std::size_t first = 0; first < most_blocks_; first += per_round_) {
-      std::vector<Result> results(std::min(per_round_, most_blocks_ - first), empty);
-      parallel_for(std::ssize(results) + 1, [&](std::size_t task) {
+    for_each_round(stage, [&](std::span<const StoredBlock> own, std::size_t count) {
+      std::vector<Result> results(count, empty);
+      parallel_for(std::ssize(own) + 1, [&](std::size_t task) {
         if (task == 0) return earlier.empty() ? void() : gather(earlier);
-        if (first + task > blocks_.size()) return;
-        const StoredBlock& stored = blocks_[first + task - 1];
-        ColumnBlock block = read(stored);
+        ColumnBlock block = read(own[task - 1]);
         Result result = empty;
-        visit(result, block, stored);
+        visit(result, block, own[task - 1]);
         results[task - 1] = std::move(result);
       });
       overlaps&& ranks.is_alone() ? earlier.swap(results) : gather(results);
-      if (progress_ && first < blocks_.size())
-        progress_({stage, static_cast<double>(first) / static_cast<double>(blocks_.size()),
-                   blocks_[first].first_row});
-    }
+    });
     if (!earlier.empty()) gather(earlier);
   }
 

@@ -166,8 +166,11 @@ FileStamp::FileStamp(int descriptor) {
 }
 
 void FileStamp::check_is(const FileStamp& before, const std::string& name) const {
-  if (size_and_time_ != before.size_and_time_)
-    fail("{} changed while it was read; wait until it is written, or read a copy", name);
+  if (size_and_time_ != before.size_and_time_) fail_changed(name);
+}
+
+void FileStamp::fail_changed(const std::string& name) {
+  fail("{} changed while it was read; wait until it is written, or read a copy", name);
 }
 
 }  // namespace holdall::detail

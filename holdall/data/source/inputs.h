@@ -50,6 +50,7 @@ class FileStamp {
   explicit FileStamp(int descriptor);
   /// Throws ValueError if it differs from the stamp that the file had before.
   void check_is(const FileStamp& before, const std::string& name) const;
+  [[noreturn]] static void fail_changed(const std::string& name);
 
  private:
   std::array<std::int64_t, 3> size_and_time_{};

@@ -4,11 +4,13 @@
 #include <algorithm>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "holdall/data/source/inputs.h"
+#include "holdall/data/source/spill.h"
 #include "holdall/distributed/exchange.h"
 
 namespace holdall::detail {
@@ -17,15 +19,15 @@ namespace holdall::detail {
 template <class T>
 using Lists = std::vector<std::vector<T>>;
 
-/// Every rank reads all of the input, as a record's start can be found only from the file's. With n ranks,
-/// each parses every n-th block, and ends with every n-th example. The functions that are not marked
-/// otherwise are collectives, and for one rank they do nothing.
+/// With n ranks, each parses every n-th block of the input, and ends with every n-th example. The functions
+/// that are not marked otherwise are collectives, and for one rank they do nothing.
 class Ranks {
  public:
   explicit Ranks(distributed::ProcessGroup group = {})
       : group_(std::move(group)), rank_(group_.rank()), size_(group_.size()) {}
 
-  /// These five are no collectives.
+  /// These six are no collectives.
+  const distributed::ProcessGroup& group() const { return group_; }
   bool is_alone() const { return size_ == 1; }
   /// The first rank speaks for all, and writes what all share.
   bool is_first() const { return rank_ == 0; }
@@ -33,11 +35,16 @@ class Ranks {
   bool owns(std::int64_t number) const { return size_ == 1 || number % size_ == rank_; }
   /// The number among all of this rank's n-th.
   std::int64_t number_of(std::int64_t own) const { return own * size_ + rank_; }
-  /// Several ranks cannot each read all of a pipe.
+  /// Ranks cannot share a pipe.
   void refuse_pipes(const Inputs& inputs) const;
 
   /// Throws ValueError unless all ranks give the same checksum of what they have read from `name`.
   void verify(std::uint64_t checksum, const std::string& name) const;
+
+  /// Runs `body`, which holds no collective. If it throws on any rank, all throw.
+  void together(std::string what, const std::function<void()>& body) const {
+    on_all_or_none(group_, std::move(what), body);
+  }
 
   template <class T>
   T sum(T own) const {
@@ -61,6 +68,13 @@ class Ranks {
     return all_gather_texts(group_, std::move(what), own);
   }
 
+  /// Appends all ranks' bytes to the first rank's spill, in the order of the ranks, and a few at a time.
+  /// Nothing else may append meanwhile, unless this rank is alone.
+  Spill::Extent gather_on_disk(const std::string& what, std::span<const std::byte> own, Spill& spill) const;
+
+  /// Gives the other ranks copies of the first one's file, if it has one.
+  void broadcast(std::optional<File>& file, const std::string& temp_dir) const;
+
   /// Makes each item the `+=` of all ranks' items in its place.
   template <class T>
   void merge_each(std::string what, std::vector<T>& own) const {
@@ -76,7 +90,7 @@ class Ranks {
   /// follows the number of all rows.
   std::vector<std::int64_t> first_rows(std::vector<std::int64_t> rows) const;
 
-  /// Sends each item of some blocks to the rank that `owner(item)` names by a number of any size. The ranks
+  /// Sends each item of some blocks to the rank that `owner(item)` names by any 32-bit number. The ranks
   /// give equally many blocks with equally many lists. Returns all ranks' blocks in the order of the input,
   /// with the items that this rank owns.
   template <class T, class Owner>
@@ -91,6 +105,11 @@ class Ranks {
   void for_each(std::size_t count, const std::function<void(std::size_t)>& body) const;
 
  private:
+  /// `items[r]` goes to rank r, as lists that have these ends. It returns what `route` does.
+  template <class T>
+  std::vector<Lists<T>> exchange_lists(std::string what, Lists<T> items, const Lists<std::uint64_t>& ends,
+                                       std::size_t lists_per_block) const;
+
   distributed::ProcessGroup group_;
   int rank_;
   int size_;
@@ -104,18 +123,31 @@ std::vector<Lists<T>> Ranks::route(std::string what, std::vector<Lists<T>> block
   Lists<std::uint64_t> ends(ranks);
   for (const Lists<T>& block : blocks) {
     for (const std::vector<T>& list : block) {
-      for (const T& item : list) items[owner(item) % ranks].push_back(item);
+      for (const T& item : list)
+        items[static_cast<std::uint32_t>(owner(item)) % static_cast<std::uint32_t>(ranks)].push_back(item);
       for (std::size_t rank = 0; rank < ranks; ++rank) ends[rank].push_back(items[rank].size());
     }
   }
-  ends = all_to_all(group_, what + " sizes", ends);
-  items = all_to_all(group_, std::move(what), items);
-  std::vector<Lists<T>> routed(blocks.size() * ranks);
-  for (std::size_t rank = 0; rank < ranks; ++rank) {
-    for (std::size_t list = 0; list < ends[rank].size(); ++list) {
-      routed[list / blocks.front().size() * ranks + rank].emplace_back(
-          items[rank].begin() + (list == 0 ? 0 : ends[rank][list - 1]),
-          items[rank].begin() + ends[rank][list]);
+  return exchange_lists(std::move(what), std::move(items), ends, blocks.front().size());
+}
+
+template <class T>
+std::vector<Lists<T>> Ranks::exchange_lists(std::string what, Lists<T> items,
+                                            const Lists<std::uint64_t>& ends,
+                                            std::size_t lists_per_block) const {
+  const Lists<std::uint64_t> their_ends = all_to_all(group_, what + " sizes", ends);
+  std::vector<std::span<const std::byte>> parts;
+  for (const std::vector<T>& part : items) parts.push_back(std::as_bytes(std::span(part)));
+  Exchange exchange;
+  exchange.start_all_to_all(group_, std::move(what), parts, nullptr);
+  exchange.wait();
+  std::vector<Lists<T>> routed(ends.front().size() / lists_per_block * size_);
+  for (int rank = 0; rank < size_; ++rank) {
+    const std::span<const T> theirs = exchange.values_from<T>(rank);
+    for (std::size_t list = 0; list < their_ends[rank].size(); ++list) {
+      routed[list / lists_per_block * size_ + rank].emplace_back(
+          theirs.begin() + (list == 0 ? 0 : their_ends[rank][list - 1]),
+          theirs.begin() + their_ends[rank][list]);
     }
   }
   return routed;

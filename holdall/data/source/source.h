@@ -81,7 +81,7 @@ class SourcePiece {
 
   /// The last piece has at least some dozens of rows, if the source does.
   bool is_last = false;
-  /// The reader sets it.
+  /// The reader sets it, unless ranks share the source.
   bool is_first = false;
 };
 

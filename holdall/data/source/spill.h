@@ -28,6 +28,9 @@ class Spill {
     return append(std::as_bytes(std::span(values)));
   }
 
+  /// Gives its disk space back where the file system can. It must not be read again.
+  void release(const Extent& extent) const;
+
   template <class T>
   void read(const Extent& extent, T* values) const {
     file_.read_at(extent.offset, {reinterpret_cast<std::byte*>(values), extent.bytes});

@@ -31,7 +31,43 @@ class FileStream final : public ByteStream {
   std::uint64_t bytes_read_ = 0;
 };
 
+class RangeStream final : public ByteStream {
+ public:
+  RangeStream(File file, std::uint64_t size, std::uint64_t begin, std::uint64_t end)
+      : ByteStream(file.name()),
+        file_(std::move(file)),
+        stamp_(file_.descriptor()),
+        begin_(begin),
+        next_(begin),
+        end_(end) {
+    if (file_.size() != size) FileStamp::fail_changed(name());
+  }
+
+  double share_read() const override {
+    return static_cast<double>(next_ - begin_) / static_cast<double>(end_ - begin_);
+  }
+
+ private:
+  std::size_t fill(std::span<char> output) override {
+    output = output.first(std::min<std::uint64_t>(output.size(), end_ - next_));
+    file_.read_at(std::exchange(next_, next_ + output.size()), std::as_writable_bytes(output));
+    FileStamp(file_.descriptor()).check_is(stamp_, name());
+    return output.size();
+  }
+
+  File file_;
+  FileStamp stamp_;
+  std::uint64_t begin_;
+  std::uint64_t next_;
+  std::uint64_t end_;
+};
+
 }  // namespace
+
+std::unique_ptr<ByteStream> ByteStream::open_range(const std::filesystem::path& path, std::uint64_t size,
+                                                   std::uint64_t begin, std::uint64_t end) {
+  return std::make_unique<RangeStream>(File::open(path), size, begin, end);
+}
 
 std::unique_ptr<ByteStream> ByteStream::open(const std::filesystem::path& path) {
   return std::make_unique<FileStream>(path == kStandardInput ? File::standard_input() : File::open(path));

@@ -14,6 +14,9 @@ class ByteStream {
   /// A file, a pipe, or "-" for standard input, as it is. Reading throws ValueError if a file changes
   /// meanwhile.
   static std::unique_ptr<ByteStream> open(const std::filesystem::path& path);
+  /// Some of the bytes of a regular file, which must still have that size.
+  static std::unique_ptr<ByteStream> open_range(const std::filesystem::path& path, std::uint64_t size,
+                                                std::uint64_t begin, std::uint64_t end);
 
   explicit ByteStream(std::string name) : name_(std::move(name)) {}
   virtual ~ByteStream() = default;

@@ -1,19 +1,18 @@
 #include "holdall/data/text/data_file.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "holdall/base/byte_search.h"
 #include "holdall/base/fail.h"
 #include "holdall/base/log.h"
 #include "holdall/base/text.h"
-#include "holdall/base/unicode.h"
 #include "holdall/data/text/table_start.h"
 #include "holdall/data/values/numbers.h"
 
 namespace holdall::detail {
 namespace {
 
-constexpr std::size_t kBlockBytes = std::size_t{1} << 19;
 constexpr std::string_view kUtf8Mark = "\xef\xbb\xbf";
 constexpr std::size_t kMaxSampleBytes = std::size_t{64} << 20;
 constexpr std::size_t kMaxSampleCells = std::size_t{1} << 20;
@@ -21,7 +20,10 @@ constexpr std::size_t kMaxSampleCells = std::size_t{1} << 20;
 }  // namespace
 
 DataFile::DataFile(std::unique_ptr<ByteStream> stream, ReadOptions options, const Schema* known)
-    : options_(std::move(options)), stream_(std::move(stream)), block_bytes_(kBlockBytes) {
+    : options_(std::move(options)),
+      stream_(std::move(stream)),
+      rules_{.max_line_bytes = static_cast<std::size_t>(options_.max_line_bytes),
+             .skips_bad_lines = options_.skip_bad_lines} {
   const bool is_marked = stream_->peek().starts_with(kUtf8Mark);
   if (!options_.encoding.empty()) transcoder_.emplace(options_.encoding);
   read_more();
@@ -31,21 +33,24 @@ DataFile::DataFile(std::unique_ptr<ByteStream> stream, ReadOptions options, cons
   refuse_binary(pending_, name());
   if (pending_.starts_with(kUtf8Mark)) pending_.erase(0, kUtf8Mark.size());
   // A last line feed alone may come from an editor that wanted the file to end in one.
-  lines_end_in_cr_ = pending_.find('\n') >= pending_.size() - 1 && pending_.find('\r') < pending_.size() - 1;
+  rules_.lines_end_in_cr =
+      pending_.find('\n') >= pending_.size() - 1 && pending_.find('\r') < pending_.size() - 1;
   unify_line_ends(0);
   // Its first lines may have no ids to tell it by.
   if (known != nullptr && known->format != FileFormat::delimited && !options_.format &&
       to_number(std::string_view(pending_).substr(0, pending_.find_first_of(" \r\n"))))
     options_.format = known->format;
   skip_titles(known);
-  dialect_ = sniff_dialect(pending_, options_);
+  rules_.dialect = sniff_dialect(pending_, options_);
 }
 
 void DataFile::read_more() {
   // Doubling keeps the search for the end of a very long record linear.
   const std::size_t start = pending_.size();
-  const std::size_t wanted = std::max(block_bytes_, start);
-  at_end_ = stream_->append_to(pending_, wanted) < wanted;
+  const std::size_t wanted = std::max(rules_.block_bytes, start);
+  const std::size_t got = stream_->append_to(pending_, wanted);
+  bytes_read_ += got;
+  at_end_ = got < wanted;
   decode_from(start);
   unify_line_ends(start);
 }
@@ -59,17 +64,8 @@ void DataFile::decode_from(std::size_t start) {
          next_line_ + std::ranges::count(pending_, '\n'), printable(transcoder_->encoding()));
 }
 
-void DataFile::check_is_utf8(const TextBlock& block) const {
-  if (is_utf8(block.text)) return;
-  std::int64_t line = block.first_line;
-  for (std::string_view rest = block.text; is_utf8(rest.substr(0, rest.find('\n'))); rest = after_line(rest))
-    ++line;
-  fail("{}:{}: the line is not UTF-8 text; name the file's encoding, as in read.encoding=windows-1252",
-       name(), line);
-}
-
 void DataFile::unify_line_ends(std::size_t start) {
-  if (lines_end_in_cr_) std::ranges::replace(std::span(pending_).subspan(start), '\r', '\n');
+  if (rules_.lines_end_in_cr) std::ranges::replace(std::span(pending_).subspan(start), '\r', '\n');
 }
 
 void DataFile::skip_lines(std::int64_t lines) {
@@ -81,7 +77,7 @@ void DataFile::skip_lines(std::int64_t lines) {
       next_line_ += ended;
     }
     pending_.erase(0, pending_.size() - rest.size());
-    if (!at_end_ && pending_.size() < kBlockBytes) read_more();
+    if (!at_end_ && pending_.size() < kTextBlockBytes) read_more();
   }
 }
 
@@ -102,21 +98,15 @@ void DataFile::skip_titles(const Schema* known) {
 
 // Of the whole records that are pending, or 0 if it needs more.
 std::size_t DataFile::length_within_limit() const {
-  const std::string_view text = pending_;
-  const auto limit = static_cast<std::size_t>(options_.max_line_bytes);
-  for (std::size_t start = 0; text.size() - start > limit;) {
-    const std::string_view window = text.substr(start, limit + 1);
-    const std::size_t length = whole_records_length(window, dialect_);
-    // The parser will find the stray quote, and skip its line.
-    if (length == 0 && options_.skip_bad_lines && window.find('\n') != std::string_view::npos)
-      return start + window.find('\n') + 1;
-    if (length == 0) {
-      fail("{}:{}: the line is longer than read.max_line_bytes ({}), or opens a quote that is never closed",
-           name(), next_line_ + std::ranges::count(text.substr(0, start), '\n'), limit);
-    }
-    start += length;
-  }
-  return at_end_ ? text.size() : whole_records_length(text, dialect_);
+  const auto [length, is_before_long_line] = block_end(pending_, rules_, at_end_);
+  if (is_before_long_line)
+    fail_long_line(name(), next_line_ + std::count(pending_.data(), pending_.data() + length, '\n'), rules_);
+  return length;
+}
+
+TextRest DataFile::leave_rest() {
+  at_end_ = true;
+  return {bytes_read_, std::exchange(pending_, {}), next_line_, rules_};
 }
 
 std::optional<TextBlock> DataFile::cut_block() {
@@ -126,7 +116,7 @@ std::optional<TextBlock> DataFile::cut_block() {
   TextBlock block{std::move(pending_), next_line_};
   pending_ = block.text.substr(length);
   block.text.resize(length);
-  check_is_utf8(block);
+  check_is_utf8(block, name());
   next_line_ += count_of('\n', block.text);
   return block;
 }
@@ -150,11 +140,12 @@ std::vector<Cells> DataFile::sample(std::size_t records) {
       sampled_.push_back(std::move(*block));
     }
     bytes += sampled_[index].text.size();
-    RecordSplitter splitter(sampled_[index].text, sampled_[index].first_line, dialect_, name());
+    RecordSplitter splitter(sampled_[index].text, sampled_[index].first_line, rules_.dialect, name());
     while (wants_more()) {
       try {
         if (!splitter.next()) break;
-        if (dialect_.format == FileFormat::delimited && std::ssize(splitter.cells()) > options_.max_columns) {
+        if (rules_.dialect.format == FileFormat::delimited &&
+            std::ssize(splitter.cells()) > options_.max_columns) {
           fail("{}: the line has {} cells, more than read.max_columns ({})", splitter.place(),
                splitter.cells().size(), options_.max_columns);
         }
@@ -170,8 +161,8 @@ std::vector<Cells> DataFile::sample(std::size_t records) {
   if (rows.empty()) fail("{} is empty", name());
   fit_header(rows);
   // A block is held by column, so a wide file's needs enough rows.
-  if (dialect_.format == FileFormat::delimited)
-    block_bytes_ = std::max(kBlockBytes, 512 * rows.front().size());
+  if (rules_.dialect.format == FileFormat::delimited)
+    rules_.block_bytes = std::max(kTextBlockBytes, 512 * rows.front().size());
   return rows;
 }
 
@@ -183,7 +174,7 @@ void DataFile::fit_header(std::vector<Cells>& rows) const {
   };
   const bool has_numbers =
       std::ranges::any_of(header, [](const std::string& cell) { return to_number(cell).has_value(); });
-  if (dialect_.format != FileFormat::delimited) return;
+  if (rules_.dialect.format != FileFormat::delimited) return;
   if (!options_.header.value_or(!has_numbers)) {
     // A bad first line must not set the width for the others.
     if (options_.skip_bad_lines && !below.empty() && header.size() != below.back().size() &&

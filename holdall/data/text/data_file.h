@@ -8,8 +8,8 @@
 
 #include "holdall/data/options.h"
 #include "holdall/data/text/byte_stream.h"
-#include "holdall/data/text/records.h"
 #include "holdall/data/text/sniff.h"
+#include "holdall/data/text/text_blocks.h"
 #include "holdall/io/text_decoding.h"
 
 namespace holdall::detail {
@@ -25,8 +25,12 @@ class DataFile {
 
   std::optional<TextBlock> next();
   bool is_at_end() const { return at_end_ && pending_.empty() && sampled_.empty(); }
+  std::uint64_t bytes_read() const { return bytes_read_; }
+  /// For a plain file in UTF-8 that is not at its end: `next` then stops after the blocks that are cut
+  /// already.
+  TextRest leave_rest();
 
-  const Dialect& dialect() const { return dialect_; }
+  const Dialect& dialect() const { return rules_.dialect; }
   /// With what the file says of itself.
   const ReadOptions& options() const { return options_; }
   const std::string& name() const { return stream_->name(); }
@@ -35,7 +39,6 @@ class DataFile {
  private:
   void read_more();
   void decode_from(std::size_t start);
-  void check_is_utf8(const TextBlock& block) const;
   void unify_line_ends(std::size_t start);
   void skip_lines(std::int64_t lines);
   void skip_titles(const Schema* known);
@@ -46,12 +49,11 @@ class DataFile {
   ReadOptions options_;
   std::unique_ptr<ByteStream> stream_;
   std::optional<Transcoder> transcoder_;
-  Dialect dialect_;
+  CutRules rules_;
   std::string pending_;
-  std::size_t block_bytes_;
+  std::uint64_t bytes_read_ = 0;
   std::int64_t next_line_ = 1;
   bool at_end_ = false;
-  bool lines_end_in_cr_ = false;
   std::deque<TextBlock> sampled_;
 };
 

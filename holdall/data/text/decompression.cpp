@@ -181,6 +181,13 @@ class ArchiveStream final : public Decompressor {
   std::optional<std::string> file_;
 };
 
+bool is_gzip(std::string_view start) { return start.starts_with("\x1f\x8b"); }
+
+// The second is a frame to be skipped, with which pzstd starts.
+bool is_zstd(std::string_view start) {
+  return start.starts_with("\x28\xb5\x2f\xfd") || start.starts_with("\x50\x2a\x4d\x18");
+}
+
 bool is_for_libarchive(std::string_view start) {
   using namespace std::string_view_literals;
   constexpr std::size_t kTarMagic = 257;
@@ -194,14 +201,17 @@ bool is_for_libarchive(std::string_view start) {
 
 }  // namespace
 
+bool is_packed(std::string_view start) {
+  return is_gzip(start) || is_zstd(start) || is_for_libarchive(start);
+}
+
 std::unique_ptr<ByteStream> decompressed(std::unique_ptr<ByteStream> stream) {
   // Enough for a compressed archive of a compressed file.
   for (int layer = 0; layer < 3; ++layer) {
     const std::string_view start = stream->peek();
-    if (start.starts_with("\x1f\x8b")) {
+    if (is_gzip(start)) {
       stream = std::make_unique<GzipStream>(std::move(stream));
-    } else if (start.starts_with("\x28\xb5\x2f\xfd") || start.starts_with("\x50\x2a\x4d\x18")) {
-      // The second is a frame to be skipped, with which pzstd starts.
+    } else if (is_zstd(start)) {
       stream = std::make_unique<ZstdStream>(std::move(stream));
     } else if (is_for_libarchive(start)) {
       stream = std::make_unique<ArchiveStream>(std::move(stream));

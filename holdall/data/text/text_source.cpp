@@ -10,21 +10,13 @@
 #include "holdall/base/text.h"
 #include "holdall/data/source/column_names.h"
 #include "holdall/data/text/cell_columns.h"
-#include "holdall/data/text/data_file.h"
+#include "holdall/data/text/decompression.h"
 #include "holdall/data/values/numbers.h"
 #include "holdall/data/values/sparse_cells.h"
 #include "holdall/io/checksum.h"
 
 namespace holdall::detail {
 namespace {
-
-// What all pieces of a file are parsed by.
-struct TextLayout {
-  Dialect dialect;
-  std::string file;
-  std::size_t cells = 0;
-  bool has_header = false;
-};
 
 class TextPiece final : public SourcePiece {
  public:
@@ -176,77 +168,76 @@ bool starts_with_names(std::span<const Cells> rows, const Schema* known, const s
       file);
 }
 
-class TextSource final : public Source {
- public:
-  TextSource(std::unique_ptr<ByteStream> stream, const ReadOptions& options, const Schema* known)
-      : file_(std::move(stream), options, known) {
-    constexpr std::size_t kJudgedRows = 1001;
-    constexpr std::size_t kKeptRows = 100;
-    std::vector<Cells> rows = file_.sample(kJudgedRows);
-    info_ = {.name = file_.name(), .format = file_.dialect().format, .has_header = false};
-    if (info_.format != FileFormat::delimited) {
-      info_.columns = {"label", "cells"};
-    } else {
-      const std::optional<bool> header = file_.options().header;
-      info_.has_header = header ? *header : starts_with_names(rows, known, info_.name);
-      info_.columns = info_.has_header ? header_names(rows.front(), info_.name) : made_up_names(rows);
-      info_.is_first_column_unnamed =
-          info_.has_header && (rows.front().front().empty() || rows.front().front() == "Unnamed: 0");
-      info_.has_semicolons = file_.dialect().delimiter == ';';
-      if (info_.has_header) rows.erase(rows.begin());
-      info_.has_rows = !rows.empty();
-      rows.resize(std::min(rows.size(), kKeptRows));
-      info_.first_rows = std::move(rows);
-    }
-    layout_ = {file_.dialect(), info_.name, info_.columns.size(), info_.has_header};
-    is_header_ahead_ = info_.has_header;
-    read_ahead();
-  }
-
-  const SourceInfo& info() const override { return info_; }
-  double share_read() const override { return file_.share_read(); }
-
-  std::unique_ptr<SourcePiece> next() override {
-    if (!ahead_ && failure_) std::rethrow_exception(failure_);
-    if (!ahead_) return nullptr;
-    TextBlock text = std::move(*ahead_);
-    read_ahead();
-    constexpr std::size_t kShortEnd = 1 << 16;
-    if (ahead_ && ahead_->text.size() < kShortEnd && file_.is_at_end()) {
-      text.text += ahead_->text;
-      ahead_.reset();
-    }
-    const bool has_header =
-        is_header_ahead_ && RecordSplitter(text.text, text.first_line, layout_.dialect, layout_.file).next();
-    is_header_ahead_ = is_header_ahead_ && !has_header;
-    auto piece = std::make_unique<TextPiece>(std::move(text), layout_, has_header);
-    piece->is_last = !ahead_ && !failure_;
-    return piece;
-  }
-
- private:
-  // A fault further on in the file must wait until the lines before it have had their say.
-  void read_ahead() {
-    ahead_.reset();
-    try {
-      ahead_ = file_.next();
-    } catch (const Error&) {
-      failure_ = std::current_exception();
-    }
-  }
-
-  DataFile file_;
-  SourceInfo info_;
-  TextLayout layout_;
-  bool is_header_ahead_ = false;
-  std::optional<TextBlock> ahead_;
-  std::exception_ptr failure_;
-};
-
 }  // namespace
 
-std::unique_ptr<Source> open_text(std::unique_ptr<ByteStream> stream, const ReadOptions& options,
-                                  const Schema* known) {
+TextSource::TextSource(std::unique_ptr<ByteStream> stream, const ReadOptions& options, const Schema* known)
+    : file_(std::move(stream), options, known) {
+  constexpr std::size_t kJudgedRows = 1001;
+  constexpr std::size_t kKeptRows = 100;
+  std::vector<Cells> rows = file_.sample(kJudgedRows);
+  info_ = {.name = file_.name(), .format = file_.dialect().format, .has_header = false};
+  if (info_.format != FileFormat::delimited) {
+    info_.columns = {"label", "cells"};
+  } else {
+    const std::optional<bool> header = file_.options().header;
+    info_.has_header = header ? *header : starts_with_names(rows, known, info_.name);
+    info_.columns = info_.has_header ? header_names(rows.front(), info_.name) : made_up_names(rows);
+    info_.is_first_column_unnamed =
+        info_.has_header && (rows.front().front().empty() || rows.front().front() == "Unnamed: 0");
+    info_.has_semicolons = file_.dialect().delimiter == ';';
+    if (info_.has_header) rows.erase(rows.begin());
+    info_.has_rows = !rows.empty();
+    rows.resize(std::min(rows.size(), kKeptRows));
+    info_.first_rows = std::move(rows);
+  }
+  layout_ = {file_.dialect(), info_.name, info_.columns.size(), info_.has_header};
+  is_header_ahead_ = info_.has_header;
+  read_ahead();
+}
+
+std::optional<TextSource::Unparsed> TextSource::next_unparsed() {
+  if (!ahead_ && failure_) std::rethrow_exception(failure_);
+  if (!ahead_) return {};
+  TextBlock text = std::move(*ahead_);
+  read_ahead();
+  constexpr std::size_t kShortEnd = 1 << 16;
+  if (ahead_ && ahead_->text.size() < kShortEnd && file_.is_at_end()) {
+    text.text += ahead_->text;
+    ahead_.reset();
+  }
+  const bool has_header =
+      is_header_ahead_ && RecordSplitter(text.text, text.first_line, layout_.dialect, layout_.file).next();
+  is_header_ahead_ = is_header_ahead_ && !has_header;
+  return Unparsed{std::move(text), has_header};
+}
+
+std::unique_ptr<SourcePiece> TextSource::next() {
+  std::optional<Unparsed> unparsed = next_unparsed();
+  if (!unparsed) return nullptr;
+  std::unique_ptr<SourcePiece> piece = text_piece(std::move(unparsed->block), layout_, unparsed->has_header);
+  piece->is_last = !ahead_ && !failure_;
+  return piece;
+}
+
+// A fault further on in the file must wait until the lines before it have had their say.
+void TextSource::read_ahead() {
+  ahead_.reset();
+  try {
+    ahead_ = file_.next();
+  } catch (const Error&) {
+    failure_ = std::current_exception();
+  }
+}
+
+std::unique_ptr<SourcePiece> text_piece(TextBlock text, const TextLayout& layout, bool starts_with_header) {
+  return std::make_unique<TextPiece>(std::move(text), layout, starts_with_header);
+}
+
+std::unique_ptr<TextSource> open_text_file(const Input& input, const ReadOptions& options,
+                                           const Schema* known) {
+  std::unique_ptr<ByteStream> stream = decompressed(ByteStream::open(input.path));
+  // Spark and Hadoop leave empty parts beside the data, compressed ones too.
+  if (input.is_from_folder && stream->peek().empty()) return nullptr;
   return std::make_unique<TextSource>(std::move(stream), options, known);
 }
 

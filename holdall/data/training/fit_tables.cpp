@@ -193,9 +193,15 @@ class TableFitter {
         table.rows() == 1 ? std::function<bool(KeyCount)>() : is_known, waiting ? &*waiting : nullptr);
     if (waiting_ && waiting) waiting_->close(index, std::move(*waiting));
     ranks_.sum_each(uses);
-    common.keys = ranks_.gather("share_keys()", std::move(common.keys));
     common.all_uses = ranks_.sum(common.all_uses);
     IdTally ids{ranks_.sum(common.ids.distinct), ranks_.sum(common.ids.rare)};
+    if (!ranks_.is_alone() && options_.base == nullptr && can_shard_vocabularies(encoder_.schema) &&
+        std::min(ids.distinct - ids.rare, room) > kMostReplicatedIds) {
+      table.use_shard(VocabularyShard::of_commonest(ranks_, std::move(common), room));
+      ids.without_room = ids.distinct - ids.rare - (table.rows() - 1);
+      return ids;
+    }
+    common.keys = ranks_.gather("share_keys()", std::move(common.keys));
 
     std::vector<std::int64_t> new_counts;
     std::vector<std::uint64_t> keys = commonest_keys(std::move(common), room, new_counts);

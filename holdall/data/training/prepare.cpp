@@ -2,11 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
+#include <deque>
 #include <map>
+#include <nlohmann/json.hpp>
 #include <numeric>
 #include <utility>
 
-#include <deque>
 #include "holdall/base/fail.h"
 #include "holdall/base/text.h"
 #include "holdall/data/examples/example_reader.h"
@@ -99,6 +100,20 @@ std::string ids_without_rows(const Encoder& encoder, std::span<const IdTally> by
                      format_count(all.rare + all.without_room), format_count(all.distinct),
                      tables.size() > 3 && tables[3].first != 0 ? "most of all " : "", join(most),
                      join(causes, ", and "));
+}
+
+// By column and doubt.
+using FirstWarnings = std::map<std::pair<std::string, Doubt>, std::string>;
+
+std::vector<std::string> warnings_of_all(const Ranks& ranks, const FirstWarnings& own) {
+  FirstWarnings all;
+  std::string packed;
+  nlohmann::json::to_cbor(own, packed);
+  for (const std::string& bytes : ranks.gather("share_warnings()", packed))
+    all.merge(nlohmann::json::from_cbor(bytes).get<FirstWarnings>());
+  std::vector<std::string> texts;
+  for (auto& [about, text] : all) texts.push_back(std::move(text));
+  return texts;
 }
 
 std::string checksum_text(const StoredInput& input) { return fmt::format("{:016x}", input.checksum); }
@@ -316,17 +331,16 @@ class Preparation::Steps {
     for (const LabelCensus& census : censuses) leaks.emplace_back(encoder, census, input.blocks.rows());
     std::vector<RunningMoments> moments(censuses.size());
     // The first of each. They wait, as `gather` may run on any thread.
-    std::map<std::pair<std::string, Doubt>, std::string> warnings;
+    FirstWarnings warnings;
     struct Parts {
       ExampleWords trained;
       ExampleWords held;
       std::vector<char> packed;
       std::vector<ColumnWarning> warnings;
     };
-    const auto visit = [&](Parts& parts, const ColumnBlock& block, const StoredBlock& stored) {
-      FeatureBlock features =
-          encoder.read_strictly(input.sources[stored.source], block,
-                                ids || holdout.holds_any() ? Depth::id_texts : Depth::features);
+    const auto visit = [&](Parts& parts, ScannedBlock& scanned) {
+      const StoredBlock& stored = *scanned.stored;
+      FeatureBlock& features = scanned.features;
       parts = {encoder.encode(features), {}, {}, features.warnings};
       unmatched.add(features);
       // The rows from earlier runs come last, and lack the new columns.
@@ -342,8 +356,8 @@ class Preparation::Steps {
       const Split split = holdout.split(features, stored.first_row);
       unknown.add(features, split.held.uses);
       if (held_back != nullptr)
-        parts.packed = HeldBackRows::pack(block, stored.source, input.sources[stored.source], encoder.schema,
-                                          split.held);
+        parts.packed =
+            HeldBackRows::pack(scanned.columns, stored.source, scanned.source, encoder.schema, split.held);
       parts.held = select_examples(parts.trained, split.held.weights);
       parts.trained = select_examples(parts.trained, split.trained.weights);
     };
@@ -365,8 +379,11 @@ class Preparation::Steps {
       data_.train.deal(ranks_, std::move(blocks));
       if (held_back != nullptr) held_back->keep(ranks_, std::move(packed));
     };
-    input.blocks.scan("encoding", Parts(), visit, gather, true);
-    for (auto& [about, text] : warnings) data_.notes.emplace_back(LogLevel::warning, std::move(text));
+    const Depth depth = ids || holdout.holds_any() ? Depth::id_texts : Depth::features;
+    scan_features(input, encoder, {.stage = "encoding", .depth = depth, .overlaps = true}, Parts(), visit,
+                  gather);
+    for (std::string& text : warnings_of_all(ranks_, warnings))
+      data_.notes.emplace_back(LogLevel::warning, std::move(text));
     unmatched.join(ranks_);
     for (ColumnWarning& warning : unmatched.warnings(input.name))
       data_.notes.emplace_back(LogLevel::warning, std::move(warning.text));
@@ -396,10 +413,10 @@ class Preparation::Steps {
     const Encoder& encoder = data_.encoder;
     if (options_.base == nullptr) drop_bad_rows(input, encoder, options_.read);
     ExampleStore examples(options_.data.temp_dir);
-    input.blocks.scan(
-        "encoding", EncodedBlock(),
-        [&](EncodedBlock& encoded, const ColumnBlock& block, const StoredBlock& stored) {
-          encoded = encode_block(encoder, input.sources[stored.source], block, false, watch);
+    scan_features(
+        input, encoder, {.stage = "encoding", .depth = Depth::id_texts}, EncodedBlock(),
+        [&](EncodedBlock& encoded, ScannedBlock& scanned) {
+          encoded = encode_block(encoder, scanned, watch);
         },
         [&](const std::vector<EncodedBlock>& round) {
           for (const EncodedBlock& encoded : round) {

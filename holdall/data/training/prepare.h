@@ -89,6 +89,9 @@ struct TrainingData {
   bool is_held_back_by_time = false;
   Notes notes;
   AuxiliaryFiles auxiliary_files;
+  /// For whoever saves a model whose encoder has shards: the whole vocabularies. `Preparation` leaves it
+  /// empty.
+  std::optional<File> vocabulary_file;
   /// Set for a recommender, whose stores of examples stay empty.
   std::shared_ptr<const InteractionData> interactions;
 

@@ -24,34 +24,41 @@ std::uint8_t mark_of(std::string_view text) {
   return static_cast<std::uint8_t>(1 + sum % 255);
 }
 
+template <class Visit>
+void for_each_record(std::span<const char> records, const Visit& visit) {
+  for (std::string_view rest(records.data(), records.size()); !rest.empty();) {
+    const auto [row, length] = Value::text(rest).as<RecordHead>();
+    visit(row, rest.substr(sizeof(RecordHead), length));
+    rest.remove_prefix(sizeof(RecordHead) + length);
+  }
+}
+
+// Of the rows from `first` to before `end`.
 class RowTexts {
  public:
-  explicit RowTexts(const TableCoding& table) : table_(table), starts_(table.rows(), kUnknown) {}
+  RowTexts(const TableCoding& table, std::size_t first, std::size_t end)
+      : table_(table), first_(first), starts_(end - first, kUnknown) {}
 
   // Of two texts with one key the lower stays, whichever comes first.
   void add(std::uint32_t row, std::string_view text) {
-    const bool is_known = starts_[row] != kUnknown;
+    const bool is_known = starts_[row - first_] != kUnknown;
     if (is_known && text != of(row) && !std::exchange(has_warned_, true)) {
       log(LogLevel::warning,
           fmt::format("{} and {} have the same 64-bit hash, so they share a row of table {}", quote(of(row)),
                       quote(text), quote(table_.name)));
     }
     if (is_known && of(row) <= text) return;
-    starts_[row] = records.size();
+    starts_[row - first_] = records.size();
     append_record(records, row, text);
   }
 
   void add_records(std::span<const char> some) {
-    for (std::string_view rest(some.data(), some.size()); !rest.empty();) {
-      const auto [row, length] = Value::text(rest).as<RecordHead>();
-      add(row, rest.substr(sizeof(RecordHead), length));
-      rest.remove_prefix(sizeof(RecordHead) + length);
-    }
+    for_each_record(some, [&](std::uint32_t row, std::string_view text) { add(row, text); });
   }
 
   std::string_view of(std::size_t row) const {
-    if (starts_[row] == kUnknown) return "";
-    const std::string_view record = std::string_view(records).substr(starts_[row]);
+    if (starts_[row - first_] == kUnknown) return "";
+    const std::string_view record = std::string_view(records).substr(starts_[row - first_]);
     return record.substr(sizeof(RecordHead), Value::text(record).as<RecordHead>().back());
   }
 
@@ -66,6 +73,7 @@ class RowTexts {
   static constexpr std::size_t kUnknown = SIZE_MAX;
 
   const TableCoding& table_;
+  std::size_t first_;
   std::vector<std::size_t> starts_;
   bool has_warned_ = false;
 };
@@ -101,28 +109,46 @@ void IdCollector::add(std::size_t table, std::span<const std::uint32_t> rows,
 std::array<Spill::Extent, 2> IdCollector::sort_table(std::size_t index, const Ranks& ranks,
                                                      const SafetensorsReader* earlier) {
   const TableCoding& table = tables_[index];
-  RowTexts texts(table);
-  for (const Spill::Extent& extent : records_[index].spilled) texts.add_records(spill_.read<char>(extent));
-  texts.add_records(records_[index].newest);
-  Lists<char> own(1);
-  if (!ranks.is_first()) own.front().assign(texts.records.begin(), texts.records.end());
-  for (const Lists<char>& some : ranks.route<char>("send_ids()", {std::move(own)}, [](char) { return 0U; }))
-    texts.add_records(some.front());
-  if (!ranks.is_first()) return {};
+  // Each rank sorts an equal range of the rows from 1 on.
+  const std::size_t size = ranks.group().size();
+  const std::size_t rows = table.rows();
+  const std::size_t share = rows / size + 1;
+  const std::size_t first = std::min(1 + share * ranks.group().rank(), rows);
+  const std::size_t end = std::min(first + share, rows);
+  RowTexts texts(table, first, end);
+  const Records& own = records_[index];
+  const std::size_t rounds = ranks.max(own.spilled.size());
+  for (std::size_t round = 0; round <= rounds; ++round) {
+    const std::vector<char> spilled =
+        round < own.spilled.size() ? spill_.read<char>(own.spilled[round]) : std::vector<char>();
+    const std::span<const char> records = round == rounds ? std::span<const char>(own.newest) : spilled;
+    if (ranks.is_alone()) {
+      texts.add_records(records);
+      continue;
+    }
+    std::vector<std::string> parts(size);
+    for_each_record(records, [&](std::uint32_t row, std::string_view text) {
+      RowTexts::append_record(parts[(row - 1) / share], row, text);
+    });
+    for (const std::vector<char>& some : all_to_all(ranks.group(), "deal_ids()", parts))
+      texts.add_records(some);
+  }
   // A column that is new has no texts there.
   if (earlier != nullptr && earlier->has(table_tensor(table.name, "text"))) {
     read_id_texts(earlier->file(), table.name, [&](std::string_view text) {
-      if (const std::uint32_t row = table.vocabulary.row(key_of(text)); row != 0) texts.add(row, text);
+      if (const std::uint32_t row = table.vocabulary.row(key_of(text)); row >= first && row < end)
+        texts.add(row, text);
     });
   }
   std::vector<std::uint32_t> lengths;
   std::vector<char> bytes;
-  for (std::int64_t row = 1; row < table.rows(); ++row) {
+  for (std::size_t row = first; row < end; ++row) {
     const std::string_view text = texts.of(row);
     lengths.push_back(static_cast<std::uint32_t>(text.size()));
     bytes.insert(bytes.end(), text.begin(), text.end());
   }
-  return {spill_.append(lengths), spill_.append(bytes)};
+  return {ranks.gather_on_disk("send_id_lengths()", std::as_bytes(std::span(lengths)), spill_),
+          ranks.gather_on_disk("send_ids()", std::as_bytes(std::span(bytes)), spill_)};
 }
 
 std::optional<File> IdCollector::finish(const Ranks& ranks, const File* earlier) {

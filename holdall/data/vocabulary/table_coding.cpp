@@ -26,6 +26,14 @@ double TableCoding::scaled(std::uint32_t row, double value) const {
   return std::copysign(std::min(1 + std::log(std::abs(factor)), kLargestScaled), factor);
 }
 
+void TableCoding::use_shard(VocabularyShard own) {
+  std::int64_t all_rows = 0;
+  for (const ValueRun& run : own.counts) all_rows += run.length;
+  vocabulary = Vocabulary::without_keys(all_rows);
+  row_counts.clear();
+  shard = std::move(own);
+}
+
 void TableCoding::fit_to_vectors(std::span<const double> sample) {
   value_offsets.assign(rows(), 0);
   value_divisors.assign(rows(), 1);

@@ -2,11 +2,12 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "holdall/data/vocabulary/number_bins.h"
-#include "holdall/data/vocabulary/vocabulary.h"
+#include "holdall/data/vocabulary/vocabulary_shard.h"
 
 namespace holdall::detail {
 
@@ -21,6 +22,17 @@ struct TableCoding {
   double scaled(std::uint32_t row, double value) const;
   /// For a table of a vector, from some whole vectors back to back. NaN is a missing number.
   void fit_to_vectors(std::span<const double> sample);
+  /// Calls `visit(count)` for each row in turn, with how often it occurs in the training data.
+  template <class Visit>
+  void for_each_count(const Visit& visit) const {
+    for (const std::int64_t count : row_counts) visit(count);
+    if (!shard) return;
+    for (const ValueRun& run : shard->counts) {
+      for (std::int64_t row = 0; row < run.length; ++row) visit(run.value);
+    }
+  }
+  /// Puts this rank's part in the place of the vocabulary and of the counts.
+  void use_shard(VocabularyShard own);
 
   std::string name;
   /// 0 means the model's width.
@@ -31,6 +43,8 @@ struct TableCoding {
   /// A libFM value that is far above its id's usual one counts by its logarithm.
   bool damps_outliers = false;
   Vocabulary vocabulary;
+  /// If set, the vocabulary has no keys, and there are no `row_counts`.
+  std::optional<VocabularyShard> shard;
   NumberBins bins;
   /// How often each row occurs in the training data.
   std::vector<std::int64_t> row_counts = {0};

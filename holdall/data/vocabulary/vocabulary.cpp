@@ -92,10 +92,10 @@ std::vector<std::uint32_t> Vocabulary::rows_of(std::span<const std::uint64_t> ke
   return rows;
 }
 
-void Vocabulary::forget_keys() {
-  const std::int64_t rows = rows_;
-  *this = Vocabulary();
-  rows_ = rows;
+Vocabulary Vocabulary::without_keys(std::int64_t rows) {
+  Vocabulary empty;
+  empty.rows_ = rows;
+  return empty;
 }
 
 std::vector<std::uint64_t> commonest_keys(CommonKeys common, std::int64_t max_size,

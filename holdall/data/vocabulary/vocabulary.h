@@ -50,6 +50,8 @@ class Vocabulary {
  public:
   Vocabulary() : Vocabulary(std::vector<std::uint64_t>()) {}
   explicit Vocabulary(std::vector<std::uint64_t> keys);
+  /// It has that many rows, and gives none to any value.
+  static Vocabulary without_keys(std::int64_t rows);
 
   std::uint32_t row(std::uint64_t key) const {
     const std::size_t mask = slots_.size() - 1;
@@ -62,8 +64,6 @@ class Vocabulary {
 
   std::int64_t rows() const { return rows_; }
   const std::vector<std::uint64_t>& keys() const { return keys_; }
-  /// Frees everything but the number of rows. No value has a row afterwards.
-  void forget_keys();
 
  private:
   std::int64_t rows_;

@@ -5,8 +5,16 @@
 
 #include "holdall/base/fail.h"
 #include "holdall/base/text.h"
+#include "holdall/data/vocabulary/key_ranges.h"
 
 namespace holdall::detail {
+namespace {
+
+constexpr auto kCommonestFirst = [](const WaitingList::Id& id) {
+  return std::tuple(~id.count, id.age, id.key);
+};
+
+}  // namespace
 
 void WaitingList::keep_unmet() {
   Id id = earlier_[next_++];
@@ -16,20 +24,20 @@ void WaitingList::keep_unmet() {
 
 void WaitingList::shorten() {
   if (kept_.size() <= most_) return;
-  std::ranges::nth_element(kept_, kept_.begin() + static_cast<std::ptrdiff_t>(most_), {},
-                           [](const Id& id) { return std::tuple(~id.count, id.age, id.key); });
+  std::ranges::nth_element(kept_, kept_.begin() + static_cast<std::ptrdiff_t>(most_), {}, kCommonestFirst);
   kept_.resize(most_);
 }
 
 std::vector<WaitingList::Id> WaitingList::finish(const Ranks& ranks) {
   while (next_ < earlier_.size()) keep_unmet();
   earlier_ = std::vector<Id>();
-  std::vector<Lists<Id>> own(1);
-  own.front().push_back(std::exchange(kept_, {}));
-  for (Lists<Id>& some : ranks.route("send_waiting_ids()", std::move(own), [](const Id&) { return 0U; })) {
-    kept_.empty() ? kept_.swap(some.front())
-                  : void(kept_.insert(kept_.end(), some.front().begin(), some.front().end()));
-    shorten();
+  shorten();
+  kept_ = send_to_key_ranges(ranks, "deal_waiting_ids()", std::move(kept_));
+  if (ranks.sum(kept_.size()) > most_) {
+    std::ranges::sort(kept_, {}, kCommonestFirst);
+    std::vector<ValueRun> runs;
+    for (const Id& id : kept_) extend_runs(runs, {std::int64_t{id.count} * 256 - id.age, 1});
+    kept_.resize(MergedOrder(ranks, std::move(runs), static_cast<std::int64_t>(most_)).places.size());
   }
   if (!std::ranges::is_sorted(kept_, {}, &Id::key)) std::ranges::sort(kept_, {}, &Id::key);
   return std::move(kept_);
@@ -63,7 +71,7 @@ void WaitingIds::close(std::size_t table, WaitingList list) {
   const auto spill = [&]<class T>(T WaitingList::Id::* member) {
     std::vector<T> values(ids.size());
     std::ranges::transform(ids, values.begin(), member);
-    return spill_.append(values);
+    return ranks_.gather_on_disk("send_waiting_ids()", std::as_bytes(std::span(values)), spill_);
   };
   extents_[table] = {spill(&WaitingList::Id::key), spill(&WaitingList::Id::count),
                      spill(&WaitingList::Id::age)};

@@ -33,7 +33,7 @@ class WaitingList {
     keep({id.key, static_cast<std::uint32_t>(std::min<std::int64_t>(id.count, UINT32_MAX))});
   }
 
-  /// A collective. The whole list, in the order of the keys.
+  /// A collective. Those of the whole list that are in this rank's range of keys, in order.
   std::vector<Id> finish(const Ranks& ranks);
 
  private:

@@ -63,6 +63,8 @@ struct InferenceModel {
   std::unique_ptr<InputWatch> watch = std::make_unique<InputWatch>(encoder);
   /// If set, the encoder cannot encode.
   std::optional<ParkedVocabularies> parked;
+  /// If the encoder has shards, the first rank has the whole vocabularies here, to save them.
+  std::optional<File> vocabulary_file;
   std::optional<File> ids;
   ModelConstants constants;
   Objectives objectives;

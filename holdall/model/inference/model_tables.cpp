@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 #include <set>
 
 #include "holdall/base/fail.h"
@@ -43,15 +42,20 @@ BenchmarkParams traffic_for(const Encoder& encoder, std::int64_t rows) {
   constexpr std::size_t kListedRows = 2048;
   BenchmarkParams traffic{.weighted = encoder.count_of(FeatureType::bag) != 0};
   for (const Feature& feature : encoder.features) {
-    const std::vector<std::int64_t>& counts = encoder.tables[feature.table].row_counts;
-    const double uses = std::max(std::accumulate(counts.begin(), counts.end(), 0.0), 1.0);
+    std::vector<std::int64_t> counts;
+    double uses = 0;
+    encoder.tables[feature.table].for_each_count([&](std::int64_t count) {
+      uses += static_cast<double>(count);
+      if (counts.size() < kListedRows) counts.push_back(count);
+    });
+    uses = std::max(uses, 1.0);
     const auto sharers =
         static_cast<double>(std::ranges::count(encoder.features, feature.table, &Feature::table));
     const double length = feature.type == FeatureType::bag
                               ? uses / sharers / static_cast<double>(std::max<std::int64_t>(rows, 1))
                               : 1;
     FeatureParams its{.table = feature.table, .batch_size = 1, .bag_mean = length, .ids = {.zipf_s = 0}};
-    for (const std::int64_t count : std::span(counts).first(std::min(counts.size(), kListedRows)))
+    for (const std::int64_t count : counts)
       its.ids.heavy_hitters.push_back(static_cast<double>(count) / uses);
     traffic.features.push_back(std::move(its));
   }

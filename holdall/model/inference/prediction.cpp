@@ -11,7 +11,6 @@
 #include "holdall/data/values/ids.h"
 #include "holdall/distributed/exchange.h"
 #include "holdall/distributed/group_state.h"
-#include "holdall/io/checksum.h"
 #include "holdall/model/inference/forward_pass.h"
 #include "holdall/model/inference/importance.h"
 #include "holdall/model/objective/label_scorer.h"
@@ -20,64 +19,74 @@
 namespace holdall::detail {
 namespace {
 
-/// `is_good` is empty if all rows are.
-using Consumer = std::function<void(Examples, std::span<const std::uint8_t> is_good, const Predictions&)>;
+// Gets a block of this rank's rows and their predictions, which are NaN for a bad row. It may hold
+// collectives.
+using Consumer = std::function<void(const EncodedBlock&, Examples, std::vector<float>)>;
 
-// Every rank parses all rows, predicts its slice of them, and gets the others' predictions.
 void run_on_inputs(InferenceModel& model, const Inputs& given, const ReadOptions& read, Purpose purpose,
                    std::span<const std::string> keep, const ProgressHandler& progress,
                    const Consumer& consume) {
-  const distributed::ProcessGroup& group = model.group;
+  const Ranks ranks(model.group);
   if (model.tower)
     fail("the model is a recommender, which makes lists and predicts no label; use recommend or similar");
   model.unpark();
-  const std::size_t ranks = group.size();
   ForwardPass pass(model);
-  // An error between two collectives is this rank's alone.
-  bool is_in_collective = false;
   const auto predict_block = [&](const EncodedBlock& block) {
-    // Ranks that read different files must not mix their predictions.
-    const std::string what = ranks == 1 ? ""
-                                        : "predict(rows with the checksum " +
-                                              checksum(std::as_bytes(std::span(block.words))) + ')';
     const std::vector<Example> examples = list_examples(block.words);
-    for (std::size_t first = 0; first < examples.size(); first += ranks * kPredictionBatch) {
-      const Examples some =
-          std::span(examples).subspan(first, std::min(ranks * kPredictionBatch, examples.size() - first));
-      is_in_collective = true;
-      if (ranks > 1) agree(group, what);
-      const std::size_t start = some.size() * group.rank() / ranks;
-      const auto own = pass.predict(some.subspan(start, some.size() * (group.rank() + 1) / ranks - start));
-      std::vector<float> values =
-          all_gather(group, "share_predictions()", std::vector(own.begin(), own.end()));
-      is_in_collective = false;
-      const auto is_good = block.is_good.empty() ? std::span(block.is_good)
-                                                 : std::span(block.is_good).subspan(first, some.size());
-      for (std::size_t row = 0; row < is_good.size(); ++row) {
-        if (is_good[row] == 0) std::fill_n(&values[row * model.labels()], model.labels(), NAN);
-      }
-      consume(some, is_good,
-              {values, std::span(block.kept).subspan(first * keep.size(), some.size() * keep.size())});
+    std::vector<float> values;
+    values.reserve(examples.size() * model.labels());
+    Examples rest = examples;
+    // A rank that has run out of rows still serves the others' lookups.
+    for (std::size_t done = 0, most = ranks.max(examples.size()); done < most; done += kPredictionBatch) {
+      const Examples some = rest.first(std::min(kPredictionBatch, rest.size()));
+      std::ranges::copy(pass.predict(some), std::back_inserter(values));
+      rest = rest.subspan(some.size());
     }
+    for (std::size_t row = 0; row < block.is_good.size(); ++row) {
+      if (block.is_good[row] == 0) std::fill_n(&values[row * model.labels()], model.labels(), NAN);
+    }
+    consume(block, examples, std::move(values));
   };
+  Inputs inputs;
   try {
     config::validate(read);
-    const Inputs inputs = expand(given);
-    Ranks(group).refuse_pipes(inputs);
-    // Rows come a few at a time, so what is odd about them shows only over many calls.
-    const bool are_rows = std::ranges::all_of(inputs, [](const Input& input) {
-      return input.source && input.source->info().kind == SourceKind::rows;
-    });
-    std::optional<InputWatch> own_watch;
-    InputWatch& watch = are_rows ? *model.watch : own_watch.emplace(model.encoder);
-    read_examples(inputs,
-                  {model.encoder, read, purpose, keep, model.temp_dir, progress, watch, predict_block});
-    if (group.rank() == 0) watch.warn(model.id_file());
+    inputs = expand(given);
   } catch (const std::exception& error) {
-    if (ranks > 1 && !is_in_collective) GroupState::of(group).refuse(error.what());
+    if (!ranks.is_alone()) GroupState::of(model.group).refuse(error.what());
     throw;
   }
-  if (ranks > 1) agree(group, "finish_predicting()");
+  if (!ranks.is_alone())
+    agree(model.group,
+          fmt::format("{}(keep=[{}])", purpose == Purpose::prediction ? "predict" : "evaluate", join(keep)));
+  // Rows come a few at a time, so what is odd about them shows only over many calls.
+  const bool are_rows = ranks.max<int>(std::ranges::all_of(inputs, [](const Input& input) {
+    return input.source && input.source->info().kind == SourceKind::rows;
+  })) != 0;
+  std::optional<InputWatch> own_watch;
+  InputWatch& watch = are_rows ? *model.watch : own_watch.emplace(model.encoder);
+  read_examples(inputs,
+                {model.encoder, read, purpose, keep, model.temp_dir, progress, watch, ranks, predict_block});
+  if (!are_rows) {
+    watch.unknown.join(ranks);
+    watch.unmatched.join(ranks);
+  }
+  if (ranks.is_first()) watch.warn(model.id_file());
+}
+
+// Those of all ranks, in order.
+std::vector<std::string> gather_cells(const Ranks& ranks, const std::vector<std::string>& own) {
+  std::vector<std::size_t> lengths;
+  std::vector<char> bytes;
+  for (const std::string& cell : own) {
+    lengths.push_back(cell.size());
+    bytes.insert(bytes.end(), cell.begin(), cell.end());
+  }
+  bytes = ranks.gather("share_kept_cells()", std::move(bytes));
+  std::vector<std::string> all;
+  for (const char* next = bytes.data();
+       const std::size_t length : ranks.gather("share_lengths()", std::move(lengths)))
+    all.emplace_back(std::exchange(next, next + length), length);
+  return all;
 }
 
 // The column as the model knows it, for the spellings of its values.
@@ -93,9 +102,16 @@ Column column_named(const Schema& schema, const std::string& name) {
 void predict_inputs(InferenceModel& model, const Inputs& inputs, const ReadOptions& read,
                     std::span<const std::string> keep, const std::function<void(const Predictions&)>& consume,
                     const ProgressHandler& progress) {
-  run_on_inputs(
-      model, inputs, read, Purpose::prediction, keep, progress,
-      [&](Examples, std::span<const std::uint8_t>, const Predictions& predictions) { consume(predictions); });
+  const Ranks ranks(model.group);
+  run_on_inputs(model, inputs, read, Purpose::prediction, keep, progress,
+                [&](const EncodedBlock& block, Examples, std::vector<float> values) {
+                  values = ranks.gather("share_predictions()", std::move(values));
+                  if (values.empty()) return;
+                  if (ranks.is_alone()) return consume({values, block.kept});
+                  const std::vector<std::string> kept =
+                      keep.empty() ? block.kept : gather_cells(ranks, block.kept);
+                  ranks.together("take_predictions()", [&] { consume({values, kept}); });
+                });
 }
 
 Metrics evaluate_inputs(InferenceModel& model, const Inputs& inputs, const ReadOptions& read,
@@ -108,16 +124,21 @@ Metrics evaluate_inputs(InferenceModel& model, const Inputs& inputs, const ReadO
   LabelScorer scorer(schema, model.objectives, has_groups);
   std::optional<ExampleStore> stored;
   if (options.importance) stored.emplace(model.temp_dir);
-  run_on_inputs(
-      model, inputs, read, Purpose::evaluation, std::span(&options.group, has_groups ? 1 : 0), progress,
-      [&](Examples examples, std::span<const std::uint8_t> is_good, const Predictions& predictions) {
-        for (std::size_t i = 0; i < examples.size(); ++i) {
-          if (!is_good.empty() && is_good[i] == 0) continue;
-          scorer.add(predictions.values.subspan(i * model.labels(), model.labels()), examples[i],
-                     has_groups ? group_key_of(Value::text(predictions.kept[i]), group_column, {}) : 0);
-          if (stored) stored->append(examples[i].words());
-        }
-      });
+  run_on_inputs(model, inputs, read, Purpose::evaluation, std::span(&options.group, has_groups ? 1 : 0),
+                progress,
+                [&](const EncodedBlock& block, Examples examples, const std::vector<float>& values) {
+                  ExampleWords good;
+                  on_all_or_none(model.group, "score_rows()", [&] {
+                    for (std::size_t i = 0; i < examples.size(); ++i) {
+                      if (!block.is_good.empty() && block.is_good[i] == 0) continue;
+                      scorer.add(std::span(values).subspan(i * model.labels(), model.labels()), examples[i],
+                                 has_groups ? group_key_of(Value::text(block.kept[i]), group_column, {}) : 0);
+                      if (stored) std::ranges::copy(examples[i].words(), std::back_inserter(good));
+                    }
+                  });
+                  if (stored) stored->append(all_gather(model.group, "share_examples()", std::move(good)));
+                });
+  scorer.join(model.group);
   Metrics metrics = scorer.finish();
   if (metrics.rows == 0)
     fail("{} has no rows{}", inputs.front().name(),

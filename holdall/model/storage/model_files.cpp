@@ -47,6 +47,7 @@ class FolderWriter {
     if (!model.encoder.side_files.empty())
       add(kSideFilesFile, [&](File& file) { write_side_files(model.encoder, file); });
     if (model.histories) add(kHistoriesFile, [&](File& file) { model.histories->write(file); });
+    if (model.vocabulary_file) return add_copy(kVocabularies, *model.vocabulary_file);
     add(kVocabularies, [&](File& file) {
       model.parked ? model.parked->copy_to(file)
                    : write_vocabularies(model.encoder, file, manifest.is_export());

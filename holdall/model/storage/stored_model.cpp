@@ -124,9 +124,9 @@ TrainReport StoredModel::report() const {
   return report;
 }
 
-Encoder StoredModel::encoder() const {
+Encoder StoredModel::encoder(const Ranks& ranks) const {
   Encoder encoder(manifest_.schema);
-  read_vocabularies(open(kVocabularies), encoder);
+  read_vocabularies(open(kVocabularies), encoder, ranks);
   if (!encoder.schema.joins.empty()) read_side_files(open(kSideFilesFile), encoder);
   return encoder;
 }
@@ -236,14 +236,6 @@ bool may_be_trainable_model(const fs::path& folder) {
   } catch (const std::exception&) {
     // It may be from a newer release.
     return is_model_folder(folder);
-  }
-}
-
-bool is_saved_in_shards(const fs::path& folder) {
-  try {
-    return StoredModel(folder).manifest().is_sharded();
-  } catch (const std::exception&) {
-    return false;
   }
 }
 

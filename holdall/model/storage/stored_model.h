@@ -31,7 +31,8 @@ class StoredModel {
 
   std::string config() const;
   TrainReport report() const;
-  Encoder encoder() const;
+  /// Of several ranks, each gets its shards of the large vocabularies.
+  Encoder encoder(const Ranks& ranks = Ranks()) const;
   /// Null unless it is a recommender.
   std::shared_ptr<const Histories> histories(const Encoder& encoder) const;
   /// Without `for_training`, it leaves out what only helps the next run.
@@ -73,6 +74,4 @@ class StoredModel {
 
 /// Also for a model that cannot be read.
 bool may_be_trainable_model(const std::filesystem::path& folder);
-bool is_saved_in_shards(const std::filesystem::path& folder);
-
 }  // namespace holdall::detail

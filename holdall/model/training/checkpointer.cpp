@@ -81,7 +81,7 @@ RunProgress Checkpointer::resume(const Checkpoint& saved) {
   model_.report = std::move(report);
   RunProgress progress = saved.progress;
   // Trainers that each have sums of their own add them up.
-  if (coordinator_.repeats_reading() && !coordinator_.leads()) progress.of_epoch = {progress.of_epoch.rows};
+  if (coordinator_.uses_servers() && !coordinator_.leads()) progress.of_epoch = {progress.of_epoch.rows};
   return progress;
 }
 

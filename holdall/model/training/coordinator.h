@@ -5,6 +5,7 @@
 #include <string>
 
 #include "holdall/data/examples/batch_prefetcher.h"
+#include "holdall/data/training/prepare.h"
 #include "holdall/distributed/exchange.h"
 #include "holdall/model/training/dense_update.h"
 
@@ -22,10 +23,19 @@ class Coordinator {
   virtual int rank() const = 0;
   /// Whether this process speaks for all.
   virtual bool leads() const = 0;
-  /// The ranks that split the rows and hold the tables. A trainer of parameter servers is alone in it.
+  /// The ranks that hold the tables. A trainer of parameter servers is alone in it.
   virtual const distributed::ProcessGroup& group() const = 0;
-  /// Whether each process reads all of the rows.
-  virtual bool repeats_reading() const = 0;
+  virtual bool uses_servers() const = 0;
+
+  /// The processes that split the reading of the data among them. The group lasts for one reading.
+  virtual distributed::ProcessGroup open_readers() { return group(); }
+  /// Runs a stage of that. False if a process was lost, so that the others must begin reading again.
+  virtual bool read_together(const distributed::ProcessGroup&, const std::function<void()>& stage) {
+    stage();
+    return true;
+  }
+  /// In the last stage, gives each process what it needs of the others' results.
+  virtual void share_data(const Ranks&, TrainingData&, const std::string& /*temp_dir*/) const {}
 
   /// The leader runs it while the others wait, and all get its result. If the leader is lost, the next one
   /// runs it again.

@@ -17,7 +17,7 @@ class GroupCoordinator final : public Coordinator {
   int rank() const override { return group_.rank(); }
   bool leads() const override { return rank() == 0; }
   const distributed::ProcessGroup& group() const override { return group_; }
-  bool repeats_reading() const override { return false; }
+  bool uses_servers() const override { return false; }
 
   std::string once(const Action& action) override;
   void agree(const std::string& what, const std::string& text) override;

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cstdint>
 #include <functional>
-#include <numeric>
 #include <span>
 #include <vector>
 
@@ -21,18 +20,26 @@ class Rarity {
   Rarity(const TableCoding& table, ModelKind model, float hidden_share) {
     // Hidden layers get a number's smooth curve from its quantile, so its bins need only what is beyond that.
     const float factor = table.kind == TableKind::bins && has_hidden_layers(model) ? 8 : 1;
-    const std::span<const std::int64_t> counts = table.row_counts;
-    for (std::size_t first = 0; first < counts.size(); first += kBlockRows) {
-      const auto block = counts.subspan(first, std::min<std::size_t>(kBlockRows, counts.size() - first));
+    std::vector<std::int64_t> block;
+    const auto close_block = [&] {
       const bool is_even =
-          first != 0 && std::ranges::adjacent_find(block, std::not_equal_to()) == block.end();
+          !blocks_.empty() && std::ranges::adjacent_find(block, std::not_equal_to()) == block.end();
       blocks_.push_back({static_cast<std::uint32_t>(values_.size()), is_even ? 0 : kBlockRows - 1});
-      for (const std::int64_t count : block.first(is_even ? 1 : block.size()))
+      for (const std::int64_t count : std::span(block).first(is_even ? 1 : block.size()))
         values_.push_back(factor / static_cast<float>(std::max<std::int64_t>(count, 1)));
-    }
+      block.clear();
+    };
+    std::int64_t unknown_uses = 0;
+    std::int64_t known_uses = 0;
+    table.for_each_count([&](std::int64_t count) {
+      (blocks_.empty() && block.empty() ? unknown_uses : known_uses) += count;
+      block.push_back(count);
+      if (block.size() == kBlockRows) close_block();
+    });
+    if (!block.empty()) close_block();
     if (!hides_ids_of(table.kind, table.rows())) return;
-    const auto hidden = hidden_share * static_cast<float>(std::reduce(counts.begin() + 1, counts.end()));
-    values_.front() = 1 / std::max(static_cast<float>(counts.front()) + hidden, 1.0F);
+    const float hidden = hidden_share * static_cast<float>(known_uses);
+    values_.front() = 1 / std::max(static_cast<float>(unknown_uses) + hidden, 1.0F);
   }
 
   float operator[](std::uint32_t row) const {

@@ -24,6 +24,7 @@ ServerCoordinator::ServerCoordinator(rpc::Worker worker, const ServerOptions& op
       dense_options_(dense),
       timeout_(timeout),
       trainers_(worker_.workers().size() - options.count),
+      groups_(worker_),
       meeting_place_(worker_, remote_options("meetings"), {Table{"meetings", 1, 1}}) {
   std::iota(trainers_.begin(), trainers_.end(), 0);
 }
@@ -49,9 +50,49 @@ std::vector<rpc::Value> ServerCoordinator::meet(rpc::Value own) {
     if (!leads() || std::ranges::count(remaining, before) != 0) continue;
     const std::string loss = WorkerState::of(worker_).loss_of(before);
     log(LogLevel::warning, (loss.empty() ? "lost " + worker_.workers()[before].name : loss) +
-                               ". The others go on, and take over its rows with the next epoch");
+                               ". The others go on, and take over its rows" +
+                               (model_ != nullptr ? " with the next epoch" : ""));
   }
   return values;
+}
+
+distributed::ProcessGroup ServerCoordinator::open_readers() {
+  meet();
+  return groups_.open(trainers_, timeout_);
+}
+
+bool ServerCoordinator::read_together(const distributed::ProcessGroup& readers,
+                                      const std::function<void()>& stage) {
+  std::exception_ptr failure;
+  try {
+    or_abort(readers, stage);
+  } catch (const PeerError&) {
+    if (options_.mode == UpdateMode::sync) throw;
+    failure = std::current_exception();
+  }
+  const std::vector<rpc::Value> all = meet(failure == nullptr);
+  if (std::ssize(all) < readers.size()) return false;
+  if (failure) std::rethrow_exception(failure);
+  return true;
+}
+
+// Each trainer scores all held-out rows. In async, any may have to take over another's rows, or the lead.
+void ServerCoordinator::share_data(const Ranks& readers, TrainingData& data,
+                                   const std::string& temp_dir) const {
+  for (HeldOut* rows : {&data.held_out, data.held_out_at_start ? &*data.held_out_at_start : nullptr}) {
+    if (rows == nullptr) continue;
+    for (ExampleStore* store : {&rows->valid, &rows->earlier, &rows->test})
+      store->replicate(readers, temp_dir);
+  }
+  if (options_.mode == UpdateMode::sync) return;
+  data.train.replicate(readers, temp_dir);
+  readers.broadcast(data.vocabulary_file, temp_dir);
+  for (const std::string_view name : {kIdFile, kAdmissionFile, kWaitingFile, kHeldBackFile}) {
+    std::optional<File> file;
+    if (auto own = data.auxiliary_files.extract(name)) file = std::move(own.mapped());
+    readers.broadcast(file, temp_dir);
+    if (file) data.auxiliary_files.emplace(name, std::move(*file));
+  }
 }
 
 std::string ServerCoordinator::once(const Action& action) {
@@ -138,8 +179,10 @@ void ServerCoordinator::update(std::span<const float> gradient) {
 }
 
 BatchShare ServerCoordinator::share() const {
+  // In sync, a trainer holds only its own examples.
+  if (options_.mode == UpdateMode::sync) return {};
   return {static_cast<std::size_t>(std::ranges::find(trainers_, rank()) - trainers_.begin()),
-          trainers_.size(), options_.mode == UpdateMode::async};
+          trainers_.size()};
 }
 
 void ServerCoordinator::join(StepSums& sums) {

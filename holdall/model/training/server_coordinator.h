@@ -1,4 +1,4 @@
-// Internal: trainers whose model lies on parameter servers. Each reads all of the data, and any can lead.
+// Internal: trainers whose model lies on parameter servers. They split the reading of the data.
 #pragma once
 
 #include <memory>
@@ -6,6 +6,7 @@
 
 #include "holdall/model/server_options.h"
 #include "holdall/model/training/coordinator.h"
+#include "holdall/rpc/call_groups.h"
 #include "holdall/sharding/servers/remote_operator.h"
 
 namespace holdall::detail {
@@ -26,7 +27,11 @@ class ServerCoordinator final : public Coordinator, private SharedDenseLayers {
   int rank() const override { return worker_.get_worker_info().id; }
   bool leads() const override { return trainers_.front() == rank(); }
   const distributed::ProcessGroup& group() const override { return alone_; }
-  bool repeats_reading() const override { return true; }
+  bool uses_servers() const override { return true; }
+
+  distributed::ProcessGroup open_readers() override;
+  bool read_together(const distributed::ProcessGroup& readers, const std::function<void()>& stage) override;
+  void share_data(const Ranks& readers, TrainingData& data, const std::string& temp_dir) const override;
 
   std::string once(const Action& action) override;
   void agree(const std::string& what, const std::string& text) override;
@@ -67,6 +72,7 @@ class ServerCoordinator final : public Coordinator, private SharedDenseLayers {
   const distributed::ProcessGroup alone_;
   /// The ranks of those that remain.
   std::vector<int> trainers_;
+  CallGroups groups_;
   /// A table of one value, at which the trainers can meet before there is a model.
   RemoteEmbeddingTables meeting_place_;
 

@@ -28,6 +28,7 @@ class ShardedEmbeddingTables(DistantModule):
     parameter is empty, and freezes the tables if it requires no gradient.
 
     `state_dict` holds this rank's shards and optimizer state, so each rank saves and loads its own.
+    `holdall.torch.checkpoint.ReshardingPlanner` loads a distributed checkpoint with other placements.
 
     Args:
         tables: Their shapes.
@@ -117,8 +118,8 @@ class ShardedEmbeddingTables(DistantModule):
         if state["shards"].keys() != own["shards"].keys():
             raise ValueError(
                 f"rank {self._tables.group.rank()} holds other shards than this state_dict. Each rank "
-                "loads the one that it saved, with the same placements; full_weight and load_full_weight "
-                "work across plans"
+                "loads the one that it saved, with the same placements; for other ones, load a distributed "
+                "checkpoint with holdall.torch.checkpoint.ReshardingPlanner"
             )
         for place, tensors in own["shards"].items():
             if {name: t.shape for name, t in tensors.items()} != {
