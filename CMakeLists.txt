@@ -4,7 +4,7 @@ project(holdall VERSION 0.1.0 LANGUAGES C CXX)
 option(HOLDALL_BUILD_CLI "Build the holdall command" ${PROJECT_IS_TOP_LEVEL})
 option(HOLDALL_BUILD_PYTHON "Build the Python extension module" OFF)
 option(HOLDALL_BUILD_TESTS "Build the tests and the examples" OFF)
-option(HOLDALL_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
+set(HOLDALL_SANITIZE OFF CACHE STRING "ON for the address and undefined-behaviour sanitizers, or thread")
 option(HOLDALL_WERROR "Treat compiler warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)

@@ -36,7 +36,7 @@ CONFIGURE = cmake -S . -G Ninja --log-level=WARNING -DCMAKE_EXPORT_COMPILE_COMMA
 CTEST = ctest --output-on-failure --no-tests=error --parallel $(JOBS) --test-dir
 CXX_FILES = git ls-files --cached --others --exclude-standard '*.h' '*.cpp' '*.cl' '*.cu'
 
-.PHONY: help packages build demo python dist check-installs docs test test-packages lint-packages test-build benchmark benchmark-ranks \
+.PHONY: help packages build demo python dist check-installs docs test test-launchers test-packages lint-packages test-build benchmark benchmark-ranks \
 	benchmark-sweep benchmark-whole-job benchmark-services benchmark-long-runs \
 	benchmark-open-tables benchmark-recommenders benchmark-trees benchmark-shared-cores gpu-bundle gpu-check sanitize sanitize-build \
 	fuzz tidy lint format clean
@@ -98,6 +98,11 @@ test: test-build ## Run the C++ tests, then those of the command and the install
 	@scripts/install-peers $(VENV) $(FBGEMM)
 	$(VENV)/bin/pytest --holdall=$(HOLDALL)
 
+test-launchers: build python ## Install Slurm and MPICH, and test under both; it needs root
+	@scripts/install-packages slurmctld slurmd slurm-client mpich
+	@scripts/install-peers $(VENV) $(FBGEMM)
+	$(VENV)/bin/pytest --holdall=$(HOLDALL) tests/jobs/test_slurm.py tests/jobs/test_launch.py
+
 benchmark: export BENCHMARK_ARGS := $(value ARGS)
 benchmark: python ## Time the operator beside FBGEMM, PyTorch and TorchRec; ARGS=--help lists the options
 	@scripts/install-peers $(VENV) $(FBGEMM)
@@ -117,6 +122,7 @@ benchmark-whole-job: build python ## Time training beside PyTorch with FBGEMM, a
 benchmark-ranks: export BENCHMARK_ARGS := $(value ARGS)
 benchmark-ranks: test-build python ## Measure messages, and the speed and memory of sharded training
 	@cmake --build $(BUILD) --parallel $(JOBS) --target holdall bandwidth
+	@scripts/install-packages strace
 	@scripts/install-peers $(VENV) $(FBGEMM)
 	@printf '%s\n' "$$BENCHMARK_ARGS" | xargs $(VENV)/bin/python -m benchmarks.ranks $(BUILD)/bin
 

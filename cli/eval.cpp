@@ -24,7 +24,7 @@ void print_importance(const Metrics& metrics) {
 }
 
 void run_eval(Invocation& invocation) {
-  const std::optional<Model> loaded = load_in_job(invocation);
+  const std::optional<Model> loaded = load_in_job(invocation, Joining::on_demand);
   if (!loaded) return;
   const Model& model = *loaded;
   const bool makes_lists = model.schema().is_recommender();

@@ -20,9 +20,16 @@ void join_job(Invocation& invocation) {
   if (invocation.group.rank() != 0) invocation.progress.hide();
 }
 
-std::optional<Model> load_in_job(Invocation& invocation) {
+std::optional<Model> load_in_job(Invocation& invocation, Joining joining) {
   const auto& settings = invocation.config.values();
-  join_job(invocation);
+  if (joining == Joining::always || detail::is_saved_in_shards(invocation.one("MODEL")) ||
+      settings.sharding != ShardingOptions{} || settings.distributed != distributed::GroupOptions{}) {
+    join_job(invocation);
+  } else if (const auto launched = detail::launched_rank(); launched && launched->world_size > 1) {
+    log(LogLevel::info,
+        "the model is not in shards, so each rank works alone; to join them, set sharding.kind or "
+        "distributed.backend");
+  }
   std::string inputs;
   for (const std::string name : {"MODEL", "DATA", "--join", "--history", "--users", "--user", "--item",
                                  "--candidates", "--ranker", "--keep-seen", "-k"}) {

@@ -12,7 +12,11 @@ function(holdall_compile_options target)
   if(HOLDALL_WERROR)
     target_compile_options(${target} PRIVATE -Werror)
   endif()
-  if(HOLDALL_SANITIZE)
+  if(HOLDALL_SANITIZE STREQUAL "thread")
+    # GCC warns that the sanitizer does not follow fences.
+    target_compile_options(${target} PRIVATE -fsanitize=thread $<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>)
+    target_link_options(${target} PUBLIC -fsanitize=thread)
+  elseif(HOLDALL_SANITIZE)
     target_compile_options(${target} PRIVATE -fsanitize=address,undefined -fno-sanitize-recover=all
                                              -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS)
     # These checks add a quarter to the time to compile, and the address sanitizer sees each bad access anyway.
@@ -37,7 +41,7 @@ function(holdall_library name)
   # Highway includes such a file in itself, once for each instruction set.
   list(FILTER ARG_SOURCES INCLUDE REGEX "(_kernels|floor|simd)\\.cpp$")
   set_source_files_properties(${ARG_SOURCES} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-  if(HOLDALL_SANITIZE)
+  if(HOLDALL_SANITIZE AND NOT HOLDALL_SANITIZE STREQUAL "thread")
     # In a kernel this check is as costly.
     set_source_files_properties(${ARG_SOURCES} PROPERTIES COMPILE_OPTIONS -fno-sanitize-address-use-after-scope)
   endif()

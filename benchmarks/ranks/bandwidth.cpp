@@ -1,5 +1,11 @@
-// Large messages through Holdall and through the bare engines, in turns: mpirun -n 2 bandwidth SCRATCH_FOLDER
+// Large messages and collectives through Holdall and through the bare engines, in turns: mpirun -n 2
+// bandwidth SCRATCH_FOLDER
 #include <fmt/core.h>
+#include <gloo/allgather.h>
+#include <gloo/allreduce.h>
+#include <gloo/alltoall.h>
+#include <gloo/broadcast.h>
+#include <gloo/math.h>
 #include <gloo/rendezvous/context.h>
 #include <gloo/rendezvous/file_store.h>
 #include <gloo/transport/tcp/device.h>
@@ -17,56 +23,117 @@
 namespace {
 
 using Clock = std::chrono::steady_clock;
-using Bytes = std::span<std::byte>;
-/// Sends to the other rank or receives from it, and waits.
-using Move = std::function<void(Bytes, bool is_send)>;
+using Floats = std::span<float>;
 
-Move through(const holdall::distributed::ProcessGroup& group) {
-  return [group, peer = 1 - group.rank()](Bytes bytes, bool is_send) {
-    is_send ? group.send(bytes, peer) : static_cast<void>(group.recv(bytes, peer));
-  };
+/// Each takes an input and an output of one size, and waits.
+struct Operations {
+  using Operation = std::function<void(Floats, Floats)>;
+  Operation there_and_back, broadcast, all_reduce, all_gather, all_to_all;
+};
+
+int count_of(Floats values) { return static_cast<int>(values.size()); }
+
+Operations through(const holdall::distributed::ProcessGroup& group) {
+  const int rank = group.rank();
+  return {[=](Floats in, Floats) {
+            for (const int sender : {0, 1})
+              sender == rank ? group.send(in, 1 - rank) : static_cast<void>(group.recv(in, sender));
+          },
+          [=](Floats in, Floats) { group.broadcast(in, 0).wait(); },
+          [=](Floats in, Floats) { group.all_reduce(in).wait(); },
+          [=](Floats in, Floats out) { group.all_gather_into_tensor(out, in.first(in.size() / 2)).wait(); },
+          [=](Floats in, Floats out) { group.all_to_all_single(out, in).wait(); }};
 }
 
-Move bare_mpi(int peer) {
-  return [peer](Bytes bytes, bool is_send) {
-    const int count = static_cast<int>(bytes.size());
-    is_send ? MPI_Send(bytes.data(), count, MPI_BYTE, peer, 0, MPI_COMM_WORLD)
-            : MPI_Recv(bytes.data(), count, MPI_BYTE, peer, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-  };
+Operations bare_mpi(int rank) {
+  MPI_Comm all = MPI_COMM_WORLD;
+  return {
+      [=](Floats in, Floats) {
+        for (const int sender : {0, 1})
+          sender == rank ? MPI_Send(in.data(), count_of(in), MPI_FLOAT, 1 - rank, 0, all)
+                         : MPI_Recv(in.data(), count_of(in), MPI_FLOAT, sender, 0, all, MPI_STATUS_IGNORE);
+      },
+      [=](Floats in, Floats) { MPI_Bcast(in.data(), count_of(in), MPI_FLOAT, 0, all); },
+      [=](Floats in, Floats) {
+        MPI_Allreduce(MPI_IN_PLACE, in.data(), count_of(in), MPI_FLOAT, MPI_SUM, all);
+      },
+      [=](Floats in, Floats out) {
+        MPI_Allgather(in.data(), count_of(in) / 2, MPI_FLOAT, out.data(), count_of(in) / 2, MPI_FLOAT, all);
+      },
+      [=](Floats in, Floats out) {
+        MPI_Alltoall(in.data(), count_of(in) / 2, MPI_FLOAT, out.data(), count_of(in) / 2, MPI_FLOAT, all);
+      }};
 }
 
-Move bare_gloo(int rank, const std::string& folder) {
+Operations bare_gloo(int rank, const std::string& folder) {
   const auto context = std::make_shared<gloo::rendezvous::Context>(rank, 2);
   gloo::rendezvous::FileStore store(folder);
   auto device = gloo::transport::tcp::CreateDevice("127.0.0.1");
   context->connectFullMesh(store, device);
-  return [context, peer = 1 - rank](Bytes bytes, bool is_send) {
-    const auto buffer = context->createUnboundBuffer(bytes.data(), bytes.size());
-    is_send ? buffer->send(peer, 0) : buffer->recv(peer, 0);
-    is_send ? buffer->waitSend() : buffer->waitRecv();
-  };
+  return {[=](Floats in, Floats) {
+            for (const int sender : {0, 1}) {
+              const auto buffer = context->createUnboundBuffer(in.data(), in.size_bytes());
+              sender == rank ? buffer->send(1 - rank, 0) : buffer->recv(sender, 0);
+              sender == rank ? buffer->waitSend() : buffer->waitRecv();
+            }
+          },
+          [=](Floats in, Floats) {
+            gloo::BroadcastOptions options(context);
+            options.setOutput(in.data(), in.size());
+            options.setRoot(0);
+            gloo::broadcast(options);
+          },
+          [=](Floats in, Floats) {
+            gloo::AllreduceOptions options(context);
+            options.setOutput(in.data(), in.size());
+            options.setReduceFunction(
+                static_cast<void (*)(void*, const void*, const void*, std::size_t)>(gloo::sum<float>));
+            gloo::allreduce(options);
+          },
+          [=](Floats in, Floats out) {
+            gloo::AllgatherOptions options(context);
+            options.setInput(in.data(), in.size() / 2);
+            options.setOutput(out.data(), out.size());
+            gloo::allgather(options);
+          },
+          [=](Floats in, Floats out) {
+            gloo::AlltoallOptions options(context);
+            options.setInput(in.data(), in.size());
+            options.setOutput(out.data(), out.size());
+            gloo::alltoall(options);
+          }};
 }
 
-void compare(const char* name, int rank, const Move& bare, const Move& holdall) {
-  for (const std::size_t mebibytes : {1, 4, 16, 64, 256}) {
-    std::vector<std::byte> bytes(mebibytes << 20, std::byte{1});
-    const std::size_t trips = std::max<std::size_t>(32 / mebibytes, 1);
-    const auto gigabytes_per_second = [&](const Move& move) {
-      const auto start = Clock::now();
-      for (std::size_t leg = 0; leg < 2 * trips; ++leg) move(bytes, static_cast<int>(leg % 2) == rank);
-      return static_cast<double>(2 * trips * bytes.size()) /
-             std::chrono::duration<double, std::nano>(Clock::now() - start).count();
-    };
-    std::vector<double> theirs;
-    std::vector<double> ours;
-    for (int round = 0; round < 21; ++round) {
-      theirs.push_back(gigabytes_per_second(bare));
-      ours.push_back(gigabytes_per_second(holdall));
+void compare(const char* engine, int rank, const Operations& bare, const Operations& holdall) {
+  constexpr int kRounds = 21;
+  for (const auto& [name, operation] : {std::pair("send", &Operations::there_and_back),
+                                        {"broadcast", &Operations::broadcast},
+                                        {"all_reduce", &Operations::all_reduce},
+                                        {"all_gather", &Operations::all_gather},
+                                        {"all_to_all", &Operations::all_to_all}}) {
+    std::string line = fmt::format("{:4} {:10}", engine, name);
+    for (const std::size_t mebibytes : {1, 4, 16, 64, 256}) {
+      std::vector<float> input(mebibytes << 18);
+      std::vector<float> output(input.size());
+      const std::size_t calls = std::max<std::size_t>(32 / mebibytes, 1);
+      const auto seconds = [&](const Operations& its) {
+        const auto start = Clock::now();
+        for (std::size_t call = 0; call < calls; ++call) (its.*operation)(input, output);
+        // A sender may be done long before its bytes have arrived.
+        its.there_and_back(std::span(input).first(1), {});
+        return std::chrono::duration<double>(Clock::now() - start).count() / static_cast<double>(calls);
+      };
+      std::vector<double> theirs;
+      std::vector<double> ours;
+      for (int round = 0; round < kRounds; ++round) {
+        theirs.push_back(seconds(bare));
+        ours.push_back(seconds(holdall));
+      }
+      for (auto* times : {&theirs, &ours}) std::ranges::sort(*times);
+      line += fmt::format("  {} MiB {:3.0f}% of {:6.2f} ms", mebibytes,
+                          100 * theirs[kRounds / 2] / ours[kRounds / 2], 1e3 * theirs[kRounds / 2]);
     }
-    for (auto* rates : {&theirs, &ours}) std::ranges::sort(*rates);
-    if (rank == 0)
-      fmt::print("{:4} {:3} MiB  bare {:5.2f} GB/s  Holdall {:5.2f} GB/s  {:.0f}%\n", name, mebibytes,
-                 theirs[10], ours[10], 100 * ours[10] / theirs[10]);
+    if (rank == 0) fmt::print("{}\n", line);
   }
 }
 
@@ -79,7 +146,7 @@ int main(int count, char** arguments) try {
   const int rank = mpi.rank();
   std::array port = {holdall::detail::Socket::listen("127.0.0.1", 0).own_port()};
   mpi.broadcast(port, 0).wait();
-  compare("mpi", rank, bare_mpi(1 - rank), through(mpi));
+  compare("mpi", rank, bare_mpi(rank), through(mpi));
   mpi.destroy();
   const auto gloo = init_process_group(
       {.backend = "gloo", .init_method = fmt::format("tcp://127.0.0.1:{}", port[0]), .timeout = 60});

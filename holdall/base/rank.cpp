@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdlib>
 
@@ -63,6 +64,22 @@ ProcessRank read_launcher(const Launcher& launcher, int rank) {
   return result;
 }
 
+// srun lists the tasks of each node in turn, such as "4(x2),3" for three nodes.
+std::optional<int> slurm_tasks_on_this_node() {
+  const char* list = std::getenv("SLURM_STEP_TASKS_PER_NODE");
+  int node = read_number("SLURM_NODEID").value_or(0);
+  for (std::string_view rest = list == nullptr ? "" : list; !rest.empty();) {
+    const std::string_view item = rest.substr(0, rest.find(','));
+    const std::size_t times = item.find("(x");
+    node -= times == std::string_view::npos
+                ? 1
+                : detail::number_in<int>(item.substr(times + 2, item.size() - times - 3)).value_or(1);
+    if (node < 0) return detail::number_in<int>(item.substr(0, times));
+    rest.remove_prefix(std::min(item.size() + 1, rest.size()));
+  }
+  return {};
+}
+
 }  // namespace
 
 ProcessRank rank_from_environment() {
@@ -107,9 +124,16 @@ std::optional<int> detail::known_local_rank() {
 std::optional<int> detail::local_world_size() {
   const ProcessRank own = rank_from_environment();
   for (const Launcher& launcher : kLaunchers) {
-    if (std::string_view(own.launcher) == launcher.name) return read_number(launcher.local_world_size);
+    if (std::string_view(own.launcher) != launcher.name) continue;
+    if (const std::optional<int> size = read_number(launcher.local_world_size)) return size;
   }
-  return {};
+  return are_ranks_slurm_tasks() ? slurm_tasks_on_this_node() : std::nullopt;
+}
+
+bool detail::are_ranks_slurm_tasks() {
+  const ProcessRank own = rank_from_environment();
+  return is_slurm_task() && read_number("SLURM_PROCID") == own.rank &&
+         read_number("SLURM_STEP_NUM_TASKS") == own.world_size;
 }
 
 }  // namespace holdall

@@ -24,10 +24,9 @@ std::string choose_backend(const GroupOptions& options) {
         "the launcher gives a rank and no world size, so this process works alone; set "
         "distributed.world_size to join the others");
   if (!launched || launched->world_size.value_or(1) == 1) return "local";
-  return launched->launcher == "openmpi" &&
-                 (distributed::is_backend_available("mpi") || !distributed::is_backend_available("gloo"))
-             ? "mpi"
-             : "gloo";
+  // Another MPI's launcher would start each rank as a job of its own.
+  const bool is_of_mpi = launched->launcher == "openmpi" || launched->launcher == "mpich";
+  return is_of_mpi && launched->launcher == detail::mpi_launcher() ? "mpi" : "gloo";
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "holdall/distributed/plugin.h"
 
+#include "holdall/base/error.h"
 #include "holdall/base/plugin.h"
 
 namespace holdall::detail {
@@ -10,6 +11,15 @@ distributed::BackendFactory load_plugin(std::string_view name, std::string_view 
     return std::unique_ptr<distributed::Transport>(
         reinterpret_cast<decltype(&holdall_connect_2)>(entry)(request));
   };
+}
+
+std::string mpi_launcher() {
+  try {
+    return reinterpret_cast<decltype(&holdall_mpi_launcher)>(
+        plugin_entry("mpi", "holdall_mpi_launcher", ""))();
+  } catch (const ValueError&) {
+    return "";
+  }
 }
 
 }  // namespace holdall::detail

@@ -14,6 +14,10 @@ distributed::BackendFactory load_plugin(std::string_view name, std::string_view 
 /// The registered factory, loaded if it is a plug-in's.
 distributed::BackendFactory find_backend(const std::string& name);
 
+/// The launcher, as `ProcessRank` names it, of the MPI that the plug-in is built for. Empty without a
+/// plug-in.
+std::string mpi_launcher();
+
 class Backend;
 /// For any name, also one that is not registered.
 std::unique_ptr<Backend> make_backend(const std::string& name);
@@ -25,3 +29,5 @@ std::string transport_of(const std::string& name);
 /// What a plug-in exports. The number rises with any change to transport.h or native_transport.h.
 extern "C" [[gnu::visibility("default")]] holdall::distributed::Transport* holdall_connect_2(
     const holdall::distributed::BackendRequest& request);
+/// MPI's plug-in also exports this.
+extern "C" [[gnu::visibility("default")]] const char* holdall_mpi_launcher();

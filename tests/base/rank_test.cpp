@@ -2,6 +2,7 @@
 
 #include <tuple>
 
+#include "holdall/base/local_ranks.h"
 #include "tests/support/support.h"
 
 namespace holdall::test {
@@ -31,6 +32,17 @@ TEST(Rank, ComesFromEachLauncher) {
                          {"SLURM_STEP_NUM_TASKS", "4"},
                          {"SLURM_NTASKS", "16"}}),
             std::tuple("slurm", 3, 1, 4));
+}
+
+TEST(Rank, KnowsHowManyOfSlurmsTasksShareItsNode) {
+  for (const auto& [node, tasks] : {std::pair("0", 4), {"1", 4}, {"2", 3}, {"14", 1}}) {
+    const ScopedEnvironment environment({{"SLURM_PROCID", "3"},
+                                         {"SLURM_LOCALID", "1"},
+                                         {"SLURM_STEP_NUM_TASKS", "23"},
+                                         {"SLURM_STEP_TASKS_PER_NODE", "4(x2),3,1(x12)"},
+                                         {"SLURM_NODEID", node}});
+    EXPECT_EQ(detail::local_world_size(), tasks);
+  }
 }
 
 TEST(Rank, TakesAllValuesFromOneOfNestedLaunchers) {

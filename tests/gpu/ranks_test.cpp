@@ -1,4 +1,6 @@
 // Several ranks with GPUs: NCCL, and sharded tables. The ranks are threads, and NCCL's each need a GPU.
+#include <dlfcn.h>
+
 #include <numeric>
 
 #include "holdall/distributed/backends.h"
@@ -139,6 +141,21 @@ TEST_P(Nccl, CollectivesGiveWhatTheyDoOnTheHost) {
       });
     }
     check(mine, {}, [&](const auto& array, const auto&) { return group.broadcast(array, own.size - 1); });
+    const auto parts_on_root = [&](const ArrayView& whole) {
+      std::vector<ArrayView> parts(own.rank == 0 ? own.size : 0, whole);
+      for (std::size_t rank = 0; rank < parts.size(); ++rank) {
+        parts[rank].data = static_cast<float*>(whole.data) + 2 * rank;
+        parts[rank].shape = {2};
+      }
+      return parts;
+    };
+    check(mine, {}, [&](const auto& array, const auto&) { return group.reduce(array, own.size - 1); });
+    check(Floats(mine.size()), rising(2, own.rank), [&](const auto& output, const auto& input) {
+      return group.gather(parts_on_root(output), input, 0);
+    });
+    check(Floats(2), mine, [&](const auto& output, const auto& input) {
+      return group.scatter(output, parts_on_root(input), 0);
+    });
     check(Floats(mine.size() * own.size), mine,
           [&](const auto& output, const auto& input) { return group.all_gather_into_tensor(output, input); });
     // Rank r gets r values from each.
@@ -151,6 +168,14 @@ TEST_P(Nccl, CollectivesGiveWhatTheyDoOnTheHost) {
     const auto some = group.new_group(own.size == 1 ? std::vector{0} : std::vector{0, own.size - 1});
     if (some) check(mine, {}, [&](const auto& array, const auto&) { return some->all_reduce(array); });
   });
+}
+
+TEST_P(Nccl, AJobThatEndsWellFinalizesItsCommunicators) {
+  const auto destroyed = reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "holdall_simulated_nccl_destroyed"));
+  if (destroyed == nullptr) GTEST_SKIP() << "only the simulation counts them";
+  const int before = destroyed();
+  on_gpus([](GpuRank& own) { own.group.all_reduce(own.put(Floats(2))).wait(); });
+  EXPECT_EQ(destroyed() - before, ranks_);
 }
 
 TEST_P(Nccl, ARingOfMessagesWaitsForTheStream) {

@@ -9,6 +9,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 HERE = Path(__file__).resolve().parent
 MPIRUN = ["mpirun", "--oversubscribe", "--bind-to", "none", "--mca", "btl", "self,vader"]
 ENVIRONMENT = {
@@ -32,6 +34,25 @@ def free_port():
             port = first.getsockname()[1]
             socket.create_server(("127.0.0.1", port + 1)).close()
             return port
+
+
+def ip(*words):
+    subprocess.run(["ip", *words], check=True, capture_output=True, timeout=30)
+
+
+@contextlib.contextmanager
+def namespaces(count):
+    """The names of new network namespaces, which have only their loopback."""
+    names = [f"holdall-{os.getpid()}-{number}" for number in range(count)]
+    with contextlib.ExitStack() as cleanup:
+        for name in names:
+            try:
+                ip("netns", "add", name)
+            except (FileNotFoundError, subprocess.CalledProcessError):
+                pytest.skip("network namespaces need root and iproute2")
+            cleanup.callback(ip, "netns", "delete", name)
+            ip("-n", name, "link", "set", "lo", "up")
+        yield names
 
 
 def torchrun(ranks):

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+import warnings
 import weakref
 
 import jobs
@@ -214,6 +215,7 @@ def job(backend, size=3, method=None, **options):
 
 
 def main():
+    warnings.filterwarnings("ignore", "Sparse .* is in beta state")
     backend, method, rank, size, options = sys.argv[1:]
     init(rpc.BackendType[backend], method, int(rank), int(size), json.loads(options))
     rpc.shutdown()

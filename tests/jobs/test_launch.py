@@ -3,6 +3,7 @@
 import json
 import os
 import queue
+import shutil
 import signal
 import subprocess
 import sys
@@ -79,6 +80,21 @@ def test_a_signal_to_the_launcher_reaches_the_ranks(command):
 )
 def test_bad_usage(command, arguments, message):
     assert message in command.error("launch", *arguments)
+
+
+def test_output_that_cannot_be_written_fails_the_job(command):
+    result = jobs.run(["sh", "-c", '"$0" launch -n 2 -- echo row > /dev/full', command.program])
+    assert result.returncode == 1
+    assert "cannot write the output: No space left" in result.stderr
+
+
+@pytest.mark.skipif(not shutil.which("mpiexec.mpich"), reason="MPICH is not installed")
+def test_mpichs_launcher_trains_one_model(command, ratings):
+    arguments = [command.program, "train", ratings, "--label", "rating>=4", "--epochs", 1, "--json"]
+    result = jobs.run(["mpiexec.mpich", "-n", 3, *arguments], {"MASTER_PORT": str(jobs.free_port())})
+    assert "3 ranks on" in result.stderr
+    alone = json.loads(jobs.run(arguments).stdout)
+    assert json.loads(result.stdout)["valid"] == pytest.approx(alone["valid"], abs=1e-4)
 
 
 def test_a_rank_that_never_comes_is_named(command, ratings):

@@ -2,34 +2,25 @@
 
 import contextlib
 import json
-import os
 import shutil
 import subprocess
 
 import jobs
 import pytest
-
-
-def ip(*words):
-    subprocess.run(["ip", *words], check=True, capture_output=True, timeout=30)
+from jobs import ip
 
 
 @pytest.fixture
 def hosts():
-    names = [f"holdall-{os.getpid()}-{rank}" for rank in range(2)]
-    with contextlib.ExitStack() as cleanup:
+    with jobs.namespaces(2) as names:
+        near, far = (["name", "wire", "netns", name] for name in names)
         try:
-            for name in names:
-                ip("netns", "add", name)
-                cleanup.callback(ip, "netns", "delete", name)
-            near, far = (["name", "wire", "netns", name] for name in names)
             ip("link", "add", *near, "type", "veth", "peer", *far)
-        except (FileNotFoundError, subprocess.CalledProcessError):
-            pytest.skip("network namespaces need root, iproute2 and veth devices")
+        except subprocess.CalledProcessError:
+            pytest.skip("this kernel has no veth devices")
         for rank, name in enumerate(names):
             ip("-n", name, "address", "add", f"192.0.2.{rank + 1}/24", "dev", "wire")
-            for link in ("wire", "lo"):
-                ip("-n", name, "link", "set", link, "up")
+            ip("-n", name, "link", "set", "wire", "up")
         yield names
 
 

@@ -64,6 +64,30 @@ def test_arrays_keep_their_type_shape_and_kind():
     torch.testing.assert_close(rpc.rpc_sync("w0", peers.same, (tensors,)), tensors, rtol=0, atol=0)
 
 
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_sparse_tensors_keep_their_layout():
+    dense = torch.tensor([[0.0, 2, 0, 0], [3, 0, 0, 4]])
+    repeated = torch.sparse_coo_tensor([[1, 1]], [1.0, 2], (3,), check_invariants=True)
+    for sent in (dense.to_sparse(), dense.to_sparse_csr(), dense.to_sparse_bsc((1, 2)), repeated):
+        received = rpc.rpc_sync("w1", peers.same, (sent,))
+        assert received.layout == sent.layout
+        assert torch.equal(received.to_dense(), sent.to_dense())
+
+
+def test_a_burst_of_calls_loses_and_mixes_none():
+    values = [bytes([number % 256]) * (number % 7 * 3000) for number in range(3000)]
+    assert [its.wait() for its in [rpc.rpc_async("w1", peers.same, (value,)) for value in values]] == values
+
+
+def test_an_error_that_nobody_waits_for_is_logged(caplog):
+    with pytest.raises(TypeError):
+        rpc.rpc_async("w1", peers.same, (1, 2, 3)).wait()
+    rpc.rpc_async("w1", peers.same, ())
+    eventually(lambda: "nothing waited for it" in caplog.text)
+    assert caplog.text.count("nothing waited for it") == 1
+    assert "missing 1 required" in caplog.text
+
+
 def test_arguments_are_copied_before_the_call_returns():
     values = np.ones(2_000_000)
     future = rpc.rpc_async("w1", peers.same, (values,))

@@ -1,4 +1,5 @@
 import copy
+import enum
 import inspect
 import pickle
 import pydoc
@@ -37,6 +38,7 @@ def test_members_keep_their_identity_and_show_no_handler():
     )
     for member in BackendType:
         assert isinstance(member, BackendType)
+        assert isinstance(member, enum.Enum)
         assert repr(member) == str(member) == f"{member}" == f"BackendType.{member.name}"
     assert "= BackendType.PROCESS_GROUP, init_method" in str(inspect.signature(rpc.init_rpc))
     for text in (pydoc.render_doc(BackendType), pydoc.render_doc(rpc.init_rpc)):
@@ -87,6 +89,15 @@ def test_init_refuses(error, arguments):
     with pytest.raises(error):
         rpc.init_rpc(**{"name": "w0", "rank": 0, "world_size": 1} | arguments)
     assert not rpc.is_initialized()
+
+
+def test_pytorchs_options_start_the_default_back_end():
+    options = rpc.TensorPipeRpcBackendOptions(num_worker_threads=3, rpc_timeout=7)
+    rpc.init_rpc("w0", rank=0, world_size=1, rpc_backend_options=options)
+    try:
+        assert rpc.get_rpc_timeout() == 7
+    finally:
+        rpc.shutdown()
 
 
 def test_options_are_checked_and_hide_the_token():

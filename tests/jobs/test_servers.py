@@ -218,6 +218,30 @@ def test_the_asynchronous_mode_outlives_a_trainer(command, clicks, tmp_path, vic
     assert command.json("eval", tmp_path / "run", clicks)["auc"] > 0.75
 
 
+def test_the_asynchronous_mode_outlives_a_trainer_that_is_lost_while_they_read(command, tmp_path):
+    path, temporary = tmp_path / "rows.tsv", tmp_path / "temporary"
+    temporary.mkdir()
+    command.run("generate", "--rows", 100_000, "--out", path)
+    settings = [
+        "--model",
+        "linear",
+        "--epochs",
+        1,
+        "--set",
+        "servers.count=1",
+        "--set",
+        f"data.temp_dir={temporary}",
+    ]
+    with ranks_of(command, 4, path, *settings, *ASYNC, "--out", tmp_path / "run") as ranks:
+        peers.eventually(lambda: str(temporary) in jobs.run(["ls", "-l", f"/proc/{ranks[0].pid}/fd"]).stdout)
+        ranks[0].kill()
+        assert [rank.wait(100) for rank in ranks[1:]] == [0, 0, 0], ranks[1].stderr.read()
+        assert "take over its rows\n" in ranks[1].stderr.read()
+        result = json.loads(ranks[1].stdout.read())
+    assert result["train"]["rows"] + result["valid"]["rows"] == 100_000
+    assert command.json("eval", tmp_path / "run", path)["auc"] > 0.65
+
+
 def test_a_killed_server_leaves_no_copy_of_the_best_epoch(command, clicks, tmp_path):
     settings = ["--set", f"data.temp_dir={tmp_path}", "--set", "train.patience=1000", "--epochs", 1000]
     with ranks_of(command, 2, clicks, "--set", "servers.count=1", *settings) as ranks:

@@ -141,6 +141,7 @@ def test_a_bad_row_is_named_by_its_line_or_skipped_in_its_place(command, frame, 
 
 def test_evaluating_with_groups_and_importance_matches_one_process(command, frame, model, tmp_path):
     arguments = ["eval", model, write(frame, "plain", tmp_path), "--group", "zip", "--importance", "--json"]
+    arguments += ["--set", "distributed.timeout=60"]
     alone, spread = (
         pd.json_normalize(json.loads(result.stdout)).iloc[0] for result in outputs(command, *arguments)
     )

@@ -170,3 +170,11 @@ class MpiTransport final : public NativeTransport {
 holdall::distributed::Transport* holdall_connect_2(const holdall::distributed::BackendRequest& request) {
   return new holdall::detail::MpiTransport(request);
 }
+
+const char* holdall_mpi_launcher() {
+#ifdef OPEN_MPI
+  return "openmpi";
+#else
+  return "mpich";
+#endif
+}

@@ -74,11 +74,11 @@ RendezvousAddress rendezvous_address(const std::string& init_method, int world_s
 std::string job_id(int rank, int world_size) {
   const ProcessRank launched = rank_from_environment();
   if (launched.rank != rank || launched.world_size != world_size) return "";
-  const std::string id =
-      launched.launcher == "slurm"      ? variable("SLURM_JOB_ID") + '.' + variable("SLURM_STEP_ID")
-      : launched.launcher == "openmpi"  ? variable("PMIX_NAMESPACE")
-      : launched.launcher == "torchrun" ? variable("TORCHELASTIC_RUN_ID") + variable("_HOLDALL_JOB")
-                                        : "";
+  std::string id = launched.launcher == "openmpi" ? variable("PMIX_NAMESPACE")
+                   : launched.launcher == "torchrun"
+                       ? variable("TORCHELASTIC_RUN_ID") + variable("_HOLDALL_JOB")
+                       : "";
+  if (id.empty() && are_ranks_slurm_tasks()) id = variable("SLURM_JOB_ID") + '.' + variable("SLURM_STEP_ID");
   return id.empty() ? "" : text_checksum(id);
 }
 

@@ -51,6 +51,11 @@ void run_on_inputs(InferenceModel& model, const Inputs& given, const ReadOptions
   try {
     config::validate(read);
     inputs = expand(given);
+    ranks.refuse_pipes(inputs);
+    // A missing file is bad input to the other ranks too.
+    for (const Input& input : inputs) {
+      if (!ranks.is_alone() && !input.source) File::open(input.path);
+    }
   } catch (const std::exception& error) {
     if (!ranks.is_alone()) GroupState::of(model.group).refuse(error.what());
     throw;

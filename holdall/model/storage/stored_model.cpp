@@ -239,4 +239,12 @@ bool may_be_trainable_model(const fs::path& folder) {
   }
 }
 
+bool is_saved_in_shards(const fs::path& folder) {
+  try {
+    return StoredModel(folder).manifest().is_sharded();
+  } catch (const std::exception&) {
+    return false;
+  }
+}
+
 }  // namespace holdall::detail

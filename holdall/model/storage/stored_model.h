@@ -74,4 +74,6 @@ class StoredModel {
 
 /// Also for a model that cannot be read.
 bool may_be_trainable_model(const std::filesystem::path& folder);
+bool is_saved_in_shards(const std::filesystem::path& folder);
+
 }  // namespace holdall::detail
