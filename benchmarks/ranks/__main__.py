@@ -72,7 +72,7 @@ def scaling(holdall: Path, scratch: Path) -> None:
 def many(holdall: Path, scratch: Path) -> None:
     log = scratch / "clicks.tsv"
     run(holdall, "generate", "--rows", 50_000, "--out", log)
-    train = [holdall, "train", log, "--model", "deepfm", "--epochs", 1, "--json"]
+    train = [holdall, "train", log, "--epochs", 1, "--set", "train.batch_size=4096", "--json"]
 
     def report(name: str, output: str) -> None:
         seconds, valid = time.monotonic() - start, json.loads(output)["valid"]

@@ -8,7 +8,10 @@
 #include <gloo/reduce.h>
 #include <gloo/scatter.h>
 
+#include <algorithm>
 #include <deque>
+#include <functional>
+#include <numeric>
 #include <stdexcept>
 
 #include "holdall/distributed/gloo/gloo_connections.h"
@@ -18,6 +21,9 @@ namespace {
 
 // Up to this size, a reduction costs more in messages than in bytes.
 constexpr std::size_t kMostBytesInATree = std::size_t{32} << 10;
+
+// A ring takes a round for each rank, which pays only where each has more than this to reduce.
+constexpr std::size_t kLeastBytesForARing = std::size_t{512} << 10;
 
 struct GlooGroup {
   std::shared_ptr<GlooConnections> connections;
@@ -163,14 +169,15 @@ class GlooCommunicator final : public Communicator {
     gloo::broadcast(options);
   }
 
-  // Given a small array as one value, BCUBE reduces it up a tree and sends it back down. That takes a rank
-  // two messages on average, and a time that grows with the logarithm of their number.
   void all_reduce(ByteSpan values, const Reduction& reduction) override {
-    const bool is_small = values.size() <= kMostBytesInATree;
-    const std::size_t width = is_small ? values.size() : bytes_per_value(reduction.dtype);
+    if (values.size() <= kMostBytesInATree)
+      return reduce_in_a_tree(values, reduce_function(reduction, values.size()));
+    const std::size_t width = bytes_per_value(reduction.dtype);
     AllReduceOptions options(context_);
     options.set_values(values, width);
-    options.setAlgorithm(is_small ? AllReduceOptions::Algorithm::BCUBE : AllReduceOptions::Algorithm::RING);
+    options.setAlgorithm(values.size() < kLeastBytesForARing * context_->size
+                             ? AllReduceOptions::Algorithm::BCUBE
+                             : AllReduceOptions::Algorithm::RING);
     options.setReduceFunction(reduce_function(reduction, width));
     gloo::allreduce(options);
   }
@@ -187,6 +194,18 @@ class GlooCommunicator final : public Communicator {
   }
 
   void all_gather(ByteSpan parts, PartSizes sizes) override {
+    // Gloo gathers in a ring. Among zeros, a few bytes can take the tree instead.
+    if (parts.size() <= kMostBytesInATree && context_->size > 2) {
+      const std::size_t start = std::reduce(sizes.begin(), sizes.begin() + context_->rank);
+      std::ranges::fill(parts.first(start), std::byte{});
+      std::ranges::fill(parts.subspan(start + sizes[context_->rank]), std::byte{});
+      return reduce_in_a_tree(parts, [bytes = parts.size()](void* result, const void* first,
+                                                            const void* second, std::size_t count) {
+        const auto* const own = static_cast<const std::byte*>(first);
+        std::transform(own, own + count * bytes, static_cast<const std::byte*>(second),
+                       static_cast<std::byte*>(result), std::bit_or());
+      });
+    }
     gloo::AllgathervOptions options(context_);
     options.setOutput(parts.data(), {sizes.begin(), sizes.end()});
     gloo::allgatherv(options);
@@ -224,6 +243,17 @@ class GlooCommunicator final : public Communicator {
   }
 
  private:
+  // Given an array as one value, BCUBE reduces it up a tree and sends it back down. That takes a rank two
+  // messages on average, and a time that grows with the logarithm of their number.
+  void reduce_in_a_tree(ByteSpan values, const AllReduceOptions::Func& combine) {
+    if (values.empty()) return;
+    AllReduceOptions options(context_);
+    options.set_values(values, values.size());
+    options.setAlgorithm(AllReduceOptions::Algorithm::BCUBE);
+    options.setReduceFunction(combine);
+    gloo::allreduce(options);
+  }
+
   std::shared_ptr<gloo::Context> context_;
 };
 

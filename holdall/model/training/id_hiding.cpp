@@ -17,6 +17,9 @@ IdHiding::IdHiding(const Encoder& encoder, std::span<const Table> tables, float 
 
 void IdHiding::hide_in(ExampleBatch& batch, std::uint64_t key) const {
   const std::size_t size = batch.size();
+  // By place in the whole batch. Those of other ranks get `size`.
+  std::vector<std::size_t> rows(size == batch.whole_size ? 0 : batch.whole_size, size);
+  for (std::size_t row = 0; !rows.empty() && row < size; ++row) rows[batch.positions[row]] = row;
   // The gaps between hidden ids are geometric, so only those cost any time.
   const double gap_unit = 1 / std::log1p(-static_cast<double>(share_));
   for (const std::size_t feature : categories_) {
@@ -24,11 +27,8 @@ void IdHiding::hide_in(ExampleBatch& batch, std::uint64_t key) const {
     const auto gap = [&] { return std::floor(std::log1p(-random.uniform()) * gap_unit); };
     for (double next = gap(); next < static_cast<double>(batch.whole_size); next += 1 + gap()) {
       const auto position = static_cast<std::uint32_t>(next);
-      const std::size_t row = size == batch.whole_size ? position
-                                                       : std::ranges::lower_bound(batch.positions, position) -
-                                                             batch.positions.begin();
-      if (row < size && batch.positions[row] == position)
-        batch.indices[batch.offsets[feature * size + row]] = 0;
+      const std::size_t row = rows.empty() ? position : rows[position];
+      if (row < size) batch.indices[batch.offsets[feature * size + row]] = 0;
     }
   }
   const auto threshold = static_cast<std::uint32_t>(share_ * 0x1p32);
