@@ -152,18 +152,13 @@ def speed(holdall: Path, scratch: Path) -> None:
         "two on gloo": launch(holdall, 2),
         "two on mpi": [*MPIRUN],
     }
-    for batch_size in (1024, 4096):
-        command = [*train, "--set", f"train.batch_size={batch_size}"]
-        rounds = [
-            [json.loads(run(*start, *command))["train"]["examples_per_second"] for start in starts.values()]
-            for _ in range(5)
-        ]
-        medians = [statistics.median(rates) for rates in zip(*rounds, strict=True)]
-        for name, rate in zip(starts, medians, strict=True):
-            print(
-                f"batch {batch_size}  {name:11} {rate:9,.0f} examples/s  {rate / medians[0]:.2f} times",
-                flush=True,
-            )
+    rounds = [
+        [json.loads(run(*start, *train))["train"]["examples_per_second"] for start in starts.values()]
+        for _ in range(5)
+    ]
+    medians = [statistics.median(rates) for rates in zip(*rounds, strict=True)]
+    for name, rate in zip(starts, medians, strict=True):
+        print(f"{name:11} {rate:9,.0f} examples/s  {rate / medians[0]:.2f} times", flush=True)
 
 
 def memory(holdall: Path, scratch: Path) -> None:

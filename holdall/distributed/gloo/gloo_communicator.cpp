@@ -247,6 +247,15 @@ class GlooCommunicator final : public Communicator {
   // messages on average, and a time that grows with the logarithm of their number.
   void reduce_in_a_tree(ByteSpan values, const AllReduceOptions::Func& combine) {
     if (values.empty()) return;
+    if (context_->size == 2) {
+      // Two ranks need one round, and not two, if each gets the other's array.
+      std::vector<std::byte> both(2 * values.size());
+      gloo::AllgathervOptions swap(context_);
+      swap.setInput(values.data(), values.size());
+      swap.setOutput(both.data(), {values.size(), values.size()});
+      gloo::allgatherv(swap);
+      return combine(values.data(), both.data(), both.data() + values.size(), 1);
+    }
     AllReduceOptions options(context_);
     options.set_values(values, values.size());
     options.setAlgorithm(AllReduceOptions::Algorithm::BCUBE);
