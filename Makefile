@@ -39,7 +39,7 @@ CXX_FILES = git ls-files --cached --others --exclude-standard '*.h' '*.cpp' '*.c
 .PHONY: help packages build demo python dist check-installs docs test test-launchers test-packages lint-packages test-build benchmark benchmark-ranks \
 	benchmark-sweep benchmark-whole-job benchmark-services benchmark-long-runs \
 	benchmark-open-tables benchmark-recommenders benchmark-trees benchmark-shared-cores gpu-bundle gpu-check sanitize sanitize-build \
-	fuzz tidy lint format clean
+	sanitize-threads sanitize-threads-build fuzz tidy lint format clean
 .NOTPARALLEL:
 .DEFAULT_GOAL := build
 
@@ -179,6 +179,21 @@ sanitize: sanitize-build python ## Test the library, the command and the server 
 	$(CTEST) $(BUILD)/sanitize
 	ASAN_OPTIONS=exitcode=99 UBSAN_OPTIONS=exitcode=99 $(VENV)/bin/pytest --holdall=$(BUILD)/sanitize/bin/holdall \
 		--no-grpc -k 'not (grpc or frappe or example or killed_again or a_loss_is_named)' $(SANITIZED_TESTS)
+
+# OpenMP's library hides its locks from this sanitizer, so each process computes on one thread.
+THREADED_TESTS := $(addsuffix _test,distributed rpc sharding)
+sanitize-threads-build:
+	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES)
+	@$(CONFIGURE) -B $(BUILD)/sanitize-threads -DHOLDALL_BUILD_TESTS=ON -DHOLDALL_SANITIZE=thread \
+		-DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="$$CXXFLAGS -Og -g1 -DXXH_NO_INLINE_HINTS=1"
+	@cmake --build $(BUILD)/sanitize-threads --parallel $(JOBS) --target holdall $(THREADED_TESTS)
+
+sanitize-threads: export OMP_NUM_THREADS := 1
+sanitize-threads: export TSAN_OPTIONS := halt_on_error=1 exitcode=99 suppressions=$(CURDIR)/tests/thread_sanitizer.supp
+sanitize-threads: sanitize-threads-build python ## Test groups, RPC, parameter servers and the HTTP server under the thread sanitizer
+	for test in $(THREADED_TESTS); do $(BUILD)/sanitize-threads/tests/$$test --gtest_brief=1 || exit; done
+	$(VENV)/bin/pytest --holdall=$(BUILD)/sanitize-threads/bin/holdall --no-grpc \
+		-k 'not (grpc or frappe or example or a_loss_is_named)' tests/jobs/test_servers.py tests/cli/test_serve.py
 
 fuzz: ## Fuzz the readers of files, requests and models for FUZZ_SECONDS
 	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES) clang-22 libclang-rt-22-dev libomp-22-dev

@@ -27,6 +27,8 @@ ENVIRONMENT = os.environ | {
 }
 # For each id in one process: its key, its count, and two slots of a hash table at the least.
 VOCABULARY_BYTES = 24
+# Of the memory benchmark's 7 million, those that are not held back for validation.
+IDS = 6_580_000
 MPIRUN = ["mpirun", "-n", "2"]
 # Runs a rank's command, and prints its peak resident memory in KiB.
 PEAK = """
@@ -177,19 +179,21 @@ def memory(holdall: Path, scratch: Path) -> None:
             map(int, run(*launch(holdall, ranks), sys.executable, "-c", PEAK, *command).split())
         )
 
-    def report(name: str, ranks: int, *command: object) -> None:
-        tables = json.loads(run(holdall, "plan", data, *shape, "--ranks", 1, "--json"))["memory_bytes"]
-        share, peak = (tables + VOCABULARY_BYTES * 7_000_000) / ranks, peak_of(ranks, *command)
+    def report(name: str, ranks: int, *command: object, has_state: bool = True) -> None:
+        plan = ["plan", data, *shape, "--ranks", 1, "--json"]
+        plan += [] if has_state else ["--set", "sparse.optimizer=sgd"]
+        tables = json.loads(run(holdall, *plan))["memory_bytes"]
+        share, peak = (tables + VOCABULARY_BYTES * IDS) / ranks, peak_of(ranks, *command)
         sizes = f"share {share / 2**20:5.0f} MiB  peak {peak / 2**20:5.0f} MiB"
         print(f"{name:14} on {ranks} ranks  {sizes}  {peak / share:.2f} times", flush=True)
 
     for dim in (16, 64):
         print(f"dim {dim}")
-        shape = ["--set", f"model.dim={dim}", "--set", "data.min_count=1"]
+        shape = ["--set", f"model.dim={dim}", "--set", "data.min_count=1", "--kind", "user=category"]
         for ranks in (2, 8):
             train = ["train", data, *shape, "--epochs", 1, "--set", "train.batch_size=8192", "--out", model]
             report("train and save", ranks, holdall, *train)
-        report("predict", 8, holdall, "predict", model, data)
+        report("predict", 8, holdall, "predict", model, data, has_state=False)
         report("load and save", 3, sys.executable, "-c", RESAVE, model, scratch / "copy")
 
 

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import random
+import re
 import resource
 import shutil
 import signal
@@ -122,6 +123,16 @@ def test_ctrl_c_saves_first(command, options, tmp_path, ranks):
     assert_same_run(tmp_path / "run", tmp_path / "whole")
     moved = jobs.train(command.program, 3 - ranks, *options, tmp_path / "moved", "--resume")
     assert moved["valid"] == pytest.approx(result["valid"], abs=0.01)
+
+
+def test_sigterm_to_mpirun_saves_within_the_grace_time(command, options, tmp_path):
+    mpirun = [*jobs.MPIRUN, "-n", 2, "--mca", "odls_base_sigkill_timeout", 3]
+    options = [*options[:3], "--epochs", 100_000, "--set", "train.patience=0", "--out", tmp_path]
+    with running(command, *options, within=mpirun) as process:
+        log, _ = stop_after_epoch(process, 1, signal.SIGTERM)
+    step = re.search(r"saved a checkpoint after step (\d+)", log)[1]
+    with running(command, *options, "--resume") as process:
+        assert any(f"resuming after step {step}," in line for line in process.stderr)
 
 
 def test_python_saves_when_it_is_interrupted(ratings, tmp_path):

@@ -1,5 +1,7 @@
 #include "holdall/model/inference/inference_model.h"
 
+#include <malloc.h>
+
 #include "holdall/distributed/exchange.h"
 #include "holdall/embedding/embedding_tables.h"
 #include "holdall/embedding/gpu_embedding_tables.h"
@@ -50,6 +52,10 @@ EmbeddingOperator InferenceModel::make_tables(const TableSetup& setup) {
         plan_options_for(setup.sharding, shapes, traffic_for(encoder, setup.training_rows), setup.batch_size);
     if (!encoder.schema.is_recommender() && !encoder.has_shards()) parked.emplace(encoder, temp_dir);
   });
+#ifdef __GLIBC__
+  // Tables do not come from the heap, so they could not reuse what reading has freed there.
+  malloc_trim(0);
+#endif
   ShardedEmbeddingTables sharded =
       setup.placements.empty()
           ? ShardedEmbeddingTables(group, shapes, setup.optimizer, lookups, wishes, device)

@@ -1,7 +1,5 @@
 #include "holdall/model/inference/vocabulary_file.h"
 
-#include <malloc.h>
-
 #include <algorithm>
 #include <array>
 #include <cstring>
@@ -226,10 +224,6 @@ ParkedVocabularies::ParkedVocabularies(Encoder& encoder, const std::filesystem::
     table.value_divisors = std::vector<float>();
   }
   encoder.fields = {};
-#ifdef __GLIBC__
-  // Tables do not come from the heap, so they could not reuse what was freed there.
-  malloc_trim(0);
-#endif
 }
 
 void ParkedVocabularies::restore(Encoder& encoder) const {
