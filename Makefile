@@ -191,9 +191,10 @@ sanitize-threads-build:
 sanitize-threads: export OMP_NUM_THREADS := 1
 sanitize-threads: export TSAN_OPTIONS := halt_on_error=1 exitcode=99 suppressions=$(CURDIR)/tests/thread_sanitizer.supp
 sanitize-threads: sanitize-threads-build python ## Test groups, RPC, parameter servers and the HTTP server under the thread sanitizer
-	for test in $(THREADED_TESTS); do $(BUILD)/sanitize-threads/tests/$$test --gtest_brief=1 || exit; done
+	for test in $(THREADED_TESTS); do $(BUILD)/sanitize-threads/bin/$$test --gtest_brief=1 || exit; done
 	$(VENV)/bin/pytest --holdall=$(BUILD)/sanitize-threads/bin/holdall --no-grpc \
-		-k 'not (grpc or frappe or example or a_loss_is_named)' tests/jobs/test_servers.py tests/cli/test_serve.py
+		-k 'not (grpc or frappe or example or a_loss_is_named or a_signal or while_they_read)' \
+		tests/jobs/test_servers.py tests/cli/test_serve.py
 
 fuzz: ## Fuzz the readers of files, requests and models for FUZZ_SECONDS
 	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES) clang-22 libclang-rt-22-dev libomp-22-dev

@@ -42,6 +42,7 @@ ProgressHandler ProgressBar::handler() {
 }
 
 void ProgressBar::draw(const Progress& progress) {
+  const std::scoped_lock lock(mutex_);
   const auto now = Clock::now();
   if (progress.stage != stage_) {
     stage_ = progress.stage;
@@ -66,11 +67,17 @@ void ProgressBar::draw(const Progress& progress) {
 }
 
 void ProgressBar::print(std::string_view line) {
-  clear();
+  const std::scoped_lock lock(mutex_);
+  erase();
   std::fputs((std::string(line) + '\n').c_str(), stderr);
 }
 
 void ProgressBar::clear() {
+  const std::scoped_lock lock(mutex_);
+  erase();
+}
+
+void ProgressBar::erase() {
   if (visible_) std::fputs("\r\x1b[K", stderr);
   visible_ = false;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <mutex>
 #include <string>
 #include <string_view>
 
@@ -8,7 +9,7 @@
 
 namespace holdall::cli {
 
-/// A line at the bottom of standard error, drawn only if that is a terminal.
+/// A line at the bottom of standard error, drawn only if that is a terminal. Any thread may log through it.
 class ProgressBar {
  public:
   ProgressBar();
@@ -25,7 +26,9 @@ class ProgressBar {
  private:
   using Clock = std::chrono::steady_clock;
   void draw(const Progress& progress);
+  void erase();
 
+  std::mutex mutex_;
   bool enabled_;
   bool visible_ = false;
   std::string stage_;

@@ -108,7 +108,9 @@ class MpiCommunicator final : public Communicator {
 
   void reduce(ByteSpan values, int root, const Reduction& reduction) override {
     const MpiReduction its(reduction);
-    run(values.size(), MPI_Reduce, MPI_Ireduce, rank_ == root ? MPI_IN_PLACE : values.data(),
+    // MPICH 4.0 crashes on MPI_IN_PLACE at any root but 0.
+    const std::vector<std::byte> copy(values.begin(), rank_ == root ? values.end() : values.begin());
+    run(values.size(), MPI_Reduce, MPI_Ireduce, rank_ == root ? copy.data() : values.data(),
         rank_ == root ? values.data() : nullptr, its.count(values), its.type, its.op, root);
   }
 
