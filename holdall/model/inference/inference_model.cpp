@@ -50,7 +50,7 @@ EmbeddingOperator InferenceModel::make_tables(const TableSetup& setup) {
   on_all_or_none(group, "prepare_tables()", [&] {
     wishes =
         plan_options_for(setup.sharding, shapes, traffic_for(encoder, setup.training_rows), setup.batch_size);
-    if (!encoder.schema.is_recommender() && !encoder.has_shards()) parked.emplace(encoder, temp_dir);
+    if (!encoder.schema.is_recommender()) parked.emplace(encoder, temp_dir);
   });
 #ifdef __GLIBC__
   // Tables do not come from the heap, so they could not reuse what reading has freed there.

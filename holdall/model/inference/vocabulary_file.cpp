@@ -21,6 +21,14 @@ bool has_divisors(const TableCoding& table, const Schema& schema) {
          (table.kind == TableKind::ids && schema.format != FileFormat::delimited);
 }
 
+template <class T>
+StreamedTensor tensor_of(std::string name, const char* dtype, const std::vector<T>& values) {
+  const std::span<const std::byte> bytes = std::as_bytes(std::span(values));
+  return {{std::move(name), dtype, {std::ssize(values)}}, bytes.size(), [bytes](std::size_t, auto&) {
+            return bytes;
+          }};
+}
+
 // Pairs of a count and how many rows in turn have it.
 std::vector<std::int64_t> runs_of(std::span<const std::int64_t> counts) {
   std::vector<std::int64_t> runs;
@@ -122,10 +130,7 @@ void write_tensors(const Encoder& encoder, File& file, bool as_runs, const Gathe
   std::vector<StreamedTensor> tensors;
   std::deque<std::vector<std::int64_t>> runs;
   const auto add = [&]<class T>(std::string name, const char* dtype, const std::vector<T>& values) {
-    // A Tensor's bytes are writable for the sake of reading; writing a file leaves them alone.
-    const std::span<T> span(const_cast<T*>(values.data()), values.size());
-    tensors.emplace_back(
-        Tensor{{std::move(name), dtype, {std::ssize(values)}}, std::as_writable_bytes(span)});
+    tensors.push_back(tensor_of(std::move(name), dtype, values));
   };
   for (const TableCoding& table : encoder.tables) {
     const auto part = [&](const char* name) { return table_tensor(table.name, name); };
@@ -217,6 +222,19 @@ void read_vocabularies(const SafetensorsReader& reader, Encoder& encoder, const 
 
 ParkedVocabularies::ParkedVocabularies(Encoder& encoder, const std::filesystem::path& temp_dir)
     : file_(File::temporary(temp_dir)) {
+  if (encoder.has_shards()) {
+    std::vector<StreamedTensor> tensors;
+    for (const TableCoding& table : encoder.tables) {
+      if (!table.shard) continue;
+      tensors.push_back(tensor_of(table_tensor(table.name, "keys"), "U64", table.shard->keys.keys()));
+      tensors.push_back(tensor_of(table_tensor(table.name, "rows"), "U32", table.shard->rows));
+    }
+    stream_safetensors(file_, std::move(tensors));
+    for (TableCoding& table : encoder.tables) {
+      if (table.shard) table.shard = VocabularyShard{.counts = std::move(table.shard->counts)};
+    }
+    return;
+  }
   write_vocabularies(encoder, file_);
   for (TableCoding& table : encoder.tables) {
     table.vocabulary = Vocabulary::without_keys(table.vocabulary.rows());
@@ -227,7 +245,14 @@ ParkedVocabularies::ParkedVocabularies(Encoder& encoder, const std::filesystem::
 }
 
 void ParkedVocabularies::restore(Encoder& encoder) const {
-  read_vocabularies(SafetensorsReader(file_.duplicate()), encoder);
+  const SafetensorsReader reader(file_.duplicate());
+  if (!encoder.has_shards()) return read_vocabularies(reader, encoder);
+  for (TableCoding& table : encoder.tables) {
+    if (!table.shard) continue;
+    table.shard->keys =
+        Vocabulary(reader.read_vector<std::uint64_t>(table_tensor(table.name, "keys"), "U64"));
+    table.shard->rows = reader.read_vector<std::uint32_t>(table_tensor(table.name, "rows"), "U32");
+  }
 }
 
 void ParkedVocabularies::copy_to(File& file) const { copy_file(file_, file); }

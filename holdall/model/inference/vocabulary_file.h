@@ -20,15 +20,15 @@ void read_vocabularies(const SafetensorsReader& reader, Encoder& encoder, const 
 std::optional<File> gather_vocabularies(const Encoder& encoder, const Ranks& ranks,
                                         const std::filesystem::path& temp_dir);
 
-/// Whole vocabularies may outweigh a rank's shards of the tables. Only reading data needs them, so at other
-/// times they wait in a temporary file.
+/// Vocabularies may outweigh a rank's shards of the tables. Only reading data needs them, so at other times
+/// they wait in a temporary file.
 class ParkedVocabularies {
  public:
-  /// The encoder keeps only the number of each table's rows.
+  /// The encoder keeps only the number of each table's rows. If it has shards, only those go.
   ParkedVocabularies(Encoder& encoder, const std::filesystem::path& temp_dir);
 
   void restore(Encoder& encoder) const;
-  /// Writes what `write_vocabularies` would.
+  /// For an encoder without shards, writes what `write_vocabularies` would.
   void copy_to(File& file) const;
 
  private:
