@@ -50,8 +50,8 @@ CollectiveTask CollectiveTask::agreeing_on(const std::shared_ptr<const Collectiv
   return task;
 }
 
-ProcessGroup GroupState::world(std::shared_ptr<ProgressEngine> progress, std::unique_ptr<Backend> backend,
-                               std::string transport) {
+ProcessGroup GroupState::world(const std::shared_ptr<ProgressEngine>& progress,
+                               std::unique_ptr<Backend> backend, std::string transport) {
   auto state = std::make_shared<GroupState>();
   std::vector<int> ranks(progress->size());
   std::iota(ranks.begin(), ranks.end(), 0);

@@ -64,7 +64,7 @@ struct CollectiveTask {
 struct GroupState {
   static GroupState& of(const distributed::ProcessGroup& group) { return *group.state_; }
   /// The group of all of the job's ranks.
-  static distributed::ProcessGroup world(std::shared_ptr<ProgressEngine> progress,
+  static distributed::ProcessGroup world(const std::shared_ptr<ProgressEngine>& progress,
                                          std::unique_ptr<Backend> backend, std::string transport);
 
   /// A collective, which makes a group of some of these ranks. It has this one's back end.

@@ -98,7 +98,7 @@ distributed::ProcessGroup detail::init_process_group(const GroupOptions& options
                                                    options.buffer_bytes, survives_losses);
   if (progress->size() > 1 && options.backend != "local") set_log_rank(progress->rank());
   distributed::ProcessGroup world =
-      GroupState::world(std::move(progress), make_backend(options.backend), transport_of(options.backend));
+      GroupState::world(progress, make_backend(options.backend), transport_of(options.backend));
   GroupState::of(world).backend->connect(world);
   return world;
 }

@@ -165,7 +165,7 @@ distributed::ProcessGroup CallGroups::open(std::vector<int> members, double time
   distributed::ProcessGroup group = init_process_group(options, [&](const distributed::BackendRequest&) {
     return std::make_unique<Transport>(*this, members, rank);
   });
-  if (own_rank) set_log_rank(*own_rank);
+  set_log_rank(own_rank);
   return group;
 }
 

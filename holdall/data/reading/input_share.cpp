@@ -87,7 +87,7 @@ class InputShare::DealtSource final : public Source {
   const Spill& spill_;
 };
 
-InputShare::InputShare(const Inputs& inputs, const ReadOptions& options, Ranks ranks,
+InputShare::InputShare(const Inputs& inputs, const ReadOptions& options, const Ranks& ranks,
                        const std::string& temp_dir, const ProgressHandler& progress)
     : inputs_(inputs),
       options_(options),

@@ -23,8 +23,8 @@ namespace holdall::detail {
 class InputShare {
  public:
   /// The inputs are paths, and are expanded already.
-  InputShare(const Inputs& inputs, const ReadOptions& options, Ranks ranks, const std::string& temp_dir,
-             const ProgressHandler& progress);
+  InputShare(const Inputs& inputs, const ReadOptions& options, const Ranks& ranks,
+             const std::string& temp_dir, const ProgressHandler& progress);
 
   /// Null for an empty part of a folder. `known` is as for `open_text`. The source gives this rank's pieces,
   /// after `read_all`. With `known`, this calls it.

@@ -106,7 +106,7 @@ std::vector<Lists<std::uint32_t>> Ranks::deal(std::vector<Lists<std::uint32_t>> 
     }
     for (int rank = 0; rank < size_; ++rank) ends[rank].push_back(words[rank].size());
   }
-  return exchange_lists("deal_examples()", std::move(words), ends, 1);
+  return exchange_lists("deal_examples()", words, ends, 1);
 }
 
 void Ranks::for_each(std::size_t count, const std::function<void(std::size_t)>& body) const {

@@ -107,8 +107,8 @@ class Ranks {
  private:
   /// `items[r]` goes to rank r, as lists that have these ends. It returns what `route` does.
   template <class T>
-  std::vector<Lists<T>> exchange_lists(std::string what, Lists<T> items, const Lists<std::uint64_t>& ends,
-                                       std::size_t lists_per_block) const;
+  std::vector<Lists<T>> exchange_lists(std::string what, const Lists<T>& items,
+                                       const Lists<std::uint64_t>& ends, std::size_t lists_per_block) const;
 
   distributed::ProcessGroup group_;
   int rank_;
@@ -128,11 +128,11 @@ std::vector<Lists<T>> Ranks::route(std::string what, std::vector<Lists<T>> block
       for (std::size_t rank = 0; rank < ranks; ++rank) ends[rank].push_back(items[rank].size());
     }
   }
-  return exchange_lists(std::move(what), std::move(items), ends, blocks.front().size());
+  return exchange_lists(std::move(what), items, ends, blocks.front().size());
 }
 
 template <class T>
-std::vector<Lists<T>> Ranks::exchange_lists(std::string what, Lists<T> items,
+std::vector<Lists<T>> Ranks::exchange_lists(std::string what, const Lists<T>& items,
                                             const Lists<std::uint64_t>& ends,
                                             std::size_t lists_per_block) const {
   const Lists<std::uint64_t> their_ends = all_to_all(group_, what + " sizes", ends);

@@ -5,7 +5,7 @@
 
 namespace holdall::detail {
 
-MergedOrder::MergedOrder(const Ranks& ranks, std::vector<ValueRun> own, std::int64_t most) {
+MergedOrder::MergedOrder(const Ranks& ranks, std::span<const ValueRun> own, std::int64_t most) {
   struct RunOfRank {
     ValueRun run;
     std::int64_t rank;

@@ -56,7 +56,7 @@ inline void extend_runs(std::vector<ValueRun>& runs, ValueRun more) {
 /// The first items of all ranks by descending value, and for equal values by rank.
 struct MergedOrder {
   /// A collective. `own` are the runs of this rank's items, by descending value. It keeps `most` items.
-  MergedOrder(const Ranks& ranks, std::vector<ValueRun> own, std::int64_t most);
+  MergedOrder(const Ranks& ranks, std::span<const ValueRun> own, std::int64_t most);
 
   std::vector<ValueRun> runs;
   /// The places from 0 of those of this rank's items that are kept, which are its first.

@@ -14,7 +14,7 @@ VocabularyShard VocabularyShard::of_commonest(const Ranks& ranks, CommonKeys com
   std::vector<std::uint64_t> own_keys = commonest_keys(std::move(common), max_size, own_counts);
   std::vector<ValueRun> own_runs;
   for (const std::int64_t count : std::span(own_counts).subspan(1)) extend_runs(own_runs, {count, 1});
-  const MergedOrder order(ranks, std::move(own_runs), max_size);
+  const MergedOrder order(ranks, own_runs, max_size);
 
   VocabularyShard shard{.counts = {{all_uses, 1}}};
   for (const ValueRun& run : order.runs) {

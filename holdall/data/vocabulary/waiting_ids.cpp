@@ -37,7 +37,7 @@ std::vector<WaitingList::Id> WaitingList::finish(const Ranks& ranks) {
     std::ranges::sort(kept_, {}, kCommonestFirst);
     std::vector<ValueRun> runs;
     for (const Id& id : kept_) extend_runs(runs, {std::int64_t{id.count} * 256 - id.age, 1});
-    kept_.resize(MergedOrder(ranks, std::move(runs), static_cast<std::int64_t>(most_)).places.size());
+    kept_.resize(MergedOrder(ranks, runs, static_cast<std::int64_t>(most_)).places.size());
   }
   if (!std::ranges::is_sorted(kept_, {}, &Id::key)) std::ranges::sort(kept_, {}, &Id::key);
   return std::move(kept_);

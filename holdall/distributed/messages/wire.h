@@ -109,7 +109,7 @@ class Wire {
   /// For a polled transport: handles what has happened, and tells whether anything had.
   bool poll();
   /// For the others: waits without the lock for one frame and handles it. False if no more will come.
-  bool read(std::size_t inbox, std::unique_lock<std::mutex>& lock);
+  bool read(std::size_t index, std::unique_lock<std::mutex>& lock);
   /// There is one for all peers, or one for each.
   std::size_t inboxes() const { return inboxes_.size(); }
 

@@ -1,7 +1,7 @@
 """Collectives of Python objects. As in RPC, an object is data, and nothing that is received can run code."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -57,7 +57,7 @@ def broadcast_object_list(
     data = _as_array(own) if root == ranks.rank() else np.empty(size[0], np.uint8)
     broadcast(data, group=ranks, group_src=root)
     if root != ranks.rank():
-        object_list[:] = _core.decode_data(data.tobytes())
+        object_list[:] = cast(list[Any], _core.decode_data(data.tobytes()))
 
 
 def all_gather_object(object_list: list[Any], obj: Any, group: Any = None) -> None:
@@ -154,7 +154,7 @@ def recv_object_list(
     sender = recv(size, src, group, group_src=group_src)
     if sender >= 0:
         recv(data := np.empty(size[0], np.uint8), sender, group)
-        objects = _core.decode_data(data.tobytes())
+        objects = cast(list[Any], _core.decode_data(data.tobytes()))
         _check_list(object_list, f"the list for the objects of rank {sender}", len(objects))
         object_list[:] = objects
     return sender

@@ -68,6 +68,7 @@ class BackendType(enum.Enum):
         GRPC: On gRPC, with a shared token and TLS.
     """
 
+    _value_: BackendValue
     PROCESS_GROUP: ClassVar["BackendType"]
     GRPC: ClassVar["BackendType"]
 
@@ -131,8 +132,7 @@ def init_backend(backend: BackendType, *args: Any, **kwargs: Any) -> Agent:
 def _handlers_of(backend: object) -> BackendValue:
     if not isinstance(backend, BackendType):
         raise TypeError(f"backend must be one of {list(BackendType)}, not {backend!r:.80}")
-    handlers: BackendValue = backend.value
-    return handlers
+    return backend._value_
 
 
 def _register_built_in(backend_name: str, options_type: type) -> None:

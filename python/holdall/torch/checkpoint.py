@@ -93,7 +93,8 @@ class ReshardingPlanner(DefaultLoadPlanner):
         """A saved shard is read whole, and `commit_tensor` takes this rank's values from it."""
         if move := self._moves.get((read_item.dest_index.fqn, read_item.storage_index.fqn)):
             return torch.empty(read_item.lengths, dtype=move[0].dtype, device="cpu")
-        return super().resolve_tensor(read_item)
+        own: Tensor = super().resolve_tensor(read_item)
+        return own
 
     def commit_tensor(self, read_item: ReadItem, tensor: Tensor) -> None:
         """Ends the reading of one tensor."""
