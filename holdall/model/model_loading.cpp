@@ -47,6 +47,7 @@ std::shared_ptr<ModelState> read_stored(const StoredModel& stored, const LoadOpt
     attach_side_files(encoder, std::move(sides), read);
     if (group.rank() == 0) warn_of_lost_coverage(encoder, coverage);
   });
+  Ranks(group).verify(hash_of(std::as_bytes(std::span(identity)), 0), "the side files");
   settings.sharding = options.sharding;
   settings.data.temp_dir = options.temp_dir;
   settings.device = options.device;

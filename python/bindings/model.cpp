@@ -5,6 +5,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "holdall/distributed/group_state.h"
 #include "holdall/model/inference/prediction.h"
 #include "holdall/model/model_loading.h"
 #include "holdall/model/storage/schema_json.h"
@@ -49,8 +50,23 @@ Model train_model(const TrainFiles& files, const detail::TrainingInputs& inputs,
   }
 }
 
+// A call that never starts on one rank must fail on the others too.
+void refuse_call(const Model& model, const std::string& reason) {
+  const distributed::ProcessGroup& group = model.state().inference.group;
+  if (group.size() > 1) detail::GroupState::of(group).refuse(reason);
+}
+
+ReadOptions read_options_on_ranks(const Model& model, const nb::dict& values) {
+  try {
+    return read_options(model, values);
+  } catch (const std::exception& error) {
+    refuse_call(model, error.what());
+    throw;
+  }
+}
+
 Result<float> predict(const Model& model, const detail::Inputs& inputs, const nb::dict& values) {
-  const ReadOptions read = read_options(model, values);
+  const ReadOptions read = read_options_on_ranks(model, values);
   std::vector<float> all;
   {
     const Waiting waiting;
@@ -64,7 +80,7 @@ Result<float> predict(const Model& model, const detail::Inputs& inputs, const nb
 
 std::string evaluate(const Model& model, const detail::Inputs& inputs, const nb::dict& values,
                      const std::string& group, bool importance) {
-  const ReadOptions read = read_options(model, values);
+  const ReadOptions read = read_options_on_ranks(model, values);
   const Waiting waiting;
   return dump(detail::to_json(
       detail::evaluate_inputs(model.state().inference, inputs, read, interruptible(), {group, importance})));
@@ -123,6 +139,7 @@ void bind_model(nb::module_& module) {
       .def("vectors", vectors_of, "table"_a)
       .def("predict", predict, "inputs"_a, "settings"_a)
       .def("evaluate", evaluate, "inputs"_a, "settings"_a, "group"_a, "importance"_a)
+      .def("refuse", refuse_call, "reason"_a, Wait())
       .def("labels", [](const Model& model) { return dump(model.schema().label_texts()); })
       .def("ranks", [](const Model& model) { return model.state().inference.group.size(); })
       .def("write_report", nb::overload_cast<const Model&, const std::filesystem::path&>(write_report),

@@ -213,18 +213,27 @@ class Model:
     def _run(
         self, method: Callable[..., Any], data: Data, config: Overrides, shared: Row | None = None
     ) -> Any:
+        with contextlib.ExitStack() as stack:
+            try:
+                self._check_shared(shared)
+                overrides = overrides_of(config)
+                settings = read_settings_of(config, overrides)
+                stack.enter_context(process_patch(overrides))
+                inputs = inputs_of(data, "data", self._lists_in_dicts)
+                for its in inputs if shared else ():
+                    its.share(dict(shared or {}), describe)
+            except Exception as error:
+                # Otherwise the other ranks' call would pair up with this one's next.
+                self._core.refuse(ascii(error))
+                raise
+            return method(inputs, settings)
+
+    def _check_shared(self, shared: Row | None) -> None:
         if shared is not None and not isinstance(shared, Mapping):
             raise TypeError(f"shared must map columns to their cells, not {shared!r:.80}")
         for name, value in (shared or {}).items():
             if is_sequence(value) and not self._holds_lists.get(name, True):
                 raise ValueError(f"shared[{name!r}] must be a single value, as that column holds no lists")
-        overrides = overrides_of(config)
-        settings = read_settings_of(config, overrides)
-        with process_patch(overrides):
-            inputs = inputs_of(data, "data", self._lists_in_dicts)
-            for its in inputs if shared else ():
-                its.share(dict(shared or {}), describe)
-            return method(inputs, settings)
 
     @contextlib.contextmanager
     def _recommender(

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import holdall
@@ -78,8 +79,32 @@ def train_and_load_spread_a_model_over_the_ranks(world):
         shared.evaluate("typo.csv" if world.rank() == 1 else ratings)
     with pytest.raises(ValueError, match=r"disagree.*save"):
         shared.save(f"{folder}{world.rank()}")
+    for config, message in [
+        ({"read.decimal": "bad"}, "read.decimal"),
+        ({3: 4}, "3"),
+        ({"read.quotes": False}, "disagree.*read"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=message):
+            shared.predict(ratings, config=config if world.rank() == 1 else None)
     expected = shared.predict(ratings)
     np.testing.assert_allclose(expected, alone.predict(ratings), atol=1e-3)
     for loaded in (holdall.load(folder), holdall.load(folder, group=world)):
         np.testing.assert_allclose(loaded.predict(ratings), expected, atol=1e-6)
         assert loaded.evaluate(ratings) == pytest.approx(shared.evaluate(ratings), abs=1e-6)
+
+
+@case
+def side_files_and_shared_cells_must_be_the_same_on_all_ranks(world):
+    rows = {"label": [0, 1, 1, 0] * 50, "user": ["a", "b", "c", "d"] * 50, "item": ["x", "y"] * 100}
+    same, own = (
+        [pd.DataFrame({"user": list("abcd"), "age": [1, 2, 3, last]})] for last in (4, 4 + world.rank())
+    )
+    folder = Path(os.environ["FOLDER"] + "-joined")
+    model = holdall.train(pd.DataFrame(rows), "label", epochs=1, join=same, out=folder)
+    with pytest.raises(ValueError, match=r"disagree.*shared cells"):
+        model.predict(pd.DataFrame({"item": ["x", "y"]}), shared={"user": "abc"[world.rank()]})
+    with pytest.raises(ValueError, match="read different data"):
+        holdall.load(folder, group=world, join=own)
+    # That fails the job, so it comes last.
+    with pytest.raises((ValueError, holdall.distributed.PeerError), match="read different data"):
+        holdall.train(pd.DataFrame(rows), "label", epochs=1, join=own)

@@ -139,6 +139,18 @@ def test_a_bad_row_is_named_by_its_line_or_skipped_in_its_place(command, frame, 
     assert spread.stderr.count(f"1 bad line(s) of 60,000; the first is {path}:{line}:") == 1
 
 
+@pytest.mark.parametrize("cell", ['"\n" 0', '"a\nb" x'])
+def test_stray_quotes_cost_no_good_row(command, frame, model, tmp_path, cell):
+    notes = np.where(np.arange(ROWS) % 2125 == 2000, "STRAY", "plain")
+    path = write(frame.assign(note=notes), "plain", tmp_path)
+    path.write_text(path.read_text().replace("STRAY", cell))
+    for result in outputs(
+        command, "predict", model, path, "--keep", "user", "--set", "read.skip_bad_lines=true"
+    ):
+        users = [user for user, value in csv.reader(result.stdout.splitlines()) if value != "nan"]
+        assert users == list(frame["user"][notes == "plain"])
+
+
 def test_evaluating_with_groups_and_importance_matches_one_process(command, frame, model, tmp_path):
     arguments = ["eval", model, write(frame, "plain", tmp_path), "--group", "zip", "--importance", "--json"]
     arguments += ["--set", "distributed.timeout=60"]

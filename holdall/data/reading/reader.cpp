@@ -8,12 +8,14 @@
 #include "holdall/base/log.h"
 #include "holdall/base/random.h"
 #include "holdall/base/text.h"
+#include "holdall/config/config.h"
 #include "holdall/data/reading/input_share.h"
 #include "holdall/data/reading/totals.h"
 #include "holdall/data/source/column_names.h"
 #include "holdall/data/text/text_source.h"
 #include "holdall/data/values/numbers.h"
 #include "holdall/data/values/style.h"
+#include "holdall/io/checksum.h"
 
 namespace holdall::detail {
 namespace {
@@ -30,12 +32,26 @@ void drop_weightless_rows(ColumnBlock& block, const TypedColumn& weights) {
   block.keep_rows(kept);
 }
 
+// What ranks must have in common, beside the inputs' bytes.
+std::string describe_reading(const Inputs& inputs, const ReadOptions& options) {
+  std::string cells;
+  for (const Input& input : inputs) {
+    for (const auto& [name, value] : input.partition()) cells += fmt::format("{}={}/", name, value);
+    for (const SharedCell& cell : input.shared)
+      cells += fmt::format("{}={} {}:{},", cell.column, static_cast<int>(cell.type), cell.bytes.size(),
+                           cell.bytes);
+  }
+  return fmt::format("read(settings={}, shared cells={})",
+                     text_checksum(config::Config<ReadOptions>(options).save()), text_checksum(cells));
+}
+
 }  // namespace
 
 Reader::Reader(Inputs inputs, const ReadOptions& options, Ranks ranks, const ProgressHandler& progress,
                const std::string& temp_dir)
     : inputs_(std::move(inputs)), options_(options), ranks_(std::move(ranks)), progress_(progress) {
   ranks_.together("refuse_pipes()", [&] { ranks_.refuse_pipes(inputs_); });
+  if (!ranks_.is_alone()) agree(ranks_.group(), describe_reading(inputs_, options_));
   const bool has_frames =
       std::ranges::any_of(inputs_, [](const Input& input) { return input.source != nullptr; });
   if (!ranks_.is_alone() && ranks_.max<int>(has_frames || inputs_.empty() ? 1 : 0) == 0) {

@@ -30,6 +30,14 @@ bool starts_cell(std::string_view text, std::size_t position, const Dialect& dia
          text.substr(0, position).ends_with(dialect.delimiter + dialect.delimiter_tail);
 }
 
+// Where the text ends too soon to tell, it does.
+bool may_end_cell(std::string_view rest, const Dialect& dialect) {
+  while (!rest.empty() && is_padding(rest.front(), dialect.delimiter)) rest.remove_prefix(1);
+  return rest.empty() || rest.front() == '\n' ||
+         (rest.front() == dialect.delimiter &&
+          dialect.delimiter_tail.starts_with(rest.substr(1, dialect.delimiter_tail.size())));
+}
+
 }  // namespace
 
 std::size_t whole_records_length(std::string_view text, const Dialect& dialect) {
@@ -41,10 +49,12 @@ std::size_t whole_records_length(std::string_view text, const Dialect& dialect) 
     const std::size_t line_break = text.substr(from, quote - from).rfind('\n');
     if (line_break != kNone) length = from + line_break + 1;
     if (quote == kNone) return length;
-    const std::size_t end =
-        starts_cell(text, quote, dialect) ? closing_quote(text, quote + 1, dialect) : quote;
+    const bool opens = starts_cell(text, quote, dialect);
+    const std::size_t end = opens ? closing_quote(text, quote + 1, dialect) : quote;
     if (end == kNone) return length;
-    from = end + 1;
+    // After a malformed record, the splitter goes on from its second line.
+    from = !opens || may_end_cell(text.substr(end + 1), dialect) ? end + 1 : text.find('\n', length);
+    if (from == kNone) return length;
   }
 }
 
@@ -55,20 +65,24 @@ bool RecordSplitter::next() {
     line_ = next_line_++;
     cells_.clear();
     const std::size_t unescaped = unescaped_.size();
-    const std::string_view record = rest_;
+    record_ = rest_;
     try {
       split_record();
-      if (has_nul_ && record.substr(0, record.size() - rest_.size()).find('\0') != kNone)
+      if (has_nul_ && record_.substr(0, record_.size() - rest_.size()).find('\0') != kNone)
         fail("{}: the line holds a NUL byte, so the file is damaged or is not text", place());
     } catch (const ValueError&) {
-      rest_ = record.substr(std::min(record.find('\n'), record.size() - 1) + 1);
-      next_line_ = line_ + 1;
+      go_to_second_line();
       unescaped_.resize(unescaped);
       throw;
     }
     if (!cells().empty()) return true;
   }
   return false;
+}
+
+void RecordSplitter::go_to_second_line() {
+  rest_ = record_.substr(std::min(record_.find('\n'), record_.size() - 1) + 1);
+  next_line_ = line_ + 1;
 }
 
 void RecordSplitter::split_record() {

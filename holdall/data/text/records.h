@@ -40,6 +40,8 @@ class RecordSplitter {
   /// Moves to the next record that is not blank. False at the end. After it has thrown ValueError for a
   /// malformed record, it goes on from that record's second line.
   bool next();
+  /// Makes it do so after this record too.
+  void go_to_second_line();
 
   /// Without quotes and surrounding spaces. Their texts last as long as the splitter, and eight bytes can be
   /// read from each one's start if they can be from the text's end.
@@ -61,6 +63,8 @@ class RecordSplitter {
   std::string_view take_quoted();
 
   std::string_view rest_;
+  /// From the current record's start on.
+  std::string_view record_;
   std::int64_t line_ = 0;
   std::int64_t next_line_;
   Dialect dialect_;

@@ -2,7 +2,7 @@
 
 #include "holdall/base/fail.h"
 #include "holdall/base/unicode.h"
-#include "holdall/data/text/sniff.h"
+#include "holdall/data/text/table_start.h"
 
 namespace holdall::detail {
 

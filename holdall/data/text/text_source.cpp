@@ -39,8 +39,8 @@ class TextPiece final : public SourcePiece {
   // `add_row()` takes the current record and returns whether it is a row. `add_empty_row()` stands in for a
   // malformed one.
   template <class AddRow, class AddEmptyRow>
-  static ColumnBlock for_each_record(RecordSplitter& records, const DecodeOptions& options,
-                                     const AddRow& add_row, const AddEmptyRow& add_empty_row) {
+  ColumnBlock for_each_record(RecordSplitter& records, const DecodeOptions& options, const AddRow& add_row,
+                              const AddEmptyRow& add_empty_row) const {
     ColumnBlock block;
     while (true) {
       try {
@@ -49,6 +49,7 @@ class TextPiece final : public SourcePiece {
       } catch (const ValueError& error) {
         if (!options.skips_bad_lines) throw;
         block.bad_rows.add(records.line(), error.what());
+        if (records.spans_lines() && holds_rows(records)) records.go_to_second_line();
         if (!options.keeps_bad_lines) continue;
         add_empty_row();
         block.is_good.resize(block.rows(), 1);
@@ -58,6 +59,15 @@ class TextPiece final : public SourcePiece {
     }
     if (!block.is_good.empty()) block.is_good.resize(block.rows(), 1);
     return block;
+  }
+
+  // Whether the lines within a quoted cell have the delimiters of rows, as between two stray quotes.
+  bool holds_rows(const RecordSplitter& records) const {
+    return std::ranges::any_of(records.cells(), [&](std::string_view cell) {
+      const std::ptrdiff_t inner_lines = std::ranges::count(cell, '\n') - 1;
+      return inner_lines > 0 && std::ranges::count(cell, layout_.dialect.delimiter) >=
+                                    inner_lines * static_cast<std::ptrdiff_t>(layout_.cells - 1);
+    });
   }
 
   // Two stray quotes would make one row of all between them. TSV is often written without quoting, while in

@@ -138,8 +138,11 @@ class Preparation::Steps {
         data_.notes.emplace_back(LogLevel::warning, std::move(warning));
     }
     std::vector<SideInput> sides = read_side_inputs(given.joins, options.read, options.progress);
+    std::uint64_t sides_checksum = 0;
+    for (const SideInput& side : sides) sides_checksum += side.checksum();
+    ranks_.verify(sides_checksum, sides.size() == 1 ? sides.front().info.name : "the side files");
     train_input = std::make_unique<StoredInput>(read(train, sides));
-    for (const SideInput& side : sides) train_input->checksum += side.checksum();
+    train_input->checksum += sides_checksum;
     attach_side_files(data_.encoder, std::move(sides), options.read);
     valid_input = read_held_out(valid);
   }
