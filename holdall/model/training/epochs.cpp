@@ -1,11 +1,11 @@
 #include "holdall/model/training/epochs.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <exception>
 #include <utility>
 
-#include <atomic>
 #include "holdall/base/fail.h"
 #include "holdall/base/log.h"
 #include "holdall/base/parallel.h"
@@ -148,9 +148,18 @@ class Epochs {
     if (coordinator_.leads())
       log(LogLevel::info, fmt::format("saved a checkpoint after step {}; --resume goes on from there",
                                       report_.profile.time.steps));
+    wait_for_all_to_save();
     if (interruption_) std::rethrow_exception(interruption_);
     if (StopSignals::has_come()) throw Interrupted();
     throw PeerError("another rank was interrupted");
+  }
+
+  // The first rank to stop ends the job, which would fail the last collective of a slower rank's save.
+  void wait_for_all_to_save() const {
+    try {
+      agree(coordinator_.group(), "stop_after_checkpoint()");
+    } catch (const PeerError&) {  // NOLINT(bugprone-empty-catch): a quicker rank has ended the job
+    }
   }
 
   void add_to_curve(int epoch, const StepSums& step, Stretch& stretch) {
