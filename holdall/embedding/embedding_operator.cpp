@@ -34,6 +34,11 @@ Lookup::~Lookup() = default;
 Lookup::Lookup(Lookup&&) noexcept = default;
 Lookup& Lookup::operator=(Lookup&&) noexcept = default;
 
+void Lookup::show_next_as(const Batch& batch) {
+  if (!state_) state_ = std::make_unique<detail::LookupState>();
+  state_->shown = batch;
+}
+
 std::int64_t Lookup::bounds_violations() const {
   if (!state_) return 0;
   return state_->on_device ? state_->on_device->count_violations() : state_->violations;

@@ -37,6 +37,9 @@ class Lookup {
   std::int64_t bounds_violations() const;
   /// Passes with an unobserved lookup, as for validation, are no steps to the operator's observers.
   void set_observed(bool observed) { observed_ = observed; }
+  /// For a caller that has merged equal bags itself: in the next forward pass, the observers see this batch
+  /// in place of the merged one. Its arrays must lie in the host's memory, and last until that pass returns.
+  void show_next_as(const Batch& batch);
 
  private:
   friend class EmbeddingOperator;

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "holdall/base/memory.h"
@@ -53,6 +54,8 @@ struct LookupState {
   /// The step by which observers know its forward pass, or 0, and what they watch to see that pass end.
   std::int64_t open_step = 0;
   std::shared_ptr<const void> is_open;
+  /// What observers are to see of the next forward pass, in place of its own batch.
+  std::optional<Batch> shown;
   Optimizer optimizer;
   std::size_t output_size = 0;
   std::int64_t violations = 0;

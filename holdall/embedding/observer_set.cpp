@@ -20,6 +20,13 @@ void name_tables(std::vector<Table>& tables) {
   }
 }
 
+void count_ids(const Batch& batch, const OperatorInfo& shapes, std::span<std::int64_t> by_table) {
+  std::vector<BagRange> ranges;
+  lay_out(batch, shapes.tables, {.pooling = shapes.pooling, .feature_tables = shapes.feature_tables}, ranges);
+  for (const BagRange& range : ranges)
+    by_table[range.table] += batch.offsets[range.end_bag] - batch.offsets[range.first_bag];
+}
+
 // The batch that a forward pass made of the given one, on the host.
 class ObservedBatch {
  public:
@@ -100,7 +107,7 @@ void ObserverSet::finish(PassTiming& timing, bool has_late_counts) const {
 }
 
 void ObserverSet::end_forward(const std::shared_ptr<PassTiming>& timing, const Batch& batch,
-                              LookupState& lookup) const {
+                              LookupState& lookup, const std::optional<Batch>& shown) const {
   lookup.open_step = ++steps;
   if (!timing) return;
   finish(*timing, lookup.on_device != nullptr);
@@ -109,12 +116,13 @@ void ObserverSet::end_forward(const std::shared_ptr<PassTiming>& timing, const B
   const std::size_t tables = shapes.tables.size();
   std::vector<std::int64_t> own_counts(2 * tables);
   for (const Piece& piece : lookup.pieces) {
-    own_counts[piece.table] += static_cast<std::int64_t>(piece.ids());
+    if (!shown) own_counts[piece.table] += static_cast<std::int64_t>(piece.ids());
     own_counts[tables + piece.table] += piece.bad_ids;
   }
-  const LateCounts counts = lookup.on_device ? lookup.on_device->counts() : LateCounts{own_counts};
+  if (shown) count_ids(*shown, shapes, own_counts);
+  const LateCounts counts = lookup.on_device && !shown ? lookup.on_device->counts() : LateCounts{own_counts};
   ObservedBatch observed;
-  const auto get_batch = [&] { return observed.get(batch, shapes, lookup); };
+  const auto get_batch = [&] { return shown ? *shown : observed.get(batch, shapes, lookup); };
   const ObservedForward pass{.step = lookup.open_step,
                              .timing = timing,
                              .ids = counts.values.first(tables),

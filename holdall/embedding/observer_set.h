@@ -24,7 +24,8 @@ class ObserverSet {
   /// Null if nobody observes, and the methods below then do nothing with it.
   std::shared_ptr<PassTiming> begin() const;
   /// Counts the step. It may run on several threads at once.
-  void end_forward(const std::shared_ptr<PassTiming>& timing, const Batch& batch, LookupState& lookup) const;
+  void end_forward(const std::shared_ptr<PassTiming>& timing, const Batch& batch, LookupState& lookup,
+                   const std::optional<Batch>& shown) const;
   void end_backward(const std::shared_ptr<PassTiming>& timing, std::int64_t step,
                     const LateCounts& distinct_rows) const;
   bool is_watched() const { return !attachments_.empty(); }

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "holdall/embedding/embedding_operator.h"
@@ -85,12 +86,13 @@ class OperatorCore {
     lookup.is_open.reset();
     lookup.on_device = nullptr;
     lookup.owner = 0;
+    const std::optional<Batch> shown = std::exchange(lookup.shown, std::nullopt);
     const auto timing = is_observed ? observers.begin() : nullptr;
     pass();
     count_violations(batch, lookup);
     lookup.optimizer = optimizer;
     lookup.owner = id;
-    if (is_observed) observers.end_forward(timing, batch, lookup);
+    if (is_observed) observers.end_forward(timing, batch, lookup, shown);
   }
 
   /// Runs `pass`, which fills `lookup` and reads no row.

@@ -7,6 +7,8 @@
 #include <utility>
 
 #include "holdall/base/random.h"
+#include "holdall/base/simd.h"
+#include "holdall/model/network/field_pass.h"
 #include "holdall/model/network/growth.h"
 #include "tests/support/support.h"
 
@@ -129,23 +131,29 @@ struct Formula {
   std::size_t output = 0;
 };
 
-// One tile of random values, run forward and backward.
+// A batch of random values, run forward and backward. Each field has fewer rows than the one after it, and
+// the last has one for each example.
 struct Trial {
-  static constexpr std::size_t kRows = 5;
-
   Trial(const ModelOptions& options, const std::vector<int>& widths, std::size_t its_numbers,
-        std::size_t outputs = 1)
+        std::size_t outputs = 1, std::size_t its_examples = 5)
       : network(options, widths, its_numbers, outputs, {kPairScale, options.kind == ModelKind::deepfm}),
+        pass(network),
+        examples(its_examples),
         numbers(its_numbers),
-        scores(kRows * outputs) {
-    for (const int column_width : widths) width += detail::table_dim(options, column_width, outputs);
+        scores(examples * outputs) {
+    for (const detail::Network::Field& field : network.fields()) {
+      const std::size_t size = std::max<std::size_t>(1, examples * (sizes.size() + 1) / widths.size());
+      sizes.push_back(static_cast<std::int32_t>(size));
+      starts.push_back(starts.back() + size * field.columns);
+      for (std::size_t example = 0; example < examples; ++example) slots.push_back((example + 1) % size);
+    }
     parameters = draw(network.layout().parameters);
     gradients.assign(parameters.size(), NAN);
-    pooled = draw(kRows * width);
-    d_pooled.assign(pooled.size(), NAN);
-    ranks = draw(kRows * numbers);
+    rows = draw(starts.back());
+    d_rows.assign(rows.size(), NAN);
+    ranks = draw(examples * numbers);
     d_scores = draw(scores.size());
-    tile = {.rows = kRows, .parameters = parameters.data(), .gradients = gradients.data()};
+    tile = {.rows = examples, .gradients = gradients.data()};
   }
 
   std::vector<float> draw(std::size_t count) {
@@ -154,38 +162,61 @@ struct Trial {
     return values;
   }
 
-  static detail::Matrix view(std::vector<float>& values) {
-    return {values.data(), kRows, values.size() / kRows, values.size() / kRows};
+  detail::Matrix view(std::vector<float>& values) const {
+    return {values.data(), examples, values.size() / examples, values.size() / examples};
   }
 
-  double forward() {
-    network.forward(tile, view(pooled), view(ranks), view(scores));
+  // An example's row of each field, side by side.
+  Doubles rows_of(std::size_t example, const Doubles& all) const {
+    Doubles its;
+    for (std::size_t field = 0; field < sizes.size(); ++field) {
+      const std::size_t columns = network.fields()[field].columns;
+      std::copy_n(&all[starts[field] + slots[field * examples + example] * columns], columns,
+                  std::back_inserter(its));
+    }
+    return its;
+  }
+
+  double forward() { return forward_with(pass); }
+  double forward_with(detail::FieldPass& fields) {
+    fields.forward({examples, sizes, {slots.data(), examples}, rows.data()}, parameters.data(), 2);
+    fields.make_room_for_gradients();
+    fields.prepare(tile, 0);
+    network.forward(tile, view(ranks), view(scores));
     return std::inner_product(scores.begin(), scores.end(), d_scores.begin(), 0.0);
   }
-  void backward() { network.backward(tile, view(pooled), view(ranks), view(d_scores), view(d_pooled)); }
+  void backward() {
+    network.backward(tile, view(ranks), view(d_scores));
+    pass.backward(d_rows.data(), gradients.data(), 2, {});
+  }
 
   detail::Network network;
+  detail::FieldPass pass;
+  std::size_t examples;
   std::size_t numbers;
-  std::size_t width = 0;
   detail::RandomStream random{11};
-  std::vector<float> parameters, gradients, pooled, d_pooled, ranks, d_scores;
+  std::vector<std::int32_t> sizes;
+  std::vector<std::size_t> starts = {0};
+  std::vector<std::uint32_t> slots;
+  std::vector<float> parameters, gradients, rows, d_rows, ranks, d_scores;
   std::vector<float> scores;
   detail::Tile tile;
 };
 
+// It checks the gradient of every `step`-th value.
 void check(const ModelOptions& options, const std::vector<int>& widths, std::size_t numbers,
-           std::size_t outputs = 1) {
-  Trial trial(options, widths, numbers, outputs);
+           std::size_t outputs = 1, std::size_t examples = 5, std::size_t step = 1) {
+  Trial trial(options, widths, numbers, outputs, examples);
   trial.forward();
   trial.backward();
   Formula formula{
       trial.network.layout(), options, widths, {trial.parameters.begin(), trial.parameters.end()}, outputs};
-  Doubles pooled(trial.pooled.begin(), trial.pooled.end());
+  Doubles rows(trial.rows.begin(), trial.rows.end());
   const auto score = [&](std::size_t place) {
     const std::size_t row = place / outputs;
     formula.output = place % outputs;
     const auto ranks = std::span(trial.ranks).subspan(row * numbers, numbers);
-    return formula.score(&pooled[row * trial.width], {ranks.begin(), ranks.end()});
+    return formula.score(trial.rows_of(row, rows).data(), {ranks.begin(), ranks.end()});
   };
   const auto slope = [&](double& value) {
     constexpr double kStep = 1e-6;
@@ -198,9 +229,9 @@ void check(const ModelOptions& options, const std::vector<int>& widths, std::siz
     return change / (2 * kStep);
   };
   for (std::size_t i = 0; i < trial.scores.size(); ++i) ASSERT_NEAR(trial.scores[i], score(i), 1e-4);
-  for (std::size_t i = 0; i < pooled.size(); ++i) ASSERT_NEAR(trial.d_pooled[i], slope(pooled[i]), 1e-4) << i;
+  for (std::size_t i = 0; i < rows.size(); i += step) ASSERT_NEAR(trial.d_rows[i], slope(rows[i]), 1e-4) << i;
   for (const detail::ParameterBlock& block : formula.layout.blocks) {
-    for (std::size_t i = block.offset; i < block.offset + block.rows * block.columns; ++i) {
+    for (std::size_t i = block.offset; i < block.offset + block.rows * block.columns; i += step) {
       ASSERT_NEAR(trial.gradients[i], slope(formula.parameters[i]), 1e-4) << block.name;
     }
   }
@@ -226,6 +257,25 @@ TEST_P(Networks, MatchTheirFormulaInEachOfSeveralOutputs) {
   check({.kind = GetParam(), .dim = 2, .hidden = {}, .cross_rank = 2}, {0, 0}, 1, 2);
 }
 
+// The terms span several runs of vectors, and a field's rows several blocks.
+TEST_P(Networks, MatchTheirFormulaWithWideLayersOnEachInstructionSet) {
+  for (const std::string& name : instruction_sets()) {
+    set_instruction_set(name);
+    check({.kind = GetParam(), .dim = 16, .hidden = {171}, .cross_layers = 1, .cross_rank = 2}, {0, 0}, 1, 1,
+          35, 293);
+  }
+  set_instruction_set("auto");
+}
+
+TEST_P(Networks, ScoreTheSameWhenTheFieldsArePooledOneByOne) {
+  Trial trial({.kind = GetParam(), .dim = 3, .hidden = {7, 5}, .cross_rank = 2}, {0, 5, 0, 1}, 2);
+  trial.forward();
+  const std::vector<float> together = std::exchange(trial.scores, trial.draw(trial.scores.size()));
+  detail::FieldPass frugal(trial.network, 0);
+  trial.forward_with(frugal);
+  EXPECT_EQ(trial.scores, together);
+}
+
 // A field comes before the two known ones, and a number before the known ones.
 TEST_P(Networks, KeepTheirScoresWhenTheyGetMoreFeatures) {
   const ModelOptions options{.kind = GetParam(), .dim = 3, .hidden = {4}, .cross_rank = 2};
@@ -235,10 +285,12 @@ TEST_P(Networks, KeepTheirScoresWhenTheyGetMoreFeatures) {
     later.network.layout().initialise(later.parameters, 1);
     detail::carry_over(earlier.network, earlier.parameters, {{1, 2}, numbers}, later.network,
                        later.parameters);
-    std::ranges::fill(later.pooled, 0.0F);
-    for (std::size_t row = 0; row < Trial::kRows; ++row) {
-      std::copy_n(&earlier.pooled[row * earlier.width], earlier.width,
-                  &later.pooled[(row + 1) * later.width - earlier.width]);
+    later.sizes = {1, earlier.sizes[0], earlier.sizes[1]};
+    later.rows.assign(later.network.fields()[0].columns, 0);
+    later.rows.insert(later.rows.end(), earlier.rows.begin(), earlier.rows.end());
+    later.slots.assign(later.examples, 0);
+    later.slots.insert(later.slots.end(), earlier.slots.begin(), earlier.slots.end());
+    for (std::size_t row = 0; row < later.examples; ++row) {
       std::copy_n(earlier.ranks.data() + row * earlier.numbers, earlier.numbers,
                   later.ranks.data() + row * later.numbers + 1);
     }
@@ -254,13 +306,13 @@ TEST(Dropout, GradientsFollowTheDroppedUnits) {
   for (std::size_t row = 0; row < trial.tile.rows; ++row) trial.tile.dropout_keys.push_back({7, row});
   EXPECT_GT(std::abs(trial.forward() - without), 0.01);
   trial.backward();
-  for (std::size_t i = 0; i < trial.pooled.size(); ++i) {
+  for (std::size_t i = 0; i < trial.rows.size(); ++i) {
     constexpr float kStep = 1e-3F;
-    trial.pooled[i] += kStep;
+    trial.rows[i] += kStep;
     const double above = trial.forward();
-    trial.pooled[i] -= 2 * kStep;
-    EXPECT_NEAR(trial.d_pooled[i], (above - trial.forward()) / (2 * kStep), 2e-3) << i;
-    trial.pooled[i] += kStep;
+    trial.rows[i] -= 2 * kStep;
+    EXPECT_NEAR(trial.d_rows[i], (above - trial.forward()) / (2 * kStep), 2e-3) << i;
+    trial.rows[i] += kStep;
   }
 }
 

@@ -67,7 +67,7 @@ TEST(DenseAdam, FollowsTheFormula) {
   for (int step = 1; step <= 5; ++step) {
     *parts[0].resize(1) = static_cast<float>(step);
     *parts[1].resize(1) = -2.5F;
-    adam.step(parameters, parts, {.learning_rate = 0.125F, .weight_decay = 0.5F});
+    adam.step(parameters, {parts}, {.learning_rate = 0.125F, .weight_decay = 0.5F});
     first = 0.9 * first + 0.1 * (step - 2.5);
     second = 0.999 * second + 0.001 * (step - 2.5) * (step - 2.5);
     expected -= 0.125 * (0.5 * expected +

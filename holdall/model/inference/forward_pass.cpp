@@ -18,11 +18,13 @@ std::size_t tile_rows_for(std::size_t examples) {
   return std::max(examples <= 128 ? std::size_t{64} : 128, (examples + kMaxTiles - 1) / kMaxTiles);
 }
 
+int threads_for_batch(std::size_t examples) { return examples <= tile_rows_for(1) ? 1 : get_num_threads(); }
+
 std::size_t ForwardPass::look_up() {
   const std::size_t count = batch.size();
-  pooled.resize(count * model_.tables.output_dim());
+  rows.resize(model_.tables.output_size(distinct.bags()));
   scores.resize(count * model_.labels());
-  model_.tables.forward({batch.indices, batch.offsets, batch.id_weights}, pooled.span(), lookup);
+  model_.tables.forward(distinct.bags(), rows.span(), lookup);
   tile_rows = tile_rows_for(count);
   if (count != batch.whole_size && count != 0) {
     // A rank's share is seldom a round number, and a last tile of a few rows would cost nearly a whole one.
@@ -30,6 +32,10 @@ std::size_t ForwardPass::look_up() {
     tile_rows = (count + tiles - 1) / tiles;
   }
   return (count + tile_rows - 1) / tile_rows;
+}
+
+void ForwardPass::pool() {
+  fields.forward(distinct.fields(rows.data()), model_.parameters.data(), threads_for_batch(batch.size()));
 }
 
 Matrix ForwardPass::rows_of(std::size_t tile, float* values, std::size_t columns) const {
@@ -40,9 +46,8 @@ Matrix ForwardPass::rows_of(std::size_t tile, float* values, std::size_t columns
 void ForwardPass::score_tile(std::size_t index, Tile& tile) {
   const Matrix score = rows_of(index, scores.data(), model_.labels());
   tile.rows = score.rows;
-  tile.parameters = model_.parameters.data();
-  model_.network->forward(tile, rows_of(index, pooled.data(), pooled.size() / batch.size()),
-                          rows_of(index, batch.quantiles.data(), batch.quantiles.size() / batch.size()),
+  fields.prepare(tile, index * tile_rows);
+  model_.network->forward(tile, rows_of(index, batch.quantiles.data(), batch.quantiles.size() / batch.size()),
                           score);
 }
 
@@ -53,6 +58,7 @@ std::span<const float> ForwardPass::predict(Examples examples) {
   count_ = padded_.size();
   padded_.resize(round_up(count_, kRowMultiple), Example(blank_.data()));
   batch.assemble(padded_, model_.encoder.features);
+  distinct.take(batch, model_.encoder.features, true, threads_for_batch(batch.size()));
   // Before, as a file that was cut short cannot be read; after, as one that changed gave wrong rows.
   if (model_.mapped) model_.mapped->check_unchanged();
   look_up();
@@ -64,6 +70,7 @@ std::span<const float> ForwardPass::predict(Examples examples) {
 std::span<const float> ForwardPass::predict_again() {
   const int threads = get_num_threads();
   tiles_.resize(threads);
+  pool();
   parallel_for(static_cast<std::int64_t>((batch.size() + tile_rows - 1) / tile_rows), threads,
                [&](std::size_t index, int worker) {
                  score_tile(index, tiles_[worker]);

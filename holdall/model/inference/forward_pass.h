@@ -4,7 +4,9 @@
 #include <span>
 #include <vector>
 
+#include "holdall/model/inference/distinct_batch.h"
 #include "holdall/model/inference/inference_model.h"
+#include "holdall/model/network/field_pass.h"
 
 namespace holdall::detail {
 
@@ -16,29 +18,39 @@ inline constexpr std::size_t kMaxTiles = 32;
 /// The examples in each tile of a batch that one process has whole.
 std::size_t tile_rows_for(std::size_t examples);
 
+/// A batch of one tile is not worth waking other threads for.
+int threads_for_batch(std::size_t examples);
+
 /// Takes batches through a model, in tiles whose size depends on the batch's size alone.
 class ForwardPass {
  public:
   /// The tables' monitors do not see it, unless its `lookup` is told otherwise.
-  explicit ForwardPass(const InferenceModel& model) : model_(model) { lookup.set_observed(false); }
+  explicit ForwardPass(const InferenceModel& model) : fields(*model.network), model_(model) {
+    lookup.set_observed(false);
+  }
 
-  /// Looks up the rows of the batch that it holds. Returns the number of tiles.
+  /// Looks up the rows of `distinct`, which is that of `batch`. Returns the number of tiles.
   std::size_t look_up();
-  /// Runs the network on one tile.
+  /// After that, pools each example's terms with the dense layers as they are now.
+  void pool();
+  /// After that, runs the rest of the network on one tile.
   void score_tile(std::size_t index, Tile& tile);
 
   /// Assembles the examples into `batch`, which it pads so that no prediction depends on the other rows.
   /// The predictions are `[examples, labels]`, and last until the next call.
   std::span<const float> predict(Examples examples);
-  /// After that, for `pooled` and the batch's quantiles as they are now.
+  /// After that, for the slots of `distinct` and the batch's quantiles as they are now.
   std::span<const float> predict_again();
 
   /// A tile's rows of an array that has `columns` values for each example.
   Matrix rows_of(std::size_t tile, float* values, std::size_t columns) const;
 
   ExampleBatch batch;
+  DistinctBatch distinct;
   Lookup lookup;
-  Scratch<float> pooled;
+  /// The rows of `distinct`.
+  Scratch<float> rows;
+  FieldPass fields;
   Scratch<float> scores;
   std::size_t tile_rows = 0;
 

@@ -12,16 +12,12 @@ namespace holdall::detail {
 
 namespace {
 
-// A column, with the places of what it gives the network.
+// A column, with what it gives the network.
 struct InputColumn {
-  struct Slice {
-    bool is_quantile;
-    std::size_t first;
-    std::size_t width;
-  };
-
   std::size_t column = 0;
-  std::vector<Slice> slices;
+  std::vector<std::size_t> features;
+  /// Places among the quantiles.
+  std::vector<std::size_t> numbers;
 };
 
 bool is_input(const Schema& schema, std::size_t column) {
@@ -31,18 +27,17 @@ bool is_input(const Schema& schema, std::size_t column) {
 std::vector<InputColumn> input_columns(const InferenceModel& model) {
   const Schema& schema = model.encoder.schema;
   std::vector<InputColumn> columns(schema.columns.size());
-  std::size_t pooled = 0;
+  std::size_t features = 0;
   std::size_t numbers = 0;
   for (const Feature& feature : model.encoder.features) {
-    const auto width = static_cast<std::size_t>(model.tables.tables()[feature.table].dim);
     const auto add_to = [&](InputColumn& its) {
-      its.slices.push_back({false, pooled, width});
-      if (feature.type == FeatureType::number) its.slices.push_back({true, numbers, 1});
+      its.features.push_back(features);
+      if (feature.type == FeatureType::number) its.numbers.push_back(numbers);
     };
     add_to(columns[feature.column]);
     if (const auto join = schema.columns[feature.column].join)
       add_to(columns[schema.joins[*join].key_column]);
-    pooled += width;
+    ++features;
     numbers += feature.type == FeatureType::number ? 1 : 0;
   }
   for (std::size_t column = 0; column < columns.size(); ++column) columns[column].column = column;
@@ -51,30 +46,20 @@ std::vector<InputColumn> input_columns(const InferenceModel& model) {
 }
 
 // The examples come in a random order, so to give each the next one's values is to shuffle them.
-class Shuffler {
- public:
-  Shuffler(ForwardPass& pass, std::size_t rows)
-      : pass_(pass),
-        rows_(rows),
-        pooled_(pass.pooled.span().begin(), pass.pooled.span().end()),
-        quantiles_(pass.batch.quantiles) {}
-
-  void take_from(std::size_t rows_on, const InputColumn& column) const {
-    for (const auto [is_quantile, first, width] : column.slices) {
-      const std::vector<float>& source = is_quantile ? quantiles_ : pooled_;
-      float* const target = is_quantile ? pass_.batch.quantiles.data() : pass_.pooled.data();
-      const std::size_t stride = source.size() / pass_.batch.size();
-      for (std::size_t row = 0; row < rows_; ++row)
-        std::copy_n(&source[(row + rows_on) % rows_ * stride + first], width, target + row * stride + first);
-    }
+void rotate_column(ForwardPass& pass, const InputColumn& column, std::size_t rows, std::size_t rows_on) {
+  for (const std::size_t feature : column.features) {
+    std::uint32_t* const slots = pass.distinct.slots().of_field(feature);
+    std::rotate(slots, slots + rows_on, slots + rows);
   }
-
- private:
-  ForwardPass& pass_;
-  std::size_t rows_;
-  std::vector<float> pooled_;
-  std::vector<float> quantiles_;
-};
+  std::vector<float>& quantiles = pass.batch.quantiles;
+  const std::size_t stride = quantiles.size() / pass.batch.size();
+  std::vector<float> values(rows);
+  for (const std::size_t number : column.numbers) {
+    for (std::size_t row = 0; row < rows; ++row)
+      values[row] = quantiles[(row + rows_on) % rows * stride + number];
+    for (std::size_t row = 0; row < rows; ++row) quantiles[row * stride + number] = values[row];
+  }
+}
 
 // Weighted sums over the rows, in one array that the ranks can add up.
 class LossSums {
@@ -167,11 +152,10 @@ Importance measure_importance(const InferenceModel& model, const ExampleStore& e
     const Examples some = stream.next((rows + batches - 1) / batches);
     sums.add_plain(some, pass.predict(some));
     if (some.empty()) continue;
-    const Shuffler shuffler(pass, some.size());
     for (std::size_t column = 0; column < columns.size(); ++column) {
-      shuffler.take_from(1, columns[column]);
+      rotate_column(pass, columns[column], some.size(), 1);
       sums.add_shuffled(column, some, pass.predict_again());
-      shuffler.take_from(0, columns[column]);
+      rotate_column(pass, columns[column], some.size(), some.size() - 1);
       if (progress)
         progress({"shuffling the columns", static_cast<double>(batch) / static_cast<double>(batches),
                   sums.rows()});

@@ -6,20 +6,27 @@
 #include <span>
 
 #include "holdall/base/memory.h"
+#include "holdall/model/network/layers.h"
 #include "holdall/model/settings.h"
 
 namespace holdall::detail {
 
-/// Adds up some values of each part, from `first` on, in the parts' order.
-void sum_parts(std::span<const Scratch<float>> parts, std::size_t first, std::span<float> sums);
+/// A gradient that is the sum of several parts, in their order.
+struct GradientParts {
+  /// Adds up some values, from `first` on.
+  void sum(std::size_t first, std::span<float> sums) const;
+
+  std::span<const Scratch<float>> parts;
+  /// Here all parts but the first are zero.
+  std::span<const ParameterRange> in_first;
+};
 
 class DenseAdam {
  public:
   explicit DenseAdam(std::size_t parameters)
       : moments{Scratch<float>(parameters), Scratch<float>(parameters)} {}
 
-  /// The gradient is the sum of `parts`, in their order.
-  void step(std::span<float> parameters, std::span<const Scratch<float>> parts, const DenseOptions& options);
+  void step(std::span<float> parameters, const GradientParts& gradient, const DenseOptions& options);
 
   /// The first and the second moment of each parameter.
   std::array<Scratch<float>, 2> moments;

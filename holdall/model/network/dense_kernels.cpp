@@ -43,81 +43,59 @@ void pass_back_through_activation(const Matrix y, float scale, const Matrix dy) 
   }
 }
 
-void add_pairwise_sum(const Matrix input, std::size_t fields, float scale, const Matrix sums,
-                      const Matrix score) {
-  for (std::size_t row = 0; row < input.rows; ++row) {
-    Floats all_pairs = hn::Zero(kFloats);
-    for_each_vector(sums.columns, [&](std::size_t column, std::size_t lanes) HWY_ATTR {
-      Floats sum = hn::Zero(kFloats);
-      Floats pairs = hn::Zero(kFloats);
-      // Each field times the sum of those before it covers every pair once.
-      for (std::size_t field = 0; field < fields; ++field) {
-        const Floats values = Fp32::load(input[row] + field * sums.columns + column, lanes);
-        pairs = hn::MulAdd(values, sum, pairs);
-        sum += values;
-      }
-      Fp32::store(sum, sums[row] + column, lanes);
-      all_pairs += pairs;
-    });
-    *score[row] += scale * sum_lanes(all_pairs);
-  }
-}
-
-void add_pairwise_gradient(const Matrix input, std::size_t fields, float scale, const Matrix sums,
-                           const Matrix d_score, const Matrix d_input) {
-  for (std::size_t row = 0; row < input.rows; ++row) {
-    const Floats slope = splat(scale * *d_score[row]);
+void add_pairwise_sum(const Matrix sums, const Matrix squares, float scale, const Matrix score) {
+  for (std::size_t row = 0; row < sums.rows; ++row) {
+    Floats square = hn::Zero(kFloats);
     for_each_vector(sums.columns, [&](std::size_t column, std::size_t lanes) HWY_ATTR {
       const Floats sum = Fp32::load(sums[row] + column, lanes);
-      for (std::size_t at = column; at < fields * sums.columns; at += sums.columns) {
-        const Floats others = sum - Fp32::load(input[row] + at, lanes);
-        Fp32::store(hn::MulAdd(slope, others, Fp32::load(d_input[row] + at, lanes)), d_input[row] + at,
-                    lanes);
-      }
+      square = hn::MulAdd(sum, sum, square);
     });
+    *score[row] += scale / 2 * (sum_lanes(square) - *squares[row]);
   }
 }
 
-void copy_fields(FieldRun fields, const Matrix from, std::size_t from_step, const Matrix to,
-                 std::size_t to_step) {
-  with_width<16>(fields.width, [&]<std::size_t kWidth>() HWY_ATTR {
-    for (std::size_t row = 0; row < from.rows; ++row) {
-      for (std::size_t field = 0; field < fields.count; ++field) {
-        for_each_vector(kWidth != 0 ? kWidth : fields.width,
-                        [&](std::size_t column, std::size_t lanes) HWY_ATTR {
-                          Fp32::store(Fp32::load(from[row] + field * from_step + column, lanes),
-                                      to[row] + field * to_step + column, lanes);
-                        });
-      }
-    }
+void write_pairwise_gradient(const Matrix sums, float scale, const Matrix d_score, const Matrix d_sums,
+                             const Matrix d_squares) {
+  for (std::size_t row = 0; row < sums.rows; ++row) {
+    const float slope = scale * *d_score[row];
+    for_each_vector(sums.columns, [&](std::size_t column, std::size_t lanes) HWY_ATTR {
+      Fp32::store(splat(slope) * Fp32::load(sums[row] + column, lanes), d_sums[row] + column, lanes);
+    });
+    *d_squares[row] = -slope / 2;
+  }
+}
+
+void apply_adam(AdamStep step, std::span<const float> gradient, float* first, float* second, float* values) {
+  constexpr float kEps = 1e-8F;
+  // A dead unit's moments would decay into subnormal numbers, which are very slow on some processors.
+  constexpr float kFloor = 1e-30F;
+  for_each_vector(gradient.size(), [&](std::size_t at, std::size_t lanes) HWY_ATTR {
+    const Floats slope = Fp32::load(&gradient[at], lanes);
+    const Floats mean = hn::MulAdd(splat(AdamStep::kBeta1), Fp32::load(first + at, lanes),
+                                   hn::MulAdd(splat(1 - AdamStep::kBeta1), slope, splat(kFloor)));
+    const Floats square = hn::MulAdd(splat(AdamStep::kBeta2), Fp32::load(second + at, lanes),
+                                     hn::MulAdd(splat(1 - AdamStep::kBeta2) * slope, slope, splat(kFloor)));
+    const Floats move = splat(step.rate) * mean / (hn::Sqrt(square * splat(step.correction)) + splat(kEps));
+    const Floats value = hn::MulSub(splat(step.keep), Fp32::load(values + at, lanes), move);
+    Fp32::store(mean, first + at, lanes);
+    Fp32::store(square, second + at, lanes);
+    Fp32::store(value, values + at, lanes);
   });
 }
 
-void add_scaled_fields(FieldRun fields, const Matrix values, const Matrix factors, const Matrix sums) {
-  if (fields.width == 1) {
-    for (std::size_t row = 0; row < values.rows; ++row) {
-      for_each_vector(fields.count, [&](std::size_t at, std::size_t lanes) HWY_ATTR {
-        Fp32::store(hn::MulAdd(Fp32::load(factors[row] + at, lanes), Fp32::load(values[row] + at, lanes),
-                               Fp32::load(sums[row] + at, lanes)),
-                    sums[row] + at, lanes);
-      });
-    }
+void copy_matrix(const Matrix from, const Matrix to, Write write) {
+  if (from.columns == 1) {
+    for (std::size_t row = 0; row < from.rows; ++row)
+      *to[row] = write == Write::add ? *to[row] + *from[row] : *from[row];
     return;
   }
-  with_width<17>(fields.width, [&]<std::size_t kWidth>() HWY_ATTR {
-    const std::size_t width = kWidth != 0 ? kWidth : fields.width;
-    for (std::size_t row = 0; row < values.rows; ++row) {
-      for (std::size_t field = 0; field < fields.count; ++field) {
-        const Floats factor = splat(factors[row][field]);
-        for_each_vector(width, [&](std::size_t column, std::size_t lanes) HWY_ATTR {
-          const std::size_t at = field * width + column;
-          Fp32::store(
-              hn::MulAdd(factor, Fp32::load(values[row] + at, lanes), Fp32::load(sums[row] + at, lanes)),
-              sums[row] + at, lanes);
-        });
-      }
-    }
-  });
+  for (std::size_t row = 0; row < from.rows; ++row) {
+    for_each_vector(from.columns, [&](std::size_t column, std::size_t lanes) HWY_ATTR {
+      Floats values = Fp32::load(from[row] + column, lanes);
+      if (write == Write::add) values += Fp32::load(to[row] + column, lanes);
+      Fp32::store(values, to[row] + column, lanes);
+    });
+  }
 }
 
 }  // namespace holdall::detail::HWY_NAMESPACE
@@ -129,9 +107,9 @@ namespace holdall::detail {
 HWY_EXPORT(activate);
 HWY_EXPORT(pass_back_through_activation);
 HWY_EXPORT(add_pairwise_sum);
-HWY_EXPORT(add_pairwise_gradient);
-HWY_EXPORT(copy_fields);
-HWY_EXPORT(add_scaled_fields);
+HWY_EXPORT(write_pairwise_gradient);
+HWY_EXPORT(apply_adam);
+HWY_EXPORT(copy_matrix);
 
 void activate(const Matrix& y, std::span<const std::uint32_t> row_keys, float share) {
   HWY_DYNAMIC_DISPATCH(activate)(y, row_keys, share);
@@ -141,23 +119,21 @@ void pass_back_through_activation(const Matrix& y, float scale, const Matrix& dy
   HWY_DYNAMIC_DISPATCH(pass_back_through_activation)(y, scale, dy);
 }
 
-void add_pairwise_sum(const Matrix& input, std::size_t fields, float scale, const Matrix& sums,
-                      const Matrix& score) {
-  HWY_DYNAMIC_DISPATCH(add_pairwise_sum)(input, fields, scale, sums, score);
+void add_pairwise_sum(const Matrix& sums, const Matrix& squares, float scale, const Matrix& score) {
+  HWY_DYNAMIC_DISPATCH(add_pairwise_sum)(sums, squares, scale, score);
 }
 
-void add_pairwise_gradient(const Matrix& input, std::size_t fields, float scale, const Matrix& sums,
-                           const Matrix& d_score, const Matrix& d_input) {
-  HWY_DYNAMIC_DISPATCH(add_pairwise_gradient)(input, fields, scale, sums, d_score, d_input);
+void write_pairwise_gradient(const Matrix& sums, float scale, const Matrix& d_score, const Matrix& d_sums,
+                             const Matrix& d_squares) {
+  HWY_DYNAMIC_DISPATCH(write_pairwise_gradient)(sums, scale, d_score, d_sums, d_squares);
 }
 
-void copy_fields(FieldRun fields, const Matrix& from, std::size_t from_step, const Matrix& to,
-                 std::size_t to_step) {
-  HWY_DYNAMIC_DISPATCH(copy_fields)(fields, from, from_step, to, to_step);
+void apply_adam(AdamStep step, std::span<const float> gradient, float* first, float* second, float* values) {
+  HWY_DYNAMIC_DISPATCH(apply_adam)(step, gradient, first, second, values);
 }
 
-void add_scaled_fields(FieldRun fields, const Matrix& values, const Matrix& factors, const Matrix& sums) {
-  HWY_DYNAMIC_DISPATCH(add_scaled_fields)(fields, values, factors, sums);
+void copy(const Matrix& from, const Matrix& to, Write write) {
+  HWY_DYNAMIC_DISPATCH(copy_matrix)(from, to, write);
 }
 
 }  // namespace holdall::detail

@@ -14,23 +14,24 @@ void activate(const Matrix& y, std::span<const std::uint32_t> row_keys, float sh
 /// A unit that was cut off or dropped is 0, so the output `y` is all the mask there is.
 void pass_back_through_activation(const Matrix& y, float scale, const Matrix& dy);
 
-/// A row of `input` holds `fields` vectors as wide as `sums`. This puts their sum there, and adds the dot
-/// products of all their pairs, times `scale`, to `score`.
-void add_pairwise_sum(const Matrix& input, std::size_t fields, float scale, const Matrix& sums,
-                      const Matrix& score);
-void add_pairwise_gradient(const Matrix& input, std::size_t fields, float scale, const Matrix& sums,
-                           const Matrix& d_score, const Matrix& d_input);
+/// From the sum of each example's embeddings and that of their squares, adds the dot products of all their
+/// pairs, times `scale`, to `score`.
+void add_pairwise_sum(const Matrix& sums, const Matrix& squares, float scale, const Matrix& score);
+void write_pairwise_gradient(const Matrix& sums, float scale, const Matrix& d_score, const Matrix& d_sums,
+                             const Matrix& d_squares);
 
-/// Neighbouring fields of one width.
-struct FieldRun {
-  std::size_t count = 0;
-  std::size_t width = 0;
+/// The numbers of one step of Adam, with the bias corrections folded in.
+struct AdamStep {
+  static constexpr float kBeta1 = 0.9F;
+  static constexpr float kBeta2 = 0.999F;
+
+  float rate;
+  /// The factor on the second moment.
+  float correction;
+  /// What weight decay leaves of a weight.
+  float keep;
 };
 
-/// Copies each field of each row. In `from` and `to`, fields start that many columns apart.
-void copy_fields(FieldRun fields, const Matrix& from, std::size_t from_step, const Matrix& to,
-                 std::size_t to_step);
-/// Adds each field of `values`, times its one number in `factors`, to `sums`.
-void add_scaled_fields(FieldRun fields, const Matrix& values, const Matrix& factors, const Matrix& sums);
+void apply_adam(AdamStep step, std::span<const float> gradient, float* first, float* second, float* values);
 
 }  // namespace holdall::detail

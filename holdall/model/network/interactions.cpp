@@ -9,25 +9,28 @@
 namespace holdall::detail {
 namespace {
 
-// The factorisation machine: the sum of the dot products of all pairs of fields.
+// The factorisation machine: the sum of the dot products of all pairs of fields. That is half of the square
+// of their sum, less the sum of their squares.
 class PairwiseSum final : public InteractionLayer {
  public:
   PairwiseSum(const InteractionShape& shape, NetworkLayout& layout)
-      : shape_(shape), sums_(layout.add_buffer()) {}
+      : scale_(shape.form.pair_scale),
+        sums_(layout.add_field_sum({FieldSumKind::embeddings, shape.dim})),
+        squares_(layout.add_field_sum({FieldSumKind::squares, 1})) {}
 
-  void forward(Tile& tile, const Matrix& input, const Matrix& score) const override {
-    add_pairwise_sum(input, shape_.fields, shape_.form.pair_scale, tile.buffer(sums_, shape_.dim), score);
+  void forward(Tile& tile, const Matrix&, const Matrix& score) const override {
+    add_pairwise_sum(tile.field_sums[sums_], tile.field_sums[squares_], scale_, score);
   }
 
-  void backward(Tile& tile, const Matrix& input, const Matrix& d_score,
-                const Matrix& d_input) const override {
-    add_pairwise_gradient(input, shape_.fields, shape_.form.pair_scale, tile.buffer(sums_, shape_.dim),
-                          d_score, d_input);
+  void backward(Tile& tile, const Matrix&, const Matrix& d_score, const Matrix&) const override {
+    write_pairwise_gradient(tile.field_sums[sums_], scale_, d_score, tile.d_field_sums[sums_],
+                            tile.d_field_sums[squares_]);
   }
 
  private:
-  InteractionShape shape_;
+  float scale_;
   std::size_t sums_;
+  std::size_t squares_;
 };
 
 // Hidden layers, and a head with the outputs.
@@ -110,6 +113,8 @@ class PairwiseDots final : public InteractionLayer {
     for (std::size_t& buffer : buffers_) buffer = layout.add_buffer();
   }
 
+  bool takes_embeddings() const override { return true; }
+
   void forward(Tile& tile, const Matrix& input, const Matrix& score) const override {
     const std::size_t embedded = shape_.fields * shape_.dim;
     const Matrix all = tile.buffer(buffers_[kAll], vectors_ * shape_.dim);
@@ -186,6 +191,8 @@ class Cross final : public InteractionLayer {
     }
   }
 
+  bool takes_embeddings() const override { return true; }
+
   void forward(Tile& tile, const Matrix& input, const Matrix& score) const override {
     Matrix x = input;
     for (const Layer& layer : layers_) {
@@ -252,13 +259,14 @@ std::vector<std::unique_ptr<InteractionLayer>> make_interactions(const ModelOpti
   using enum ModelKind;
   const ModelKind kind = options.kind;
   const Extent inputs{shape.inputs(), ExtentKind::inputs};
+  const Extent by_field{inputs.size, inputs.kind, shape.fields * shape.dim};
   std::vector<std::unique_ptr<InteractionLayer>> terms;
   if (kind == fm || kind == deepfm)
     terms.push_back(shape.outputs == 1 ? std::make_unique<PairwiseSum>(shape, layout)
                                        : make_weighted_pairs(shape, layout));
-  if (kind == deepfm || kind == dcnv2) terms.push_back(make_deep(options, inputs, shape.outputs, layout));
+  if (kind == deepfm || kind == dcnv2) terms.push_back(make_deep(options, by_field, shape.outputs, layout));
   if (shape.form.has_direct_layer)
-    terms.push_back(std::make_unique<DirectLayer>(inputs, shape.outputs, layout));
+    terms.push_back(std::make_unique<DirectLayer>(by_field, shape.outputs, layout));
   if (kind == dlrm) terms.push_back(std::make_unique<PairwiseDots>(options, shape, layout));
   if (kind == dcnv2) terms.push_back(std::make_unique<Cross>(options, inputs, shape.outputs, layout));
   return terms;

@@ -32,6 +32,9 @@ class InteractionLayer {
  public:
   virtual ~InteractionLayer() = default;
 
+  /// If so, its input is all embeddings and then the quantiles. Otherwise it is the quantiles alone, there is
+  /// no `d_input`, and the embeddings reach it as field sums.
+  virtual bool takes_embeddings() const { return false; }
   /// Adds the term to `score`, which has a column for each output.
   virtual void forward(Tile& tile, const Matrix& input, const Matrix& score) const = 0;
   /// Adds to `d_input`.

@@ -18,6 +18,11 @@ ParameterBlock NetworkLayout::add_parameters(std::string name, Extent rows, Exte
   return blocks.back();
 }
 
+std::size_t NetworkLayout::add_field_sum(FieldSum sum) {
+  field_sums.push_back(std::move(sum));
+  return field_sums.size() - 1;
+}
+
 void NetworkLayout::initialise(std::span<float> flat, std::uint64_t seed) const {
   for (const ParameterBlock& block : blocks) {
     RandomStream random(random_bits(seed, 'd', block.offset));
@@ -36,19 +41,29 @@ std::span<const std::uint32_t> Tile::keys_of_layer(std::size_t layer, float drop
 Linear::Linear(NetworkLayout& layout, const std::string& name, Extent inputs, Extent outputs, float gain)
     : weight_(layout.add_parameters(name + ".weight", inputs, outputs,
                                     gain / std::sqrt(static_cast<float>(inputs.size)))),
-      bias_(layout.add_parameters(name + ".bias", {1}, outputs, 0)) {}
+      bias_(layout.add_parameters(name + ".bias", {1}, outputs, 0)),
+      by_field_(inputs.by_field) {
+  if (by_field_ == 0) return;
+  field_sum_ = layout.add_field_sum({FieldSumKind::product, outputs.size, weight_});
+  layout.field_parameters.push_back({weight_.offset, weight_.offset + by_field_ * outputs.size});
+}
+
+Matrix Linear::own_weights(float* flat) const {
+  return weight_.in(flat).some_rows(by_field_, weight_.rows - by_field_);
+}
 
 void Linear::forward(const Tile& tile, const Matrix& x, const Matrix& y, Write write) const {
-  // With stride 0, the one row of the bias stands for every row.
-  copy({bias_.in(tile.parameters).data, y.rows, y.columns, 0}, y, write);
-  multiply(x, weight_.in(tile.parameters), y, Write::add);
+  copy(bias_.in(tile.parameters).repeated(y.rows), y, write);
+  if (by_field_ != 0) copy(tile.field_sums[field_sum_], y, Write::add);
+  if (x.columns != 0) multiply(x, own_weights(tile.parameters), y, Write::add);
 }
 
 void Linear::backward(const Tile& tile, const Matrix& x, const Matrix& dy, const Matrix& dx,
                       Write write) const {
-  multiply(x.t(), dy, weight_.in(tile.gradients));
+  if (x.columns != 0) multiply(x.t(), dy, own_weights(tile.gradients));
   fill(bias_.in(tile.gradients), 0);
-  copy(dy, {bias_.in(tile.gradients).data, dy.rows, dy.columns, 0}, Write::add);
+  copy(dy, bias_.in(tile.gradients).repeated(dy.rows), Write::add);
+  if (by_field_ != 0) return copy(dy, tile.d_field_sums[field_sum_]);
   if (dx.columns != 0) multiply(dy, weight_.in(tile.parameters).t(), dx, write);
 }
 

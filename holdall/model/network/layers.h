@@ -17,6 +17,8 @@ enum class ExtentKind : std::uint8_t { fixed, inputs, numbers, pairs };
 struct Extent {
   std::size_t size = 0;
   ExtentKind kind = ExtentKind::fixed;
+  /// This many inputs, the first ones, are embeddings that the field pass multiplies.
+  std::size_t by_field = 0;
 };
 
 /// A named matrix within the flat array.
@@ -33,15 +35,36 @@ struct ParameterBlock {
   Matrix in(float* flat) const { return {flat + offset, rows, columns, columns}; }
 };
 
+enum class FieldSumKind : std::uint8_t { product, embeddings, squares, first_order };
+
+/// For each example, the sum over the fields of some function of the field's row.
+struct FieldSum {
+  FieldSumKind kind = FieldSumKind::product;
+  std::size_t columns = 0;
+  /// Of a product. Each field has a block of its rows.
+  ParameterBlock weight;
+};
+
+/// Some neighbours in the flat array.
+struct ParameterRange {
+  std::size_t begin = 0;
+  std::size_t end = 0;
+};
+
 /// Hands out parameters and buffers while a network is put together.
 struct NetworkLayout {
   ParameterBlock add_parameters(std::string name, Extent rows, Extent columns, float init_bound);
   std::size_t add_buffer() { return buffers++; }
+  /// Returns its index in a tile's `field_sums`.
+  std::size_t add_field_sum(FieldSum sum);
   void initialise(std::span<float> flat, std::uint64_t seed) const;
 
   std::vector<ParameterBlock> blocks;
   std::size_t parameters = 0;
   std::size_t buffers = 0;
+  std::vector<FieldSum> field_sums;
+  /// The parameters that get one gradient from the field pass, and none from the tiles.
+  std::vector<ParameterRange> field_parameters;
 };
 
 /// Decides which units of an example are dropped.
@@ -65,9 +88,16 @@ struct Tile {
   /// Working space for those keys of one layer.
   std::vector<std::uint32_t> layer_keys;
   std::vector<Scratch<float>> buffers;
+  /// The rest comes from the field pass. A backward pass replaces the gradients.
+  std::vector<Matrix> field_sums;
+  std::vector<Matrix> d_field_sums;
+  /// All embeddings side by side, with room for the quantiles. Empty unless a layer takes them.
+  Matrix input;
+  Matrix d_input;
+  Scratch<float> input_memory;
 };
 
-/// y = x W + b.
+/// y = x W + b. If some inputs are multiplied by field, `x` holds only the others, and `dx` is not written.
 class Linear {
  public:
   Linear(NetworkLayout& layout, const std::string& name, Extent inputs, Extent outputs, float gain = 1);
@@ -79,10 +109,15 @@ class Linear {
 
   std::size_t outputs() const { return weight_.columns; }
   const ParameterBlock& weight() const { return weight_; }
+  const ParameterBlock& bias() const { return bias_; }
 
  private:
+  Matrix own_weights(float* flat) const;
+
   ParameterBlock weight_;
   ParameterBlock bias_;
+  std::size_t by_field_;
+  std::size_t field_sum_ = 0;
 };
 
 /// Linear layers, each followed by ReLU and dropout. With none, it passes its input on.

@@ -35,14 +35,4 @@ void fill(const Matrix& matrix, float value) {
   for (std::size_t row = 0; row < matrix.rows; ++row) std::fill_n(matrix[row], matrix.columns, value);
 }
 
-void copy(const Matrix& from, const Matrix& to, Write write) {
-  for (std::size_t row = 0; row < from.rows; ++row) {
-    if (write == Write::replace) {
-      std::copy_n(from[row], from.columns, to[row]);
-    } else {
-      std::transform(from[row], from[row] + from.columns, to[row], to[row], std::plus<>());
-    }
-  }
-}
-
 }  // namespace holdall::detail

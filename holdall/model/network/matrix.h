@@ -25,6 +25,8 @@ struct Matrix {
   Matrix some_rows(std::size_t first, std::size_t count) const {
     return {(*this)[first], count, columns, stride};
   }
+  /// Its first row, that many times.
+  Matrix repeated(std::size_t count) const { return {data, count, columns, 0}; }
   Matrix t() const { return {data, rows, columns, stride, !transposed}; }
 };
 

@@ -117,47 +117,39 @@ class WeightedPairs final : public InteractionLayer {
   WeightedPairs(const InteractionShape& shape, NetworkLayout& layout)
       : shape_(shape),
         factors_(layout, "pairs", {shape.dim}, {shape.outputs}, 0),
-        sums_(layout.add_buffer()),
+        sums_(layout.add_field_sum({FieldSumKind::embeddings, shape.dim})),
+        squares_(layout.add_field_sum({FieldSumKind::squares, shape.dim})),
         pairs_(layout.add_buffer()),
         d_pairs_(layout.add_buffer()) {}
 
-  void forward(Tile& tile, const Matrix& input, const Matrix& score) const override {
+  void forward(Tile& tile, const Matrix&, const Matrix& score) const override {
     const std::size_t dim = shape_.dim;
-    const Matrix sums = tile.buffer(sums_, dim);
     const Matrix pairs = tile.buffer(pairs_, dim);
-    fill(sums, 0);
-    fill(pairs, 0);
     for (std::size_t row = 0; row < tile.rows; ++row) {
-      float* __restrict sum = sums[row];
+      const float* __restrict sum = tile.field_sums[sums_][row];
+      const float* __restrict squares = tile.field_sums[squares_][row];
       float* __restrict products = pairs[row];
-      for (std::size_t field = 0; field < shape_.fields; ++field) {
-        const float* __restrict values = input[row] + field * dim;
-        for (std::size_t i = 0; i < dim; ++i) {
-          products[i] += shape_.form.pair_scale * values[i] * sum[i];
-          sum[i] += values[i];
-        }
-      }
+      for (std::size_t i = 0; i < dim; ++i)
+        products[i] = shape_.form.pair_scale / 2 * (sum[i] * sum[i] - squares[i]);
       const float plain = std::accumulate(products, products + dim, 0.0F);
       for (std::size_t output = 0; output < score.columns; ++output) score[row][output] += plain;
     }
     factors_.forward(tile, pairs, score, Write::add);
   }
 
-  void backward(Tile& tile, const Matrix& input, const Matrix& d_score,
-                const Matrix& d_input) const override {
+  void backward(Tile& tile, const Matrix&, const Matrix& d_score, const Matrix&) const override {
     const std::size_t dim = shape_.dim;
-    const Matrix sums = tile.buffer(sums_, dim);
     const Matrix d_pairs = tile.buffer(d_pairs_, dim);
     factors_.backward(tile, tile.buffer(pairs_, dim), d_score, d_pairs);
     for (std::size_t row = 0; row < tile.rows; ++row) {
       const float plain = std::accumulate(d_score[row], d_score[row] + d_score.columns, 0.0F);
-      float* __restrict slopes = d_pairs[row];
-      const float* __restrict sum = sums[row];
-      for (std::size_t i = 0; i < dim; ++i) slopes[i] = shape_.form.pair_scale * (slopes[i] + plain);
-      for (std::size_t field = 0; field < shape_.fields; ++field) {
-        const float* __restrict values = input[row] + field * dim;
-        float* __restrict gradients = d_input[row] + field * dim;
-        for (std::size_t i = 0; i < dim; ++i) gradients[i] += slopes[i] * (sum[i] - values[i]);
+      const float* __restrict sum = tile.field_sums[sums_][row];
+      float* __restrict d_sum = tile.d_field_sums[sums_][row];
+      float* __restrict d_squares = tile.d_field_sums[squares_][row];
+      for (std::size_t i = 0; i < dim; ++i) {
+        const float slope = shape_.form.pair_scale * (d_pairs[row][i] + plain);
+        d_sum[i] = slope * sum[i];
+        d_squares[i] = -slope / 2;
       }
     }
   }
@@ -166,6 +158,7 @@ class WeightedPairs final : public InteractionLayer {
   InteractionShape shape_;
   Linear factors_;
   std::size_t sums_;
+  std::size_t squares_;
   std::size_t pairs_;
   std::size_t d_pairs_;
 };

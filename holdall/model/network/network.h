@@ -1,4 +1,4 @@
-// Internal: from pooled embeddings to scores.
+// Internal: from embeddings to scores. A FieldPass does the work on each distinct row, and this the rest.
 #pragma once
 
 #include <memory>
@@ -6,7 +6,6 @@
 #include <span>
 #include <vector>
 
-#include "holdall/model/network/dense_kernels.h"
 #include "holdall/model/network/interactions.h"
 
 namespace holdall::detail {
@@ -27,41 +26,39 @@ inline std::string projection_name(std::size_t field) { return "projection." + s
 
 class Network {
  public:
-  /// `widths` has each feature's `Column::width`. There is an output for each label.
-  Network(const ModelOptions& options, std::span<const int> widths, std::size_t numbers,
-          std::size_t outputs = 1, NetworkForm form = {});
-
-  /// Writes a score for each row and output.
-  void forward(Tile& tile, const Matrix& pooled, const Matrix& quantiles, const Matrix& score) const;
-  /// Writes `d_pooled` and `tile.gradients`, after `forward` on the same tile.
-  void backward(Tile& tile, const Matrix& pooled, const Matrix& quantiles, const Matrix& d_score,
-                const Matrix& d_pooled) const;
-
-  const NetworkLayout& layout() const { return layout_; }
-  const InteractionShape& shape() const { return shape_; }
-
- private:
-  struct Run {
-    std::size_t first;
-    FieldRun fields;
-  };
   struct Field {
-    std::size_t start = 0;
+    /// Of its embedding, and of its whole row.
     std::size_t width = 0;
+    std::size_t columns = 0;
     /// Brings an embedding of another width to the model's.
     std::optional<Linear> projection;
   };
 
+  /// `widths` has each feature's `Column::width`. There is an output for each label.
+  Network(const ModelOptions& options, std::span<const int> widths, std::size_t numbers,
+          std::size_t outputs = 1, NetworkForm form = {});
+
+  /// Writes a score for each row and output, for a tile that a field pass has prepared.
+  void forward(Tile& tile, const Matrix& quantiles, const Matrix& score) const;
+  /// Writes the tile's gradients, after `forward` on the same tile.
+  void backward(Tile& tile, const Matrix& quantiles, const Matrix& d_score) const;
+
+  const NetworkLayout& layout() const { return layout_; }
+  const InteractionShape& shape() const { return shape_; }
+  std::span<const Field> fields() const { return fields_; }
+  /// Whether some layer needs each example's embeddings, and not only sums over them.
+  bool takes_embeddings() const { return takes_embeddings_; }
+
+ private:
   NetworkLayout layout_;
   InteractionShape shape_;
-  bool first_order_;
+  ParameterBlock bias_;
   std::vector<Field> fields_;
-  std::vector<Run> runs_;
+  /// Its field sum.
+  std::optional<std::size_t> first_order_;
   std::optional<Linear> numbers_;
   std::vector<std::unique_ptr<InteractionLayer>> terms_;
-  ParameterBlock bias_;
-  std::size_t input_;
-  std::size_t d_input_;
+  bool takes_embeddings_ = false;
 };
 
 }  // namespace holdall::detail

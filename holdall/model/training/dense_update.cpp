@@ -15,13 +15,13 @@ void DenseUpdate::fetch() const {
 }
 
 void DenseUpdate::start(std::span<const Scratch<float>> tile_gradients, const StepResult& own) {
-  gradients_ = tile_gradients;
+  gradient_ = {tile_gradients, model_.layout().field_parameters};
   own_ = own;
   if (model_.group.size() == 1 && shared_ == nullptr) return;
   const std::size_t parameters = model_.parameters.size();
   float* const sums = sums_->resize(parameters + kStepSums);
   parallel_ranges(static_cast<std::int64_t>(parameters), 4096, [&](std::int64_t begin, std::int64_t end) {
-    sum_parts(tile_gradients, begin, {sums + begin, sums + end});
+    gradient_.sum(begin, {sums + begin, sums + end});
   });
   if (shared_ != nullptr) shared_->update({sums, parameters});
   if (model_.group.size() == 1) return;
@@ -38,14 +38,14 @@ StepResult DenseUpdate::finish(const DenseOptions& options) {
   StepResult result = own_;
   if (model_.group.size() > 1) {
     summing_.wait();
-    gradients_ = {sums_.get(), 1};
+    gradient_ = {{sums_.get(), 1}};
     const float* const sums = sums_->data() + model_.parameters.size();
     result.weight = sums[kWeight];
     result.loss = sums[kLoss];
     if (sums[kWantsCheckpoint] != 0) result.pause = Pause::checkpoint;
     if (sums[kWantsStop] != 0) result.pause = Pause::stop;
   }
-  if (optimizer_ && shared_ == nullptr) optimizer_->step(model_.parameters.span(), gradients_, options);
+  if (optimizer_ && shared_ == nullptr) optimizer_->step(model_.parameters.span(), gradient_, options);
   return result;
 }
 

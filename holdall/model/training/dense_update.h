@@ -43,7 +43,7 @@ class DenseUpdate {
   InferenceModel& model_;
   std::optional<DenseAdam>& optimizer_;
   SharedDenseLayers* shared_;
-  std::span<const Scratch<float>> gradients_;
+  GradientParts gradient_;
   StepResult own_;
   distributed::Work summing_;
   /// The dense gradient, then the weight, the loss, and a count for each kind of pause. The sum over the

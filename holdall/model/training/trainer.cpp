@@ -6,6 +6,7 @@
 
 #include "holdall/base/parallel.h"
 #include "holdall/base/random.h"
+#include "holdall/base/read_then_write.h"
 #include "holdall/model/training/stopwatch.h"
 
 namespace holdall::detail {
@@ -19,52 +20,46 @@ Trainer::Trainer(const ModelParts& model, std::span<const Rarity> rarity, const 
       seed_(options.seed),
       warmup_steps_(options.warmup_steps),
       learning_rate_(model.inference.tables.optimizer().learning_rate),
-      pass_(model.inference) {
-  pass_.lookup.set_observed(true);
-}
+      pass_(model.inference) {}
 
 // The prior is the penalty prior/2 * |row|^2, once per epoch for every row. Spreading it over the row's
 // uses gives the effect of decaying whole tables, while a step touches only the rows of its batch.
 // For a bag, the pooled embedding stands in for its rows.
-void Trainer::add_prior(std::size_t index, float strength) {
+void Trainer::find_pulls(std::size_t feature, float prior, std::span<float> pulls) const {
   const ExampleBatch& batch = pass_.batch;
-  const std::vector<Feature>& features = model_.encoder.features;
-  const std::size_t width = pass_.pooled.size() / batch.size();
-  const Matrix pooled = pass_.rows_of(index, pass_.pooled.data(), width);
-  const Matrix d_pooled = pass_.rows_of(index, d_pooled_.data(), width);
-  const Matrix pulls = pass_.rows_of(index, pulls_.data(), features.size());
-  for (std::size_t feature = 0; feature < features.size(); ++feature) {
-    const Rarity& rarity = rarity_[features[feature].table];
-    const std::int32_t* offsets = &batch.offsets[feature * batch.size() + index * pass_.tile_rows];
-    if (features[feature].type != FeatureType::bag) {
-      const std::int32_t* ids = &batch.indices[*offsets];
-      // Another core has written them. Without bags, this is where the next feature's are.
-      for (std::size_t row = 0; row < pooled.rows; row += kCacheLine / sizeof *ids)
-        prefetch_line(batch.indices.data() + std::min(*offsets + batch.size() + row, batch.indices.size()));
-      for (std::size_t row = 0; row < pooled.rows; ++row) pulls[row][feature] = strength * rarity[ids[row]];
-      continue;
-    }
-    for (std::size_t row = 0; row < pooled.rows; ++row) {
-      float sum = 0;
-      float squares = 0;
-      for (std::int32_t id = offsets[row]; id < offsets[row + 1]; ++id) {
-        sum += rarity[batch.indices[id]];
-        squares += batch.id_weights[id] * batch.id_weights[id];
-      }
-      pulls[row][feature] = squares > 1e-12F ? strength * sum / squares : 0;
-    }
+  const Feature& its = model_.encoder.features[feature];
+  const Rarity& rarity = rarity_[its.table];
+  if (its.type != FeatureType::bag) {
+    const std::uint32_t* const slots = pass_.distinct.slots().of_field(feature);
+    const std::span<const std::int32_t> ids = pass_.distinct.ids_of(feature);
+    std::ranges::fill(pulls, 0.0F);
+    read_then_write(
+        batch.size(), [&](std::size_t example) { return slots[example]; },
+        [&](std::size_t, std::uint32_t slot) { ++pulls[slot]; });
+    for (std::size_t row = 0; row < pulls.size(); ++row) pulls[row] *= prior * rarity[ids[row]];
+    return;
   }
-  const std::vector<Table>& tables = model_.tables.tables();
-  const auto dim_of = [&](std::size_t feature) {
-    return static_cast<std::size_t>(tables[features[feature].table].dim);
-  };
-  for (std::size_t first = 0, column = 0; first < features.size();) {
-    FieldRun run{0, dim_of(first)};
-    while (first + run.count < features.size() && dim_of(first + run.count) == run.width) ++run.count;
-    add_scaled_fields(run, pooled.from(column), pulls.from(first), d_pooled.from(column));
-    first += run.count;
-    column += run.count * run.width;
+  const std::int32_t* const offsets = &batch.offsets[feature * batch.size()];
+  for (std::size_t row = 0; row < pulls.size(); ++row) {
+    float sum = 0;
+    float squares = 0;
+    for (std::int32_t id = offsets[row]; id < offsets[row + 1]; ++id) {
+      sum += rarity[batch.indices[id]];
+      squares += batch.id_weights[id] * batch.id_weights[id];
+    }
+    pulls[row] = squares > 1e-12F ? prior * sum / squares : 0;
   }
+}
+
+void Trainer::pass_back_to_rows(float prior, int threads) {
+  pulls_.resize(std::max<std::size_t>(pulls_.size(), threads));
+  pass_.fields.backward(d_rows_.data(), tile_gradients_.front().data(), threads,
+                        [&](std::size_t feature, const Matrix& rows, const Matrix& d_rows, int worker) {
+                          if (prior == 0) return;
+                          float* const pulls = pulls_[worker].resize(rows.rows);
+                          find_pulls(feature, prior, {pulls, rows.rows});
+                          add_scaled_rows(rows, pulls, d_rows);
+                        });
 }
 
 double Trainer::train_tile(std::size_t index, Tile& tile, const StepOptions& options) {
@@ -90,27 +85,30 @@ double Trainer::train_tile(std::size_t index, Tile& tile, const StepOptions& opt
          std::span(batch.weights).subspan(first, tile.rows), labels},
         options.loss_scales[label], d_scores_.span().subspan(first * labels + label));
   }
-  const std::size_t width = pass_.pooled.size() / batch.size();
   model_.network->backward(
-      tile, pass_.rows_of(index, pass_.pooled.data(), width),
-      pass_.rows_of(index, batch.quantiles.data(), batch.quantiles.size() / batch.size()),
-      pass_.rows_of(index, d_scores_.data(), labels), pass_.rows_of(index, d_pooled_.data(), width));
-  if (options.prior > 0) add_prior(index, options.prior);
+      tile, pass_.rows_of(index, batch.quantiles.data(), batch.quantiles.size() / batch.size()),
+      pass_.rows_of(index, d_scores_.data(), labels));
   return loss;
 }
 
 void Trainer::offer(ExampleBatch& batch) {
   Stopwatch watch;
-  auto& [queued, lookup] = queue_[offered_++ % queue_.size()];
+  auto& [queued, distinct, lookup] = queue_[offered_++ % queue_.size()];
   std::swap(batch, queued);
-  model_.tables.prefetch({queued.indices, queued.offsets, queued.id_weights}, lookup);
+  // The limit is on each example's gradient, so the operator must get those before they are added up.
+  const bool merges = model_.tables.optimizer().max_gradient == 0;
+  distinct.take(queued, model_.encoder.features, merges, threads_for_batch(queued.size()));
+  model_.tables.prefetch(distinct.bags(), lookup);
   report_.profile.time.lookup += watch.lap();
 }
 
 void Trainer::look_up_oldest() {
   Queued& oldest = queue_[taken_++ % queue_.size()];
   std::swap(oldest.batch, pass_.batch);
+  std::swap(oldest.distinct, pass_.distinct);
   std::swap(oldest.lookup, pass_.lookup);
+  pass_.lookup.set_observed(true);
+  pass_.lookup.show_next_as({pass_.batch.indices, pass_.batch.offsets, pass_.batch.id_weights});
   // An update has the settings of its lookup.
   const auto step = static_cast<float>(model_.tables.step() + 1);
   model_.tables.set_learning_rate(learning_rate_ *
@@ -131,12 +129,14 @@ StepResult Trainer::step(const StepOptions& options) {
   workers_.resize(threads);
   if (tile_gradients_.size() < tiles) tile_gradients_.resize(tiles);
   tile_losses_.resize(tiles);
-  d_pooled_.resize(pass_.pooled.size());
+  d_rows_.resize(pass_.rows.size());
   d_scores_.resize(pass_.scores.size());
-  pulls_.resize(pass_.batch.size() * model_.encoder.features.size());
+  pass_.pool();
+  pass_.fields.make_room_for_gradients();
   parallel_for(static_cast<std::int64_t>(tiles), threads, [&](std::size_t index, int worker) {
     tile_losses_[index] = train_tile(index, workers_[worker], options);
   });
+  if (tiles != 0) pass_back_to_rows(options.prior, threads_for_batch(pass_.batch.size()));
   const std::vector<float>& weights = pass_.batch.weights;
   dense_.start(std::span(tile_gradients_).first(tiles),
                {{static_cast<std::int64_t>(pass_.batch.whole_size),
@@ -144,7 +144,7 @@ StepResult Trainer::step(const StepOptions& options) {
                  std::accumulate(tile_losses_.begin(), tile_losses_.end(), 0.0)},
                 options.pause});
   time.dense += watch.lap();
-  model_.tables.backward(pass_.lookup, d_pooled_.span());
+  model_.tables.backward(pass_.lookup, d_rows_.span());
   time.update += watch.lap();
   // The sum over the ranks goes on beside this too.
   if (model_.group.size() > 1 && has_batch()) look_up_oldest();

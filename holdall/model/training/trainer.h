@@ -37,12 +37,14 @@ class Trainer {
  private:
   struct Queued {
     ExampleBatch batch;
+    DistinctBatch distinct;
     Lookup lookup;
   };
 
   void look_up_oldest();
   double train_tile(std::size_t index, Tile& tile, const StepOptions& options);
-  void add_prior(std::size_t index, float strength);
+  void pass_back_to_rows(float prior, int threads);
+  void find_pulls(std::size_t feature, float prior, std::span<float> pulls) const;
 
   InferenceModel& model_;
   DenseUpdate dense_;
@@ -61,9 +63,10 @@ class Trainer {
   std::vector<Tile> workers_;
   std::vector<Scratch<float>> tile_gradients_;
   std::vector<double> tile_losses_;
-  Scratch<float> d_pooled_;
+  Scratch<float> d_rows_;
   Scratch<float> d_scores_;
-  Scratch<float> pulls_;
+  /// By thread.
+  std::vector<Scratch<float>> pulls_;
 };
 
 }  // namespace holdall::detail
