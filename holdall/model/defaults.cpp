@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
 #include "holdall/base/fail.h"
 #include "holdall/base/log.h"
@@ -101,10 +102,12 @@ int warmup_steps_for(const Settings& settings, std::int64_t rows) {
 }
 
 // The more features share what there is to learn, the less each of them should move.
-float first_prior_for(ModelKind model, RunKind run) {
+float first_prior_for(ModelKind model, RunKind run, std::int64_t rows) {
   if (is_recommender(model)) return 0;
   if (!has_hidden_layers(model) || run.has_starting_model) return 4;
-  return std::clamp(1.5F * static_cast<float>(run.features), 4.0F, 12.0F);
+  // An epoch of many rows takes so many steps that a weak prior lets the second one memorise.
+  const float most = 12 * std::clamp(std::sqrt(static_cast<float>(rows) / 150'000), 1.0F, 3.0F);
+  return std::clamp(1.5F * static_cast<float>(run.features), 4.0F, most);
 }
 
 NetworkForm form_for(ModelKind model, std::size_t features) {

@@ -26,7 +26,7 @@ int batch_size_for(const Settings& settings, std::int64_t rows);
 
 int warmup_steps_for(const Settings& settings, std::int64_t rows);
 /// No one strength suits all data, so the prior starts at this, and grows each time the model overfits.
-float first_prior_for(ModelKind model, RunKind run);
+float first_prior_for(ModelKind model, RunKind run, std::int64_t rows);
 /// For a new model.
 NetworkForm form_for(ModelKind model, std::size_t features);
 Optimizer optimizer_for(const Settings& settings, int batch_size, RunKind run = {});

@@ -316,9 +316,9 @@ class TrainingRun {
                                    .average = averages ? &average : nullptr};
     if (course_ != Course::resume)
       on_all_or_none(group_, "check_temporary_room()", [&] { check_temporary_room(*parts_, saving); });
-    RunProgress progress{
-        .prior = settings_.sparse.prior.value_or(first_prior_for(
-            settings_.model.kind, {model_->inference.encoder.features.size(), start_ != nullptr}))};
+    RunProgress progress{.prior = settings_.sparse.prior.value_or(first_prior_for(
+                             settings_.model.kind,
+                             {model_->inference.encoder.features.size(), start_ != nullptr}, data_->rows()))};
     if (recommends() && stops_early && start_scores_.valid) {
       model_->report.valid = start_scores_.valid;
       coordinator_.keep_as_best();

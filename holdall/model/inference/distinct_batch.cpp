@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstring>
 #include <numeric>
+#include <ranges>
 
 #include "holdall/base/parallel.h"
 #include "holdall/base/random.h"
@@ -11,29 +12,100 @@
 
 namespace holdall::detail {
 
+// With open addressing, and at most half full.
+class DistinctBatch::HashTable {
+ public:
+  static constexpr std::uint32_t kFree = UINT32_MAX;
+
+  HashTable(Scratch<Entry>& memory, std::size_t examples)
+      : size_(std::bit_ceil(2 * examples + 2)),
+        shift_(std::countl_zero(size_) + 1),
+        entries_(memory.resize(size_)) {
+    std::memset(entries_, 0xFF, size_ * sizeof(Entry));
+  }
+
+  Entry* first(std::uint32_t key) const { return entries_ + (key * kGoldenGamma >> shift_); }
+  Entry* next(Entry* entry) const { return entry + 1 == entries_ + size_ ? entries_ : entry + 1; }
+
+ private:
+  std::size_t size_;
+  int shift_;
+  Entry* entries_;
+};
+
 // Whether an id is new cannot be predicted, so no branch depends on it. Only a collision takes one.
-std::size_t DistinctBatch::merge(const std::int32_t* ids, std::size_t feature, Scratch<Entry>& table) const {
-  constexpr std::uint32_t kFree = UINT32_MAX;
-  const std::size_t examples = examples_;
-  const std::size_t size = std::bit_ceil(4 * examples + 2) / 2;
-  const int shift = std::countl_zero(size) + 1;
-  Entry* const entries = table.resize(size);
-  std::memset(entries, 0xFF, size * sizeof(Entry));
-  std::uint32_t* const slots = slots_.data() + feature * stride_;
-  std::int32_t* const distinct = distinct_.data() + feature * stride_;
+std::size_t DistinctBatch::merge_ids(const ExampleBatch& batch, std::size_t feature,
+                                     const HashTable& table) const {
+  const std::span ids(batch.indices.data() + batch.offsets[feature * examples_], examples_);
+  std::uint32_t* const own = slots().of_field(feature);
+  std::uint32_t* const owners = owners_.data() + feature * stride_;
   std::uint32_t count = 0;
-  for (std::size_t example = 0; example < examples; ++example) {
-    const std::int32_t id = ids[example];
-    std::size_t place = static_cast<std::uint32_t>(id) * kGoldenGamma >> shift;
-    while (std::min<std::uint32_t>(entries[place].id ^ id, entries[place].slot ^ kFree) != 0)
-      place = (place + 1) & (size - 1);
-    const std::uint32_t slot = std::min(entries[place].slot, count);
-    entries[place] = {id, slot};
-    slots[example] = slot;
+  for (std::size_t example = 0; example < ids.size(); ++example) {
+    const auto id = static_cast<std::uint32_t>(ids[example]);
+    Entry* entry = table.first(id);
+    while (std::min(entry->key ^ id, entry->slot ^ HashTable::kFree) != 0) entry = table.next(entry);
+    const std::uint32_t slot = std::min(entry->slot, count);
+    *entry = {id, slot};
+    own[example] = slot;
     count += slot == count ? 1 : 0;
   }
-  for (std::size_t example = 0; example < examples; ++example) distinct[slots[example]] = ids[example];
+  for (std::size_t example = 0; example < ids.size(); ++example) owners[own[example]] = example;
   return count;
+}
+
+std::size_t DistinctBatch::merge_lists(const ExampleBatch& batch, std::size_t feature,
+                                       const HashTable& table) const {
+  const std::int32_t* const offsets = &batch.offsets[feature * examples_];
+  const auto item = [&](std::int32_t at) {
+    return std::uint64_t{std::bit_cast<std::uint32_t>(batch.id_weights[at])} << 32 |
+           static_cast<std::uint32_t>(batch.indices[at]);
+  };
+  const auto items_of = [&](std::size_t example) {
+    return std::views::iota(offsets[example], offsets[example + 1]);
+  };
+  std::uint32_t* const own = slots().of_field(feature);
+  std::uint32_t* const owners = owners_.data() + feature * stride_;
+  std::uint32_t count = 0;
+  for (std::size_t example = 0; example < examples_; ++example) {
+    std::uint64_t hash = 0;
+    for (const std::int32_t at : items_of(example)) hash = (std::rotl(hash, 29) + item(at)) * kGoldenGamma;
+    const auto key = static_cast<std::uint32_t>(hash >> 32);
+    Entry* entry = table.first(key);
+    while (entry->slot != HashTable::kFree &&
+           (entry->key != key ||
+            !std::ranges::equal(items_of(example), items_of(owners[entry->slot]), {}, item, item)))
+      entry = table.next(entry);
+    if (entry->slot == HashTable::kFree) {
+      owners[count] = example;
+      *entry = {key, count++};
+    }
+    own[example] = entry->slot;
+  }
+  return count;
+}
+
+void DistinctBatch::append_bags(const ExampleBatch& batch, std::size_t feature, bool has_single_ids) {
+  const std::span<const std::uint32_t> owners(owners_.data() + feature * stride_, sizes_[feature]);
+  const std::int32_t* const offsets = &batch.offsets[feature * examples_];
+  first_bags_.push_back(offsets_.size() - 1);
+  if (has_single_ids) {
+    const std::size_t start = indices_.size();
+    indices_.resize(start + owners.size());
+    std::ranges::transform(
+        owners, indices_.data() + start,
+        [ids = batch.indices.data() + *offsets](std::uint32_t owner) { return ids[owner]; });
+    if (!batch.id_weights.empty()) id_weights_.resize(indices_.size(), 1);
+    offsets_.resize(offsets_.size() + owners.size());
+    std::iota(offsets_.end() - std::ssize(owners), offsets_.end(), static_cast<std::int32_t>(start + 1));
+    return;
+  }
+  for (const std::uint32_t owner : owners) {
+    for (std::int32_t at = offsets[owner]; at < offsets[owner + 1]; ++at) {
+      indices_.push_back(batch.indices[at]);
+      id_weights_.push_back(batch.id_weights[at]);
+    }
+    offsets_.push_back(static_cast<std::int32_t>(indices_.size()));
+  }
 }
 
 void DistinctBatch::take(const ExampleBatch& batch, std::span<const Feature> features, bool merges,
@@ -43,46 +115,30 @@ void DistinctBatch::take(const ExampleBatch& batch, std::span<const Feature> fea
   // With an odd number of lines, an example's slots fall in different sets of the cache.
   stride_ = round_up(examples_, 2 * kLine) + kLine;
   slots_.resize(features.size() * stride_);
-  distinct_.resize(features.size() * stride_);
-  sizes_.resize(features.size());
+  owners_.resize(features.size() * stride_);
+  sizes_.assign(features.size(), static_cast<std::int32_t>(examples_));
   if (std::ssize(tables_) < threads) tables_.resize(threads);
-  const auto is_merged = [&](std::size_t feature) {
-    return merges && examples_ > 1 && features[feature].type != FeatureType::bag;
-  };
   parallel_for(std::ssize(features), threads, [&](std::size_t feature, int worker) {
-    const std::int32_t* const ids = batch.indices.data() + batch.offsets[feature * examples_];
-    if (!is_merged(feature)) std::iota(slots().of_field(feature), slots().of_field(feature) + examples_, 0);
-    sizes_[feature] =
-        static_cast<std::int32_t>(is_merged(feature) ? merge(ids, feature, tables_[worker]) : examples_);
+    if (!merges) {
+      for (std::uint32_t* all : {slots_.data(), owners_.data()})
+        std::iota(all + feature * stride_, all + feature * stride_ + examples_, 0);
+      return;
+    }
+    const HashTable table(tables_[worker], examples_);
+    sizes_[feature] = static_cast<std::int32_t>(features[feature].type == FeatureType::bag
+                                                    ? merge_lists(batch, feature, table)
+                                                    : merge_ids(batch, feature, table));
   });
-
   indices_.clear();
   id_weights_.clear();
-  first_ids_.assign(1, 0);
-  offsets_.resize(std::reduce(sizes_.begin(), sizes_.end(), std::size_t{1}));
-  auto offset = offsets_.begin();
-  for (std::size_t feature = 0; feature < features.size(); offset += sizes_[feature++]) {
-    const auto start = static_cast<std::int32_t>(indices_.size());
-    if (is_merged(feature)) {
-      const std::int32_t* const ids = distinct_.data() + feature * stride_;
-      indices_.insert(indices_.end(), ids, ids + sizes_[feature]);
-      if (!batch.id_weights.empty()) id_weights_.resize(indices_.size(), 1);
-      std::iota(offset, offset + sizes_[feature], start);
-    } else {
-      const std::int32_t* const own = &batch.offsets[feature * examples_];
-      indices_.insert(indices_.end(), batch.indices.begin() + *own, batch.indices.begin() + own[examples_]);
-      if (!batch.id_weights.empty())
-        id_weights_.insert(id_weights_.end(), batch.id_weights.begin() + *own,
-                           batch.id_weights.begin() + own[examples_]);
-      std::transform(own, own + examples_, offset, [&](std::int32_t its) { return its - *own + start; });
-    }
-    first_ids_.push_back(indices_.size());
-  }
-  *offset = static_cast<std::int32_t>(indices_.size());
+  first_bags_.clear();
+  offsets_.assign(1, 0);
+  for (std::size_t feature = 0; feature < features.size(); ++feature)
+    append_bags(batch, feature, features[feature].type != FeatureType::bag);
 }
 
-std::span<const std::int32_t> DistinctBatch::ids_of(std::size_t feature) const {
-  return std::span(indices_).subspan(first_ids_[feature], first_ids_[feature + 1] - first_ids_[feature]);
+std::span<const std::int32_t> DistinctBatch::offsets_of(std::size_t feature) const {
+  return std::span(offsets_).subspan(first_bags_[feature], sizes_[feature] + 1);
 }
 
 }  // namespace holdall::detail

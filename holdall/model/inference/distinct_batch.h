@@ -12,7 +12,7 @@
 
 namespace holdall::detail {
 
-/// A feature's bags here are its distinct ids, in the order of their first use. Lists are not merged.
+/// A feature's bags here are its distinct ids or lists, in the order of their first use.
 class DistinctBatch {
  public:
   /// Without `merges`, each example keeps bags of its own.
@@ -23,28 +23,34 @@ class DistinctBatch {
   FieldBatch fields(float* rows) const { return {examples_, sizes_, slots(), rows}; }
   Slots slots() const { return {slots_.data(), stride_}; }
 
-  /// The ids of all of a feature's bags.
-  std::span<const std::int32_t> ids_of(std::size_t feature) const;
+  /// Those of one feature's bags, and their end.
+  std::span<const std::int32_t> offsets_of(std::size_t feature) const;
+  std::span<const std::int32_t> ids() const { return indices_; }
+  std::span<const float> id_weights() const { return id_weights_; }
 
  private:
   struct Entry {
-    std::int32_t id;
+    std::uint32_t key;
     std::uint32_t slot;
   };
+  class HashTable;
 
-  std::size_t merge(const std::int32_t* ids, std::size_t feature, Scratch<Entry>& table) const;
+  std::size_t merge_ids(const ExampleBatch& batch, std::size_t feature, const HashTable& table) const;
+  std::size_t merge_lists(const ExampleBatch& batch, std::size_t feature, const HashTable& table) const;
+  void append_bags(const ExampleBatch& batch, std::size_t feature, bool has_single_ids);
 
   std::size_t examples_ = 0;
-  /// Of `slots_` and `distinct_`.
+  /// Of `slots_` and `owners_`.
   std::size_t stride_ = 0;
   Scratch<std::uint32_t> slots_;
-  Scratch<std::int32_t> distinct_;
+  /// For each distinct bag, an example that has it.
+  Scratch<std::uint32_t> owners_;
   std::vector<std::int32_t> sizes_;
   std::vector<std::int32_t> indices_;
   std::vector<std::int32_t> offsets_;
   std::vector<float> id_weights_;
-  std::vector<std::size_t> first_ids_;
-  /// A hash table for each thread.
+  std::vector<std::size_t> first_bags_;
+  /// By thread.
   std::vector<Scratch<Entry>> tables_;
 };
 

@@ -18,6 +18,7 @@ namespace holdall::detail {
 namespace {
 
 constexpr float kPriorGrowth = 4;
+constexpr float kEarlyPriorGrowth = 3;
 constexpr float kLargestPrior = 256;
 
 constexpr std::int64_t kMostEpochPoints = 40;
@@ -34,6 +35,14 @@ struct Stretch {
 // plateau, which a stronger prior would keep it from leaving.
 bool overfits(const EpochReport& worse, const EpochReport& best) {
   return worse.train_loss < 0.99 * best.train_loss || worse.prior > best.prior;
+}
+
+// If less than a tenth of what an epoch gained on the training rows holds on the validation rows, the next
+// one would most likely overfit, and be thrown away.
+bool memorises(const EpochReport& now, const EpochReport& before) {
+  if (!now.valid || !before.valid || now.prior != before.prior) return false;
+  const double fitted = 1 - now.train_loss / before.train_loss;
+  return fitted > 0.01 && 1 - now.valid->loss() / before.valid->loss() < 0.1 * fitted;
 }
 
 [[noreturn]] void fail_diverged(std::string_view what, std::string_view when) {
@@ -116,9 +125,12 @@ class Epochs {
       coordinator_.restore_best(false);
       progress_.prior = std::min(progress_.prior * kPriorGrowth, kLargestPrior);
       if (average_ != nullptr) average_->reset();
-    } else if (average_ != nullptr && result.valid) {
-      average_->swap();
+      return;
     }
+    if (average_ != nullptr && result.valid) average_->swap();
+    if (options_.adapts_prior && options_.patience != 0 && result.epoch > 1 &&
+        memorises(result, report_.epochs[result.epoch - 2]))
+      progress_.prior = std::min(progress_.prior * kEarlyPriorGrowth, kLargestPrior);
   }
 
   // Its exception waits for a checkpoint, and with several ranks for the step that tells the others.

@@ -26,28 +26,28 @@ Trainer::Trainer(const ModelParts& model, std::span<const Rarity> rarity, const 
 // uses gives the effect of decaying whole tables, while a step touches only the rows of its batch.
 // For a bag, the pooled embedding stands in for its rows.
 void Trainer::find_pulls(std::size_t feature, float prior, std::span<float> pulls) const {
-  const ExampleBatch& batch = pass_.batch;
+  const DistinctBatch& distinct = pass_.distinct;
+  const std::uint32_t* const slots = distinct.slots().of_field(feature);
+  std::ranges::fill(pulls, 0.0F);
+  read_then_write(
+      pass_.batch.size(), [&](std::size_t example) { return slots[example]; },
+      [&](std::size_t, std::uint32_t slot) { ++pulls[slot]; });
   const Feature& its = model_.encoder.features[feature];
   const Rarity& rarity = rarity_[its.table];
+  const std::span<const std::int32_t> offsets = distinct.offsets_of(feature);
+  const std::span<const std::int32_t> ids = distinct.ids();
   if (its.type != FeatureType::bag) {
-    const std::uint32_t* const slots = pass_.distinct.slots().of_field(feature);
-    const std::span<const std::int32_t> ids = pass_.distinct.ids_of(feature);
-    std::ranges::fill(pulls, 0.0F);
-    read_then_write(
-        batch.size(), [&](std::size_t example) { return slots[example]; },
-        [&](std::size_t, std::uint32_t slot) { ++pulls[slot]; });
-    for (std::size_t row = 0; row < pulls.size(); ++row) pulls[row] *= prior * rarity[ids[row]];
+    for (std::size_t row = 0; row < pulls.size(); ++row) pulls[row] *= prior * rarity[ids[offsets[0] + row]];
     return;
   }
-  const std::int32_t* const offsets = &batch.offsets[feature * batch.size()];
   for (std::size_t row = 0; row < pulls.size(); ++row) {
     float sum = 0;
     float squares = 0;
     for (std::int32_t id = offsets[row]; id < offsets[row + 1]; ++id) {
-      sum += rarity[batch.indices[id]];
-      squares += batch.id_weights[id] * batch.id_weights[id];
+      sum += rarity[ids[id]];
+      squares += distinct.id_weights()[id] * distinct.id_weights()[id];
     }
-    pulls[row] = squares > 1e-12F ? prior * sum / squares : 0;
+    pulls[row] *= squares > 1e-12F ? prior * sum / squares : 0;
   }
 }
 

@@ -44,7 +44,7 @@ def install(*, inference: bool = False) -> None:
     and `torch.ops.fbgemm` gets the operators that TorchRec needs. Then call it before `import torchrec`.
 
     Args:
-        inference: Also replaces the quantised inference operator. Holdall's cannot be scripted.
+        inference: Also replaces the quantised inference operator.
     """
     if _aliases:
         return
