@@ -91,12 +91,40 @@ def compare_logistic_regression(holdall: Path, folder: Path, log: pd.DataFrame, 
         print(f"| {name} | {rate} | {loss:.4f} | {seconds:.2f} |")
 
 
+def compare_time_to_quality(holdall: Path, folder: Path, log: pd.DataFrame, rounds: int) -> None:
+    """Runs at the default settings, from the text to the saved model."""
+    runs: dict[str, list[float]] = {"linear": [], "fm": [], "deepfm": []}
+    for _ in range(rounds):
+        for kind, times in runs.items():
+            times.append(
+                measure(
+                    holdall, "train", folder / "train.tsv", "--model", kind, "--out", folder / kind
+                ).seconds
+            )
+    print("\n| Model | Seconds | Epochs | Test AUC | Test log loss |\n|---|---|---|---|---|")
+    for kind, times in runs.items():
+        epochs = len(json.loads((folder / kind / "metrics.json").read_text())["history"])
+        test = json.loads(
+            subprocess.check_output([holdall, "eval", folder / kind, folder / "test.tsv", "--json"])
+        )
+        print(
+            f"| `{kind}` | {statistics.median(times):.1f} | {epochs} | {test['auc']:.4f} | {test['logloss']:.4f} |"
+        )
+
+
+COMPARISONS = {
+    "models": compare_models,
+    "logistic": compare_logistic_regression,
+    "quality": compare_time_to_quality,
+}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.whole_job", description=__doc__)
     parser.add_argument("holdall", type=Path)
     parser.add_argument("--rows", type=int, default=2_000_000)
     parser.add_argument("--rounds", type=int, default=3, help="in which the contenders take turns")
-    parser.add_argument("--only", choices=["models", "logistic"])
+    parser.add_argument("--only", choices=COMPARISONS)
     arguments = parser.parse_args()
     keep_freed_memory()
     with tempfile.TemporaryDirectory() as name:
@@ -106,7 +134,7 @@ def main() -> None:
                 arguments.holdall, "generate", "--rows", rows, "--seed", seed, "--out", folder / f"{part}.tsv"
             )
         log = peer.read_log(folder / "train.tsv")
-        for key, compare in {"models": compare_models, "logistic": compare_logistic_regression}.items():
+        for key, compare in COMPARISONS.items():
             if arguments.only in (None, key):
                 compare(arguments.holdall, folder, log, arguments.rounds)
 

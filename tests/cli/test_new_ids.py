@@ -19,7 +19,8 @@ def test_a_new_item_is_not_taken_for_a_rare_one(holdall, tmp_path, column):
     for settings in ([], ["--set", "train.hide_ids=0"]):
         holdall.run("train", "-", *settings, "--out", tmp_path / "run", input=text)
         predictions += holdall.predict(tmp_path / "run", tmp_path / "new.csv")
-    assert predictions[0] == pytest.approx(0.47, abs=0.07)
+    # Row 0 gets 4% of the common items, of which half are clicked, and the 100 rare ones.
+    assert predictions[0] == pytest.approx(400 / 900, abs=0.07)
     assert predictions[1] < 0.2
 
 

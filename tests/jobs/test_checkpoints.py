@@ -29,6 +29,7 @@ def options(ratings):
         "train.batch_size=64",
         "data.shuffle_rows=1000",
         "dense.learning_rate=0.02",
+        "train.seed=4",
     ]
     flags = [word for setting in settings for word in ("--set", setting)]
     return [ratings, "--label", "rating>=4", "--epochs", 12, *flags]

@@ -128,7 +128,8 @@ class Epochs {
       return;
     }
     if (average_ != nullptr && result.valid) average_->swap();
-    if (options_.adapts_prior && options_.patience != 0 && result.epoch > 1 &&
+    // With several labels, the two losses weigh them differently and cannot be compared.
+    if (options_.adapts_prior && options_.patience != 0 && model_.labels() == 1 && result.epoch > 1 &&
         memorises(result, report_.epochs[result.epoch - 2]))
       progress_.prior = std::min(progress_.prior * kEarlyPriorGrowth, kLargestPrior);
   }
