@@ -107,9 +107,8 @@ def compare_time_to_quality(holdall: Path, folder: Path, log: pd.DataFrame, roun
         test = json.loads(
             subprocess.check_output([holdall, "eval", folder / kind, folder / "test.tsv", "--json"])
         )
-        print(
-            f"| `{kind}` | {statistics.median(times):.1f} | {epochs} | {test['auc']:.4f} | {test['logloss']:.4f} |"
-        )
+        scores = f"{test['auc']:.4f} | {test['logloss']:.4f}"
+        print(f"| `{kind}` | {statistics.median(times):.1f} | {epochs} | {scores} |")
 
 
 COMPARISONS = {
