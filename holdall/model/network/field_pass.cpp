@@ -163,8 +163,7 @@ void FieldPass::make_room_for_gradients() {
   d_sums_ = {d_sum_memory_.resize(batch_.examples * stride_), batch_.examples, stride_, stride_};
   if (network_.takes_embeddings())
     d_input_ = matrix_in(d_input_memory_, batch_.examples, network_.shape().inputs());
-  for (std::size_t field = 0; field < projected_.size(); ++field)
-    projected_[field].gradient.resize(projected_[field].embeddings.size());
+  for (auto& [embeddings, gradient] : projected_) gradient.resize(embeddings.size());
 }
 
 void FieldPass::prepare(Tile& tile, std::size_t first) const {
