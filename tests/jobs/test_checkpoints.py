@@ -22,17 +22,19 @@ EVERY = ["--set", "train.checkpoint_every=7"]
 
 
 @pytest.fixture(scope="module")
-def options(ratings):
-    """It overfits, so the run returns to its best epoch and raises the prior."""
-    settings = [
-        "model.precision=fp16",
-        "train.batch_size=64",
-        "data.shuffle_rows=1000",
-        "dense.learning_rate=0.02",
-        "train.seed=4",
-    ]
-    flags = [word for setting in settings for word in ("--set", setting)]
-    return [ratings, "--label", "rating>=4", "--epochs", 12, *flags]
+def options(command, ratings):
+    """It overfits, so the run returns to its best epoch and raises the prior.
+
+    Which epoch is best depends on the processor's last bits, so it takes the first rate that suits.
+    """
+    settings = ["model.precision=fp16", "train.batch_size=64", "data.shuffle_rows=1000"]
+    for rate in (0.04, 0.03, 0.05, 0.02, 0.06):
+        flags = [word for its in (*settings, f"dense.learning_rate={rate}") for word in ("--set", its)]
+        words = [ratings, "--label", "rating>=4", "--epochs", 12, *flags]
+        train = command.json("train", *words)["train"]
+        if 1 < train["best_epoch"] < train["epochs"]:
+            return words
+    pytest.fail("no learning rate overfits")
 
 
 @pytest.fixture(scope="module")
