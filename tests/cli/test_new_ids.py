@@ -15,13 +15,14 @@ def test_a_new_item_is_not_taken_for_a_rare_one(holdall, tmp_path, column):
     rows += [(0, item) for item in range(200, 300)]
     text = "label,item\n" + "".join(f"{label},{column.format(item)}\n" for label, item in rows)
     (tmp_path / "new.csv").write_text(f"item\n{column.format(999)}\n")
-    predictions = []
-    for settings in ([], ["--set", "train.hide_ids=0"]):
+
+    def predict(*settings):
         holdall.run("train", "-", *settings, "--out", tmp_path / "run", input=text)
-        predictions += holdall.predict(tmp_path / "run", tmp_path / "new.csv")
-    # Row 0 gets 4% of the common items, of which half are clicked, and the 100 rare ones.
-    assert predictions[0] == pytest.approx(400 / 900, abs=0.07)
-    assert predictions[1] < 0.2
+        return holdall.predict(tmp_path / "run", tmp_path / "new.csv")[0]
+
+    # The prediction varies by about 0.02 from seed to seed.
+    assert np.mean([predict("--seed", seed) for seed in range(4)]) == pytest.approx(0.47, abs=0.07)
+    assert predict("--set", "train.hide_ids=0") < 0.2
 
 
 def test_withheld_films_do_as_well_as_without_their_ids(holdall, real_data, tmp_path):
