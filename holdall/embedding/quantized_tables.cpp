@@ -55,7 +55,7 @@ class QuantizedOperator final : public OperatorCore {
 
   void pool(const Batch& batch, PooledOutput output, std::size_t output_size, LookupState& lookup) const {
     lay_out_batch(batch, output_size, lookup);
-    const QuantizedPooler pooler(packed_, options.pooling, batch.indices, output);
+    const QuantizedPooler pooler(packed_, options.pooling, batch.indices, output, output_size);
     take_batch_with(batch, storage.shapes(), &pooler, lookup);
   }
 

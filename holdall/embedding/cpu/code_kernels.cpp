@@ -1,6 +1,8 @@
 // Adding up rows of integer codes in registers.
 #include "holdall/embedding/cpu/code_kernels.h"
 
+#include <hwy/cache_control.h>
+
 #include <algorithm>
 #include <cstring>
 #include <utility>
@@ -118,6 +120,9 @@ class CodeSums {
   using Sums = FloatVectors<kVectors>;
   // The last vector is read whole, even where the row ends inside it.
   static constexpr std::size_t kBytes = kVectors * Codes::kBytes;
+  static constexpr std::size_t kOutputBytes = kVectors * kLanes * sizeof(float);
+  // Elsewhere, Highway's Stream is an ordinary store.
+  static constexpr bool kMayStream = HWY_ARCH_X86 && kOutputBytes % kCacheLine == 0;
 
   CodeSums(const CodedJob& job, std::size_t column, std::size_t width)
       : job_(job.sum),
@@ -126,6 +131,8 @@ class CodeSums {
         codes_start_(kScaleBiasBytes + column * kBits / 8),
         output_(job.output.from(column)),
         width_(width),
+        streams_(job_.streams && output_.precision == Precision::fp32 && width == kVectors * kLanes &&
+                 !may_straddle(output_.values, job_.output_stride * sizeof(float), kCacheLine)),
         codes_(make_codes(column * kBits % 8)) {}
 
   static Codes make_codes([[maybe_unused]] std::size_t first_bit) {
@@ -183,22 +190,37 @@ class CodeSums {
     while (from != end) *to++ = *from++;
   }
 
-  void store(std::size_t bag, const Sums& sums, Floats biases, std::size_t count) const {
-    if (bag + kOutputAhead < job_.bags) {
-      const void* const later = output_.from((bag + kOutputAhead) * job_.output_stride).values;
-      prefetch_line(later);
-      prefetch_rest(later, width_ * bytes_per_value(output_.precision), true);
-    }
+  void fetch_output(std::size_t bag) const {
+    if (bag >= job_.bags) return;
+    const void* const start = output_.from(bag * job_.output_stride).values;
+    prefetch_line(start);
+    prefetch_rest(start, width_ * bytes_per_value(output_.precision), true);
+  }
+
+  void store(std::size_t bag, Sums& sums, Floats biases, std::size_t count) const {
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
     biases = hn::DupOdd(biases);
 #endif
-    const Floats share = splat(job_.mean && count > 1 ? 1.0F / static_cast<float>(count) : 1.0F);
 #pragma GCC unroll 8
-    for (std::size_t v = 0; v < kVectors; ++v) {
-      const Floats values = (codes_.tidy(sums[v]) + biases) * share;
-      const std::size_t place = bag * job_.output_stride + v * kLanes;
-      store_as(output_, values, place, v + 1 < kVectors ? kLanes : width_ - v * kLanes);
+    for (std::size_t v = 0; v < kVectors; ++v) sums[v] = codes_.tidy(sums[v]) + biases;
+    if (job_.mean && count > 1) {
+#pragma GCC unroll 8
+      for (std::size_t v = 0; v < kVectors; ++v) sums[v] *= splat(1.0F / static_cast<float>(count));
     }
+    const std::size_t place = bag * job_.output_stride;
+    if (kMayStream && streams_) {
+#pragma GCC unroll 8
+      for (std::size_t v = 0; v < kVectors; ++v)
+        hn::Stream(sums[v], kFloats, static_cast<float*>(output_.values) + place + v * kLanes);
+      return;
+    }
+    fetch_output(bag + kOutputAhead);
+    with_storage(output_.precision, [&]<class Storage>(Storage) HWY_ATTR {
+      auto* const values = static_cast<typename Storage::Value*>(output_.values) + place;
+#pragma GCC unroll 8
+      for (std::size_t v = 0; v < kVectors; ++v)
+        Storage::store(sums[v], values + v * kLanes, v + 1 < kVectors ? kLanes : width_ - v * kLanes);
+    });
   }
 
   void sum_bags() const {
@@ -231,6 +253,7 @@ class CodeSums {
   std::size_t codes_start_;
   PooledOutput output_;
   std::size_t width_;
+  bool streams_;
   Codes codes_;
 };
 
@@ -247,9 +270,10 @@ void sum_all_codes(const CodedJob& job, std::index_sequence<kIndex...>) {
 }  // namespace
 
 void sum_coded_bags(const CodedJob& job) {
-  if (job.bits == 8) return sum_all_codes<8>(job, std::make_index_sequence<kMaxVectors>());
-  if (job.bits == 4) return sum_all_codes<4>(job, std::make_index_sequence<kMaxVectors>());
-  sum_all_codes<2>(job, std::make_index_sequence<(kMaxVectors + 1) / 2>());
+  if (job.bits == 8) sum_all_codes<8>(job, std::make_index_sequence<kMaxVectors>());
+  if (job.bits == 4) sum_all_codes<4>(job, std::make_index_sequence<kMaxVectors>());
+  if (job.bits == 2) sum_all_codes<2>(job, std::make_index_sequence<(kMaxVectors + 1) / 2>());
+  if (job.sum.streams) hwy::FlushStream();
 }
 
 void narrow_rows(const float* values, std::size_t rows, std::size_t dim, PooledOutput output,

@@ -156,11 +156,13 @@ SumJob sum_job_for(const LookupState& lookup, const Piece& piece, Pooling poolin
           .output_stride = piece.output_stride};
 }
 
+bool is_streamed(std::size_t output_bytes) { return output_bytes > kLargestCachedOutput * get_num_threads(); }
+
 FloatPooler::FloatPooler(std::span<const TableView> tables, Pooling pooling, std::span<float> output)
     : tables_(tables),
       pooling_(pooling),
       output_(output.data()),
-      streams_(output.size_bytes() > kLargestCachedOutput * get_num_threads()) {}
+      streams_(is_streamed(output.size_bytes())) {}
 
 void FloatPooler::pool(const LookupState& lookup, Piece& piece) const {
   const TableView& table = tables_[piece.table];

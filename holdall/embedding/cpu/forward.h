@@ -28,6 +28,9 @@ class Pooler {
 };
 
 /// For tables that can be trained.
+/// Whether an output of this size is better written straight to memory. See `SumJob::streams`.
+bool is_streamed(std::size_t output_bytes);
+
 class FloatPooler final : public Pooler {
  public:
   FloatPooler(std::span<const TableView> tables, Pooling pooling, std::span<float> output);

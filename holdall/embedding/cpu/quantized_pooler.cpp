@@ -65,6 +65,7 @@ void QuantizedPooler::pool(const LookupState& lookup, Piece& piece) const {
   SumJob job = sum_job_for(lookup, piece, pooling_);
   job.source = table.bytes.data();
   job.dim = table.dim;
+  job.streams = streams_;
   if (table.remapping.size() != 0 || piece.bad_ids != 0) {
     thread_local KeptIds kept;
     piece.bad_ids -= kept.take_over(job, table, indices_);

@@ -12,8 +12,9 @@ namespace holdall::detail {
 class QuantizedPooler final : public Pooler {
  public:
   QuantizedPooler(std::span<const QuantizedTable> tables, Pooling pooling, IndexSpan indices,
-                  PooledOutput output)
-      : tables_(tables), pooling_(pooling), indices_(indices), output_(output) {}
+                  PooledOutput output, std::size_t output_size)
+      : tables_(tables), pooling_(pooling), indices_(indices), output_(output),
+        streams_(output.precision == Precision::fp32 && is_streamed(output_size * sizeof(float))) {}
 
   void pool(const LookupState& lookup, Piece& piece) const override;
 
@@ -22,6 +23,7 @@ class QuantizedPooler final : public Pooler {
   Pooling pooling_;
   IndexSpan indices_;
   PooledOutput output_;
+  bool streams_;
 };
 
 }  // namespace holdall::detail

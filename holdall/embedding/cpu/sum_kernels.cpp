@@ -47,7 +47,9 @@ class ColumnSums {
   using Sums = FloatVectors<kVectors>;
   static constexpr std::size_t kBytes = kVectors * kLanes * sizeof(Value);
   static constexpr std::size_t kOutputBytes = kVectors * kLanes * sizeof(float);
-  static constexpr std::size_t kAhead = std::min<std::size_t>(kBytesAhead / kBytes, 192);
+  // Measured with AVX2, a row of four lines comes sooner in one move than in two.
+  static constexpr bool kFetchesWholeRows = kLanes <= 8 && kBytes >= 4 * kCacheLine;
+  static constexpr std::size_t kAhead = kFetchesWholeRows ? 16 : std::min<std::size_t>(kBytesAhead / kBytes, 192);
   static constexpr std::size_t kOutputAhead = std::min<std::size_t>(kOutputBytesAhead / kOutputBytes, 32);
   // A plain output of whole lines also starts on one. Elsewhere, Highway's Stream is an ordinary store.
   static constexpr bool kMayStream = HWY_ARCH_X86 && kPlain && kOutputBytes % kCacheLine == 0;
@@ -65,6 +67,7 @@ class ColumnSums {
   }
 
   void touch(std::size_t begin, std::size_t end) const {
+    if (kFetchesWholeRows) return;
     end = std::min(end, job_.end_item);
 #pragma GCC unroll 4
     for (std::size_t item = begin; item < end; ++item) prefetch_line(row(item));
@@ -72,6 +75,7 @@ class ColumnSums {
 
   void fetch_rest(std::size_t item) const {
     if ((kPlain && kBytes <= kCacheLine) || kWidth == 1 || item >= job_.end_item) return;
+    if (kFetchesWholeRows) prefetch_line(row(item));
     prefetch_rest(row(item), kBytes, false);
     if (!kPlain) prefetch_line(row(item) + width() - 1);
   }
@@ -132,7 +136,7 @@ class ColumnSums {
       const std::size_t count = end - item;
       Sums sums = zeros();
       for (; item < end; ++item) {
-        if (HWY_UNLIKELY(item == next_burst)) {
+        if (!kFetchesWholeRows && HWY_UNLIKELY(item == next_burst)) {
           next_burst += kBurst;
           touch(item + kAhead, next_burst + kAhead);
         }
