@@ -120,6 +120,8 @@ class CodeSums {
   using Sums = FloatVectors<kVectors>;
   // The last vector is read whole, even where the row ends inside it.
   static constexpr std::size_t kBytes = kVectors * Codes::kBytes;
+  // Measured with AVX2, all but the shortest rows come sooner in one move than in two.
+  static constexpr bool kFetchesWholeRows = kLanes <= 8 && kBytes >= kCacheLine / 2;
   static constexpr std::size_t kOutputBytes = kVectors * kLanes * sizeof(float);
   // Elsewhere, Highway's Stream is an ordinary store.
   static constexpr bool kMayStream = HWY_ARCH_X86 && kOutputBytes % kCacheLine == 0;
@@ -146,6 +148,7 @@ class CodeSums {
   std::size_t start_of(std::size_t item) const { return job_.ids[item] * job_.stride; }
 
   void touch(std::size_t begin, std::size_t end) const {
+    if (kFetchesWholeRows) return;
     end = std::min(end, job_.end_item);
 #pragma GCC unroll 4
     for (std::size_t item = begin; item < end; ++item) prefetch_line(source_ + start_of(item));
@@ -153,6 +156,7 @@ class CodeSums {
 
   void fetch_rest(std::size_t item) const {
     if (item >= job_.end_item) return;
+    if (kFetchesWholeRows) prefetch_line(source_ + start_of(item));
     prefetch_rest(source_ + start_of(item) + codes_start_ - kScaleBiasBytes, kScaleBiasBytes + kBytes, true);
   }
 
@@ -236,7 +240,7 @@ class CodeSums {
 #pragma GCC unroll 8
       for (std::size_t v = 0; v < kVectors; ++v) sums[v] = biases;
       for (; item < end; ++item) {
-        if (HWY_UNLIKELY(item == next_burst)) {
+        if (!kFetchesWholeRows && HWY_UNLIKELY(item == next_burst)) {
           next_burst += kBurst;
           touch(item + kAhead, next_burst + kAhead);
         }

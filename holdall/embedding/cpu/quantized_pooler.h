@@ -13,7 +13,10 @@ class QuantizedPooler final : public Pooler {
  public:
   QuantizedPooler(std::span<const QuantizedTable> tables, Pooling pooling, IndexSpan indices,
                   PooledOutput output, std::size_t output_size)
-      : tables_(tables), pooling_(pooling), indices_(indices), output_(output),
+      : tables_(tables),
+        pooling_(pooling),
+        indices_(indices),
+        output_(output),
         streams_(output.precision == Precision::fp32 && is_streamed(output_size * sizeof(float))) {}
 
   void pool(const LookupState& lookup, Piece& piece) const override;

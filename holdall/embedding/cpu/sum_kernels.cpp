@@ -49,7 +49,8 @@ class ColumnSums {
   static constexpr std::size_t kOutputBytes = kVectors * kLanes * sizeof(float);
   // Measured with AVX2, a row of four lines comes sooner in one move than in two.
   static constexpr bool kFetchesWholeRows = kLanes <= 8 && kBytes >= 4 * kCacheLine;
-  static constexpr std::size_t kAhead = kFetchesWholeRows ? 16 : std::min<std::size_t>(kBytesAhead / kBytes, 192);
+  static constexpr std::size_t kAhead =
+      kFetchesWholeRows ? 16 : std::min<std::size_t>(kBytesAhead / kBytes, 192);
   static constexpr std::size_t kOutputAhead = std::min<std::size_t>(kOutputBytesAhead / kOutputBytes, 32);
   // A plain output of whole lines also starts on one. Elsewhere, Highway's Stream is an ordinary store.
   static constexpr bool kMayStream = HWY_ARCH_X86 && kPlain && kOutputBytes % kCacheLine == 0;
