@@ -7,6 +7,7 @@ HOLDALL := $(BUILD)/bin/holdall
 FBGEMM ?= 1.9
 benchmark benchmark-sweep benchmark-whole-job: FBGEMM = 1.8
 FUZZ_SECONDS ?= 300
+LATEST ?= 80
 BUNDLE := gpu-bundle/bundle.tar.xz
 # For gpu-check: one that has PyTorch.
 PYTHON ?= python3
@@ -36,10 +37,10 @@ CONFIGURE = cmake -S . -G Ninja --log-level=WARNING -DCMAKE_EXPORT_COMPILE_COMMA
 CTEST = ctest --output-on-failure --no-tests=error --parallel $(JOBS) --test-dir
 CXX_FILES = git ls-files --cached --others --exclude-standard '*.h' '*.cpp' '*.cl' '*.cu'
 
-.PHONY: help packages build demo python dist check-installs docs test test-launchers test-packages lint-packages test-build benchmark benchmark-ranks \
+.PHONY: help packages build command demo python dist check-installs docs test test-launchers test-packages lint-packages test-build benchmark benchmark-ranks \
 	benchmark-sweep benchmark-whole-job benchmark-services benchmark-long-runs \
 	benchmark-open-tables benchmark-recommenders benchmark-trees benchmark-shared-cores gpu-bundle gpu-check sanitize sanitize-build \
-	sanitize-threads sanitize-threads-build fuzz tidy lint format clean
+	sanitize-threads sanitize-threads-build fuzz tidy check-includes lint format clean
 .NOTPARALLEL:
 .DEFAULT_GOAL := build
 
@@ -49,15 +50,20 @@ help: ## List the targets
 packages: ## Install the Debian packages that `pip install .` needs
 	@scripts/install-packages $(BUILD_PACKAGES) $(PYTHON_PACKAGES)
 
-build: ## Build the command as build/bin/holdall
+build: ## Build the command as build/bin/holdall, with its plug-ins
 	@scripts/install-packages $(BUILD_PACKAGES)
+	@$(CONFIGURE) -B $(BUILD)
+	@cmake --build $(BUILD) --parallel $(JOBS) --target holdall holdall_plugins
+
+command:
+	@scripts/install-packages $(filter-out $(ENGINE_PACKAGES),$(BUILD_PACKAGES))
 	@$(CONFIGURE) -B $(BUILD)
 	@cmake --build $(BUILD) --parallel $(JOBS) --target holdall
 
 # DATA and ARGS go through the environment, so that the shell runs no part of them.
 demo: export DEMO_DATA := $(value DATA)
 demo: export DEMO_ARGS := $(value ARGS)
-demo: build ## Recommend from a synthetic log, or train on DATA=file (with ARGS='--user ... --item ...' or '--label ...')
+demo: $(if $(findstring device,$(value ARGS)),build,command) ## Recommend from a synthetic log, or train on DATA=file (with ARGS='--user ... --item ...' or '--label ...')
 	@scripts/demo $(HOLDALL) $(BUILD)/demo
 
 # Naming the compiler as CMake does lets ccache reuse the objects of `make build`.
@@ -121,7 +127,7 @@ benchmark-whole-job: build python ## Time training beside PyTorch with FBGEMM, a
 
 benchmark-ranks: export BENCHMARK_ARGS := $(value ARGS)
 benchmark-ranks: test-build python ## Measure messages, and the speed and memory of sharded training
-	@cmake --build $(BUILD) --parallel $(JOBS) --target holdall bandwidth
+	@cmake --build $(BUILD) --parallel $(JOBS) --target holdall holdall_plugins bandwidth
 	@scripts/install-packages strace
 	@scripts/install-peers $(VENV) $(FBGEMM)
 	@printf '%s\n' "$$BENCHMARK_ARGS" | xargs $(VENV)/bin/python -m benchmarks.ranks $(BUILD)/bin
@@ -186,7 +192,7 @@ sanitize-threads-build:
 	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES)
 	@$(CONFIGURE) -B $(BUILD)/sanitize-threads -DHOLDALL_BUILD_TESTS=ON -DHOLDALL_SANITIZE=thread \
 		-DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="$$CXXFLAGS -Og -g1 -DXXH_NO_INLINE_HINTS=1"
-	@cmake --build $(BUILD)/sanitize-threads --parallel $(JOBS) --target holdall $(THREADED_TESTS)
+	@cmake --build $(BUILD)/sanitize-threads --parallel $(JOBS) --target holdall holdall_plugins $(THREADED_TESTS)
 
 sanitize-threads: export OMP_NUM_THREADS := 1
 sanitize-threads: export TSAN_OPTIONS := halt_on_error=1 exitcode=99 suppressions=$(CURDIR)/tests/thread_sanitizer.supp
@@ -205,16 +211,19 @@ fuzz: ## Fuzz the readers of files, requests and models for FUZZ_SECONDS
 	@scripts/fuzz $(BUILD)/fuzz $(FUZZ_SECONDS)
 
 tidy: lint-packages
-	$(VENV)/bin/python scripts/tidy.py $(BUILD) --jobs $(JOBS)
+	$(VENV)/bin/python scripts/check_sources.py tidy $(BUILD) --jobs $(JOBS)
 
-lint: lint-packages test-build ## Check formatting, and run clang-tidy, ruff and mypy
+check-includes: ## Compile the LATEST changed sources alone, to find missing includes; LATEST=0 takes all
+	$(VENV)/bin/python scripts/check_sources.py includes $(BUILD) --jobs $(JOBS) --latest $(LATEST)
+
+lint: lint-packages test-build ## Check formatting and includes, and run clang-tidy, ruff and mypy
 	$(CXX_FILES) | xargs clang-format-19 --dry-run --Werror
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/ruff check .
 	@scripts/install-peers $(VENV) $(FBGEMM)
 	@cmake --build $(BUILD) --parallel $(JOBS) --target _core_stub
 	@cp $(BUILD)/python/_core.pyi python/holdall/
-	$(VENV)/bin/mypy & $(MAKE) --no-print-directory tidy; tidy=$$?; wait $$! && exit $$tidy
+	$(VENV)/bin/mypy & $(MAKE) --no-print-directory tidy check-includes; tidy=$$?; wait $$! && exit $$tidy
 
 format: lint-packages $(VENV)/installed ## Format all code
 	$(CXX_FILES) | xargs clang-format-19 -i

@@ -20,7 +20,6 @@ find_package(Threads REQUIRED)
 find_package(ZLIB REQUIRED)
 find_package(LibArchive REQUIRED)
 find_package(OpenSSL REQUIRED)
-find_package(PkgConfig QUIET)
 
 set(HWY_ENABLE_TESTS OFF CACHE BOOL "")
 set(HWY_ENABLE_EXAMPLES OFF CACHE BOOL "")
@@ -132,8 +131,8 @@ find_package(MPI QUIET COMPONENTS CXX)
 # So is gRPC. Its classes change their layout under the address sanitizer, so that build leaves it out.
 find_program(PROTOC protoc)
 find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin)
-if(PkgConfig_FOUND AND PROTOC AND GRPC_CPP_PLUGIN AND NOT HOLDALL_SANITIZE)
-  pkg_check_modules(GRPC QUIET IMPORTED_TARGET grpc++ protobuf)
+if(PROTOC AND GRPC_CPP_PLUGIN AND NOT HOLDALL_SANITIZE)
+  find_package(gRPC CONFIG QUIET)
 endif()
 
 if(HOLDALL_BUILD_CLI)

@@ -3,6 +3,8 @@ function(holdall_compile_options target)
   # Without errno, square roots vectorise.
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wshadow -Wsuggest-override
                                            -Wno-missing-field-initializers -fno-math-errno)
+  # Position-independent code could otherwise not inline its own functions.
+  target_compile_options(${target} PRIVATE -fno-semantic-interposition)
   # GCC 12 reports overlapping copies in every "literal" + std::string.
   target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
   if(CMAKE_UNITY_BUILD)
@@ -50,6 +52,7 @@ endfunction()
 # A back end that the library `owner` loads on first use. Programs and the Python module look for it beside
 # themselves, and in ../lib/holdall.
 set(HOLDALL_PLUGIN_DIR ${PROJECT_BINARY_DIR}/lib/holdall)
+add_custom_target(holdall_plugins)
 function(holdall_plugin name owner source)
   add_library(holdall_${name} MODULE ${source})
   target_include_directories(holdall_${name} PRIVATE ${PROJECT_SOURCE_DIR})
@@ -57,8 +60,9 @@ function(holdall_plugin name owner source)
   set_target_properties(holdall_${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${HOLDALL_PLUGIN_DIR}
                                                    CXX_VISIBILITY_PRESET hidden)
   holdall_compile_options(holdall_${name})
-  add_dependencies(holdall_${owner} holdall_${name})
+  add_dependencies(holdall_plugins holdall_${name})
   if(NOT PROJECT_IS_TOP_LEVEL)
+    add_dependencies(holdall_${owner} holdall_${name})
     target_link_options(holdall_${owner} INTERFACE LINKER:-rpath,${HOLDALL_PLUGIN_DIR})
   endif()
   set_property(GLOBAL APPEND PROPERTY HOLDALL_PLUGINS holdall_${name})
@@ -66,7 +70,7 @@ endfunction()
 
 # A plug-in on gRPC. Its source includes the code that is generated from `proto`.
 function(holdall_grpc_plugin name source proto)
-  if(NOT TARGET PkgConfig::GRPC)
+  if(NOT TARGET gRPC::grpc++)
     return()
   endif()
   get_filename_component(stem ${proto} NAME_WE)
@@ -80,6 +84,6 @@ function(holdall_grpc_plugin name source proto)
     WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR} DEPENDS ${proto})
   # That way gRPC's headers are compiled once, not three times.
   set_source_files_properties(${generated} PROPERTIES HEADER_FILE_ONLY ON)
-  holdall_plugin(${name} distributed "${source};${generated}" PkgConfig::GRPC Threads::Threads)
+  holdall_plugin(${name} distributed "${source};${generated}" gRPC::grpc++ Threads::Threads)
   target_include_directories(holdall_${name} SYSTEM PRIVATE ${out})
 endfunction()

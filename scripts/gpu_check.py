@@ -98,8 +98,7 @@ class Check:
             "CMAKE_PREFIX_PATH": self.bundle / "usr",
             "CMAKE_CXX_FLAGS": f"-isystem {headers} -isystem {headers / self.libraries.name}",
             **{f"CMAKE_{kind}_LINKER_FLAGS": link for kind in ("EXE", "MODULE", "SHARED")},
-            "CMAKE_DISABLE_FIND_PACKAGE_MPI": "ON",
-            "CMAKE_UNITY_BUILD": "ON",
+            **{f"CMAKE_DISABLE_FIND_PACKAGE_{name}": "ON" for name in ("MPI", "gRPC")},
             "FETCHCONTENT_FULLY_DISCONNECTED": "ON",
             "HOLDALL_BUILD_PYTHON": "ON",
             "HOLDALL_BUILD_TESTS": "ON",
@@ -107,7 +106,7 @@ class Check:
             "Python_EXECUTABLE": sys.executable,
         }
         flags = [*(f"-D{name}={value}" for name, value in options.items()), *cuda_options()]
-        targets = ["--target", "holdall", "_core", "gpu_test"]
+        targets = ["--target", "holdall", "holdall_plugins", "_core", "gpu_test"]
         return self.run(
             "Configure", cmake, "-S", ROOT, "-B", self.build, "-GNinja", "--log-level=WARNING", *flags
         ) and self.run("Build", cmake, "--build", self.build, *targets, "--", "--quiet")

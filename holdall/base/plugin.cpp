@@ -41,7 +41,10 @@ void* plugin_entry(std::string_view name, const char* function, std::string_view
                          RTLD_NOW | RTLD_LOCAL | (name == "gloo" && has_foreign_gloo() ? RTLD_DEEPBIND : 0));
   void* entry = library == nullptr ? nullptr : dlsym(library, function);
   if (entry == nullptr)
-    fail("the {} back end is missing ({}); install {}, and build Holdall again", name, dlerror(), packages);
+    fail(
+        "the {} back end is missing ({}); install {}, and build Holdall again with its plug-ins, as `make "
+        "build` does",
+        name, dlerror(), packages);
   return entry;
 }
 

@@ -6,6 +6,6 @@ holdall_library(serving
   PUBLIC holdall::model holdall::rpc
   PRIVATE holdall::io $<BUILD_INTERFACE:holdall_boost> OpenSSL::SSL simdjson::simdjson Threads::Threads ZLIB::ZLIB)
 
-if(TARGET PkgConfig::GRPC)
-  holdall_plugin(grpc_serving distributed grpc/grpc_endpoint.cpp PkgConfig::GRPC Threads::Threads)
+if(TARGET gRPC::grpc++)
+  holdall_plugin(grpc_serving distributed grpc/grpc_endpoint.cpp gRPC::grpc++ Threads::Threads)
 endif()

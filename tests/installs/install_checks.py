@@ -143,8 +143,7 @@ def test_the_operator_on_64_bit_arm():
         "CMAKE_SYSROOT": root,
         **{f"CMAKE_FIND_ROOT_PATH_MODE_{kind}": "ONLY" for kind in ("INCLUDE", "LIBRARY", "PACKAGE")},
         "CMAKE_FIND_ROOT_PATH_MODE_PROGRAM": "NEVER",
-        **{f"CMAKE_DISABLE_FIND_PACKAGE_{name}": "ON" for name in ("CUDAToolkit", "MPI")},
-        "CMAKE_UNITY_BUILD": "ON",
+        **{f"CMAKE_DISABLE_FIND_PACKAGE_{name}": "ON" for name in ("CUDAToolkit", "MPI", "gRPC")},
         "HOLDALL_BUILD_CLI": "OFF",
         "HOLDALL_BUILD_TESTS": "ON",
     }
