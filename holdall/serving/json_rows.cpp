@@ -3,8 +3,8 @@
 #include <simdjson.h>
 
 #include <algorithm>
-
 #include <utility>
+
 #include "holdall/base/fail.h"
 #include "holdall/base/text.h"
 #include "holdall/data/values/numbers.h"
@@ -23,25 +23,47 @@ constexpr std::string_view kRequestShape =
 constexpr std::size_t kLargestKeptBody = std::size_t{128} << 10;
 constexpr std::size_t kNoColumn = SIZE_MAX;
 
+struct KnownKey {
+  /// As the body has it, from behind its opening quote through its closing one.
+  std::string_view written;
+  std::string_view key;
+  std::size_t column = kNoColumn;
+};
+
+// `text` starts inside a string that the parser has found to end.
+std::string_view through_closing_quote(std::string_view text) {
+  std::size_t end = 0;
+  while (text[end] != '"') end += text[end] == '\\' ? 2 : 1;
+  return text.substr(0, end + 1);
+}
+
 class JsonRowReader {
  public:
   explicit JsonRowReader(RequestRows& request) : request_(request), columns_(request.model.columns) {}
 
   void read(json::parser& parser, std::string_view body, std::size_t capacity) {
+    body_end_ = body.data() + body.size();
+    has_escapes_ = body.find('\\') != std::string_view::npos;
     try {
       json::document document = parser.iterate(body, capacity);
       if (document.type().value() != json::json_type::object)
         fail("the body is no object; {}", kRequestShape);
       // The rows need the shared cells, which may come after them. Most requests are spared that first pass.
-      if (body.find("shared") != std::string_view::npos || body.find("\\u00") != std::string_view::npos) {
+      if (body.find("shared") != std::string_view::npos ||
+          (has_escapes_ && body.find("\\u00") != std::string_view::npos)) {
         for (json::field field : document.get_object()) {
-          if (field.unescaped_key().value() == "shared") read_shared(field.value());
+          if (field.unescaped_key().value() != "shared") continue;
+          read_shared(field.value());
+          break;
         }
         document.rewind();
       }
       for (json::field field : document.get_object()) {
         const std::string_view key = field.unescaped_key();
-        if (key == "shared") continue;
+        if (key == "shared") {
+          if (std::exchange(has_shared_, true)) fail(R"(the field "shared" is given twice)");
+          continue;
+        }
         if (key != "rows") fail("the field {} is unknown; {}", quote(key), kRequestShape);
         if (has_rows_) fail(R"(the field "rows" is given twice)");
         read_rows(field.value());
@@ -63,7 +85,6 @@ class JsonRowReader {
   }
 
   void read_shared(json::value cells) {
-    if (std::exchange(has_shared_, true)) fail(R"(the field "shared" is given twice)");
     if (cells.is_null()) return;
     if (cells.type().value() != json::json_type::object)
       fail(R"(the field "shared" is no object; {})", kRequestShape);
@@ -91,8 +112,7 @@ class JsonRowReader {
     std::size_t position = 0;
     std::size_t given = request_.shared_cells();
     for (json::field field : row.get_object()) {
-      key_ = field.unescaped_key();
-      const std::size_t column = column_at(position++);
+      const std::size_t column = column_at(position++, field);
       if (column == kNoColumn) {
         if (strangers_.size() < 64) strangers_.push_back(key_);
         continue;
@@ -114,12 +134,18 @@ class JsonRowReader {
     request_.end_row();
   }
 
-  // Most rows have their fields in the order of the row before.
-  std::size_t column_at(std::size_t position) {
-    if (position < order_.size() && order_[position].first == key_) return order_[position].second;
+  // Sets `key_`. Most rows have their fields in the order of the first, so their keys need no unescaping.
+  [[gnu::always_inline]] std::size_t column_at(std::size_t position, json::field& field) {
+    const std::string_view rest(field.key().raw(), body_end_);
+    if (position < order_.size() && rest.starts_with(order_[position].written)) {
+      key_ = order_[position].key;
+      return order_[position].column;
+    }
+    key_ = field.unescaped_key();
     const auto found = request_.model.column_of.find(key_);
     const std::size_t column = found == request_.model.column_of.end() ? kNoColumn : found->second;
-    if (position == order_.size() && position < 4096) order_.emplace_back(key_, column);
+    if (position == order_.size() && position < 4096)
+      order_.push_back({through_closing_quote(rest), key_, column});
     return column;
   }
 
@@ -127,7 +153,11 @@ class JsonRowReader {
   [[gnu::always_inline]] Value single_value(json::value& value) {
     static constexpr std::array kFlags = {false, true};
     const std::string_view token = value.raw_json_token();
-    if (token.starts_with('"')) return cell_of_string(value.get_string(), scratch_);
+    if (token.starts_with('"')) {
+      const bool is_as_written = token.size() > 1 && token.ends_with('"') && !has_escapes_;
+      return cell_of_string(is_as_written ? token.substr(1, token.size() - 2) : value.get_string().value(),
+                            scratch_);
+    }
     const std::string_view word = token.substr(0, token.find_last_not_of(" \t\r\n") + 1);
     // Bare digits mean the same as text, which has the shorter way.
     if (is_digits(word)) return Value::text(word);
@@ -163,10 +193,12 @@ class JsonRowReader {
   std::string list_;
   /// How far `list_` is counted as working memory.
   std::size_t list_room_ = kLargestKeptBody;
-  std::vector<std::pair<std::string_view, std::size_t>> order_;
+  std::vector<KnownKey> order_;
+  const char* body_end_ = nullptr;
   /// The row's fields that are no features, for a hint.
   std::vector<std::string_view> strangers_;
   std::string_view key_;
+  bool has_escapes_ = false;
   bool has_rows_ = false;
   bool has_shared_ = false;
   bool is_in_rows_ = false;

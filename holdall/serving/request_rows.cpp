@@ -19,7 +19,7 @@ constexpr std::size_t kWordsOfPiece = std::size_t{1} << 18;
 
 }  // namespace
 
-std::size_t RequestRows::most_items(Value value) {
+std::size_t RequestRows::most_items(const Value& value) {
   // A short list is not worth counting: an item and its mark take two bytes.
   if (value.bytes.size() < 256) return value.bytes.size() / 2 + 1;
   std::size_t items = 1 + count_marks(value.bytes, kListMarks);
@@ -33,6 +33,13 @@ void RequestRows::share(std::size_t column, Value value) {
   memory.add(value.bytes.size());
   if (!shared_.try_emplace(column, SharedCell{name, value.type, std::string(value.bytes)}).second)
     fail("{} is given twice", place_of_shared(name));
+  is_shared_[column] = 1;
+  shared_bytes_ += std::ssize(value.bytes);
+  shared_growth_ += growth_of(column, value);
+}
+
+void RequestRows::refuse_shared(std::size_t column) const {
+  fail("{} is also among the shared cells", place_of(model.columns[column].name));
 }
 
 void RequestRows::end_row() {
@@ -41,13 +48,9 @@ void RequestRows::end_row() {
                   fmt::format("rows has more than {} items, which is the limit serve.max_request_rows",
                               format_count(options_.max_request_rows)));
   }
-  for (const auto& [column, cell] : shared_) {
-    if (has(column)) fail("{} is also among the shared cells", place_of(cell.column));
-    set(column, cell.value());
-    repeated_bytes_ += std::ssize(cell.bytes);
-  }
+  grow(shared_growth_);
   // A small request could otherwise keep a core busy for hours.
-  if (repeated_bytes_ / kMostRepeats > options_.max_request_bytes) {
+  if (shared_bytes_ * (row() + 1) / kMostRepeats > options_.max_request_bytes) {
     throw Refusal(
         Status::too_large,
         fmt::format("the shared cells times the rows are more than {} times serve.max_request_bytes",
@@ -74,7 +77,12 @@ EncodedBlock RequestRows::encode(const ColumnBlock& block) const {
 
 void RequestRows::encode_rows() {
   InputWatch& watch = *model.state->inference.watch;
-  EncodedBlock block = encode(rows_.take());
+  ColumnBlock rows = rows_.take();
+  // As one value for all rows, a shared cell is read and looked up once.
+  for (const auto& [column, cell] : shared_) {
+    if (rows.rows() != 0) rows.columns[column] = constant_column(cell.value(), rows.rows());
+  }
+  EncodedBlock block = encode(rows);
   for (const ColumnWarning& warning : block.warnings) watch.warnings.give(warning);
   if (words_.empty()) {
     words_.swap(block.words);

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <functional>
-
 #include <map>
+
 #include "holdall/base/text.h"
 #include "holdall/data/source/row_collector.h"
 #include "holdall/model/serve_options.h"
@@ -25,22 +25,21 @@ class RequestRows {
         memory(its_memory),
         rows_(its_model.columns.size()),
         options_(options),
+        is_shared_(its_model.columns.size()),
         take_piece_(std::move(take_piece)) {}
 
   /// The number of the row that is being given.
   std::int64_t row() const { return rows_.row(); }
   /// These take a position in the model's `columns`.
   bool has(std::size_t column) const { return rows_.has(column); }
-  void set(std::size_t column, Value value) {
-    const std::size_t growth = value.bytes.size() * kGrowthOfByte +
-                               (model.columns[column].takes_lists ? most_items(value) * kGrowthOfItem : 0);
-    block_growth_ += growth;
-    memory.add(growth);
+  void set(std::size_t column, const Value& value) {
+    if (is_shared(column)) refuse_shared(column);
+    grow(growth_of(column, value));
     rows_.set(column, value);
   }
   /// Before the first row, a cell that all rows have.
   void share(std::size_t column, Value value);
-  bool is_shared(std::size_t column) const { return shared_.contains(column); }
+  bool is_shared(std::size_t column) const { return is_shared_[column] != 0; }
   std::size_t shared_cells() const { return shared_.size(); }
   void end_row();
   /// The examples that `take_piece` has not had.
@@ -59,7 +58,16 @@ class RequestRows {
   static constexpr std::size_t kGrowthOfByte = 6;
   static constexpr std::size_t kGrowthOfItem = 96;
 
-  static std::size_t most_items(Value value);
+  static std::size_t most_items(const Value& value);
+  std::size_t growth_of(std::size_t column, const Value& value) const {
+    return value.bytes.size() * kGrowthOfByte +
+           (model.columns[column].takes_lists ? most_items(value) * kGrowthOfItem : 0);
+  }
+  void grow(std::size_t bytes) {
+    block_growth_ += bytes;
+    memory.add(bytes);
+  }
+  [[noreturn]] void refuse_shared(std::size_t column) const;
   void encode_rows();
   EncodedBlock encode(const ColumnBlock& block) const;
 
@@ -67,7 +75,10 @@ class RequestRows {
   const ServeOptions& options_;
   /// By position in the model's `columns`.
   std::map<std::size_t, SharedCell> shared_;
-  std::int64_t repeated_bytes_ = 0;
+  Mask is_shared_;
+  /// What the shared cells add to each row.
+  std::int64_t shared_bytes_ = 0;
+  std::size_t shared_growth_ = 0;
   TakePiece take_piece_;
   std::size_t block_growth_ = 0;
   ExampleWords words_;

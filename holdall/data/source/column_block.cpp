@@ -155,7 +155,7 @@ void ColumnBuilder::reserve_values(std::size_t rows) {
   column_.bytes.reserve(8 * rows);
 }
 
-void ColumnBuilder::add(Value value) {
+void ColumnBuilder::add(const Value& value) {
   const auto code = static_cast<std::uint32_t>(column_.values());
   if (slots_.size() > 1) {
     const std::size_t size = value.bytes.size();

@@ -55,7 +55,7 @@ class ColumnBuilder {
   void reserve(std::size_t rows) { column_.codes.reserve(rows); }
   /// For rows that each have their own short value.
   void reserve_values(std::size_t rows);
-  void add(Value value);
+  void add(const Value& value);
   /// Leaves it empty.
   TypedColumn finish();
 

@@ -10,7 +10,7 @@ void RowCollector::fill_up(ColumnBuilder& column) const {
   while (column.rows() < rows_) column.add({ValueType::absent});
 }
 
-void RowCollector::set(std::size_t column, Value value) {
+void RowCollector::set(std::size_t column, const Value& value) {
   if (column >= columns_.size()) columns_.resize(column + 1);
   ColumnBuilder& its = columns_[column];
   // A second row mostly means many, and growing to those step by step would take longer than reading them.

@@ -15,8 +15,9 @@ class RowCollector {
   std::int64_t row() const { return first_row_ + static_cast<std::int64_t>(rows_); }
   /// Whether that row has a value for the column.
   bool has(std::size_t column) const { return column < columns_.size() && columns_[column].rows() > rows_; }
-  /// Once for a row and a column. A new column is absent from the earlier rows.
-  void set(std::size_t column, Value value);
+  /// Once for a row and a column. A new column is absent from the earlier rows. Copying a value that was
+  /// just written would stall the processor, hence the reference.
+  void set(std::size_t column, const Value& value);
   void end_row() { ++rows_; }
 
   /// Whether it has enough for a block.
