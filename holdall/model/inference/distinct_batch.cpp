@@ -8,6 +8,7 @@
 
 #include "holdall/base/parallel.h"
 #include "holdall/base/random.h"
+#include "holdall/base/read_then_write.h"
 #include "holdall/base/round_up.h"
 
 namespace holdall::detail {
@@ -35,26 +36,38 @@ class DistinctBatch::HashTable {
 
 // Whether an id is new cannot be predicted, so no branch depends on it. Only a collision takes one.
 std::size_t DistinctBatch::merge_ids(const ExampleBatch& batch, std::size_t feature,
-                                     const HashTable& table) const {
+                                     Scratch<Entry>& memory) const {
   const std::span ids(batch.indices.data() + batch.offsets[feature * examples_], examples_);
   std::uint32_t* const own = slots().of_field(feature);
   std::uint32_t* const owners = owners_.data() + feature * stride_;
-  std::uint32_t count = 0;
-  for (std::size_t example = 0; example < ids.size(); ++example) {
-    const auto id = static_cast<std::uint32_t>(ids[example]);
-    Entry* entry = table.first(id);
-    while (std::min(entry->key ^ id, entry->slot ^ HashTable::kFree) != 0) entry = table.next(entry);
-    const std::uint32_t slot = std::min(entry->slot, count);
-    *entry = {id, slot};
-    own[example] = slot;
-    count += slot == count ? 1 : 0;
+  // This also fetches their lines from another core at once, where the loop below would wait for each.
+  std::fill_n(own, ids.size(), 0);
+  // As in a request that ranks items for one user.
+  if (!ids.empty() && std::equal(ids.begin() + 1, ids.end(), ids.begin())) {
+    *owners = static_cast<std::uint32_t>(ids.size() - 1);
+    return 1;
   }
-  for (std::size_t example = 0; example < ids.size(); ++example) owners[own[example]] = example;
+  const HashTable table(memory, examples_);
+  std::uint32_t count = 0;
+  read_then_write(
+      ids.size(), [&](std::size_t example) { return static_cast<std::uint32_t>(ids[example]); },
+      [&](std::size_t example, std::uint32_t id) {
+        Entry* entry = table.first(id);
+        while (std::min(entry->key ^ id, entry->slot ^ HashTable::kFree) != 0) entry = table.next(entry);
+        const std::uint32_t slot = std::min(entry->slot, count);
+        *entry = {id, slot};
+        own[example] = slot;
+        count += slot == count ? 1 : 0;
+      });
+  read_then_write(
+      ids.size(), [&](std::size_t example) { return own[example]; },
+      [&](std::size_t example, std::uint32_t slot) { owners[slot] = example; });
   return count;
 }
 
 std::size_t DistinctBatch::merge_lists(const ExampleBatch& batch, std::size_t feature,
-                                       const HashTable& table) const {
+                                       Scratch<Entry>& memory) const {
+  const HashTable table(memory, examples_);
   const std::int32_t* const offsets = &batch.offsets[feature * examples_];
   const auto item = [&](std::int32_t at) {
     return std::uint64_t{std::bit_cast<std::uint32_t>(batch.id_weights[at])} << 32 |
@@ -124,10 +137,9 @@ void DistinctBatch::take(const ExampleBatch& batch, std::span<const Feature> fea
         std::iota(all + feature * stride_, all + feature * stride_ + examples_, 0);
       return;
     }
-    const HashTable table(tables_[worker], examples_);
     sizes_[feature] = static_cast<std::int32_t>(features[feature].type == FeatureType::bag
-                                                    ? merge_lists(batch, feature, table)
-                                                    : merge_ids(batch, feature, table));
+                                                    ? merge_lists(batch, feature, tables_[worker])
+                                                    : merge_ids(batch, feature, tables_[worker]));
   });
   indices_.clear();
   id_weights_.clear();

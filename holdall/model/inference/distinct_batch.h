@@ -35,8 +35,8 @@ class DistinctBatch {
   };
   class HashTable;
 
-  std::size_t merge_ids(const ExampleBatch& batch, std::size_t feature, const HashTable& table) const;
-  std::size_t merge_lists(const ExampleBatch& batch, std::size_t feature, const HashTable& table) const;
+  std::size_t merge_ids(const ExampleBatch& batch, std::size_t feature, Scratch<Entry>& memory) const;
+  std::size_t merge_lists(const ExampleBatch& batch, std::size_t feature, Scratch<Entry>& memory) const;
   void append_bags(const ExampleBatch& batch, std::size_t feature, bool has_single_ids);
 
   std::size_t examples_ = 0;
