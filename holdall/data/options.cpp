@@ -62,7 +62,14 @@ void describe(config::Fields& fields, DataOptions& options) {
       .add("shuffle_rows", options.shuffle_rows,
            "How many rows are shuffled in memory at once; fewer if they have over 256 bytes each")
       .at_least(1);
-  fields.add("temp_dir", options.temp_dir, "Where parsed rows are kept; TMPDIR or /tmp if empty").unsaved();
+  fields
+      .add("memory_bytes", options.memory_bytes,
+           "Memory for the training rows; the rest goes to disk. If unset, a 16th of the machine's, at most "
+           "1 GiB, and none in a job of several ranks")
+      .at_least(0)
+      .unsaved();
+  fields.add("temp_dir", options.temp_dir, "Where the other rows are kept; TMPDIR or /tmp if empty")
+      .unsaved();
 }
 
 void describe(config::Fields& fields, ColumnOptions& options) {

@@ -281,6 +281,7 @@ def test_holdalls_config_is_the_commands(command):
         "instruction_set",
         "data.temp_dir",
         "data.counting_bytes",
+        "data.memory_bytes",
         "train.checkpoint_every",
         *(
             key

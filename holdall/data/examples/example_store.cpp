@@ -93,6 +93,27 @@ ExampleStream::ExampleStream(const ExampleStore& store, std::optional<std::uint6
   if (windows != 0) chunks_per_window_ = (chunks_.size() + windows - 1) / windows;
 }
 
+std::vector<const std::uint32_t*> ExampleStream::load_chunks(std::span<const std::int64_t> chunks,
+                                                             const ExampleWords& left_over) {
+  const Spill& spill = *store_.spill_;
+  std::vector<std::size_t> places = {left_over.size()};
+  for (const std::int64_t chunk : chunks) {
+    const Spill::Extent& extent = store_.chunks_[chunk];
+    places.push_back(places.back() +
+                     (spill.in_memory(extent) != nullptr ? 0 : extent.bytes / sizeof(std::uint32_t)));
+  }
+  std::ranges::copy(left_over, words_.resize(places.back()));
+  std::vector<const std::uint32_t*> starts(chunks.size());
+  parallel_for(std::ssize(chunks), [&](std::int64_t index) {
+    const Spill::Extent& extent = store_.chunks_[chunks[index]];
+    starts[index] = reinterpret_cast<const std::uint32_t*>(spill.in_memory(extent));
+    if (starts[index] != nullptr) return;
+    spill.read(extent, words_.data() + places[index]);
+    starts[index] = words_.data() + places[index];
+  });
+  return starts;
+}
+
 void ExampleStream::load_windows(std::size_t windows) {
   ExampleWords left_over;
   const std::size_t left = examples_.size() - next_example_;
@@ -103,13 +124,8 @@ void ExampleStream::load_windows(std::size_t windows) {
   }
   const auto chunks = std::span(chunks_).subspan(
       next_chunk_, std::min(windows * chunks_per_window_, chunks_.size() - next_chunk_));
-  std::vector<std::size_t> starts = {left_over.size()};
-  for (const std::int64_t chunk : chunks)
-    starts.push_back(starts.back() + store_.chunks_[chunk].bytes / sizeof(std::uint32_t));
-  std::ranges::copy(left_over, words_.resize(starts.back()));
-  parallel_for(std::ssize(chunks), [&](std::int64_t index) {
-    store_.spill_->read(store_.chunks_[chunks[index]], words_.data() + starts[index]);
-  });
+  const std::vector<const std::uint32_t*> starts = load_chunks(chunks, left_over);
+  auto next_start = starts.begin();
 
   const std::uint32_t* next = words_.data();
   const auto take = [&] { return Example(std::exchange(next, next + Example(next).words().size())); };
@@ -118,6 +134,7 @@ void ExampleStream::load_windows(std::size_t windows) {
     const auto window = rest.first(std::min(chunks_per_window_, rest.size()));
     const std::size_t start = examples_.size();
     for (const std::int64_t chunk : window) {
+      next = *next_start++;
       const std::int64_t first = chunk * ExampleStore::kChunkExamples;
       const std::int64_t end = std::min(first + ExampleStore::kChunkExamples, store_.length_);
       for (std::int64_t number = first; number < end; ++number)

@@ -1,4 +1,4 @@
-// Internal: examples on disk, and passes over them.
+// Internal: stored examples, and passes over them.
 #pragma once
 
 #include <cstdint>
@@ -18,7 +18,8 @@ namespace holdall::detail {
 /// number of ranks. A store is filled either by `append` or by `deal`.
 class ExampleStore {
  public:
-  explicit ExampleStore(const std::filesystem::path& temp_dir) : spill_(std::make_unique<Spill>(temp_dir)) {}
+  explicit ExampleStore(const std::filesystem::path& temp_dir, std::size_t memory_bytes = 0)
+      : spill_(std::make_unique<Spill>(temp_dir, memory_bytes)) {}
 
   /// These examples stay with this rank, and streams know nothing of the others'.
   void append(std::span<const std::uint32_t> words);
@@ -71,6 +72,9 @@ class ExampleStream {
 
  private:
   void load_windows(std::size_t windows);
+  /// Returns where each chunk starts. `words_` gets `left_over`, and then those that are not in memory.
+  std::vector<const std::uint32_t*> load_chunks(std::span<const std::int64_t> chunks,
+                                                const ExampleWords& left_over);
 
   const ExampleStore& store_;
   std::optional<std::uint64_t> shuffle_key_;

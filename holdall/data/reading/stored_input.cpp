@@ -41,8 +41,9 @@ void StyleSurvey::set_styles(StoredInput& input, const StoreOptions& options, co
 }
 
 StoredInput store_input(const Inputs& inputs, const StoreOptions& options, RowSurvey& survey) {
-  StoredInput stored{.blocks = BlockStore(options.temp_dir, options.ranks, options.progress),
-                     .name = inputs.front().name()};
+  StoredInput stored{
+      .blocks = BlockStore(options.temp_dir, options.ranks, options.progress, options.memory_bytes),
+      .name = inputs.front().name()};
   Reader reader(inputs, options.read, options.ranks, options.progress, options.temp_dir);
   std::vector<StoredBlock> blocks;
   bool has_weights = false;

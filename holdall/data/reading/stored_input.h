@@ -32,6 +32,8 @@ struct StoreOptions {
   const ProgressHandler& progress;
   Ranks ranks;
   bool takes_checksum = false;
+  /// So many bytes of the rows stay in memory.
+  std::size_t memory_bytes = 0;
 };
 
 /// What looks at the rows on their way to disk.

@@ -1,4 +1,4 @@
-// Internal: the blocks of an input on disk, so that it is parsed once and can be gone through many times.
+// Internal: the blocks of an input, kept so that it is parsed once and can be gone through many times.
 #pragma once
 
 #include <algorithm>
@@ -31,9 +31,10 @@ struct StoredBlock {
 /// It holds this rank's blocks.
 class BlockStore {
  public:
-  BlockStore(const std::filesystem::path& temp_dir, Ranks its_ranks, ProgressHandler progress)
+  BlockStore(const std::filesystem::path& temp_dir, Ranks its_ranks, ProgressHandler progress,
+             std::size_t memory_bytes = 0)
       : ranks(std::move(its_ranks)),
-        spill_(std::make_unique<Spill>(temp_dir)),
+        spill_(std::make_unique<Spill>(temp_dir, memory_bytes)),
         progress_(std::move(progress)) {}
 
   /// Several threads may write at once. The results go to `assign`, in the order of the input.
@@ -42,6 +43,8 @@ class BlockStore {
     return {spill_->append(std::as_bytes(std::span(bytes))), source, static_cast<std::int64_t>(block.rows())};
   }
   ColumnBlock read(const StoredBlock& stored) const {
+    if (const std::byte* kept = spill_->in_memory(stored.extent))
+      return deserialise({reinterpret_cast<const char*>(kept), stored.extent.bytes});
     const auto bytes = std::make_unique_for_overwrite<char[]>(stored.extent.bytes);
     spill_->read(stored.extent, bytes.get());
     return deserialise({bytes.get(), stored.extent.bytes});

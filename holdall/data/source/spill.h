@@ -1,4 +1,4 @@
-// Internal: arrays parked in a temporary file.
+// Internal: arrays parked in a temporary file, or in memory while that has room.
 #pragma once
 
 #include <atomic>
@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "holdall/base/memory.h"
 #include "holdall/io/file.h"
 
 namespace holdall::detail {
@@ -19,7 +20,9 @@ class Spill {
     std::uint64_t bytes = 0;
   };
 
-  explicit Spill(const std::filesystem::path& directory) : file_(File::temporary(directory)) {}
+  /// The first arrays stay in memory, up to `memory_bytes` of them. Only what they fill is resident.
+  explicit Spill(const std::filesystem::path& directory, std::size_t memory_bytes = 0)
+      : file_(File::temporary(directory)), memory_(memory_bytes) {}
 
   Extent append(std::span<const std::byte> bytes);
 
@@ -31,9 +34,14 @@ class Spill {
   /// Gives its disk space back where the file system can. It must not be read again.
   void release(const Extent& extent) const;
 
+  /// Null unless all of the extent lies in memory.
+  const std::byte* in_memory(const Extent& extent) const {
+    return extent.offset + extent.bytes <= memory_.size() ? memory_.data() + extent.offset : nullptr;
+  }
+
   template <class T>
   void read(const Extent& extent, T* values) const {
-    file_.read_at(extent.offset, {reinterpret_cast<std::byte*>(values), extent.bytes});
+    read_bytes(extent.offset, {reinterpret_cast<std::byte*>(values), extent.bytes});
   }
 
   template <class T>
@@ -44,7 +52,12 @@ class Spill {
   }
 
  private:
+  /// How many of the `count` bytes from `offset` on lie in memory.
+  std::size_t part_in_memory(std::uint64_t offset, std::size_t count) const;
+  void read_bytes(std::uint64_t offset, std::span<std::byte> bytes) const;
+
   File file_;
+  Memory memory_;
   std::atomic<std::uint64_t> size_ = 0;
 };
 

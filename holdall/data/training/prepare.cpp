@@ -18,6 +18,7 @@
 #include "holdall/data/training/fit_tables.h"
 #include "holdall/data/training/held_back.h"
 #include "holdall/data/training/leaks.h"
+#include "holdall/data/training/memory_shares.h"
 #include "holdall/data/training/prepare_interactions.h"
 #include "holdall/data/training/training_rows.h"
 #include "holdall/data/training/twins.h"
@@ -125,8 +126,13 @@ class Preparation::Steps {
   Steps(const TrainingInputs& given, const PrepareOptions& options)
       : options_(options),
         ranks_(options.ranks),
-        store_{options.read, options.data.temp_dir, options.progress, options.ranks,
-               options.looks_ahead || options.base != nullptr} {
+        memory_(share_memory(options.data, options.ranks)),
+        store_{options.read,
+               options.data.temp_dir,
+               options.progress,
+               options.ranks,
+               options.looks_ahead || options.base != nullptr,
+               memory_.rows} {
     Inputs train = expand(given.train);
     const Inputs valid = expand(given.valid);
     test_inputs_ = expand(given.test);
@@ -142,6 +148,7 @@ class Preparation::Steps {
     for (const SideInput& side : sides) sides_checksum += side.checksum();
     ranks_.verify(sides_checksum, sides.size() == 1 ? sides.front().info.name : "the side files");
     train_input = std::make_unique<StoredInput>(read(train, sides));
+    store_.memory_bytes = 0;
     train_input->checksum += sides_checksum;
     attach_side_files(data_.encoder, std::move(sides), options.read);
     valid_input = read_held_out(valid);
@@ -436,10 +443,14 @@ class Preparation::Steps {
 
   const PrepareOptions options_;
   const Ranks ranks_;
+  const MemoryShares memory_;
   StoreOptions store_;
   Inputs test_inputs_;
   std::vector<std::size_t> taken_up_;
-  TrainingData data_{Encoder({}), {}, ExampleStore(options_.data.temp_dir), HeldOut(options_.data.temp_dir)};
+  TrainingData data_{Encoder({}),
+                     {},
+                     ExampleStore(options_.data.temp_dir, memory_.examples),
+                     HeldOut(options_.data.temp_dir, memory_.held_back)};
 };
 
 Preparation::Preparation(const TrainingInputs& inputs, const PrepareOptions& options)

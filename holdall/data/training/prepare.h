@@ -62,7 +62,8 @@ struct LabelMoments {
 
 /// The examples that are not trained on.
 struct HeldOut {
-  explicit HeldOut(const std::string& temp_dir) : valid(temp_dir), earlier(temp_dir), test(temp_dir) {}
+  explicit HeldOut(const std::string& temp_dir, std::size_t memory_bytes = 0)
+      : valid(temp_dir, memory_bytes), earlier(temp_dir), test(temp_dir) {}
 
   std::int64_t validation_rows() const { return valid.size() + earlier.size(); }
 
