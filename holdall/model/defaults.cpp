@@ -35,8 +35,10 @@ Optimizer click_optimizer(OptimizerKind kind, ModelKind model, int batch_size, R
   const auto features = static_cast<float>(run.features);
   float learning_rate = std::min(1.0F, 40 / features) * default_learning_rate(kind, model, batch_size);
   // Long steps find interactions sooner, but would wipe out what earlier runs have learnt.
-  if (kind == OptimizerKind::adagrad && model != ModelKind::linear && !run.has_starting_model)
-    learning_rate = std::min(0.2F, 2.4F / features) * std::clamp(40 / features, 0.5F, 1.0F);
+  if (kind == OptimizerKind::adagrad && model != ModelKind::linear) {
+    const float of_new_model = std::min(0.2F, 2.4F / features) * std::clamp(40 / features, 0.5F, 1.0F);
+    learning_rate = run.has_starting_model ? std::min(learning_rate, of_new_model) : of_new_model;
+  }
   const bool adagrad = kind == OptimizerKind::adagrad || kind == OptimizerKind::rowwise_adagrad;
   return {.learning_rate = learning_rate,
           // With a tiny eps, Adagrad moves a row by a full step on its first example, which is mostly noise.
