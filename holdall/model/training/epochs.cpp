@@ -31,18 +31,25 @@ struct Stretch {
   Stopwatch watch;
 };
 
+// A training loss that falls by a smaller share is flat.
+constexpr double kLeastFitted = 0.01;
+
+double fitted_since(const EpochReport& earlier, const EpochReport& now) {
+  return 1 - now.train_loss / earlier.train_loss;
+}
+
 // For an epoch that validates worse than the best. If the training loss is flat too, the model is on a
 // plateau, which a stronger prior would keep it from leaving.
 bool overfits(const EpochReport& worse, const EpochReport& best) {
-  return worse.train_loss < 0.99 * best.train_loss || worse.prior > best.prior;
+  return fitted_since(best, worse) > kLeastFitted || worse.prior > best.prior;
 }
 
 // If less than a tenth of what an epoch gained on the training rows holds on the validation rows, the next
 // one would most likely overfit, and be thrown away.
 bool memorises(const EpochReport& now, const EpochReport& before) {
   if (!now.valid || !before.valid || now.prior != before.prior) return false;
-  const double fitted = 1 - now.train_loss / before.train_loss;
-  return fitted > 0.01 && 1 - now.valid->loss() / before.valid->loss() < 0.1 * fitted;
+  const double fitted = fitted_since(before, now);
+  return fitted > kLeastFitted && 1 - now.valid->loss() / before.valid->loss() < 0.1 * fitted;
 }
 
 [[noreturn]] void fail_diverged(std::string_view what, std::string_view when) {
