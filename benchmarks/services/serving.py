@@ -15,12 +15,17 @@ from pathlib import Path
 ROWS = 100
 ROUNDS = 5
 SECONDS = 3
+CANDIDATES = 500
+#: The last so many columns are the item's, and the others are the user's.
+ITEM_COLUMNS = 13
+
+Row = dict[str, object]
 
 
-def requests_from(holdall: Path, log: Path) -> list[bytes]:
+def rows_of(holdall: Path, log: Path) -> list[Row]:
     described = json.loads(subprocess.check_output([holdall, "inspect", log, "--json"]))["columns"]
 
-    def row_of(line: str) -> dict[str, object]:
+    def row_of(line: str) -> Row:
         cells = zip(described, line.rstrip("\n").split("\t"), strict=True)
         return {
             column["name"]: (int(cell) if column["kind"] == "number" else cell) if cell else None
@@ -29,10 +34,12 @@ def requests_from(holdall: Path, log: Path) -> list[bytes]:
         }
 
     with log.open() as lines:
-        bodies = [json.dumps({"rows": list(map(row_of, itertools.islice(lines, ROWS)))}) for _ in range(1000)]
-    return [
-        f"POST /predict HTTP/1.1\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode() for body in bodies
-    ]
+        return list(map(row_of, itertools.islice(lines, 1000 * ROWS)))
+
+
+def request_of(**fields: object) -> bytes:
+    body = json.dumps(fields)
+    return f"POST /predict HTTP/1.1\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
 
 
 def load(port: int, requests: list[bytes], connections: int, seconds: float) -> tuple[list[float], int]:
@@ -90,8 +97,29 @@ def predict_rate(holdall: Path, model: Path, log: Path) -> float:
     return printed.count(b"\n") / seconds
 
 
+def compare_shared_cells(port: int, rows: list[Row]) -> None:
+    names = list(rows[0])
+    kinds: dict[str, list[bytes]] = {"shared cells": [], "the same rows, whole": [], "as many users": []}
+    for first in range(0, len(rows), CANDIDATES):
+        some = rows[first : first + CANDIDATES]
+        user = {name: some[0][name] for name in names[:-ITEM_COLUMNS]}
+        items = [{name: row[name] for name in names[-ITEM_COLUMNS:]} for row in some]
+        kinds["shared cells"].append(request_of(shared=user, rows=items))
+        kinds["the same rows, whole"].append(request_of(rows=[user | item for item in items]))
+        kinds["as many users"].append(request_of(rows=some))
+    times: dict[str, list[float]] = {kind: [] for kind in kinds}
+    for _, (kind, requests) in itertools.product(range(ROUNDS), kinds.items()):
+        latencies, failures = load(port, requests, 1, 0.5)
+        if failures:
+            raise RuntimeError(f"{failures} requests with {kind} failed")
+        times[kind] += latencies
+    for kind, latencies in times.items():
+        print(f"  {CANDIDATES} candidates, {kind:20}  median {1e3 * statistics.median(latencies):.2f} ms")
+
+
 def measure_serving(holdall: Path, log: Path, models: list[Path]) -> None:
-    requests = requests_from(holdall, log)
+    rows = rows_of(holdall, log)
+    requests = [request_of(rows=rows[first : first + ROWS]) for first in range(0, len(rows), ROWS)]
     link = models[0].with_suffix(".link")
     link.symlink_to(models[0])
     with serving(holdall, link) as port:
@@ -108,6 +136,8 @@ def measure_serving(holdall: Path, log: Path, models: list[Path]) -> None:
             cuts = statistics.quantiles([1e3 * seconds for times, _ in runs for seconds in times], n=100)
             latency = f"median {cuts[49]:.2f} ms  99th percentile {cuts[98]:.2f} ms"
             print(f"  {count:2} connections {rate:9,.0f} rows/s  {rate / base:.0%}  {latency}", flush=True)
+
+        compare_shared_cells(port, rows)
 
         resident = []
         with ThreadPoolExecutor(1) as pool:
