@@ -1,5 +1,7 @@
 """Requests with shared cells, and replies for several labels."""
 
+import json
+
 import grpc
 import pytest
 from servers import messages, predict_on, serving
@@ -29,6 +31,16 @@ def test_shared_cells_are_in_every_row(server, expected):
     assert server.ask({"shared": USER, "rows": []})[1]["predictions"] == {label: [] for label in expected}
 
 
+def test_rows_may_order_and_spell_their_keys_in_any_way(server, expected):
+    first, second, third = (USER | its for its in ITEMS)
+    # A key may begin with the one that the first row has in its place.
+    rows = [{'a"': 0, **first}, {'a"b': 0, "user_": 0, **second}, dict(reversed(third.items()))]
+    for indent in (None, 1):
+        text = json.dumps({"rows": rows}, indent=indent)
+        for body in (text, text.replace("u5", r"u\u0035"), text.replace('"item"', r'"\u0069tem"', 2)):
+            assert server.ask(body)[1]["predictions"] == expected
+
+
 def test_the_same_over_grpc(server, expected):
     request = messages().PredictRequest(
         shared=USER, columns=["item", "price"], rows=[{"cells": its.values()} for its in ITEMS]
@@ -50,6 +62,7 @@ def test_the_same_over_grpc(server, expected):
         ({"shared": USER | {"price": "dear"}, "rows": [{"item": 1}]}, 400, 'shared["price"]: "dear"'),
         ({"shared": {"user": [1]}, "rows": ITEMS}, 400, 'shared["user"] must be'),
         ({"shared": {"user": 1}, "rows": ITEMS}, 400, 'rows[0]["noise"] is missing'),
+        ('{"shared": {}, "rows": [], "shared": {}}', 400, '"shared" is given twice'),
         ({"shared": [], "rows": ITEMS}, 400, '"shared" is no object'),
         ('{"shared": {"user": 1, "user": 2}, "rows": []}', 400, 'shared["user"] is given twice'),
         (

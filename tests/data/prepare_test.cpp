@@ -63,6 +63,27 @@ TEST(Prepare, TheShuffleDependsOnItsKeyAlone) {
   EXPECT_TRUE(order == every);
 }
 
+TEST(Prepare, TheExamplesAreTheSameInMemoryAndOnDisk) {
+  const auto words_with = [](std::int64_t memory_bytes) {
+    const detail::TrainingData data = prepare(numbered_rows(60000), {.memory_bytes = memory_bytes});
+    detail::ExampleWords words;
+    for (const detail::ExampleStore* store : {&data.train, &data.held_out.valid}) {
+      detail::ExampleStream stream(*store, 1, 8000);
+      for (auto batch = stream.next(777); !batch.empty(); batch = stream.next(777)) {
+        for (const detail::Example example : batch)
+          std::ranges::copy(example.words(), std::back_inserter(words));
+      }
+    }
+    return words;
+  };
+  const detail::ExampleWords on_disk = words_with(0);
+  EXPECT_GT(on_disk.size(), 4 * 60000);
+  for (const std::int64_t bytes : {1000, 1'000'003, 100'000'000})
+    EXPECT_TRUE(words_with(bytes) == on_disk) << bytes;
+  EXPECT_THAT([&] { words_with(INT64_MAX); },
+              testing::ThrowsMessage<ValueError>(testing::HasSubstr("data.memory_bytes is")));
+}
+
 TEST(Prepare, TheShuffleIsBoundedInBytes) {
   const auto window = [](int items) {
     const std::string tags = repeated("a|", items);

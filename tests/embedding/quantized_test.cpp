@@ -2,6 +2,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "holdall/base/memory.h"
 #include "holdall/base/random.h"
 #include "holdall/embedding/quantized_tables.h"
 #include "tests/support/support.h"
@@ -98,6 +99,33 @@ TEST_P(QuantizedLookup, MatchesDecodedRowsAtEveryWidth) {
       for (std::size_t i = 0; i < output.size(); ++i) {
         ASSERT_NEAR(output[i], expected[i], 1e-5) << i;
         ASSERT_EQ(narrow[i], is_half ? float_to_fp16(output[i]) : float_to_bf16(output[i])) << i;
+      }
+    }
+  }
+}
+
+TEST_P(QuantizedLookup, AnOutputTooLargeForTheCacheMatchesToo) {
+  const ScopedThreads threads(1);
+  for (const RowFormat format : {RowFormat::int8, RowFormat::int4, RowFormat::fp16}) {
+    for (const std::int64_t dim : {16, 72, 128}) {
+      QuantizedCase its(format, dim, dim);
+      its.pooling = Pooling::mean;
+      its.weights.clear();
+      while (std::ssize(its.offsets) * dim < 600'000 || its.offsets.size() % 2 == 0) {
+        for (auto n = its.random.below(3); n > 0; --n)
+          its.indices.push_back(static_cast<std::int64_t>(its.random.below(13)));
+        its.offsets.push_back(std::ssize(its.indices));
+      }
+      const QuantizedEmbeddingTables tables({its.table}, {.pooling = its.pooling, .feature_tables = {0, 0}});
+      const std::vector<double> expected = its.expected();
+      // Only whole cache lines go straight to memory.
+      for (const std::size_t shift : {0, 1}) {
+        const detail::Scratch<float> memory(shift + expected.size());
+        const std::span<float> output = memory.span().subspan(shift);
+        Lookup lookup;
+        tables.forward({its.indices, its.offsets}, output, lookup);
+        const auto is_near = [](float actual, double wanted) { return std::abs(actual - wanted) < 1e-5; };
+        EXPECT_TRUE(std::ranges::equal(output, expected, is_near)) << name_of(format) << " of width " << dim;
       }
     }
   }

@@ -6,8 +6,7 @@
 
 namespace holdall::detail {
 
-inline constexpr std::string_view kGrpcPackages =
-    "libgrpc++-dev, libprotobuf-dev, protobuf-compiler-grpc and pkg-config";
+inline constexpr std::string_view kGrpcPackages = "libgrpc++-dev, libprotobuf-dev and protobuf-compiler-grpc";
 
 struct GrpcAgentRequest {
   /// Where to listen.
