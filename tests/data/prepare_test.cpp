@@ -77,7 +77,7 @@ TEST(Prepare, TheExamplesAreTheSameInMemoryAndOnDisk) {
     return words;
   };
   const detail::ExampleWords on_disk = words_with(0);
-  EXPECT_GT(on_disk.size(), 4 * 60000);
+  EXPECT_EQ(on_disk.size(), 4 * 60000);
   for (const std::int64_t bytes : {1000, 1'000'003, 100'000'000})
     EXPECT_TRUE(words_with(bytes) == on_disk) << bytes;
   EXPECT_THAT([&] { words_with(INT64_MAX); },
