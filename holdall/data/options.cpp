@@ -64,7 +64,8 @@ void describe(config::Fields& fields, DataOptions& options) {
       .at_least(1);
   fields
       .add("memory_bytes", options.memory_bytes,
-           "Memory for the training rows; the rest goes to disk. If unset, a 16th of the machine's, at most "
+           "Memory for the training and validation rows; the rest goes to disk. If unset, a 16th of the "
+           "machine's, at most "
            "1 GiB, and none in a job of several ranks")
       .at_least(0)
       .unsaved();

@@ -72,7 +72,8 @@ struct DataOptions {
   std::vector<std::string> more_labels;
   /// The column within whose values the AUC is also measured.
   std::string group;
-  /// For the training rows, before they go to `temp_dir`. If unset, it follows from the machine.
+  /// For the training and validation rows, before they go to `temp_dir`. If unset, it follows from the
+  /// machine.
   std::optional<std::int64_t> memory_bytes;
 };
 

@@ -14,11 +14,12 @@
 
 namespace holdall::detail {
 
-/// In bytes. All three are held at once, while the parsed rows are encoded as examples.
+/// In bytes. All are held at once, while the parsed rows are encoded as examples.
 struct MemoryShares {
   std::size_t rows = 0;
   std::size_t examples = 0;
-  std::size_t held_back = 0;
+  std::size_t valid_rows = 0;
+  std::size_t valid_examples = 0;
 };
 
 inline MemoryShares share_memory(const DataOptions& data, const Ranks& ranks) {
@@ -32,7 +33,7 @@ inline MemoryShares share_memory(const DataOptions& data, const Ranks& ranks) {
   if (bytes > limit)
     fail("data.memory_bytes is {}, and this process may use {}", format_bytes(bytes), format_bytes(limit));
   const std::size_t part = bytes / 16;
-  return {.rows = 7 * part, .examples = 8 * part, .held_back = part};
+  return {.rows = 6 * part, .examples = 8 * part, .valid_rows = part, .valid_examples = part};
 }
 
 }  // namespace holdall::detail

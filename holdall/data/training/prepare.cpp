@@ -148,10 +148,11 @@ class Preparation::Steps {
     for (const SideInput& side : sides) sides_checksum += side.checksum();
     ranks_.verify(sides_checksum, sides.size() == 1 ? sides.front().info.name : "the side files");
     train_input = std::make_unique<StoredInput>(read(train, sides));
-    store_.memory_bytes = 0;
     train_input->checksum += sides_checksum;
     attach_side_files(data_.encoder, std::move(sides), options.read);
+    store_.memory_bytes = memory_.valid_rows;
     valid_input = read_held_out(valid);
+    store_.memory_bytes = 0;
   }
 
   TrainingData finish(bool heeds_earlier_rows) {
@@ -165,7 +166,7 @@ class Preparation::Steps {
     train_input.reset();
     if (valid_input) {
       InputWatch watch(data_.encoder);
-      data_.held_out.valid = encode_watched(*valid_input, watch);
+      data_.held_out.valid = encode_watched(*valid_input, watch, memory_.valid_examples);
       watch.unknown.store_in(data_.encoder.schema);
       valid_input.reset();
     }
@@ -419,10 +420,10 @@ class Preparation::Steps {
       data_.auxiliary_files.emplace(kIdFile, std::move(*file));
   }
 
-  ExampleStore encode_watched(StoredInput& input, InputWatch& watch) const {
+  ExampleStore encode_watched(StoredInput& input, InputWatch& watch, std::size_t memory_bytes = 0) const {
     const Encoder& encoder = data_.encoder;
     if (options_.base == nullptr) drop_bad_rows(input, encoder, options_.read);
-    ExampleStore examples(options_.data.temp_dir);
+    ExampleStore examples(options_.data.temp_dir, memory_bytes);
     scan_features(
         input, encoder, {.stage = "encoding", .depth = Depth::id_texts}, EncodedBlock(),
         [&](EncodedBlock& encoded, ScannedBlock& scanned) {
@@ -450,7 +451,7 @@ class Preparation::Steps {
   TrainingData data_{Encoder({}),
                      {},
                      ExampleStore(options_.data.temp_dir, memory_.examples),
-                     HeldOut(options_.data.temp_dir, memory_.held_back)};
+                     HeldOut(options_.data.temp_dir, memory_.valid_examples)};
 };
 
 Preparation::Preparation(const TrainingInputs& inputs, const PrepareOptions& options)
