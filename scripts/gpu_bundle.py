@@ -34,6 +34,8 @@ def files_of(packages: Iterable[str]) -> set[Path]:
     listed = [Path(line) for line in output_of("dpkg-query", "--listfiles", *packages).split()]
     files = [path for path in listed if path.is_absolute() and path.is_file()]
     loaders = [path for path in files if path.suffix == ".so" or path.parent.name == "bin"]
+    # A program asks for libNAME.so.1, which the link libNAME.so may skip on its way to libNAME.so.1.2.
+    files += [link for path in loaders if path.suffix == ".so" for link in path.parent.glob(f"{path.name}.*")]
     files += map(Path, re.findall(r"=> (/\S+)", output_of("ldd", *loaders)))
     wanted = (path for path in files if not TOOLCHAIN.search(str(path)))
     return {link for path in wanted for link in with_link_targets(path)}

@@ -98,7 +98,7 @@ class Check:
             "CMAKE_PREFIX_PATH": self.bundle / "usr",
             "CMAKE_CXX_FLAGS": f"-isystem {headers} -isystem {headers / self.libraries.name}",
             **{f"CMAKE_{kind}_LINKER_FLAGS": link for kind in ("EXE", "MODULE", "SHARED")},
-            **{f"CMAKE_DISABLE_FIND_PACKAGE_{name}": "ON" for name in ("MPI", "gRPC")},
+            "CMAKE_DISABLE_FIND_PACKAGE_MPI": "ON",
             "FETCHCONTENT_FULLY_DISCONNECTED": "ON",
             "HOLDALL_BUILD_PYTHON": "ON",
             "HOLDALL_BUILD_TESTS": "ON",
