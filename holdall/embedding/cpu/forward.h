@@ -27,10 +27,10 @@ class Pooler {
   ~Pooler() = default;
 };
 
-/// For tables that can be trained.
 /// Whether an output of this size is better written straight to memory. See `SumJob::streams`.
 bool is_streamed(std::size_t output_bytes);
 
+/// For tables that can be trained.
 class FloatPooler final : public Pooler {
  public:
   FloatPooler(std::span<const TableView> tables, Pooling pooling, std::span<float> output);
