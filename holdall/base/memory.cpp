@@ -58,6 +58,10 @@ Memory::Memory(std::size_t bytes) {
   }
 }
 
+void Memory::discard_first(std::size_t bytes) const {
+  if (is_mapped(size())) madvise(data(), std::min(bytes, size()) / kHugePage * kHugePage, MADV_DONTNEED);
+}
+
 void Memory::Release::operator()(std::byte* block) const {
   if (is_mapped(bytes)) {
     munmap(block, bytes);

@@ -27,6 +27,8 @@ class Memory {
 
   std::byte* data() const { return block_.get(); }
   std::size_t size() const { return block_ ? block_.get_deleter().bytes : 0; }
+  /// Gives the system back what it can of the first `bytes`, whose values are then lost.
+  void discard_first(std::size_t bytes) const;
 
  private:
   struct Release {

@@ -62,6 +62,15 @@ class BlockStore {
     per_round_ = ranks.max(blocks_per_round());
   }
 
+  /// Gives back the memory of this rank's first `count` blocks, which must not be read again.
+  void release_first(std::size_t count) const {
+    // Each thread writes a block when it is done with it, so they lie only roughly in order.
+    std::uint64_t needed = UINT64_MAX;
+    for (std::size_t block = count; block < blocks_.size(); ++block)
+      needed = std::min(needed, blocks_[block].extent.offset);
+    spill_->release_memory_before(needed);
+  }
+
   std::span<const StoredBlock> blocks() const { return blocks_; }
   /// Of all ranks.
   std::int64_t rows() const { return rows_; }

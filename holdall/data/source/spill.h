@@ -34,6 +34,9 @@ class Spill {
   /// Gives its disk space back where the file system can. It must not be read again.
   void release(const Extent& extent) const;
 
+  /// Gives back the memory of all that lies before `offset`, which must not be read again.
+  void release_memory_before(std::uint64_t offset) const { memory_.discard_first(offset); }
+
   /// Null unless all of the extent lies in memory.
   const std::byte* in_memory(const Extent& extent) const {
     return extent.offset + extent.bytes <= memory_.size() ? memory_.data() + extent.offset : nullptr;

@@ -331,6 +331,7 @@ class Preparation::Steps {
     return examples;
   }
 
+  // The input's rows cannot be read afterwards, as the examples take their memory.
   void encode(const StoredInput& input, const Holdout& holdout, std::span<const LabelCensus> censuses,
               HeldBackRows* held_back) {
     const Encoder& encoder = data_.encoder;
@@ -372,7 +373,9 @@ class Preparation::Steps {
       parts.held = select_examples(parts.trained, split.held.weights);
       parts.trained = select_examples(parts.trained, split.trained.weights);
     };
+    std::size_t blocks_done = 0;
     const auto gather = [&](std::vector<Parts>& round) {
+      input.blocks.release_first(blocks_done += round.size());
       std::vector<ExampleWords> blocks;
       std::vector<Lists<char>> packed;
       for (Parts& parts : round) {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstring>
 #include <numeric>
 #include <ranges>
 
@@ -13,61 +12,76 @@
 
 namespace holdall::detail {
 
-// With open addressing, and at most half full.
-class DistinctBatch::HashTable {
+// Finds the first example that has the same bag. Its hash table holds only examples, and needs no clearing:
+// each place is written, with the first example that falls there, before any is read. Other bags with that
+// place hang on a chain from that example.
+class DistinctBatch::FirstUses {
  public:
-  static constexpr std::uint32_t kFree = UINT32_MAX;
-
-  HashTable(Scratch<Entry>& memory, std::size_t examples)
-      : size_(std::bit_ceil(2 * examples + 2)),
-        shift_(std::countl_zero(size_) + 1),
-        entries_(memory.resize(size_)) {
-    std::memset(entries_, 0xFF, size_ * sizeof(Entry));
+  FirstUses(Scratch<std::uint32_t>& memory, const std::uint32_t* hashes, std::size_t examples)
+      : hashes_(hashes),
+        mask_(std::bit_ceil(4 * examples) - 1),
+        firsts_(memory.resize(mask_ + 1 + examples)),
+        chain_(firsts_ + mask_ + 1) {
+    std::fill_n(chain_, examples, 0);
+    read_then_write(
+        examples, [=, this](std::size_t i) { return place_of(examples - 1 - i); },
+        [=](std::size_t i, std::uint32_t* place) { *place = examples - 1 - i; });
   }
 
-  Entry* first(std::uint32_t key) const { return entries_ + (key * kGoldenGamma >> shift_); }
-  Entry* next(Entry* entry) const { return entry + 1 == entries_ + size_ ? entries_ : entry + 1; }
+  // The examples must be asked for in order.
+  template <class AreSame>
+  std::uint32_t of(std::uint32_t example, const AreSame& are_same) const {
+    std::uint32_t first = *place_of(example);
+    while (!are_same(first, example)) [[unlikely]] {
+      if (chain_[first] == 0) chain_[first] = example;
+      first = chain_[first];
+    }
+    return first;
+  }
 
  private:
-  std::size_t size_;
-  int shift_;
-  Entry* entries_;
+  std::uint32_t* place_of(std::size_t example) const { return firsts_ + (hashes_[example] & mask_); }
+
+  const std::uint32_t* hashes_;
+  std::size_t mask_;
+  std::uint32_t* firsts_;
+  std::uint32_t* chain_;
 };
 
-// Whether an id is new cannot be predicted, so no branch depends on it. Only a collision takes one.
-std::size_t DistinctBatch::merge_ids(const ExampleBatch& batch, std::size_t feature,
-                                     Scratch<Entry>& memory) const {
-  const std::span ids(batch.indices.data() + batch.offsets[feature * examples_], examples_);
+// Whether a bag is new cannot be predicted, so no branch depends on it.
+template <class AreSame>
+std::size_t DistinctBatch::merge(std::size_t feature, const FirstUses uses, const AreSame are_same) const {
   std::uint32_t* const own = slots().of_field(feature);
   std::uint32_t* const owners = owners_.data() + feature * stride_;
-  // This also fetches their lines from another core at once, where the loop below would wait for each.
-  std::fill_n(own, ids.size(), 0);
-  // As in a request that ranks items for one user.
-  if (!ids.empty() && std::equal(ids.begin() + 1, ids.end(), ids.begin())) {
-    *owners = static_cast<std::uint32_t>(ids.size() - 1);
-    return 1;
-  }
-  const HashTable table(memory, examples_);
+  // This fetches their lines from another core at once, where the loop below would wait for each.
+  std::fill_n(own, examples_, 0);
   std::uint32_t count = 0;
   read_then_write(
-      ids.size(), [&](std::size_t example) { return static_cast<std::uint32_t>(ids[example]); },
-      [&](std::size_t example, std::uint32_t id) {
-        Entry* entry = table.first(id);
-        while (std::min(entry->key ^ id, entry->slot ^ HashTable::kFree) != 0) entry = table.next(entry);
-        const std::uint32_t slot = std::min(entry->slot, count);
-        *entry = {id, slot};
-        own[example] = slot;
-        count += slot == count ? 1 : 0;
+      examples_, [&](std::uint32_t example) { return uses.of(example, are_same); },
+      [&](std::uint32_t example, std::uint32_t first) {
+        own[example] = count;
+        own[example] = own[first];
+        owners[count] = example;
+        count += first == example ? 1 : 0;
       });
-  read_then_write(
-      ids.size(), [&](std::size_t example) { return own[example]; },
-      [&](std::size_t example, std::uint32_t slot) { owners[slot] = example; });
   return count;
 }
 
-std::size_t DistinctBatch::merge_lists(const ExampleBatch& batch, std::size_t feature,
-                                       Scratch<Entry>& memory) const {
-  const HashTable table(memory, examples_);
+// An id is its own hash. The commonest ids have the lowest rows, so those never share a place.
+std::size_t DistinctBatch::merge_ids(const ExampleBatch& batch, std::size_t feature, Worker& worker) const {
+  const auto* const ids =
+      reinterpret_cast<const std::uint32_t*>(batch.indices.data()) + batch.offsets[feature * examples_];
+  // As in a request that ranks items for one user.
+  if (examples_ != 0 && std::equal(ids + 1, ids + examples_, ids)) {
+    std::fill_n(slots().of_field(feature), examples_, 0);
+    owners_[feature * stride_] = 0;
+    return 1;
+  }
+  return merge(feature, FirstUses(worker.table, ids, examples_),
+               [ids](std::uint32_t one, std::uint32_t other) { return ids[one] == ids[other]; });
+}
+
+std::size_t DistinctBatch::merge_lists(const ExampleBatch& batch, std::size_t feature, Worker& worker) const {
   const std::int32_t* const offsets = &batch.offsets[feature * examples_];
   const auto item = [&](std::int32_t at) {
     return std::uint64_t{std::bit_cast<std::uint32_t>(batch.id_weights[at])} << 32 |
@@ -76,25 +90,16 @@ std::size_t DistinctBatch::merge_lists(const ExampleBatch& batch, std::size_t fe
   const auto items_of = [&](std::size_t example) {
     return std::views::iota(offsets[example], offsets[example + 1]);
   };
-  std::uint32_t* const own = slots().of_field(feature);
-  std::uint32_t* const owners = owners_.data() + feature * stride_;
-  std::uint32_t count = 0;
+  std::uint32_t* const hashes = worker.hashes.resize(examples_);
   for (std::size_t example = 0; example < examples_; ++example) {
     std::uint64_t hash = 0;
     for (const std::int32_t at : items_of(example)) hash = (std::rotl(hash, 29) + item(at)) * kGoldenGamma;
-    const auto key = static_cast<std::uint32_t>(hash >> 32);
-    Entry* entry = table.first(key);
-    while (entry->slot != HashTable::kFree &&
-           (entry->key != key ||
-            !std::ranges::equal(items_of(example), items_of(owners[entry->slot]), {}, item, item)))
-      entry = table.next(entry);
-    if (entry->slot == HashTable::kFree) {
-      owners[count] = example;
-      *entry = {key, count++};
-    }
-    own[example] = entry->slot;
+    hashes[example] = static_cast<std::uint32_t>(mix64(hash));
   }
-  return count;
+  return merge(feature, FirstUses(worker.table, hashes, examples_), [&](std::uint32_t one, std::uint32_t other) {
+    return one == other ||
+           (hashes[one] == hashes[other] && std::ranges::equal(items_of(one), items_of(other), {}, item, item));
+  });
 }
 
 void DistinctBatch::append_bags(const ExampleBatch& batch, std::size_t feature, bool has_single_ids) {
@@ -130,7 +135,7 @@ void DistinctBatch::take(const ExampleBatch& batch, std::span<const Feature> fea
   slots_.resize(features.size() * stride_);
   owners_.resize(features.size() * stride_);
   sizes_.assign(features.size(), static_cast<std::int32_t>(examples_));
-  if (std::ssize(tables_) < threads) tables_.resize(threads);
+  if (std::ssize(workers_) < threads) workers_.resize(threads);
   parallel_for(std::ssize(features), threads, [&](std::size_t feature, int worker) {
     if (!merges) {
       for (std::uint32_t* all : {slots_.data(), owners_.data()})
@@ -138,8 +143,8 @@ void DistinctBatch::take(const ExampleBatch& batch, std::span<const Feature> fea
       return;
     }
     sizes_[feature] = static_cast<std::int32_t>(features[feature].type == FeatureType::bag
-                                                    ? merge_lists(batch, feature, tables_[worker])
-                                                    : merge_ids(batch, feature, tables_[worker]));
+                                                    ? merge_lists(batch, feature, workers_[worker])
+                                                    : merge_ids(batch, feature, workers_[worker]));
   });
   indices_.clear();
   id_weights_.clear();

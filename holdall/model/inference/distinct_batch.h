@@ -29,14 +29,17 @@ class DistinctBatch {
   std::span<const float> id_weights() const { return id_weights_; }
 
  private:
-  struct Entry {
-    std::uint32_t key;
-    std::uint32_t slot;
+  struct Worker {
+    Scratch<std::uint32_t> table;
+    Scratch<std::uint32_t> hashes;
   };
-  class HashTable;
+  class FirstUses;
 
-  std::size_t merge_ids(const ExampleBatch& batch, std::size_t feature, Scratch<Entry>& memory) const;
-  std::size_t merge_lists(const ExampleBatch& batch, std::size_t feature, Scratch<Entry>& memory) const;
+  /// These three set a feature's slots and owners, and return the number of its distinct bags.
+  template <class AreSame>
+  std::size_t merge(std::size_t feature, FirstUses uses, AreSame are_same) const;
+  std::size_t merge_ids(const ExampleBatch& batch, std::size_t feature, Worker& worker) const;
+  std::size_t merge_lists(const ExampleBatch& batch, std::size_t feature, Worker& worker) const;
   void append_bags(const ExampleBatch& batch, std::size_t feature, bool has_single_ids);
 
   std::size_t examples_ = 0;
@@ -50,8 +53,7 @@ class DistinctBatch {
   std::vector<std::int32_t> offsets_;
   std::vector<float> id_weights_;
   std::vector<std::size_t> first_bags_;
-  /// By thread.
-  std::vector<Scratch<Entry>> tables_;
+  std::vector<Worker> workers_;
 };
 
 }  // namespace holdall::detail

@@ -6,6 +6,7 @@
 
 #include "holdall/base/parallel.h"
 #include "holdall/base/round_up.h"
+#include "holdall/base/read_then_write.h"
 
 namespace holdall::detail {
 namespace {
@@ -32,6 +33,17 @@ void pass_back_through_product(const Matrix& x, const Matrix& transposed_weight,
     multiply_small(dy.some_rows(first, count), transposed_weight, dx.some_rows(first, count), write);
     multiply_small(x.some_rows(first, count).t(), dy.some_rows(first, count), d_weight, Write::add);
   }
+}
+
+void add_values_from_slots(const float* from, const std::uint32_t* slots, std::span<float> to) {
+#pragma GCC unroll 4
+  for (std::size_t i = 0; i < to.size(); ++i) to[i] += from[slots[i]];
+}
+
+void add_values_to_slots(std::span<const float> from, const std::uint32_t* slots, float* to) {
+  read_then_write(
+      from.size(), [=](std::size_t i) { return to + slots[i]; },
+      [=](std::size_t i, float* sum) { *sum += from[i]; });
 }
 
 }  // namespace
@@ -71,6 +83,7 @@ void FieldPass::cut_into_panels() {
   // With a multiple of two panels, one panel's rows would crowd into a part of the cache's sets.
   stride_ = round_up(end, kLineFloats);
   if (stride_ % (2 * kPanelColumns) == 0) stride_ += kPanelColumns;
+  if (end == 1 && network_.shape().dim == 0) stride_ = 1;
 }
 
 PlainTerms FieldPass::plain_terms_in(const Panel& panel, const Matrix& terms) {
@@ -124,6 +137,13 @@ void FieldPass::pool(const Panel& panel, std::size_t first_example, std::size_t 
                      Worker& worker) const {
   const Matrix sums = sums_.some_rows(first_example, examples).slice(panel.first_column, panel.columns);
   const std::size_t fields = batch_.sizes.size();
+  if (are_rows_terms()) {
+    fill(sums, 0);
+    for (std::size_t field = 0; field < fields; ++field)
+      add_values_from_slots(batch_.rows + row_starts_[field], batch_.slots.of_field(field) + first_example,
+                            {sums.data, examples});
+    return;
+  }
   for (std::size_t first = 0, end = 0; first < fields; first = end) {
     std::uint32_t rows = 0;
     worker.starts.clear();
@@ -197,6 +217,11 @@ Matrix FieldPass::d_embeddings_of(std::size_t field, float* d_rows) const {
 // The first panel replaces the rows' gradient, and the others add to it.
 void FieldPass::pass_back(const Panel& panel, std::size_t field, float* d_rows, float* gradients,
                           Worker& worker) const {
+  if (are_rows_terms()) {
+    std::fill_n(d_rows + row_starts_[field], batch_.sizes[field], 0.0F);
+    return add_values_to_slots({d_sums_.data, d_sums_.rows}, batch_.slots.of_field(field),
+                               d_rows + row_starts_[field]);
+  }
   const Matrix embeddings = embeddings_of(field);
   const Matrix d_embeddings = d_embeddings_of(field, d_rows);
   const Matrix d_terms = matrix_in(worker.terms, embeddings.rows, panel.columns);

@@ -67,6 +67,8 @@ class FieldPass {
   };
 
   void cut_into_panels();
+  /// In a linear model of one label, a row is one weight, which is summed where it lies.
+  bool are_rows_terms() const { return stride_ == 1; }
   static PlainTerms plain_terms_in(const Panel& panel, const Matrix& terms);
   Matrix rows_in(float* all, std::size_t field) const;
   Matrix embeddings_of(std::size_t field) const;
