@@ -38,7 +38,7 @@ holdall_dependency(FastFloat fastfloat/fast_float v3.9.0)
 
 holdall_dependency(simdjson simdjson/simdjson v3.0.1)
 
-# Boost's Asio and Beast are used as headers alone. Its repository holds only links to others, so this fetches an archive.
+# Boost's Asio, Beast and Sort are used as headers alone. Its repository holds only links to others, so this fetches an archive.
 find_path(BOOST_INCLUDE_DIR boost/beast/http/parser.hpp)
 if(NOT BOOST_INCLUDE_DIR)
   FetchContent_Declare(boost URL https://archives.boost.io/release/1.74.0/source/boost_1_74_0.tar.bz2

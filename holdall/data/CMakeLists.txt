@@ -29,5 +29,5 @@ holdall_library(data
           training/leaks.cpp training/prepare.cpp training/twins.cpp training/training_rows.cpp training/value_scales.cpp
           training/prepare_interactions.cpp training/weights.cpp
   PUBLIC holdall::base holdall::config holdall::device holdall::distributed holdall::embedding
-  PRIVATE holdall::io holdall_xxhash holdall_zstd FastFloat::fast_float LibArchive::LibArchive
+  PRIVATE $<BUILD_INTERFACE:holdall_boost> holdall::io holdall_xxhash holdall_zstd FastFloat::fast_float LibArchive::LibArchive
           nlohmann_json::nlohmann_json ZLIB::ZLIB)

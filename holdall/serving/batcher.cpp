@@ -4,6 +4,7 @@
 
 #include "holdall/base/parallel.h"
 #include "holdall/base/sleep.h"
+#include "holdall/base/worker_pool.h"
 #include "holdall/serving/refusal.h"
 
 namespace holdall::detail {
@@ -13,6 +14,33 @@ namespace {
 // memory.
 constexpr std::size_t kMostBatchWords = std::size_t{1} << 19;
 constexpr std::int64_t kFewRows = 32;
+
+class JobParts final : public SharedWork {
+ public:
+  JobParts(int count, const std::function<void(int, int)>& work)
+      : work_(work), left_(count), failures_(count) {}
+
+  void run(int) noexcept override {
+    for (int part = --left_; part >= 0; part = --left_) {
+      try {
+        work_(part, static_cast<int>(failures_.size()));
+      } catch (const std::exception&) {
+        failures_[part] = std::current_exception();
+      }
+    }
+  }
+
+  void rethrow_failure() const {
+    for (const std::exception_ptr& failure : failures_) {
+      if (failure) std::rethrow_exception(failure);
+    }
+  }
+
+ private:
+  const std::function<void(int, int)>& work_;
+  std::atomic<int> left_;
+  std::vector<std::exception_ptr> failures_;
+};
 
 }  // namespace
 
@@ -142,9 +170,26 @@ bool Batcher::read(Job& job) {
   return false;
 }
 
-void Batcher::predict_piece(Job& job, std::span<const std::uint32_t> words) {
-  const std::vector<float> values = run(*job.model, list_examples(words));
-  job.predictions.insert(job.predictions.end(), values.begin(), values.end());
+void Batcher::predict_now(ServedModel& model, std::span<const std::uint32_t> words,
+                          std::vector<float>& predictions) {
+  const std::vector<float> values = run(model, list_examples(words));
+  predictions.insert(predictions.end(), values.begin(), values.end());
+}
+
+bool Batcher::share_with_idle_cores(int most_parts, const std::function<void(int, int)>& work) {
+  if (most_parts < 2 || options_.batch_wait > 0) return false;
+  std::unique_lock lock(mutex_);
+  const int helpers = has_jobs() ? 0 : std::min(most_parts - 1, free_cores_);
+  if (helpers == 0) return false;
+  free_cores_ -= helpers;
+  lock.unlock();
+  JobParts parts(helpers + 1, work);
+  run_on_worker_pool(parts, helpers + 1);
+  lock.lock();
+  free_cores_ += helpers;
+  unlock_and_wake(lock);
+  parts.rethrow_failure();
+  return true;
 }
 
 void Batcher::predict(const Jobs& jobs) {

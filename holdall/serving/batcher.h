@@ -5,6 +5,7 @@
 #include <chrono>
 #include <condition_variable>
 #include <deque>
+#include <functional>
 #include <thread>
 
 #include "holdall/model/serve_options.h"
@@ -41,8 +42,12 @@ class Batcher {
 
   /// With `may_run_here`, a job that finds a core free has finished on return, which saves waking a thread.
   void submit(std::unique_ptr<Job> job, bool may_run_here);
-  /// For a job's `read`, which has a core: adds to its predictions at once.
-  void predict_piece(Job& job, std::span<const std::uint32_t> words);
+  /// For a job's `read`, which has a core: appends the examples' predictions at once.
+  void predict_now(ServedModel& model, std::span<const std::uint32_t> words, std::vector<float>& predictions);
+  /// Also for a job's `read`. If other cores are idle, it calls `work(part, parts)` for up to `most_parts`
+  /// parts at once, and otherwise returns false. The last part starts first, on this thread. If several
+  /// throw, the lowest one's exception comes through.
+  bool share_with_idle_cores(int most_parts, const std::function<void(int, int)>& work);
 
   std::atomic<std::int64_t> queued_rows = 0;
   std::atomic<std::int64_t> batches = 0;

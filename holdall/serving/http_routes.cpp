@@ -50,15 +50,25 @@ void append_array(std::span<const float> values, std::size_t first, std::size_t 
 class HttpRoutes::JsonRequest final : public PendingRequest {
  public:
   JsonRequest(const HttpRoutes& routes, HttpExchange& exchange, std::function<void(HttpReply)> done)
-      : routes_(routes), exchange_(exchange), done_(std::move(done)) {}
+      : routes_(routes), exchange_(exchange), done_(std::move(done)) {
+    exchange_.body.reserve(exchange_.body.size() + kJsonPadding);
+  }
 
   std::int64_t bytes() const override { return exchange_.held.bytes(); }
   Route route() const override { return route_of(exchange_.head).value_or(Route::predict); }
 
   void read(RequestRows& rows) override {
     std::string body = take_body(rows.memory);
+    body.reserve(body.size() + kJsonPadding);
     read_json_rows(body, rows);
     exchange_.held.release();
+  }
+
+  std::size_t divisible_bytes() const override {
+    return is_compressed(exchange_.head) ? 0 : exchange_.body.size();
+  }
+  void read_part(RequestRows& rows, RequestPart part) const override {
+    read_json_rows(exchange_.body, rows, part);
   }
 
   ListQuery read_query(WorkingMemory& memory, std::size_t most_ids) override {
@@ -68,6 +78,7 @@ class HttpRoutes::JsonRequest final : public PendingRequest {
   }
 
   void answer(Reply reply) override {
+    std::string().swap(exchange_.body);
     exchange_.held.release();
     HttpReply written = routes_.json_reply(reply);
     if (std::ssize(written.body) >= kLeastCountedReply && !exchange_.held.add(std::ssize(written.body)))

@@ -39,10 +39,11 @@ std::string_view through_closing_quote(std::string_view text) {
 
 class JsonRowReader {
  public:
-  explicit JsonRowReader(RequestRows& request) : request_(request), columns_(request.model.columns) {}
+  JsonRowReader(RequestRows& request, RequestPart part)
+      : request_(request), part_(part), columns_(request.model.columns) {}
 
   void read(json::parser& parser, std::string_view body, std::size_t capacity) {
-    body_end_ = body.data() + body.size();
+    body_ = body;
     has_escapes_ = body.find('\\') != std::string_view::npos;
     try {
       json::document document = parser.iterate(body, capacity);
@@ -66,7 +67,7 @@ class JsonRowReader {
         }
         if (key != "rows") fail("the field {} is unknown; {}", quote(key), kRequestShape);
         if (has_rows_) fail(R"(the field "rows" is given twice)");
-        read_rows(field.value());
+        if (!read_rows(field.value())) return;
       }
       if (document.current_location().error() == simdjson::SUCCESS) fail("the body goes on after its object");
       if (!has_rows_) fail(R"(the field "rows" is missing; {})", kRequestShape);
@@ -96,12 +97,18 @@ class JsonRowReader {
     key_ = {};
   }
 
-  void read_rows(json::value rows) {
+  // False if the rest of the body belongs to later parts.
+  bool read_rows(json::value rows) {
     if (rows.type().value() != json::json_type::array)
       fail(R"(the field "rows" is no array; {})", kRequestShape);
     has_rows_ = is_in_rows_ = true;
-    for (json::value row : rows.get_array()) read_row(row);
+    for (json::value row : rows.get_array()) {
+      const auto start = static_cast<std::size_t>(row.raw_json_token().data() - body_.data());
+      if (start >= part_.end) return false;
+      start < part_.begin ? request_.skip_row() : read_row(row);
+    }
     is_in_rows_ = false;
+    return true;
   }
 
   // simdjson's small structs are slow to copy, so they must stay in registers.
@@ -136,7 +143,7 @@ class JsonRowReader {
 
   // Sets `key_`. Most rows have their fields in the order of the first, so their keys need no unescaping.
   [[gnu::always_inline]] std::size_t column_at(std::size_t position, json::field& field) {
-    const std::string_view rest(field.key().raw(), body_end_);
+    const std::string_view rest(field.key().raw(), body_.data() + body_.size());
     if (position < order_.size() && rest.starts_with(order_[position].written)) {
       key_ = order_[position].key;
       return order_[position].column;
@@ -188,13 +195,14 @@ class JsonRowReader {
   }
 
   RequestRows& request_;
+  RequestPart part_;
   const std::vector<RequestColumn>& columns_;
   std::string scratch_;
   std::string list_;
   /// How far `list_` is counted as working memory.
   std::size_t list_room_ = kLargestKeptBody;
   std::vector<KnownKey> order_;
-  const char* body_end_ = nullptr;
+  std::string_view body_;
   /// The row's fields that are no features, for a hint.
   std::vector<std::string_view> strangers_;
   std::string_view key_;
@@ -215,15 +223,15 @@ std::size_t parser_bytes(std::string_view body) {
 
 }  // namespace
 
-void read_json_rows(std::string& body, RequestRows& request) {
-  body.reserve(body.size() + kJsonPadding);
+void read_json_rows(const std::string& body, RequestRows& request, RequestPart part) {
   const std::size_t mark = body.starts_with("\xEF\xBB\xBF") ? 3 : 0;
   if (body.size() == mark) fail("the body is empty; {}", kRequestShape);
   request.memory.add(parser_bytes(body));
   thread_local json::parser kept;
   json::parser own;
-  JsonRowReader(request).read(body.size() <= kLargestKeptBody ? kept : own,
-                              std::string_view(body).substr(mark), body.capacity() - mark);
+  JsonRowReader(request, part)
+      .read(body.size() <= kLargestKeptBody ? kept : own, std::string_view(body).substr(mark),
+            body.capacity() - mark);
 }
 
 }  // namespace holdall::detail

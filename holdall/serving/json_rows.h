@@ -11,7 +11,7 @@ namespace holdall::detail {
 inline constexpr std::size_t kJsonPadding = 64;
 
 /// Reads `{"rows": [{column: value, ...}, ...], "shared": {column: value, ...}}`. Throws ValueError that
-/// names the field.
-void read_json_rows(std::string& body, RequestRows& request);
+/// names the field. The body must have that spare capacity. Several threads may each read a part of it.
+void read_json_rows(const std::string& body, RequestRows& request, RequestPart part = {});
 
 }  // namespace holdall::detail

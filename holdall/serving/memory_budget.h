@@ -19,6 +19,7 @@ class MemoryBudget {
   std::int64_t held() const { return held_; }
   /// What is held, but for the working memory of requests that are being read.
   std::int64_t waiting() const { return held_ - lent_; }
+  std::int64_t spare() const { return limit_ - held_; }
   bool is_short() const { return held_ > limit_ / 2; }
 
  private:

@@ -15,6 +15,13 @@
 namespace holdall::detail {
 namespace {
 
+// A part has costs of its own, such as a pass over the dense layers' weights.
+constexpr std::size_t kLeastPartBytes = std::size_t{16} << 10;
+// Each part's core goes through the text before its rows too, so more would gain little.
+constexpr std::size_t kMostParts = 8;
+// The budget must have this many bytes to spare for each part and each byte of the request.
+constexpr std::size_t kRoomOfPart = 16;
+
 // For each of the model's columns that is given, the position of its cells.
 std::vector<std::pair<std::size_t, std::size_t>> match_columns(const RequestRows& rows,
                                                                const CellViews& columns) {
@@ -84,7 +91,7 @@ class Predictor::Job final : public Batcher::Job {
 
   std::span<const std::uint32_t> read() override {
     const auto predict_now = [this](std::span<const std::uint32_t> words) {
-      predictor_.batcher_.predict_piece(*this, words);
+      predictor_.batcher_.predict_now(*model, words, predictions);
     };
     WorkingMemory memory(predictor_.budget_, request_->bytes());
     if (const Route route = request_->route(); route != Route::predict) {
@@ -95,6 +102,7 @@ class Predictor::Job final : public Batcher::Job {
     if (model->recommender)
       throw Refusal(Status::not_found,
                     "the model is a recommender, which answers at /recommend and /similar");
+    if (predict_in_parts()) return {};
     RequestRows rows(*model, predictor_.options_, memory, predict_now);
     request_->read(rows);
     waiting_ = rows.finish();
@@ -116,6 +124,35 @@ class Predictor::Job final : public Batcher::Job {
   }
 
  private:
+  // Each core takes some rows all the way from their text to their predictions. False if it has not been
+  // done.
+  bool predict_in_parts() {
+    const std::size_t bytes = request_->divisible_bytes();
+    const std::size_t with_room = predictor_.budget_.spare() / (kRoomOfPart * bytes + 1);
+    std::vector<std::vector<float>> by_part(std::min({bytes / kLeastPartBytes, with_room, kMostParts}));
+    const auto predict_part = [&](int part, int parts) {
+      const std::size_t size = bytes / parts;
+      const auto predict_now = [&](std::span<const std::uint32_t> words) {
+        if (!words.empty()) predictor_.batcher_.predict_now(*model, words, by_part[part]);
+      };
+      WorkingMemory memory(predictor_.budget_, request_->bytes());
+      RequestRows rows(*model, predictor_.options_, memory, predict_now);
+      request_->read_part(rows, {part * size, part + 1 == parts ? SIZE_MAX : (part + 1) * size});
+      predict_now(rows.finish());
+    };
+    try {
+      if (!predictor_.batcher_.share_with_idle_cores(static_cast<int>(by_part.size()), predict_part))
+        return false;
+    } catch (const Refusal& refusal) {
+      // One core may find the memory that several did not.
+      if (refusal.status == Status::overloaded) return false;
+      throw;
+    }
+    for (const std::vector<float>& some : by_part)
+      predictions.insert(predictions.end(), some.begin(), some.end());
+    return true;
+  }
+
   Reply outcome(const std::exception_ptr& thrown) {
     try {
       if (thrown) std::rethrow_exception(thrown);

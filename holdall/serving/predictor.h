@@ -23,6 +23,9 @@ class PendingRequest {
   virtual ListQuery read_query(WorkingMemory& memory, std::size_t most_ids) = 0;
   /// Adds its rows, and frees what they were read from. Whatever it throws becomes the reply's error.
   virtual void read(RequestRows& rows) = 0;
+  /// 0, or the size of a request that several cores can read at once with `read_part`, in place of `read`.
+  virtual std::size_t divisible_bytes() const { return 0; }
+  virtual void read_part(RequestRows&, RequestPart) const {}
   virtual void answer(Reply reply) = 0;
 };
 

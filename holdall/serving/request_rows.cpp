@@ -31,9 +31,9 @@ std::size_t RequestRows::most_items(const Value& value) {
 void RequestRows::share(std::size_t column, Value value) {
   const std::string& name = model.columns[column].name;
   memory.add(value.bytes.size());
-  if (!shared_.try_emplace(column, SharedCell{name, value.type, std::string(value.bytes)}).second)
-    fail("{} is given twice", place_of_shared(name));
-  is_shared_[column] = 1;
+  if (is_shared(column)) fail("{} is given twice", place_of_shared(name));
+  shared_[column] = {name, value.type, std::string(value.bytes)};
+  ++shared_cells_;
   shared_bytes_ += std::ssize(value.bytes);
   shared_growth_ += growth_of(column, value);
 }
@@ -43,7 +43,7 @@ void RequestRows::refuse_shared(std::size_t column) const {
 }
 
 void RequestRows::end_row() {
-  if (row() == options_.max_request_rows) {
+  if (row() >= options_.max_request_rows) {
     throw Refusal(Status::too_large,
                   fmt::format("rows has more than {} items, which is the limit serve.max_request_rows",
                               format_count(options_.max_request_rows)));
@@ -67,9 +67,10 @@ EncodedBlock RequestRows::encode(const ColumnBlock& block) const {
   } catch (const ValueError& error) {
     // The encoder finds a bad shared cell in the first row.
     const std::string_view text = error.what();
-    for (const auto& [column, cell] : shared_) {
-      if (const std::string place = model.requests.info.place(0, cell.column); text.starts_with(place))
-        fail("{}{}", place_of_shared(cell.column), text.substr(place.size()));
+    for (const std::optional<SharedCell>& cell : shared_) {
+      if (!cell) continue;
+      if (const std::string place = model.requests.info.place(0, cell->column); text.starts_with(place))
+        fail("{}{}", place_of_shared(cell->column), text.substr(place.size()));
     }
     throw;
   }
@@ -79,8 +80,9 @@ void RequestRows::encode_rows() {
   InputWatch& watch = *model.state->inference.watch;
   ColumnBlock rows = rows_.take();
   // As one value for all rows, a shared cell is read and looked up once.
-  for (const auto& [column, cell] : shared_) {
-    if (rows.rows() != 0) rows.columns[column] = constant_column(cell.value(), rows.rows());
+  for (std::size_t column = 0; column < shared_.size() && rows.rows() != 0; ++column) {
+    if (const std::optional<SharedCell>& cell = shared_[column])
+      rows.columns[column] = constant_column(cell->value(), rows.rows());
   }
   EncodedBlock block = encode(rows);
   for (const ColumnWarning& warning : block.warnings) watch.warnings.give(warning);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <functional>
-#include <map>
+#include <optional>
 
 #include "holdall/base/text.h"
 #include "holdall/data/source/row_collector.h"
@@ -12,6 +12,12 @@
 #include "holdall/serving/served_model.h"
 
 namespace holdall::detail {
+
+/// The rows of a request that start in this range of its bytes.
+struct RequestPart {
+  std::size_t begin = 0;
+  std::size_t end = SIZE_MAX;
+};
 
 /// A bad value throws ValueError that names its row and column, at the latest in `finish`.
 class RequestRows {
@@ -25,7 +31,7 @@ class RequestRows {
         memory(its_memory),
         rows_(its_model.columns.size()),
         options_(options),
-        is_shared_(its_model.columns.size()),
+        shared_(its_model.columns.size()),
         take_piece_(std::move(take_piece)) {}
 
   /// The number of the row that is being given.
@@ -39,9 +45,11 @@ class RequestRows {
   }
   /// Before the first row, a cell that all rows have.
   void share(std::size_t column, Value value);
-  bool is_shared(std::size_t column) const { return is_shared_[column] != 0; }
-  std::size_t shared_cells() const { return shared_.size(); }
+  bool is_shared(std::size_t column) const { return shared_[column].has_value(); }
+  std::size_t shared_cells() const { return shared_cells_; }
   void end_row();
+  /// Before the first row, counts one that another core reads.
+  void skip_row() { rows_.skip_row(); }
   /// The examples that `take_piece` has not had.
   ExampleWords finish();
 
@@ -74,8 +82,8 @@ class RequestRows {
   RowCollector rows_;
   const ServeOptions& options_;
   /// By position in the model's `columns`.
-  std::map<std::size_t, SharedCell> shared_;
-  Mask is_shared_;
+  std::vector<std::optional<SharedCell>> shared_;
+  std::size_t shared_cells_ = 0;
   /// What the shared cells add to each row.
   std::int64_t shared_bytes_ = 0;
   std::size_t shared_growth_ = 0;

@@ -86,6 +86,7 @@ void fuzz_request(std::string_view input) {
     detail::WorkingMemory memory(budget, std::ssize(body));
     const ServeOptions options{.max_request_rows = 1000};
     detail::RequestRows request(model, options, memory, [](std::span<const std::uint32_t>) {});
+    body.reserve(body.size() + detail::kJsonPadding);
     detail::read_json_rows(body, request);
     request.finish();
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a refusal is right

@@ -18,11 +18,12 @@ constexpr std::int64_t kMostGroupRows = 1 << 17;
 }  // namespace
 
 BatchPrefetcher::BatchPrefetcher(ExampleStream examples, const Encoder& encoder, std::size_t batch_size,
-                                 BatchShare share)
+                                 BatchShare share, Adjust adjust)
     : examples_(std::move(examples)),
       encoder_(encoder),
       batch_size_(batch_size * share.trainers),
       share_(share),
+      adjust_(std::move(adjust)),
       stream_assembles_(get_num_threads() == 1) {
   const std::size_t rows =
       std::min<std::size_t>(std::max(kGroupRows, kGroupRowsPerThread * get_num_threads()),
@@ -36,6 +37,7 @@ void BatchPrefetcher::request() {
   stream_.enqueue([this] {
     // A second team of threads would fight the one that trains.
     const HostThreadsScope alone(1);
+    before_fetched_ += std::ssize(fetched_);
     fetched_ = examples_.next(coming_.size() * batch_size_);
     if (stream_assembles_) assemble();
   });
@@ -52,7 +54,9 @@ void BatchPrefetcher::assemble() {
       for (std::size_t i = share_.index; i < some.size(); i += share_.trainers) own[i] = some[i];
       some = own;
     }
-    coming_[begin / batch_size_].assemble(some, encoder_.features, encoder_.schema.label_count());
+    ExampleBatch& batch = coming_[begin / batch_size_];
+    batch.assemble(some, encoder_.features, encoder_.schema.label_count());
+    adjust_(batch, before_fetched_ + static_cast<std::int64_t>(begin));
   });
 }
 

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include <functional>
 #include "holdall/data/examples/encoder.h"
 #include "holdall/data/examples/example_store.h"
 #include "holdall/device/event.h"
@@ -20,8 +21,11 @@ struct BatchShare {
 /// Reads and shuffles examples on a stream, and gives them as batches in the order that `examples` has.
 class BatchPrefetcher {
  public:
-  BatchPrefetcher(ExampleStream examples, const Encoder& encoder, std::size_t batch_size,
-                  BatchShare share = {});
+  /// Gets a batch and the number of examples before it, on the thread that has just assembled it.
+  using Adjust = std::function<void(ExampleBatch&, std::int64_t)>;
+
+  BatchPrefetcher(ExampleStream examples, const Encoder& encoder, std::size_t batch_size, BatchShare share,
+                  Adjust adjust);
 
   /// Null at the end. The caller may swap the batch with another, until the next call.
   ExampleBatch* next();
@@ -34,10 +38,12 @@ class BatchPrefetcher {
   const Encoder& encoder_;
   std::size_t batch_size_;
   BatchShare share_;
+  Adjust adjust_;
   /// The stream would take a core from a team of threads, whose others then wait. So a team assembles.
   bool stream_assembles_;
   /// Of the coming group of batches.
   Examples fetched_;
+  std::int64_t before_fetched_ = 0;
   std::vector<ExampleBatch> coming_;
   std::vector<ExampleBatch> current_;
   std::size_t filled_ = 0;

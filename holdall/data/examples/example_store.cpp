@@ -128,7 +128,11 @@ void ExampleStream::load_windows(std::size_t windows) {
   auto next_start = starts.begin();
 
   const std::uint32_t* next = words_.data();
-  const auto take = [&] { return Example(std::exchange(next, next + Example(next).words().size())); };
+  const auto take = [&] {
+    // Each example tells where the next one starts, so their misses would not overlap.
+    for (const int line : {0, 1, 2, 3}) prefetch_line(next + 512 + 16 * line);
+    return Example(std::exchange(next, next + Example(next).words().size()));
+  };
   for (Example& example : examples_) example = example ? take() : Example();
   for (auto rest = chunks; !rest.empty();) {
     const auto window = rest.first(std::min(chunks_per_window_, rest.size()));

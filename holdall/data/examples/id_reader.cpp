@@ -22,6 +22,13 @@ bool IdReader::may_have_other_zeros(std::string_view text) const {
   return rules_.id_form == IdForm::whole_number && text.size() > 1 && text.front() == '0' && is_digits(text);
 }
 
+[[gnu::flatten]] bool IdReader::may_any_have_other_zeros(const TypedColumn& values) const {
+  for (std::size_t code = 0; code < values.values(); ++code) {
+    if (may_have_other_zeros(values.value(code).bytes)) return true;
+  }
+  return false;
+}
+
 // An unknown id has lost or gained leading zeros if just one known id fits.
 std::string_view IdReader::with_known_zeros(std::string_view text) {
   if (known_.rows() == 1 || is_known(text)) return text;
@@ -103,9 +110,15 @@ void IdReader::add(std::string_view text, const TypedColumn& values, FeatureValu
 }
 
 void IdReader::read_categories(const TypedColumn& values, FeatureValues& out) {
+  const bool are_plain = values.is_all_text() && are_plain_ids(values.bytes, column_);
+  if (are_plain && !may_any_have_other_zeros(values)) {
+    out.keys = values.hashes();
+    out.texts.resize(texts_ != nullptr ? values.values() : 0);
+    for (std::size_t code = 0; code < out.texts.size(); ++code) out.texts[code] = values.value(code).bytes;
+    return;
+  }
   out.keys.reserve(values.values());
   out.texts.reserve(texts_ != nullptr ? values.values() : 0);
-  const bool are_plain = values.is_all_text() && are_plain_ids(values.bytes, column_);
   faults_.for_each_value(values, column_.name, [&](std::size_t code, Value value) {
     if (are_plain && !may_have_other_zeros(value.bytes)) {
       out.keys.push_back(key_of(value.bytes));

@@ -35,6 +35,7 @@ class IdReader {
   /// It lasts until the next call.
   std::string_view text_for(Value value, const Style& style);
   bool may_have_other_zeros(std::string_view text) const;
+  bool may_any_have_other_zeros(const TypedColumn& values) const;
   std::string_view with_known_zeros(std::string_view text);
   std::string_view word_for(bool flag) const;
   void check_digits(Value value);

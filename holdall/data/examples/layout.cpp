@@ -14,6 +14,8 @@ namespace {
 
 constexpr std::size_t kWeightWord = 2;
 constexpr std::size_t kHeadWords = 3;
+// A tile's examples stay in the first cache, and fill a line of each feature's ids.
+constexpr std::size_t kTile = 16;
 
 std::uint32_t float_word(double value) { return std::bit_cast<std::uint32_t>(static_cast<float>(value)); }
 
@@ -151,15 +153,8 @@ void ExampleBatch::assemble(Examples examples, std::span<const Feature> features
     std::iota(offsets.begin(), offsets.end(), 0);
   }
   offsets_count_up_ = !has_bags;
-  // A tile's examples stay in the first cache, and fill a line of each feature's ids.
-  constexpr std::size_t kTile = 16;
-  for (std::size_t first = 0; first < count; first += kTile) {
-    // Shuffled examples lie far apart, and most span a few lines.
-    for (std::size_t i = first + kTile; i < std::min(first + 2 * kTile, count); ++i) {
-      for (const int line : {0, 1, 2, 3, 4}) prefetch_line(cursors_[i] + std::ptrdiff_t{16} * line);
-    }
+  for (std::size_t first = 0; first < count; first += kTile)
     fill_tile(first, std::min(kTile, count - first), features, numbers);
-  }
 }
 
 std::size_t ExampleBatch::place_features(std::span<const Feature> features, bool has_bags) {
@@ -190,7 +185,13 @@ void ExampleBatch::fill_tile(std::size_t first, std::size_t count, std::span<con
   // Each example's next word is `ahead` past its cursor, which so moves only over bags.
   std::size_t ahead = kHeadWords;
   float* quantile = quantiles.data() + first * numbers;
+  // Shuffled examples lie far apart, and most span a few lines. Asking for all of the next tile's at once
+  // would be more than the processor can keep under way.
+  const std::size_t lines = first + 2 * kTile <= cursors_.size() ? 5 * kTile : 0;
+  std::size_t line = 0;
   for (std::size_t feature = 0; feature < features.size(); ++feature, ++ahead) {
+    for (; line * features.size() < lines * (feature + 1); ++line)
+      prefetch_line(cursors[kTile + line % kTile] + line / kTile * (kCacheLine / sizeof(std::uint32_t)));
     std::int32_t* const starts = &offsets[feature * cursors_.size() + first];
     auto id = static_cast<std::int32_t>(next_ids_[feature]);
     prefetch_line(indices.data() + std::min(id + 2 * count, indices.size()));

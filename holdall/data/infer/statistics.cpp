@@ -46,15 +46,18 @@ unsigned classes_of(std::string_view text) {
   return classes;
 }
 
+// Letters and digits alone, but no number with an exponent, and no date such as 20240517T0830.
+bool is_plain_word(std::string_view cell, unsigned classes) {
+  return (classes & ~kExponentBit) == (kDigitBit | kLetterBit) && (cell.size() < 13 || cell[8] != 'T');
+}
+
 class StatisticsBuilder {
  public:
   explicit StatisticsBuilder(bool is_list) : is_list_(is_list) {}
 
-  void add(Value value, std::int64_t uses) {
+  [[gnu::noinline]] void add(Value value, unsigned classes, std::int64_t uses) {
     uses_ = uses;
-    all_.recurring += uses > 1 ? uses : 0;
     if (value.type == ValueType::sparse) return add_sparse(value);
-    const unsigned classes = value.type == ValueType::text ? classes_of(value.bytes) : 0;
     const unsigned marks = classes & kMarkBits;
     if (value.type == ValueType::list) return add_list(splitter_.declared(value), true);
     if ((classes & kOtherBit) != 0 &&
@@ -176,10 +179,8 @@ class StatisticsBuilder {
   Shape shape_of_text(std::string_view cell, unsigned classes) {
     if (classes == kDigitBit) return shape_of_digits(cell);
     if ((classes & kDigitBit) == 0 || cell.front() == '#') return shape_of_word(cell);
-    // Most ids end here.
-    if ((classes & ~kExponentBit) == (kDigitBit | kLetterBit) && (cell.size() < 13 || cell[8] != 'T'))
-      return Shape::word;
-    // And most numbers here. With three decimals, the point may separate thousands.
+    if (is_plain_word(cell, classes)) return Shape::word;
+    // Most numbers end here. With three decimals, the point may separate thousands.
     if (const double number = to_short_number(cell);
         !std::isnan(number) && (cell.size() < 4 || cell[cell.size() - 4] != '.')) {
       own_.style.decimal.only.front() +=
@@ -270,15 +271,26 @@ BlockStatistics statistics_of(const TypedColumn& column, bool is_list) {
   StatisticsBuilder builder(is_list);
   if (column.declared) builder.result.column.declared = 1U << static_cast<int>(*column.declared);
   const std::vector<std::uint32_t> uses = column.uses();
-  for (std::size_t code = 0; code < uses.size(); ++code) {
+  ColumnStatistics& all = builder.result.column;
+  for (std::size_t code = 0; code < uses.size() && all.lowest_hash >= all.highest_hash; ++code) {
     if (uses[code] == 0) continue;
-    builder.add(column.value(code), uses[code]);
-    if (ColumnStatistics& all = builder.result.column; all.lowest_hash >= all.highest_hash) {
-      const std::size_t hash = std::hash<std::string_view>()(column.value(code).bytes);
-      all.lowest_hash = std::min(all.lowest_hash, hash);
-      all.highest_hash = std::max(all.highest_hash, hash);
+    const std::size_t hash = std::hash<std::string_view>()(column.value(code).bytes);
+    all.lowest_hash = std::min(all.lowest_hash, hash);
+    all.highest_hash = std::max(all.highest_hash, hash);
+  }
+  for (const std::uint32_t count : uses) all.recurring += count > 1 ? count : 0;
+  // Most ids are plain words, which need only be counted.
+  std::int64_t words = 0;
+  for (std::size_t code = 0; code < uses.size(); ++code) {
+    const Value value = column.value(code);
+    const unsigned classes = value.type == ValueType::text ? classes_of(value.bytes) : 0;
+    if (is_plain_word(value.bytes, classes)) {
+      words += uses[code];
+    } else if (uses[code] != 0) {
+      builder.add(value, classes, uses[code]);
     }
   }
+  all.cells[Shape::word] += words;
   return builder.result;
 }
 

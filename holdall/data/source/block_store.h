@@ -16,7 +16,7 @@ namespace holdall::detail {
 
 /// How many blocks are in memory at once: enough to keep the threads busy.
 inline std::size_t blocks_per_round() {
-  return std::min(4 * static_cast<std::size_t>(get_num_threads()), std::size_t{128});
+  return std::min(8 * static_cast<std::size_t>(get_num_threads()), std::size_t{128});
 }
 
 struct StoredBlock {

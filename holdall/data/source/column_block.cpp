@@ -107,6 +107,14 @@ std::vector<std::uint32_t> TypedColumn::uses() const {
   return counts;
 }
 
+// Most values are short, and a call would cost as much as their hash.
+[[gnu::flatten]] std::vector<std::uint64_t> TypedColumn::hashes(std::uint64_t seed) const {
+  std::vector<std::uint64_t> result(values());
+  for (std::size_t code = 0; code < result.size(); ++code)
+    result[code] = XXH3_64bits_withSeed(bytes.data() + starts[code], starts[code + 1] - starts[code], seed);
+  return result;
+}
+
 bool TypedColumn::is_all_text() const {
   unsigned char others = 0;
   for (const ValueType type : types) others |= type != ValueType::text ? 1 : 0;
@@ -213,15 +221,10 @@ ColumnBlock ColumnBlock::select(std::span<const std::uint32_t> some) const {
 
 std::uint64_t sum_of_rows(const ColumnBlock& block, std::span<const std::uint64_t> column_keys) {
   std::vector<std::uint64_t> by_row(block.rows());
-  std::vector<std::uint64_t> by_value;
   for (std::size_t index = 0; index < column_keys.size(); ++index) {
     const TypedColumn& column = block.columns[index];
     if (column_keys[index] == 0) continue;
-    by_value.resize(column.values());
-    for (std::size_t code = 0; code < by_value.size(); ++code) {
-      const std::string_view bytes = column.value(code).bytes;
-      by_value[code] = XXH3_64bits_withSeed(bytes.data(), bytes.size(), column_keys[index]);
-    }
+    const std::vector<std::uint64_t> by_value = column.hashes(column_keys[index]);
     for (std::size_t row = 0; row < by_row.size(); ++row) by_row[row] += by_value[column.codes[row]];
   }
   return std::transform_reduce(by_row.begin(), by_row.end(), std::uint64_t{0}, std::plus(), mix64);

@@ -26,6 +26,8 @@ struct TypedColumn {
   Value operator[](std::size_t row) const { return value(codes[row]); }
   /// How many rows have each value. It may be none.
   std::vector<std::uint32_t> uses() const;
+  /// XXH3 of each value's bytes. With the seed 0, that is `key_of` them.
+  std::vector<std::uint64_t> hashes(std::uint64_t seed = 0) const;
   bool is_all_text() const;
   /// These rows, and no value that only the others have.
   TypedColumn select(std::span<const std::uint32_t> rows) const;

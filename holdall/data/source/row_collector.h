@@ -19,6 +19,8 @@ class RowCollector {
   /// just written would stall the processor, hence the reference.
   void set(std::size_t column, const Value& value);
   void end_row() { ++rows_; }
+  /// Before the first row, counts one that is not given.
+  void skip_row() { ++first_row_; }
 
   /// Whether it has enough for a block.
   bool is_full() const;

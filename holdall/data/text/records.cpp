@@ -4,6 +4,7 @@
 #include <bit>
 #include <span>
 
+#include <climits>
 #include "holdall/base/byte_search.h"
 #include "holdall/base/fail.h"
 
@@ -56,6 +57,19 @@ std::size_t whole_records_length(std::string_view text, const Dialect& dialect) 
     from = !opens || may_end_cell(text.substr(end + 1), dialect) ? end + 1 : text.find('\n', length);
     if (from == kNone) return length;
   }
+}
+
+// All bytes that need care are as low as a quote, so one pass over the text rules them out.
+bool RecordSplitter::is_plain() const {
+  constexpr std::size_t kPiece = 4096;
+  const auto delimiter = static_cast<unsigned char>(dialect_.delimiter);
+  for (std::size_t first = 0; first < rest_.size(); first += kPiece) {
+    unsigned char lowest = UCHAR_MAX;
+    for (const unsigned char byte : rest_.substr(first, kPiece))
+      lowest = std::min<unsigned char>(lowest, byte | -(byte == delimiter) | -(byte == '\n'));
+    if (lowest <= '"') return false;
+  }
+  return true;
 }
 
 std::string RecordSplitter::place() const { return fmt::format("{}:{}", file_, line_); }

@@ -53,8 +53,9 @@ class RecordSplitter {
 
  private:
   bool has(char byte) const {
-    return byte != dialect_.delimiter && rest_.find(byte) != std::string_view::npos;
+    return !is_plain_ && byte != dialect_.delimiter && rest_.find(byte) != std::string_view::npos;
   }
+  bool is_plain() const;
   bool split_plain_line();
   void split_delimited();
   void split_words();
@@ -70,6 +71,7 @@ class RecordSplitter {
   Dialect dialect_;
   std::string_view file_;
   /// Looked for once, as many texts have none.
+  bool is_plain_ = is_plain();
   bool has_nul_ = has('\0');
   bool has_quotes_ = has('"');
   bool has_returns_ = has('\r');

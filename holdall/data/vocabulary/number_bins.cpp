@@ -1,6 +1,7 @@
 #include "holdall/data/vocabulary/number_bins.h"
 
 #include <algorithm>
+#include <boost/sort/pdqsort/pdqsort.hpp>
 #include <cmath>
 #include <utility>
 
@@ -29,7 +30,7 @@ NumberBins NumberBins::from_sample(std::vector<double> sample, int max_bins, boo
   row_counts = {
       static_cast<std::int64_t>(std::erase_if(sample, [](double value) { return std::isnan(value); }))};
   if (sample.empty()) return NumberBins();
-  std::ranges::sort(sample);
+  boost::sort::pdqsort_branchless(sample.begin(), sample.end());
   if (cuts_between_values) merge_rounded(sample);
   std::vector<double> edges;
   std::vector<double> cuts;

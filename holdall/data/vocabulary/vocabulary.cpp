@@ -6,6 +6,7 @@
 #include <numeric>
 #include <utility>
 
+#include <boost/sort/pdqsort/pdqsort.hpp>
 #include "holdall/base/memory.h"
 #include "holdall/base/read_then_write.h"
 #include "holdall/data/vocabulary/waiting_ids.h"
@@ -13,8 +14,9 @@
 namespace holdall::detail {
 namespace {
 
+// Of two with one count, the lower key comes first. This form needs no branch.
 constexpr auto kCommoner = [](const KeyCount& a, const KeyCount& b) {
-  return a.count != b.count ? a.count > b.count : a.key < b.key;
+  return a.count + (a.key < b.key ? 1 : 0) > b.count;
 };
 
 struct Probe {
@@ -102,7 +104,7 @@ std::vector<std::uint64_t> commonest_keys(CommonKeys common, std::int64_t max_si
                                           std::vector<std::int64_t>& row_counts) {
   std::vector<KeyCount>& kept = common.keys;
   keep_commonest(kept, max_size);
-  std::ranges::sort(kept, kCommoner);
+  boost::sort::pdqsort_branchless(kept.begin(), kept.end(), kCommoner);
 
   std::vector<std::uint64_t> keys;
   keys.reserve(kept.size());

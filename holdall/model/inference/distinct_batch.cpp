@@ -96,10 +96,11 @@ std::size_t DistinctBatch::merge_lists(const ExampleBatch& batch, std::size_t fe
     for (const std::int32_t at : items_of(example)) hash = (std::rotl(hash, 29) + item(at)) * kGoldenGamma;
     hashes[example] = static_cast<std::uint32_t>(mix64(hash));
   }
-  return merge(feature, FirstUses(worker.table, hashes, examples_), [&](std::uint32_t one, std::uint32_t other) {
-    return one == other ||
-           (hashes[one] == hashes[other] && std::ranges::equal(items_of(one), items_of(other), {}, item, item));
-  });
+  return merge(feature, FirstUses(worker.table, hashes, examples_),
+               [&](std::uint32_t one, std::uint32_t other) {
+                 return one == other || (hashes[one] == hashes[other] &&
+                                         std::ranges::equal(items_of(one), items_of(other), {}, item, item));
+               });
 }
 
 void DistinctBatch::append_bags(const ExampleBatch& batch, std::size_t feature, bool has_single_ids) {

@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "holdall/base/parallel.h"
-#include "holdall/base/round_up.h"
 #include "holdall/base/read_then_write.h"
+#include "holdall/base/round_up.h"
 
 namespace holdall::detail {
 namespace {

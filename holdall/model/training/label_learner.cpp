@@ -60,10 +60,12 @@ class LabelLearner final : public Learner {
                      .dense = options_.dense};
     ExampleStream examples(data_.train, random_bits(options_.seed, 's', epoch), options_.shuffle_rows);
     examples.skip(rows_done);
-    epoch_key_ = random_bits(options_.seed, 'x', epoch);
-    rows_offered_ = rows_done;
+    const auto hide_ids = [this, rows_done, key = random_bits(options_.seed, 'x', epoch)](
+                              ExampleBatch& batch, std::int64_t before) {
+      hiding_.hide_in(batch, random_bits(key, rows_done + before));
+    };
     batches_ = std::make_unique<BatchPrefetcher>(std::move(examples), model_.encoder, batch_size,
-                                                 coordinator_.share());
+                                                 coordinator_.share(), hide_ids);
     offer_next();
   }
 
@@ -143,10 +145,7 @@ class LabelLearner final : public Learner {
       return batches_->next();
     }();
     time_.batch += waiting.lap();
-    if (batch == nullptr) return;
-    hiding_.hide_in(*batch, random_bits(epoch_key_, rows_offered_));
-    rows_offered_ += static_cast<std::int64_t>(batch->whole_size);
-    trainer_.offer(*batch);
+    if (batch != nullptr) trainer_.offer(*batch);
   }
 
   InferenceModel& model_;
@@ -157,8 +156,6 @@ class LabelLearner final : public Learner {
   const std::vector<Rarity> rarity_;
   const IdHiding hiding_;
   Trainer trainer_;
-  std::uint64_t epoch_key_ = 0;
-  std::int64_t rows_offered_ = 0;
   /// How the mean label does on the validation rows.
   std::optional<Metrics> constant_;
   StepOptions step_options_;
