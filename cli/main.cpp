@@ -2,6 +2,7 @@
 #include <cerrno>
 #include <cstdio>
 
+#include <malloc.h>
 #include "cli/command.h"
 #include "cli/configure.h"
 #include "cli/job.h"
@@ -164,6 +165,10 @@ bool is_bad_path(int error_number) {
 
 int main(int argc, char** argv) {
   using namespace holdall::cli;
+  // Left to itself, the allocator starts with such low limits that each block of rows gets new pages. It then
+  // raises them until it keeps up to 64 MiB for each thread.
+  mallopt(M_MMAP_THRESHOLD, 8 << 20);
+  mallopt(M_TRIM_THRESHOLD, 16 << 20);
   try {
     return parse_and_run(argc, argv);
   } catch (const holdall::ValueError& error) {

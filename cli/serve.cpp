@@ -1,5 +1,4 @@
 #include <fmt/core.h>
-#include <malloc.h>
 #include <sys/resource.h>
 
 #include <csignal>
@@ -42,10 +41,6 @@ void run_serve(Invocation& invocation) {
     files.rlim_cur = files.rlim_max;
     setrlimit(RLIMIT_NOFILE, &files);
   }
-  // Left to itself, the allocator raises both with each large block that is freed, and then keeps up to 64
-  // MiB for each thread.
-  mallopt(M_MMAP_THRESHOLD, 8 << 20);
-  mallopt(M_TRIM_THRESHOLD, 16 << 20);
   // Blocked before any thread starts, they come to this one alone.
   sigset_t signals{};
   sigemptyset(&signals);

@@ -37,6 +37,12 @@ class RunReader {
 
 }  // namespace
 
+Scratch<KeyCount> KeyCounter::free_slots(std::size_t count) {
+  Scratch<KeyCount> slots(count);
+  std::ranges::fill(slots.span(), kFree);
+  return slots;
+}
+
 inline void KeyCounter::insert(KeyCount item) {
   const std::size_t mask = slots_.size() - 1;
   std::size_t slot = home_of(item.key);
@@ -47,13 +53,12 @@ inline void KeyCounter::insert(KeyCount item) {
 }
 
 // The slots are nearly in order, which makes a sort by insertion the quickest.
-void KeyCounter::sort_slots() {
+std::span<const KeyCount> KeyCounter::sort_slots() {
   std::size_t end = 0;
-  for (const KeyCount item : slots_) {
+  for (const KeyCount item : slots_.span()) {
     slots_[end] = item;
     end += item.count >= 0 ? 1 : 0;
   }
-  slots_.resize(end);
   for (std::size_t next = 1; next < end; ++next) {
     const KeyCount item = slots_[next];
     std::size_t place = next;
@@ -61,19 +66,20 @@ void KeyCounter::sort_slots() {
     slots_[place] = item;
   }
   used_ = 0;
+  return slots_.span().first(end);
 }
 
 void KeyCounter::make_room() {
   const std::size_t size = slots_.size();
   // While it doubles, the table needs three times its size.
   if (3 * size * sizeof(KeyCount) > max_bytes_) {
-    sort_slots();
-    runs_.push_back(spill_->append(slots_));
-    slots_.assign(size, kFree);
+    runs_.push_back(spill_->append(std::as_bytes(sort_slots())));
+    std::ranges::fill(slots_.span(), kFree);
     return;
   }
   used_ = 0;
-  for (const KeyCount& item : std::exchange(slots_, std::vector<KeyCount>(2 * size, kFree))) {
+  const Scratch<KeyCount> smaller = std::exchange(slots_, free_slots(2 * size));
+  for (const KeyCount& item : smaller.span()) {
     if (item.count >= 0) insert(item);
   }
 }
@@ -88,13 +94,13 @@ void KeyCounter::add(std::span<const KeyCount> counts) {
 }
 
 void KeyCounter::drain(const std::function<void(KeyCount)>& visit) {
-  sort_slots();
+  const std::span<const KeyCount> sorted = sort_slots();
   if (runs_.empty()) {
-    std::ranges::for_each(slots_, visit);
-  } else if (!slots_.empty()) {
-    runs_.push_back(spill_->append(slots_));
+    std::ranges::for_each(sorted, visit);
+  } else if (!sorted.empty()) {
+    runs_.push_back(spill_->append(std::as_bytes(sorted)));
   }
-  slots_ = std::vector<KeyCount>(kFewestSlots, kFree);
+  slots_ = free_slots(kFewestSlots);
 
   std::vector<RunReader> readers;
   readers.reserve(runs_.size());

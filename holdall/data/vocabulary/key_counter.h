@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "holdall/base/memory.h"
 #include "holdall/data/source/spill.h"
 
 namespace holdall::detail {
@@ -24,7 +25,7 @@ constexpr std::int64_t owner_of_key(std::uint64_t key) { return static_cast<std:
 class KeyCounter {
  public:
   KeyCounter(std::size_t max_bytes, Spill& spill)
-      : max_bytes_(max_bytes), spill_(&spill), slots_(kFewestSlots, kFree) {}
+      : max_bytes_(max_bytes), spill_(&spill), slots_(free_slots(kFewestSlots)) {}
 
   /// A key with the count 0 is listed too.
   void add(std::span<const KeyCount> counts);
@@ -36,14 +37,16 @@ class KeyCounter {
   static constexpr std::size_t kFewestSlots = 64;
   static constexpr KeyCount kFree = {0, -1};
 
+  static Scratch<KeyCount> free_slots(std::size_t count);
   std::size_t home_of(std::uint64_t key) const { return key >> (64 - std::countr_zero(slots_.size())); }
   void insert(KeyCount item);
   void make_room();
-  void sort_slots();
+  /// Returns those in use, and leaves the others with any values.
+  std::span<const KeyCount> sort_slots();
 
   std::size_t max_bytes_;
   Spill* spill_;
-  std::vector<KeyCount> slots_;
+  Scratch<KeyCount> slots_;
   std::size_t used_ = 0;
   std::vector<Spill::Extent> runs_;
 };

@@ -14,9 +14,11 @@ class SharedCounts {
  public:
   /// `counted` of the tables get keys, and share `data.counting_bytes`.
   SharedCounts(std::size_t tables, std::size_t counted, const DataOptions& data, Ranks ranks)
-      : ranks_(std::move(ranks)),
-        runs_(data.temp_dir),
-        counters_(tables, KeyCounter(data.counting_bytes / std::max<std::size_t>(counted, 1), runs_)) {}
+      : ranks_(std::move(ranks)), runs_(data.temp_dir) {
+    counters_.reserve(tables);
+    while (counters_.size() < tables)
+      counters_.emplace_back(data.counting_bytes / std::max<std::size_t>(counted, 1), runs_);
+  }
 
   /// A collective. Each block has a list for each table, or none at all.
   void add(std::vector<Lists<KeyCount>> blocks) {
