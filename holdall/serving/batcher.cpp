@@ -4,7 +4,6 @@
 
 #include "holdall/base/parallel.h"
 #include "holdall/base/sleep.h"
-#include "holdall/base/worker_pool.h"
 #include "holdall/serving/refusal.h"
 
 namespace holdall::detail {
@@ -15,12 +14,14 @@ namespace {
 constexpr std::size_t kMostBatchWords = std::size_t{1} << 19;
 constexpr std::int64_t kFewRows = 32;
 
-class JobParts final : public SharedWork {
- public:
-  JobParts(int count, const std::function<void(int, int)>& work)
-      : work_(work), left_(count), failures_(count) {}
+}  // namespace
 
-  void run(int) noexcept override {
+// Any number of cores take them, from the last on, as that one has the most text to pass over.
+class Batcher::JobParts {
+ public:
+  JobParts(int count, const PartWork& work) : work_(work), left_(count), failures_(count) {}
+
+  void run() {
     for (int part = --left_; part >= 0; part = --left_) {
       try {
         work_(part, static_cast<int>(failures_.size()));
@@ -36,13 +37,15 @@ class JobParts final : public SharedWork {
     }
   }
 
+  /// Under the batcher's lock.
+  int helpers = 0;
+  std::condition_variable helper_left;
+
  private:
-  const std::function<void(int, int)>& work_;
+  const PartWork& work_;
   std::atomic<int> left_;
   std::vector<std::exception_ptr> failures_;
 };
-
-}  // namespace
 
 Batcher::Batcher(const ServeOptions& options, int cores)
     : options_(options), free_cores_(cores), workers_(cores) {
@@ -88,6 +91,10 @@ void Batcher::work(Worker& worker, const std::stop_token& stop) {
       sleep_until(std::chrono::steady_clock::time_point::max());
       continue;
     }
+    if (!help_wanted_.empty()) {
+      help_next(lock);
+      continue;
+    }
     if (unpredicted_.empty()) {
       read_next(lock);
       continue;
@@ -105,6 +112,19 @@ void Batcher::work(Worker& worker, const std::stop_token& stop) {
       sleep_until(due);
     }
   }
+}
+
+void Batcher::help_next(std::unique_lock<std::mutex>& lock) {
+  JobParts& parts = *help_wanted_.back();
+  help_wanted_.pop_back();
+  ++parts.helpers;
+  --free_cores_;
+  unlock_and_wake(lock);
+  parts.run();
+  lock.lock();
+  ++free_cores_;
+  --parts.helpers;
+  parts.helper_left.notify_one();
 }
 
 void Batcher::read_next(std::unique_lock<std::mutex>& lock) {
@@ -176,18 +196,18 @@ void Batcher::predict_now(ServedModel& model, std::span<const std::uint32_t> wor
   predictions.insert(predictions.end(), values.begin(), values.end());
 }
 
-bool Batcher::share_with_idle_cores(int most_parts, const std::function<void(int, int)>& work) {
+bool Batcher::share_with_idle_cores(int most_parts, const PartWork& work) {
   if (most_parts < 2 || options_.batch_wait > 0) return false;
   std::unique_lock lock(mutex_);
   const int helpers = has_jobs() ? 0 : std::min(most_parts - 1, free_cores_);
   if (helpers == 0) return false;
-  free_cores_ -= helpers;
-  lock.unlock();
   JobParts parts(helpers + 1, work);
-  run_on_worker_pool(parts, helpers + 1);
-  lock.lock();
-  free_cores_ += helpers;
+  help_wanted_.assign(helpers, &parts);
   unlock_and_wake(lock);
+  parts.run();
+  lock.lock();
+  std::erase(help_wanted_, &parts);
+  parts.helper_left.wait(lock, [&] { return parts.helpers == 0; });
   parts.rethrow_failure();
   return true;
 }

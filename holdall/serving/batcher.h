@@ -14,7 +14,7 @@
 namespace holdall::detail {
 
 /// A request is first read and then predicted, each in its turn on one of the cores. Those that wait to be
-/// predicted at the same time run as one batch.
+/// predicted at the same time run as one batch. A large request may take idle cores too.
 class Batcher {
  public:
   class Job {
@@ -44,10 +44,10 @@ class Batcher {
   void submit(std::unique_ptr<Job> job, bool may_run_here);
   /// For a job's `read`, which has a core: appends the examples' predictions at once.
   void predict_now(ServedModel& model, std::span<const std::uint32_t> words, std::vector<float>& predictions);
-  /// Also for a job's `read`. If other cores are idle, it calls `work(part, parts)` for up to `most_parts`
-  /// parts at once, and otherwise returns false. The last part starts first, on this thread. If several
-  /// throw, the lowest one's exception comes through.
-  bool share_with_idle_cores(int most_parts, const std::function<void(int, int)>& work);
+  using PartWork = std::function<void(int part, int parts)>;
+  /// Also for a job's `read`. If other cores are idle, it does the work in up to `most_parts` parts at once,
+  /// and otherwise returns false. If several parts throw, the lowest one's exception comes through.
+  bool share_with_idle_cores(int most_parts, const PartWork& work);
 
   std::atomic<std::int64_t> queued_rows = 0;
   std::atomic<std::int64_t> batches = 0;
@@ -55,14 +55,16 @@ class Batcher {
  private:
   using Jobs = std::vector<std::unique_ptr<Job>>;
 
+  class JobParts;
   struct Worker {
     std::condition_variable_any woken;
     std::jthread thread;
   };
 
-  bool has_jobs() const { return !unread_.empty() || !unpredicted_.empty(); }
+  bool has_jobs() const { return !help_wanted_.empty() || !unread_.empty() || !unpredicted_.empty(); }
   void work(Worker& worker, const std::stop_token& stop);
   /// These unlock while they work.
+  void help_next(std::unique_lock<std::mutex>& lock);
   void read_next(std::unique_lock<std::mutex>& lock);
   void predict_next(std::unique_lock<std::mutex>& lock);
   /// Wakes a worker if there are a job and a core for it.
@@ -75,6 +77,8 @@ class Batcher {
 
   const ServeOptions options_;
   std::mutex mutex_;
+  /// Once for each core that is wanted.
+  std::vector<JobParts*> help_wanted_;
   std::deque<std::unique_ptr<Job>> unread_;
   std::deque<std::unique_ptr<Job>> unpredicted_;
   int free_cores_;

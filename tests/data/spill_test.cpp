@@ -1,6 +1,7 @@
 #include "holdall/data/source/spill.h"
 
 #include "holdall/base/random.h"
+#include "holdall/data/source/block_store.h"
 #include "tests/support/support.h"
 
 namespace holdall::test {
@@ -23,6 +24,25 @@ TEST(Spill, GivesBackEachArrayWhereverItsMemoryEnds) {
       spill.release(extent);
     }
   }
+}
+
+TEST(BlockStore, ReleasesTheMemoryOfItsFirstBlocksAndKeepsTheOthers) {
+  constexpr std::size_t kBlockBytes = std::size_t{3} << 20;
+  detail::BlockStore store("", {}, {}, std::size_t{128} << 20);
+  const auto text_of = [](std::size_t block) {
+    return std::string(kBlockBytes, static_cast<char>('a' + block));
+  };
+  std::vector<detail::StoredBlock> blocks(8);
+  // Threads write them in any order.
+  for (const std::size_t block : {1, 0, 2, 3, 7, 4, 6, 5}) {
+    blocks[block] = store.write({{detail::constant_column(detail::Value::text(text_of(block)), 1)}, {1}}, 0);
+  }
+  store.assign(blocks);
+  const std::size_t before = detail::resident_bytes();
+  store.release_first(5);
+  EXPECT_LT(detail::resident_bytes(), before - 3 * kBlockBytes);
+  for (const std::size_t block : {5, 6, 7})
+    EXPECT_TRUE(store.read(blocks[block]).columns.at(0)[0].bytes == text_of(block)) << block;
 }
 
 }  // namespace

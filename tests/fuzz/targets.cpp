@@ -86,8 +86,8 @@ void fuzz_request(std::string_view input) {
     detail::WorkingMemory memory(budget, std::ssize(body));
     const ServeOptions options{.max_request_rows = 1000};
     detail::RequestRows request(model, options, memory, [](std::span<const std::uint32_t>) {});
-    body.reserve(body.size() + detail::kJsonPadding);
-    detail::read_json_rows(body, request);
+    // Half of the inputs are read from their middle on, as by the second of two cores.
+    detail::read_json_rows(body, request, {.begin = body.size() % 2 * body.size() / 2});
     request.finish();
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a refusal is right
   }

@@ -13,17 +13,18 @@ namespace {
 using Bag = std::vector<std::pair<std::int32_t, float>>;
 
 // Categories with few and with many values, and between them lists that differ in their weights alone too.
+// The last has ids with the same low bits, which all fall on one place of a hash table.
 detail::ExampleBatch batch_of(std::size_t examples, std::vector<std::vector<Bag>>& bags) {
   detail::RandomStream random(examples);
   const auto below = [&](double limit) { return static_cast<std::int32_t>(random.uniform() * limit); };
   detail::ExampleBatch batch;
   batch.weights.resize(examples);
   batch.offsets = {0};
-  for (const double values : {3.0, 2.0, 2e9}) {
+  for (const double values : {3.0, 2.0, 2e9, 40.0}) {
     const bool is_list = bags.size() == 1;
     for (Bag& bag : bags.emplace_back(examples)) {
       for (std::int32_t items = is_list ? below(3) : 1; items > 0; --items) {
-        batch.indices.push_back(below(values));
+        batch.indices.push_back(below(values) << (bags.size() == 4 ? 16 : 0));
         batch.id_weights.push_back(is_list ? static_cast<float>(1 + below(2)) : 1);
         bag.emplace_back(batch.indices.back(), batch.id_weights.back());
       }
@@ -36,6 +37,7 @@ detail::ExampleBatch batch_of(std::size_t examples, std::vector<std::vector<Bag>
 TEST(DistinctBatch, HoldsEachBagOnceAndGivesEachExampleItsOwn) {
   const std::vector<detail::Feature> features = {{.type = detail::FeatureType::category},
                                                  {.type = detail::FeatureType::bag},
+                                                 {.type = detail::FeatureType::category},
                                                  {.type = detail::FeatureType::category}};
   detail::DistinctBatch distinct;
   for (const std::size_t examples : {700, 0, 1, 33}) {

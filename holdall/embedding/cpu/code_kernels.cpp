@@ -121,7 +121,7 @@ class CodeSums {
   // The last vector is read whole, even where the row ends inside it.
   static constexpr std::size_t kBytes = kVectors * Codes::kBytes;
   // Measured with AVX2, all but the shortest rows come sooner in one move than in two.
-  static constexpr bool kFetchesWholeRows = kLanes <= 8 && kBytes >= kCacheLine / 2;
+  static constexpr bool kFetchesWholeRows = kLanes == 8 && kBytes >= kCacheLine / 2;
   static constexpr std::size_t kOutputBytes = kVectors * kLanes * sizeof(float);
   // Elsewhere, Highway's Stream is an ordinary store.
   static constexpr bool kMayStream = HWY_ARCH_X86 && kOutputBytes % kCacheLine == 0;

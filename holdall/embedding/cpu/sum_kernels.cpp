@@ -48,7 +48,7 @@ class ColumnSums {
   static constexpr std::size_t kBytes = kVectors * kLanes * sizeof(Value);
   static constexpr std::size_t kOutputBytes = kVectors * kLanes * sizeof(float);
   // Measured with AVX2, a row of four lines comes sooner in one move than in two.
-  static constexpr bool kFetchesWholeRows = kLanes <= 8 && kBytes >= 4 * kCacheLine;
+  static constexpr bool kFetchesWholeRows = kLanes == 8 && kBytes >= 4 * kCacheLine;
   static constexpr std::size_t kAhead =
       kFetchesWholeRows ? 16 : std::min<std::size_t>(kBytesAhead / kBytes, 192);
   static constexpr std::size_t kOutputAhead = std::min<std::size_t>(kOutputBytesAhead / kOutputBytes, 32);

@@ -1,5 +1,7 @@
 #include "holdall/model/network/dense_kernels.h"
 
+#include <algorithm>
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "holdall/model/network/dense_kernels.cpp"
 #include <hwy/foreach_target.h>
@@ -83,19 +85,44 @@ void apply_adam(AdamStep step, std::span<const float> gradient, float* first, fl
   });
 }
 
-void copy_matrix(const Matrix from, const Matrix to, Write write) {
+namespace {
+
+// Adds all rows to one, which stays in registers meanwhile.
+template <std::size_t kVectors>
+HWY_INLINE void add_up_rows(const Matrix from, float* sum, std::size_t lanes) {
+  FloatVectors<kVectors> sums;
+  for (std::size_t v = 0; v < kVectors; ++v) sums[v] = Fp32::load(sum + v * kLanes, lanes);
+  for (std::size_t row = 0; row < from.rows; ++row) {
+    for (std::size_t v = 0; v < kVectors; ++v) sums[v] += Fp32::load(from[row] + v * kLanes, lanes);
+  }
+  for (std::size_t v = 0; v < kVectors; ++v) Fp32::store(sums[v], sum + v * kLanes, lanes);
+}
+
+template <bool kAdds>
+void copy_rows(const Matrix from, const Matrix to) {
   if (from.columns == 1) {
-    for (std::size_t row = 0; row < from.rows; ++row)
-      *to[row] = write == Write::add ? *to[row] + *from[row] : *from[row];
+    for (std::size_t row = 0; row < from.rows; ++row) *to[row] = kAdds ? *to[row] + *from[row] : *from[row];
     return;
   }
   for (std::size_t row = 0; row < from.rows; ++row) {
     for_each_vector(from.columns, [&](std::size_t column, std::size_t lanes) HWY_ATTR {
       Floats values = Fp32::load(from[row] + column, lanes);
-      if (write == Write::add) values += Fp32::load(to[row] + column, lanes);
+      if (kAdds) values += Fp32::load(to[row] + column, lanes);
       Fp32::store(values, to[row] + column, lanes);
     });
   }
+}
+
+}  // namespace
+
+void copy_matrix(const Matrix from, const Matrix to, Write write) {
+  if (write == Write::replace) return copy_rows<false>(from, to);
+  if (to.stride != 0) return copy_rows<true>(from, to);
+  std::size_t column = 0;
+  for (; column + 4 * kLanes <= from.columns; column += 4 * kLanes)
+    add_up_rows<4>(from.from(column), to.data + column, kLanes);
+  for (; column < from.columns; column += kLanes)
+    add_up_rows<1>(from.from(column), to.data + column, std::min(kLanes, from.columns - column));
 }
 
 }  // namespace holdall::detail::HWY_NAMESPACE
