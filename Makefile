@@ -200,7 +200,7 @@ sanitize-threads: sanitize-threads-build python ## Test groups, RPC, parameter s
 	for test in $(THREADED_TESTS); do $(BUILD)/sanitize-threads/bin/$$test --gtest_brief=1 || exit; done
 	$(VENV)/bin/pytest --holdall=$(BUILD)/sanitize-threads/bin/holdall --no-grpc \
 		-k 'not (grpc or frappe or example or a_loss_is_named or a_signal or while_they_read)' \
-		tests/jobs/test_servers.py tests/cli/test_serve.py
+		tests/jobs/test_servers.py tests/cli/test_serve.py tests/cli/test_serve_parts.py
 
 fuzz: ## Fuzz the readers of files, requests and models for FUZZ_SECONDS
 	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES) clang-22 libclang-rt-22-dev libomp-22-dev

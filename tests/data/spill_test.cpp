@@ -28,7 +28,7 @@ TEST(Spill, GivesBackEachArrayWhereverItsMemoryEnds) {
 
 TEST(BlockStore, ReleasesTheMemoryOfItsFirstBlocksAndKeepsTheOthers) {
   constexpr std::size_t kBlockBytes = std::size_t{3} << 20;
-  detail::BlockStore store("", {}, {}, std::size_t{128} << 20);
+  detail::BlockStore store("", detail::Ranks(), {}, std::size_t{128} << 20);
   const auto text_of = [](std::size_t block) {
     return std::string(kBlockBytes, static_cast<char>('a' + block));
   };
