@@ -106,6 +106,7 @@ class Predictor::Job final : public Batcher::Job {
     RequestRows rows(*model, predictor_.options_, memory, predict_now);
     request_->read(rows);
     waiting_ = rows.finish();
+    tallies_.push_back(std::move(rows.tally));
     const std::size_t bytes = waiting_.capacity() * sizeof(std::uint32_t) +
                               static_cast<std::size_t>(rows.row()) *
                                   (sizeof(Example) + model->state->inference.labels() * sizeof(float));
@@ -130,6 +131,7 @@ class Predictor::Job final : public Batcher::Job {
     const std::size_t bytes = request_->divisible_bytes();
     const std::size_t with_room = predictor_.budget_.spare() / (kRoomOfPart * bytes + 1);
     std::vector<std::vector<float>> by_part(std::min({bytes / kLeastPartBytes, with_room, kMostParts}));
+    std::vector<InputTally> tallies(by_part.size());
     const auto predict_part = [&](int part, int parts) {
       const std::size_t size = bytes / parts;
       const auto predict_now = [&](std::span<const std::uint32_t> words) {
@@ -139,6 +141,7 @@ class Predictor::Job final : public Batcher::Job {
       RequestRows rows(*model, predictor_.options_, memory, predict_now);
       request_->read_part(rows, {part * size, part + 1 == parts ? SIZE_MAX : (part + 1) * size});
       predict_now(rows.finish());
+      tallies[part] = std::move(rows.tally);
     };
     try {
       if (!predictor_.batcher_.share_with_idle_cores(static_cast<int>(by_part.size()), predict_part))
@@ -150,6 +153,7 @@ class Predictor::Job final : public Batcher::Job {
     }
     for (const std::vector<float>& some : by_part)
       predictions.insert(predictions.end(), some.begin(), some.end());
+    tallies_ = std::move(tallies);
     return true;
   }
 
@@ -162,12 +166,15 @@ class Predictor::Job final : public Batcher::Job {
         predictor_.unknown_items_ += list_->unknown_items;
         return *std::move(list_);
       }
-      const Schema& schema = model->state->inference.encoder.schema;
+      const InferenceModel& inference = model->state->inference;
+      const Schema& schema = inference.encoder.schema;
       const auto labels = static_cast<std::int64_t>(schema.label_count());
       const auto bad = std::ranges::find_if(predictions, [](float value) { return !std::isfinite(value); });
       if (bad != predictions.end())
         fail("the prediction for rows[{}] overflows; its values are too large",
              (bad - predictions.begin()) / labels);
+      for (const InputTally& tally : tallies_) inference.watch->add(tally);
+      inference.watch->warn(inference.id_file());
       predictor_.rows_ += std::ssize(predictions) / labels;
       return {.predictions = std::move(predictions),
               .labels = labels == 1 ? std::vector<std::string>() : schema.label_texts()};
@@ -185,6 +192,7 @@ class Predictor::Job final : public Batcher::Job {
   Predictor& predictor_;
   std::unique_ptr<PendingRequest> request_;
   ExampleWords waiting_;
+  std::vector<InputTally> tallies_;
   std::optional<Reply> list_;
   HeldBytes held_;
 };

@@ -60,10 +60,10 @@ void RequestRows::end_row() {
   if (rows_.is_full() || block_growth_ >= kMostBlockGrowth) encode_rows();
 }
 
-EncodedBlock RequestRows::encode(const ColumnBlock& block) const {
+EncodedBlock RequestRows::encode(const ColumnBlock& block) {
   const InferenceModel& inference = model.state->inference;
   try {
-    return encode_block(inference.encoder, model.requests, block, false, *inference.watch);
+    return encode_block(inference.encoder, model.requests, block, false, *inference.watch, &tally);
   } catch (const ValueError& error) {
     // The encoder finds a bad shared cell in the first row.
     const std::string_view text = error.what();
@@ -97,8 +97,6 @@ void RequestRows::encode_rows() {
 
 ExampleWords RequestRows::finish() {
   encode_rows();
-  InputWatch& watch = *model.state->inference.watch;
-  watch.warn(model.state->inference.id_file());
   return std::move(words_);
 }
 

@@ -60,6 +60,8 @@ class RequestRows {
 
   const ServedModel& model;
   WorkingMemory& memory;
+  /// Of the rows that are encoded. They count only if the whole request succeeds.
+  InputTally tally;
 
  private:
   /// The most bytes that a cell's byte, and a list's item, take at once on their way through the model.
@@ -77,7 +79,7 @@ class RequestRows {
   }
   [[noreturn]] void refuse_shared(std::size_t column) const;
   void encode_rows();
-  EncodedBlock encode(const ColumnBlock& block) const;
+  EncodedBlock encode(const ColumnBlock& block);
 
   RowCollector rows_;
   const ServeOptions& options_;

@@ -44,9 +44,11 @@ def test_the_parts_may_meet_anywhere_in_the_text(server, expected):
 
 
 @pytest.mark.parametrize("bad_rows", [[0], [1500], [2999], [2999, 900]])
-def test_an_error_names_the_first_bad_row_of_the_whole_request(server, bad_rows):
+def test_an_error_names_the_first_bad_row_and_no_row_counts(server, bad_rows):
     rows = [its | {"price": "dear"} if row in bad_rows else its for row, its in enumerate(ITEMS)]
+    counted = server.metrics()["holdall_serve_values_total item"]
     status, reply = server.ask({"shared": USER, "rows": rows})
+    assert server.metrics()["holdall_serve_values_total item"] == counted
     assert status == 400
     assert reply["error"].startswith(f'rows[{min(bad_rows)}]["price"]')
 

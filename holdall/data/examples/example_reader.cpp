@@ -110,10 +110,14 @@ class ExampleStreamer {
 };
 
 EncodedBlock encode_features(const Encoder& encoder, const BoundSource& source, const ColumnBlock& block,
-                             FeatureBlock& features, InputWatch& watch) {
+                             FeatureBlock& features, InputWatch& watch, InputTally* for_later) {
   EncodedBlock encoded{encoder.encode(features), features.is_good, {}, features.bad_rows, features.warnings};
-  watch.unmatched.add(features);
-  watch.unknown.add(features, std::vector<std::uint32_t>(features.is_good.begin(), features.is_good.end()));
+  InputTally for_now;
+  InputTally& tally = for_later != nullptr ? *for_later : for_now;
+  tally.unmatched.count(features);
+  watch.unknown.count(features, std::vector<std::uint32_t>(features.is_good.begin(), features.is_good.end()),
+                      tally.unknown);
+  watch.add(for_now);
   for (std::size_t row = 0; row < block.rows() && !source.binding.kept.empty(); ++row) {
     for (const std::size_t column : source.binding.kept)
       encoded.kept.push_back(text_of(block.columns[column][row]));
@@ -241,14 +245,14 @@ BadRows share_examples(Reader& reader, const ExampleJob& job) {
 }  // namespace
 
 EncodedBlock encode_block(const Encoder& encoder, const BoundSource& source, const ColumnBlock& block,
-                          bool skips_bad_rows, InputWatch& watch) {
+                          bool skips_bad_rows, InputWatch& watch, InputTally* for_later) {
   FeatureBlock features = skips_bad_rows ? encoder.read(source, block, Depth::id_texts)
                                          : encoder.read_strictly(source, block, Depth::id_texts);
-  return encode_features(encoder, source, block, features, watch);
+  return encode_features(encoder, source, block, features, watch, for_later);
 }
 
 EncodedBlock encode_block(const Encoder& encoder, ScannedBlock& scanned, InputWatch& watch) {
-  return encode_features(encoder, scanned.source, scanned.columns, scanned.features, watch);
+  return encode_features(encoder, scanned.source, scanned.columns, scanned.features, watch, nullptr);
 }
 
 void read_examples(const Inputs& inputs, const ExampleJob& job) {

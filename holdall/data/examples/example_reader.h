@@ -11,9 +11,20 @@
 
 namespace holdall::detail {
 
+/// What some rows would add to a watch.
+struct InputTally {
+  UnknownValues::Tally unknown;
+  UnmatchedKeys::Tally unmatched;
+};
+
 /// What a model has noticed about the rows that it was given. Threads may share it.
 struct InputWatch {
   explicit InputWatch(const Encoder& encoder) : unknown(encoder), unmatched(encoder) {}
+
+  void add(const InputTally& tally) {
+    unknown.add(tally.unknown);
+    unmatched.add(tally.unmatched);
+  }
 
   /// Of what it has counted. The arguments are as for `UnknownValues::warn`.
   void warn(const File* ids, std::string_view input = {}) {
@@ -37,9 +48,10 @@ struct EncodedBlock {
   std::vector<ColumnWarning> warnings;
 };
 
-/// Unless it `skips_bad_rows`, it throws ValueError for the first.
+/// Unless it `skips_bad_rows`, it throws ValueError for the first. With `for_later`, the rows are counted
+/// there, and not yet in the watch.
 EncodedBlock encode_block(const Encoder& encoder, const BoundSource& source, const ColumnBlock& block,
-                          bool skips_bad_rows, InputWatch& watch);
+                          bool skips_bad_rows, InputWatch& watch, InputTally* for_later = nullptr);
 EncodedBlock encode_block(const Encoder& encoder, ScannedBlock& scanned, InputWatch& watch);
 
 struct ExampleJob {

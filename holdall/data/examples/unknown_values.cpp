@@ -101,33 +101,56 @@ UnknownValues::UnknownValues(const Encoder& encoder) : encoder_(encoder) {
 }
 
 void UnknownValues::add(const FeatureBlock& block, std::span<const std::uint32_t> row_uses) {
+  Tally tally;
+  count(block, row_uses, tally);
+  add(tally);
+}
+
+void UnknownValues::add(const Tally& tally) {
+  for (std::size_t index = 0; index < tally.size(); ++index) {
+    Watched& watched = watched_[index];
+    const std::scoped_lock lock(watched.mutex);
+    watched.counts.values += tally[index].values;
+    watched.counts.unknown += tally[index].unknown;
+    for (const auto& [bucket, sampled] : tally[index].lower_keys) {
+      if (sampled.marked_key >= watched.counts.lowest_keys.at(bucket)) continue;
+      watched.counts.set(bucket, sampled.marked_key);
+      watched.texts.erase(bucket);
+      if ((sampled.marked_key & 1) != 0) watched.texts.emplace(bucket, sampled.text);
+    }
+  }
+}
+
+void UnknownValues::count(const FeatureBlock& block, std::span<const std::uint32_t> row_uses,
+                          Tally& tally) const {
   constexpr std::size_t kLongestText = 200;
-  for (Watched& watched : watched_) {
+  tally.resize(watched_.size());
+  for (std::size_t index = 0; index < tally.size(); ++index) {
+    const Watched& watched = watched_[index];
+    ColumnTally& own = tally[index];
     const FeatureValues& values = block.features[watched.feature];
     const std::vector<std::int64_t> uses = values.uses(row_uses);
     const Feature& feature = encoder_.features[watched.feature];
     const Column& column = encoder_.schema.columns[feature.column];
     const std::scoped_lock lock(watched.mutex);
-    const auto count = [&](std::size_t item, std::uint64_t key, bool is_unknown, const auto& text) {
-      Counts& counts = watched.counts;
-      counts.values += uses[item];
-      counts.unknown += uses[item] * static_cast<std::int64_t>(is_unknown);
+    const auto note = [&](std::size_t item, std::uint64_t key, bool is_unknown, const auto& text) {
+      own.values += uses[item];
+      own.unknown += uses[item] * static_cast<std::int64_t>(is_unknown);
       const std::uint64_t marked_key = (key & ~std::uint64_t{1}) | static_cast<std::uint64_t>(is_unknown);
       const std::size_t bucket = (marked_key >> 1) % kBuckets;
-      if (marked_key >= counts.lowest_keys[bucket] || uses[item] == 0) return;
-      counts.set(bucket, marked_key);
-      watched.texts.erase(bucket);
-      if (is_unknown) watched.texts.emplace(bucket, text());
+      if (marked_key >= watched.counts.lowest_keys[bucket] || uses[item] == 0) return;
+      ColumnTally::Sampled& sampled = own.lower_keys[bucket];
+      if (marked_key < sampled.marked_key) sampled = {marked_key, is_unknown ? std::string(text()) : ""};
     };
     for (std::size_t item = 0; item < values.keys.size(); ++item)
-      count(item, values.keys[item], values.rows[item] == 0,
-            [&] { return values.texts[item].substr(0, kLongestText); });
+      note(item, values.keys[item], values.rows[item] == 0,
+           [&] { return values.texts[item].substr(0, kLongestText); });
     const auto [lowest, highest] = known_range(encoder_.tables[feature.table].bins, column);
     for (std::size_t item = 0; item < values.numbers.size(); ++item) {
       const double number = values.numbers[item];
       if (!std::isnan(number))
-        count(item, mix64(std::bit_cast<std::uint64_t>(number)), number < lowest || number > highest,
-              [&] { return number_text(number, column); });
+        note(item, mix64(std::bit_cast<std::uint64_t>(number)), number < lowest || number > highest,
+             [&] { return number_text(number, column); });
     }
   }
 }

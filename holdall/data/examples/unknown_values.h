@@ -8,6 +8,7 @@
 #include <optional>
 #include <string>
 
+#include <vector>
 #include "holdall/data/examples/encoder.h"
 #include "holdall/io/file.h"
 
@@ -17,10 +18,27 @@ namespace holdall::detail {
 /// Threads may share it.
 class UnknownValues {
  public:
+  /// What some rows would add to one column.
+  struct ColumnTally {
+    struct Sampled {
+      std::uint64_t marked_key = kEmpty;
+      std::string text;
+    };
+
+    std::int64_t values = 0;
+    std::int64_t unknown = 0;
+    /// By bucket, where they have a lower key than the column's sample.
+    std::map<std::size_t, Sampled> lower_keys;
+  };
+  using Tally = std::vector<ColumnTally>;
+
   explicit UnknownValues(const Encoder& encoder);
 
   /// The block is encoded, and has its ids' texts. `row_uses` is as for `FeatureValues::uses`.
   void add(const FeatureBlock& block, std::span<const std::uint32_t> row_uses = {});
+  /// The same in two steps, for rows that may yet be refused.
+  void count(const FeatureBlock& block, std::span<const std::uint32_t> row_uses, Tally& tally) const;
+  void add(const Tally& tally);
   /// A collective, after the last `add`.
   void join(const Ranks& ranks);
 

@@ -6,10 +6,16 @@
 
 namespace holdall::detail {
 
-void UnmatchedKeys::add(const FeatureBlock& block) {
+void UnmatchedKeys::Tally::count(const FeatureBlock& block) {
+  rows += static_cast<std::int64_t>(block.rows());
+  unmatched.resize(block.unmatched.size());
+  for (std::size_t join = 0; join < unmatched.size(); ++join) unmatched[join] += block.unmatched[join];
+}
+
+void UnmatchedKeys::add(const Tally& tally) {
   if (unmatched_.empty()) return;
-  rows_ += static_cast<std::int64_t>(block.rows());
-  for (std::size_t join = 0; join < block.unmatched.size(); ++join) unmatched_[join] += block.unmatched[join];
+  rows_ += tally.rows;
+  for (std::size_t join = 0; join < tally.unmatched.size(); ++join) unmatched_[join] += tally.unmatched[join];
 }
 
 void UnmatchedKeys::join(const Ranks& ranks) {

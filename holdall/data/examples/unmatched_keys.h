@@ -11,10 +11,21 @@ namespace holdall::detail {
 /// Threads may share it.
 class UnmatchedKeys {
  public:
+  struct Tally {
+    void count(const FeatureBlock& block);
+
+    std::int64_t rows = 0;
+    /// By join.
+    std::vector<std::int64_t> unmatched;
+  };
+
   explicit UnmatchedKeys(const Encoder& encoder)
       : encoder_(encoder), unmatched_(encoder.schema.joins.size()) {}
 
-  void add(const FeatureBlock& block);
+  void add(const FeatureBlock& block) {
+    add(Tally{static_cast<std::int64_t>(block.rows()), block.unmatched});
+  }
+  void add(const Tally& tally);
   /// A collective, after the last `add`.
   void join(const Ranks& ranks);
   /// One for each side file that lacks any. `input` may name what has been read.
