@@ -31,6 +31,13 @@ def test_each_core_predicts_a_part_and_each_row_counts_once(server, expected):
     assert gained["holdall_serve_rows_total"] == gained["holdall_serve_values_total item"] == len(ITEMS)
 
 
+def test_one_users_rows_get_the_same_numbers_among_other_users(server, expected):
+    # Where all rows have one user, the network adds up that user's terms only once.
+    rows = [USER | its for its in ITEMS[:50]] + [{"user": "u6", "noise": "b"} | ITEMS[0]]
+    for label, values in server.predict(rows).items():
+        assert values[:50] == expected[label][:50]
+
+
 def test_the_parts_may_meet_anywhere_in_the_text(server, expected):
     chance = random.Random(1)
     for indent in (None, 1):

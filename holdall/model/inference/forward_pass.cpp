@@ -11,6 +11,7 @@ namespace {
 // oneDNN's kernels take rows in fours or sixes, and add up the rows that are left over in another order.
 constexpr std::size_t kRowMultiple = 12;
 constexpr std::size_t kPredictionTile = 11 * kRowMultiple;
+constexpr std::size_t kMostCopiedWords = 1024;
 
 }  // namespace
 
@@ -56,7 +57,9 @@ std::span<const float> ForwardPass::predict(Examples examples) {
   std::ranges::copy_if(examples, std::back_inserter(padded_),
                        [](Example example) { return static_cast<bool>(example); });
   count_ = padded_.size();
-  padded_.resize(round_up(count_, kRowMultiple), Example(blank_.data()));
+  // Copies add no distinct row, so a feature that all examples share keeps its one. But they take memory.
+  const bool copies_last = count_ != 0 && padded_.back().words().size() <= kMostCopiedWords;
+  padded_.resize(round_up(count_, kRowMultiple), copies_last ? padded_.back() : Example(blank_.data()));
   batch.assemble(padded_, model_.encoder.features);
   distinct.take(batch, model_.encoder.features, true, threads_for_batch(batch.size()));
   // Before, as a file that was cut short cannot be read; after, as one that changed gave wrong rows.

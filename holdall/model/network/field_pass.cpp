@@ -133,6 +133,21 @@ void FieldPass::write_terms(const Panel& panel, std::size_t field, const Matrix&
   }
 }
 
+void FieldPass::sum_terms(const Panel& panel, std::size_t first_field, std::size_t end_field,
+                          std::size_t first_example, const Matrix& sums, Worker& worker) const {
+  for (std::size_t first = first_field, end = first; first < end_field; first = end) {
+    std::uint32_t rows = 0;
+    worker.starts.clear();
+    for (; end < end_field && (end == first || rows + std::size_t(batch_.sizes[end]) <= cached_rows_); ++end)
+      worker.starts.push_back(std::exchange(rows, rows + batch_.sizes[end]));
+    const Matrix terms = matrix_in(worker.terms, rows, panel.columns);
+    for (std::size_t field = first; field < end; ++field)
+      write_terms(panel, field, terms.some_rows(worker.starts[field - first], batch_.sizes[field]));
+    sum_slots(terms, worker.starts, {batch_.slots.of_field(first) + first_example, batch_.slots.stride}, sums,
+              first == 0 ? Write::replace : Write::add);
+  }
+}
+
 void FieldPass::pool(const Panel& panel, std::size_t first_example, std::size_t examples,
                      Worker& worker) const {
   const Matrix sums = sums_.some_rows(first_example, examples).slice(panel.first_column, panel.columns);
@@ -144,17 +159,13 @@ void FieldPass::pool(const Panel& panel, std::size_t first_example, std::size_t 
                             {sums.data, examples});
     return;
   }
-  for (std::size_t first = 0, end = 0; first < fields; first = end) {
-    std::uint32_t rows = 0;
-    worker.starts.clear();
-    for (; end < fields && (end == first || rows + std::size_t(batch_.sizes[end]) <= cached_rows_); ++end)
-      worker.starts.push_back(std::exchange(rows, rows + batch_.sizes[end]));
-    const Matrix terms = matrix_in(worker.terms, rows, panel.columns);
-    for (std::size_t field = first; field < end; ++field)
-      write_terms(panel, field, terms.some_rows(worker.starts[field - first], batch_.sizes[field]));
-    sum_slots(terms, worker.starts, {batch_.slots.of_field(first) + first_example, batch_.slots.stride}, sums,
-              first == 0 ? Write::replace : Write::add);
-  }
+  // Fields with one row, such as a request's user, are summed once. Only those at the start can be, as the
+  // order of a sum must not depend on the other examples.
+  const std::size_t alike =
+      std::ranges::find_if(batch_.sizes, [](std::int32_t rows) { return rows != 1; }) - batch_.sizes.begin();
+  sum_terms(panel, 0, alike, first_example, sums.some_rows(0, 1), worker);
+  if (alike != 0) copy(sums.repeated(examples - 1), sums.some_rows(1, examples - 1));
+  sum_terms(panel, alike, fields, first_example, sums, worker);
 }
 
 void FieldPass::forward(const FieldBatch& batch, float* parameters, int threads) {

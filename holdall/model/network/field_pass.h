@@ -75,6 +75,8 @@ class FieldPass {
   Matrix block_of(const Part& part, std::size_t field, float* flat) const;
   void project(std::size_t field);
   void write_terms(const Panel& panel, std::size_t field, const Matrix& terms) const;
+  void sum_terms(const Panel& panel, std::size_t first_field, std::size_t end_field,
+                 std::size_t first_example, const Matrix& sums, Worker& worker) const;
   void pool(const Panel& panel, std::size_t first_example, std::size_t examples, Worker& worker) const;
   Matrix d_embeddings_of(std::size_t field, float* d_rows) const;
   void pass_back(const Panel& panel, std::size_t field, float* d_rows, float* gradients,
