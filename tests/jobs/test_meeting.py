@@ -102,17 +102,37 @@ def test_strangers_neither_take_a_rank_nor_stop_the_job(start):
         assert sums(first, start(1, HOLDALL_TOKEN="right-secret")) == [2, 2]
 
 
-def test_a_rank_keeps_the_token_from_a_false_rank_0_and_does_not_believe_it(start):
-    def framed(text):
-        return len(text).to_bytes(8, "little") + text
+def framed(text):
+    return len(text).to_bytes(8, "little") + text
 
+
+@contextlib.contextmanager
+def greeted(start, **variables):
+    """Plays rank 0 up to rank 1's greeting. Gives that rank, its connection and the greeting."""
     with socket.create_server(("127.0.0.1", start.port)) as server:
         server.settimeout(60)
-        rank = start(1, HOLDALL_TOKEN="right-secret")
-        with server.accept()[0] as connection, connection.makefile("rb") as stream:
-            connection.sendall(framed(b"0" * 32))
-            greeting = stream.read(int.from_bytes(stream.read(8), "little"))
-            connection.sendall(framed(greeting[:64] + b" welcome 127.0.0.1"))
-            assert "another token" in rank.communicate(timeout=60)[1]
+        rank = start(1, **variables)
+        connection = server.accept()[0]
+    with connection, connection.makefile("rb") as stream:
+        connection.sendall(framed(b"0" * 32))
+        yield rank, connection, stream.read(int.from_bytes(stream.read(8), "little"))
+
+
+def test_a_rank_keeps_the_token_from_a_false_rank_0_and_does_not_believe_it(start):
+    with greeted(start, HOLDALL_TOKEN="right-secret") as (rank, connection, greeting):
+        connection.sendall(framed(greeting[:64] + b" welcome 127.0.0.1"))
+        assert "another token" in rank.communicate(timeout=60)[1]
     assert greeting
     assert b"right-secret" not in greeting
+
+
+def test_a_rank_tries_again_when_another_jobs_rank_0_hangs_up(start):
+    with greeted(start) as (rank, _, greeting):
+        assert greeting
+    assert sums(rank, start(0)) == [2, 2]
+
+
+def test_a_rank_gives_up_at_once_when_its_own_rank_0_ends(start):
+    with greeted(start) as (rank, connection, _):
+        connection.sendall(framed(b"admitted"))
+    assert "lost rank 0 while the ranks met" in rank.communicate(timeout=30)[1]

@@ -32,6 +32,8 @@ constexpr std::size_t kSpareConnections = 256;
 // met.
 constexpr auto kBusyPortWait = 10s;
 
+// Rank 0 says this at once to a rank of its job, and gives its verdict when all have come.
+constexpr std::string_view kAdmitted = "admitted";
 // Rank 0's verdicts. Any other text is a fault of the job.
 constexpr std::string_view kWelcome = "welcome ";
 constexpr std::string_view kOtherJob = "other job";
@@ -129,6 +131,7 @@ class TcpRendezvous final : public distributed::Rendezvous {
     if (greeting->version != version())
       fault = fmt::format("rank {} runs Holdall {}, and rank 0 runs {}", rank, printable(greeting->version),
                           version());
+    if (fault.empty()) caller.socket.write(kAdmitted, Clock::now());
     if (address_.empty() || is_loopback(address_)) address_ = caller.socket.own_address();
     peers_.emplace(fault.empty() ? rank : -1, std::move(caller.socket));
     challenges_.emplace(fault.empty() ? rank : -1, greeting->challenge);
@@ -235,11 +238,13 @@ class TcpRendezvous final : public distributed::Rendezvous {
     const std::string challenge = await_text(socket, deadline_, "rank 0");
     const Greeting greeting{std::string(version()), rank_, size_, job_, new_challenge()};
     socket.write(signed_text(to_text(greeting), challenge, token_), deadline_);
-    has_greeted_ = true;
-    // Rank 0 knows who is missing, so it gets to time out first.
-    const std::string verdict =
-        await_text(socket, Clock::now() + timeout_ + 1s, "the other ranks to join rank 0");
-    has_greeted_ = false;
+    // Up to here it may be another job's rank 0, which hangs up on all callers once its own ranks have met.
+    std::string verdict = await_text(socket, deadline_ + 1s, "rank 0");
+    if (verdict == kAdmitted) {
+      was_admitted_ = true;
+      // Rank 0 knows who is missing, so it gets to time out first.
+      verdict = await_text(socket, Clock::now() + timeout_ + 1s, "the other ranks to join rank 0");
+    }
     if (verdict == kOtherJob) throw PeerError("another job meets there");
     if (!has_valid_signature(verdict, greeting.challenge, token_))
       fail("rank 0 at {} has another token than rank {}; give all ranks the same one, or none", place_text(),
@@ -260,7 +265,7 @@ class TcpRendezvous final : public distributed::Rendezvous {
         throw;
       } catch (const Error& error) {
         // Rank 0 has ended while the ranks met.
-        if (has_greeted_ && file_.empty()) throw;
+        if (was_admitted_ && file_.empty()) throw;
         fault = error.what();
       }
       if (!file_.empty() && place_.port != 0)
@@ -301,7 +306,7 @@ class TcpRendezvous final : public distributed::Rendezvous {
   /// By rank.
   std::map<int, Socket> peers_;
   std::map<int, std::string> challenges_;
-  bool has_greeted_ = false;
+  bool was_admitted_ = false;
   /// How many callers rank 0 has turned away.
   std::int64_t wrong_tokens_ = 0;
   std::int64_t other_jobs_ = 0;
