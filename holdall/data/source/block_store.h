@@ -58,17 +58,17 @@ class BlockStore {
     const std::vector<std::int64_t> firsts = ranks.first_rows(std::move(rows));
     for (std::size_t block = 0; block < blocks_.size(); ++block) blocks_[block].first_row = firsts[block];
     rows_ = firsts.back();
+    lowest_offsets_.resize(blocks_.size());
+    std::uint64_t lowest = UINT64_MAX;
+    for (std::size_t block = blocks_.size(); block-- > 0;)
+      lowest_offsets_[block] = lowest = std::min(lowest, blocks_[block].extent.offset);
     most_blocks_ = ranks.max(blocks_.size());
     per_round_ = ranks.max(blocks_per_round());
   }
 
   /// Gives back the memory of this rank's first `count` blocks, which must not be read again.
   void release_first(std::size_t count) const {
-    // Each thread writes a block when it is done with it, so they lie only roughly in order.
-    std::uint64_t needed = UINT64_MAX;
-    for (std::size_t block = count; block < blocks_.size(); ++block)
-      needed = std::min(needed, blocks_[block].extent.offset);
-    spill_->release_memory_before(needed);
+    spill_->release_memory_before(count < blocks_.size() ? lowest_offsets_[count] : UINT64_MAX);
   }
 
   std::span<const StoredBlock> blocks() const { return blocks_; }
@@ -127,6 +127,8 @@ class BlockStore {
   std::unique_ptr<Spill> spill_;
   ProgressHandler progress_;
   std::vector<StoredBlock> blocks_;
+  /// Of each block and those after it. Threads write blocks as they finish them, so the order is only rough.
+  std::vector<std::uint64_t> lowest_offsets_;
   std::size_t most_blocks_ = 0;
   std::size_t per_round_ = 1;
   std::int64_t rows_ = 0;
