@@ -1,8 +1,9 @@
+#include <malloc.h>
+
 #include <CLI/CLI.hpp>
 #include <cerrno>
 #include <cstdio>
 
-#include <malloc.h>
 #include "cli/command.h"
 #include "cli/configure.h"
 #include "cli/job.h"

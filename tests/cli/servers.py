@@ -42,6 +42,13 @@ def train_on_tags(command, folder):
     return folder
 
 
+def predictions_of(command, model, rows):
+    """What `holdall predict` gives for these dicts of texts."""
+    lines = [rows[0], *(row.values() for row in rows)]
+    text = "".join(",".join(cells) + "\n" for cells in lines)
+    return command.json("predict", model, "-", input=text)["predictions"]
+
+
 def post_head(length, *headers, version="1.1"):
     lines = [f"POST /predict HTTP/{version}", f"Content-Length: {length}", *headers]
     return "\r\n".join([*lines, "", ""]).encode()

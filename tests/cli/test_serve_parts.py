@@ -4,7 +4,7 @@ import json
 import random
 
 import pytest
-from servers import serving
+from servers import predictions_of, serving
 
 USER = {"user": "u5", "noise": "a"}
 ITEMS = [{"item": f"i{row % 97}", "price": f"0.{row}"} for row in range(3000)]
@@ -19,8 +19,7 @@ def server(command, views_model):
 
 @pytest.fixture(scope="module")
 def expected(command, views_model):
-    rows = "user,noise,item,price\n" + "".join(",".join((USER | its).values()) + "\n" for its in ITEMS)
-    return command.json("predict", views_model, "-", input=rows)["predictions"]
+    return predictions_of(command, views_model, [USER | its for its in ITEMS])
 
 
 def test_each_core_predicts_a_part_and_each_row_counts_once(server, expected):
@@ -41,10 +40,11 @@ def test_one_users_rows_get_the_same_numbers_among_other_users(server, expected)
 def test_the_parts_may_meet_anywhere_in_the_text(server, expected):
     chance = random.Random(1)
     for indent in (None, 1):
-        # These look like the end of a row, and so much of the last lies before the rows that parts have none.
+        # These look like the end of a row.
         notes = ["}, {" * chance.randrange(9) for _ in ITEMS], [[{}] * chance.randrange(9) for _ in ITEMS]
         for its_notes in notes:
             rows = [{"note": note} | its for note, its in zip(its_notes, ITEMS, strict=True)]
+            # This is so long that the first parts get no rows.
             padded = USER | {"other": [{"rows": [{}]}] * 30_000}
             for body in ({"rows": rows, "shared": USER}, {"shared": padded, "rows": rows}):
                 assert server.ask(json.dumps(body, indent=indent))[1]["predictions"] == expected

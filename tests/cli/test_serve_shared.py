@@ -4,7 +4,7 @@ import json
 
 import grpc
 import pytest
-from servers import messages, predict_on, serving
+from servers import messages, predict_on, predictions_of, serving
 
 USER = {"user": "u5", "noise": "a"}
 ITEMS = [{"item": f"i{item}", "price": f"0.{item}"} for item in (0, 3, 77)]
@@ -18,8 +18,7 @@ def server(command, views_model):
 
 @pytest.fixture(scope="module")
 def expected(command, views_model):
-    rows = "user,noise,item,price\n" + "".join(",".join((USER | its).values()) + "\n" for its in ITEMS)
-    return command.json("predict", views_model, "-", input=rows)["predictions"]
+    return predictions_of(command, views_model, [USER | its for its in ITEMS])
 
 
 def test_shared_cells_are_in_every_row(server, expected):

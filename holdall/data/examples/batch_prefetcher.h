@@ -1,10 +1,10 @@
 // Internal: preparing the next batches during this one.
 #pragma once
 
+#include <functional>
 #include <span>
 #include <vector>
 
-#include <functional>
 #include "holdall/data/examples/encoder.h"
 #include "holdall/data/examples/example_store.h"
 #include "holdall/device/event.h"

@@ -7,8 +7,8 @@
 #include <mutex>
 #include <optional>
 #include <string>
-
 #include <vector>
+
 #include "holdall/data/examples/encoder.h"
 #include "holdall/io/file.h"
 

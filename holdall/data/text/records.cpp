@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <bit>
+#include <climits>
 #include <span>
 
-#include <climits>
 #include "holdall/base/byte_search.h"
 #include "holdall/base/fail.h"
 

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <boost/sort/pdqsort/pdqsort.hpp>
 #include <numeric>
 #include <utility>
 
-#include <boost/sort/pdqsort/pdqsort.hpp>
 #include "holdall/base/memory.h"
 #include "holdall/base/read_then_write.h"
 #include "holdall/data/vocabulary/waiting_ids.h"
