@@ -65,7 +65,7 @@ void describe(config::Fields& fields, DataOptions& options) {
   fields
       .add("memory_bytes", options.memory_bytes,
            "Memory for the training and validation rows; the rest goes to disk. If unset, a 16th of the "
-           "machine's, at most 1 GiB, and none in a job of several ranks")
+           "machine's, at most 128 MiB, and none in a job of several ranks")
       .at_least(0)
       .unsaved();
   fields.add("temp_dir", options.temp_dir, "Where the other rows are kept; TMPDIR or /tmp if empty")

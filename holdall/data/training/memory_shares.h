@@ -23,7 +23,7 @@ struct MemoryShares {
 };
 
 inline MemoryShares share_memory(const DataOptions& data, const Ranks& ranks) {
-  constexpr std::size_t kMostByDefault = std::size_t{1} << 30;
+  constexpr std::size_t kMostByDefault = std::size_t{128} << 20;
   rlimit addresses{};
   getrlimit(RLIMIT_AS, &addresses);
   const std::size_t limit = std::min<std::size_t>(memory_limit(), addresses.rlim_cur);
