@@ -12,8 +12,9 @@ namespace {
 constexpr std::size_t kGroupRows = 4096;
 constexpr std::size_t kGroupRowsPerThread = 2048;
 constexpr std::size_t kMostGroupBatches = 256;
-// Of the usual size. Long lists make it fewer.
-constexpr std::int64_t kMostGroupRows = 1 << 17;
+// Rows of long lists make a group smaller, as up to four copies of it are held at once.
+constexpr std::int64_t kMostUsualRowsPerThread = 8192;
+constexpr std::int64_t kMostUsualRows = 1 << 17;
 
 }  // namespace
 
@@ -25,9 +26,10 @@ BatchPrefetcher::BatchPrefetcher(ExampleStream examples, const Encoder& encoder,
       share_(share),
       adjust_(std::move(adjust)),
       stream_assembles_(get_num_threads() == 1) {
-  const std::size_t rows =
-      std::min<std::size_t>(std::max(kGroupRows, kGroupRowsPerThread * get_num_threads()),
-                            examples_.bounded_in_bytes(kMostGroupRows));
+  const int threads = get_num_threads();
+  const std::size_t rows = std::min<std::size_t>(
+      std::max(kGroupRows, kGroupRowsPerThread * threads),
+      examples_.bounded_in_bytes(std::min(kMostUsualRowsPerThread * threads, kMostUsualRows)));
   coming_.resize(std::clamp<std::size_t>(rows / batch_size, 1, kMostGroupBatches));
   current_.resize(coming_.size());
   request();
