@@ -72,10 +72,7 @@ class JsonRowReader {
       if (document.current_location().error() == simdjson::SUCCESS) fail("the body goes on after its object");
       if (!has_rows_) fail(R"(the field "rows" is missing; {})", kRequestShape);
     } catch (const simdjson::simdjson_error& error) {
-      const std::string where = !is_in_rows_   ? "the body"
-                                : key_.empty() ? fmt::format("rows[{}]", request_.row())
-                                               : request_.place_of(key_);
-      fail("{} is not valid JSON: {}", where, error.what());
+      fail("{} is not valid JSON: {}", place_of_syntax_error(), error.what());
     }
   }
 
@@ -83,6 +80,12 @@ class JsonRowReader {
   // Of the field that is being read.
   std::string place() const {
     return is_in_rows_ ? request_.place_of(key_) : RequestRows::place_of_shared(key_);
+  }
+
+  std::string place_of_syntax_error() const {
+    if (is_in_row_) return key_.empty() ? fmt::format("rows[{}]", request_.row()) : request_.place_of(key_);
+    if (!is_in_rows_ || request_.row() == 0) return "the body";
+    return fmt::format("the body after rows[{}]", request_.row() - 1);
   }
 
   void read_shared(json::value cells) {
@@ -115,6 +118,7 @@ class JsonRowReader {
   [[gnu::noinline]] void read_row(json::value row) {
     if (row.type().value() != json::json_type::object)
       fail("rows[{}] is no object; {}", request_.row(), kRequestShape);
+    is_in_row_ = true;
     strangers_.clear();
     std::size_t position = 0;
     std::size_t given = request_.shared_cells();
@@ -122,13 +126,14 @@ class JsonRowReader {
       const std::size_t column = column_at(position++, field);
       if (column == kNoColumn) {
         if (strangers_.size() < 64) strangers_.push_back(key_);
-        continue;
+      } else {
+        if (request_.has(column)) fail("{} is given twice", request_.place_of(key_));
+        request_.set(column, value_of(field.value(), columns_[column]));
+        ++given;
       }
-      if (request_.has(column)) fail("{} is given twice", request_.place_of(key_));
-      request_.set(column, value_of(field.value(), columns_[column]));
-      ++given;
+      key_ = {};
     }
-    key_ = {};
+    is_in_row_ = false;
     for (std::size_t column = 0; given != columns_.size() && column < columns_.size(); ++column) {
       if (request_.has(column) || request_.is_shared(column) || (!columns_[column].is_required && given != 0))
         continue;
@@ -210,6 +215,7 @@ class JsonRowReader {
   bool has_rows_ = false;
   bool has_shared_ = false;
   bool is_in_rows_ = false;
+  bool is_in_row_ = false;
 };
 
 // The parser copies the strings, and lists where each token starts.

@@ -155,6 +155,8 @@ def second_row(text):
         ('{"rows": [], "rows": []}', "given twice"),
         ('{"rows": []} {}', "the body"),
         ('{"rows": [{"user": "u1"', "not valid JSON"),
+        (second_row(json.dumps(GOOD) + "}"), "the body after rows[1] is not valid JSON"),
+        (second_row('{"user": "u1", "item" 3}'), "rows[1] is not valid JSON"),
         (b'{"rows": [{"user": "\xff"}]}', "UTF-8"),
         ('{"rows": [' + "[" * 100_000 + "]" * 100_000 + "]}", "rows[0] is no object"),
         (second_row("7"), "rows[1] is no object"),

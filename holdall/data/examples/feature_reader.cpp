@@ -275,9 +275,10 @@ class FeatureReader {
       refuse_if_cut_short(items);
       if (!items.empty() && std::ssize(items) != column.length)
         fail(
-            "has {} numbers, but the column's vectors have {}; to read its items as names, train with --kind "
+            "has {} number{}, but the column's vectors have {}; to read its items as names, train with "
+            "--kind "
             "{}",
-            items.size(), column.length, quote(column.name + "=list"));
+            items.size(), items.size() == 1 ? "" : "s", column.length, quote(column.name + "=list"));
       for (const Value item : items) {
         // As the model gets a float, a float32's own digits make no difference.
         const auto number =
