@@ -127,4 +127,8 @@ std::string format_count(std::int64_t count) {
   return text;
 }
 
+std::string count_with_noun(std::size_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
 }  // namespace holdall::detail

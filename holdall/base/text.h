@@ -57,4 +57,7 @@ std::string format_bytes(std::size_t bytes);
 /// Such as "1,234,567".
 std::string format_count(std::int64_t count);
 
+/// Such as "1 cell" or "3 cells".
+std::string count_with_noun(std::size_t count, std::string_view noun);
+
 }  // namespace holdall::detail

@@ -35,9 +35,9 @@ std::string throughput_card(const TrainReport& report) {
       "Throughput",
       threads == 0
           ? "Each epoch with its validation."
-          : fmt::format("Training steps alone, on {}{} thread{}.",
+          : fmt::format("Training steps alone, on {}{}.",
                         report.profile.ranks == 1 ? "" : fmt::format("{} ranks of ", report.profile.ranks),
-                        threads, threads == 1 ? "" : "s"),
+                        count_with_noun(threads, "thread")),
       draw({.x_label = "epoch",
             .y_label = "examples per second",
             .series = {curve_series(report, "Examples per second", &CurvePoint::examples_per_second)},

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "holdall/base/fail.h"
+#include "holdall/base/text.h"
 
 namespace holdall::rpc {
 
@@ -51,7 +52,7 @@ std::vector<std::string> Functions::names() const {
 void Functions::check_count(const Call& call, std::size_t count) {
   if (!call.kwargs.empty()) detail::fail("the function takes no keyword arguments");
   if (call.args.size() != count)
-    detail::fail("the function takes {} argument{}, and was given {}", count, count == 1 ? "" : "s",
+    detail::fail("the function takes {}, and was given {}", detail::count_with_noun(count, "argument"),
                  call.args.size());
 }
 

@@ -274,11 +274,8 @@ class FeatureReader {
       const std::span<const Value> items = splitter.any(value, is_text ? likeliest_mark(value.bytes) : "");
       refuse_if_cut_short(items);
       if (!items.empty() && std::ssize(items) != column.length)
-        fail(
-            "has {} number{}, but the column's vectors have {}; to read its items as names, train with "
-            "--kind "
-            "{}",
-            items.size(), items.size() == 1 ? "" : "s", column.length, quote(column.name + "=list"));
+        fail("has {}, but the column's vectors have {}; to read its items as names, train with --kind {}",
+             count_with_noun(items.size(), "number"), column.length, quote(column.name + "=list"));
       for (const Value item : items) {
         // As the model gets a float, a float32's own digits make no difference.
         const auto number =

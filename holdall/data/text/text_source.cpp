@@ -97,8 +97,8 @@ class TextPiece final : public SourcePiece {
       const std::span<const std::string_view> cells = records.cells();
       if (!options.has_empty_rows && std::ranges::all_of(cells, &std::string_view::empty)) return false;
       if (cells.size() != layout_.cells) {
-        fail("{}: the line has {} cell{}, but the {} has {}", records.place(), cells.size(),
-             cells.size() == 1 ? "" : "s", layout_.has_header ? "header" : "first line", layout_.cells);
+        fail("{}: the line has {}, but the {} has {}", records.place(), count_with_noun(cells.size(), "cell"),
+             layout_.has_header ? "header" : "first line", layout_.cells);
       }
       if (records.spans_lines()) check_swallowed_lines(records, warning);
       columns.add(cells);
