@@ -3,6 +3,7 @@
 #include <simdjson.h>
 
 #include <algorithm>
+#include <cstdint>
 #include <utility>
 
 #include "holdall/base/fail.h"
@@ -77,14 +78,18 @@ class JsonRowReader {
   }
 
  private:
+  /// The innermost part of the body that is being read.
+  enum class Level : std::uint8_t { body, rows, row };
+
   // Of the field that is being read.
   std::string place() const {
-    return is_in_rows_ ? request_.place_of(key_) : RequestRows::place_of_shared(key_);
+    return level_ == Level::row ? request_.place_of(key_) : RequestRows::place_of_shared(key_);
   }
 
   std::string place_of_syntax_error() const {
-    if (is_in_row_) return key_.empty() ? fmt::format("rows[{}]", request_.row()) : request_.place_of(key_);
-    if (!is_in_rows_ || request_.row() == 0) return "the body";
+    if (level_ == Level::row)
+      return key_.empty() ? fmt::format("rows[{}]", request_.row()) : request_.place_of(key_);
+    if (level_ == Level::body || request_.row() == 0) return "the body";
     return fmt::format("the body after rows[{}]", request_.row() - 1);
   }
 
@@ -104,13 +109,14 @@ class JsonRowReader {
   bool read_rows(json::value rows) {
     if (rows.type().value() != json::json_type::array)
       fail(R"(the field "rows" is no array; {})", kRequestShape);
-    has_rows_ = is_in_rows_ = true;
+    has_rows_ = true;
+    level_ = Level::rows;
     for (json::value row : rows.get_array()) {
       const auto start = static_cast<std::size_t>(row.raw_json_token().data() - body_.data());
       if (start >= part_.end) return false;
       start < part_.begin ? request_.skip_row() : read_row(row);
     }
-    is_in_rows_ = false;
+    level_ = Level::body;
     return true;
   }
 
@@ -118,7 +124,7 @@ class JsonRowReader {
   [[gnu::noinline]] void read_row(json::value row) {
     if (row.type().value() != json::json_type::object)
       fail("rows[{}] is no object; {}", request_.row(), kRequestShape);
-    is_in_row_ = true;
+    level_ = Level::row;
     strangers_.clear();
     std::size_t position = 0;
     std::size_t given = request_.shared_cells();
@@ -133,7 +139,7 @@ class JsonRowReader {
       }
       key_ = {};
     }
-    is_in_row_ = false;
+    level_ = Level::rows;
     for (std::size_t column = 0; given != columns_.size() && column < columns_.size(); ++column) {
       if (request_.has(column) || request_.is_shared(column) || (!columns_[column].is_required && given != 0))
         continue;
@@ -214,8 +220,7 @@ class JsonRowReader {
   bool has_escapes_ = false;
   bool has_rows_ = false;
   bool has_shared_ = false;
-  bool is_in_rows_ = false;
-  bool is_in_row_ = false;
+  Level level_ = Level::body;
 };
 
 // The parser copies the strings, and lists where each token starts.
