@@ -31,3 +31,7 @@ for step in range(100):
     optimizer.step()
     if step % 20 == 0 and dist.get_rank() == 0:
         print(f"step {step:2}  loss {loss.item():.4f}")
+
+# PyTorch's Gloo threads can abort a process that exits straight after a backward pass.
+dist.barrier()
+dist.destroy_process_group()
