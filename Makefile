@@ -12,7 +12,7 @@ BUNDLE := gpu-bundle/bundle.tar.xz
 # For gpu-check: one that has PyTorch.
 PYTHON ?= python3
 
-BUILD_PACKAGES := g++ cmake ninja-build ccache zlib1g-dev libhwy-dev libdnnl-dev libcli11-dev \
+BUILD_PACKAGES := g++ cmake ninja-build ccache zlib1g-dev libhwy-dev libcli11-dev \
 	libtomlplusplus-dev nlohmann-json3-dev libfmt-dev libspdlog-dev libfast-float-dev libxxhash-dev \
 	pkg-config libssl-dev libsimdjson-dev libboost-dev libzstd-dev libarchive-dev libutf8proc-dev libhnswlib-dev
 # Optional: the engines of process groups, gRPC and OpenCL.

@@ -103,20 +103,6 @@ if(HOLDALL_SANITIZE)
   target_compile_definitions(holdall_hnswlib INTERFACE NO_MANUAL_VECTORIZATION)
 endif()
 
-# Debian's CMake package for oneDNN demands the OpenCL headers, which Holdall does not use.
-find_path(DNNL_INCLUDE_DIR oneapi/dnnl/dnnl.h)
-find_library(DNNL_LIBRARY dnnl)
-add_library(holdall_dnnl INTERFACE)
-if(DNNL_INCLUDE_DIR AND DNNL_LIBRARY)
-  target_include_directories(holdall_dnnl SYSTEM INTERFACE $<BUILD_INTERFACE:${DNNL_INCLUDE_DIR}>)
-  target_link_libraries(holdall_dnnl INTERFACE ${DNNL_LIBRARY})
-else()
-  set(DNNL_BUILD_TESTS OFF CACHE BOOL "")
-  set(DNNL_BUILD_EXAMPLES OFF CACHE BOOL "")
-  holdall_fetch(dnnl uxlfoundation/oneDNN v2.6.3)
-  target_link_libraries(holdall_dnnl INTERFACE dnnl)
-endif()
-
 # The engines of process groups are optional.
 find_path(GLOO_INCLUDE_DIR gloo/transport/tcp/device.h)
 find_library(GLOO_LIBRARY gloo)

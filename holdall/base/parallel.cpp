@@ -148,9 +148,5 @@ void TaskReplay::run(std::int64_t tasks, int threads, TaskFunction function, con
   task_seconds += seconds_since(began);
 }
 
-SerialScope::SerialScope() : previous_(omp_get_max_threads()) { omp_set_num_threads(1); }
-
-SerialScope::~SerialScope() { omp_set_num_threads(previous_); }
-
 }  // namespace detail
 }  // namespace holdall

@@ -65,16 +65,4 @@ class TaskReplay {
   double longest_seconds = 0;
 };
 
-/// While one lives, other OpenMP libraries called from this thread start no threads of their own.
-class SerialScope {
- public:
-  SerialScope();
-  ~SerialScope();
-  SerialScope(const SerialScope&) = delete;
-  SerialScope& operator=(const SerialScope&) = delete;
-
- private:
-  int previous_;
-};
-
 }  // namespace holdall::detail

@@ -21,6 +21,6 @@ holdall_library(model
           training/spectral_start.cpp training/trainer.cpp training/verdict.cpp
           inference/importance.cpp network/multi_label.cpp objective/label_scorer.cpp
           inference/distinct_batch.cpp network/field_kernels.cpp network/field_pass.cpp
-          training/id_hiding.cpp training/weight_average.cpp
+          network/product_kernels.cpp training/id_hiding.cpp training/weight_average.cpp
   PUBLIC holdall::config holdall::data holdall::embedding holdall::retrieval holdall::sharding
-  PRIVATE holdall::io holdall::monitoring holdall_dnnl holdall_highway nlohmann_json::nlohmann_json)
+  PRIVATE holdall::io holdall::monitoring holdall_highway nlohmann_json::nlohmann_json)

@@ -9,6 +9,7 @@ import signal
 import ssl
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import grpc
 import numpy as np
@@ -82,11 +83,13 @@ def as_typed(row):
 
 
 @pytest.mark.parametrize("kind", ["linear", "fm", "deepfm", "dlrm", "dcnv2"])
-@pytest.mark.parametrize("kernels", ["ALL", "AVX2"])
+@pytest.mark.parametrize("kernels", ["auto", "avx2"])
 def test_its_numbers_are_those_of_predict_in_requests_of_any_size(
     command, shop, rows, tmp_path, monkeypatch, kind, kernels
 ):
-    monkeypatch.setenv("DNNL_MAX_CPU_ISA", kernels)
+    if kernels != "auto" and kernels not in Path("/proc/cpuinfo").read_text().split():
+        pytest.skip(f"this processor lacks {kernels}")
+    monkeypatch.setenv("HOLDALL_INSTRUCTION_SET", kernels)
     model = train(command, shop, tmp_path / "model", "--model", kind)
     expected = command.predict(model, shop)
     with serving(command, model) as server, server.connect() as connection, server.channel() as channel:

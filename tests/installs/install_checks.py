@@ -78,7 +78,7 @@ def test_the_wheel_needs_no_pytorch_and_carries_its_libraries(wheel, tmp_path):
     for file in [package / "holdall", *package.glob("_core*.so"), package / "libholdall_gloo.so"]:
         for name, path in re.findall(r"(\S+) => (\S+)", run("ldd", file)):
             assert SYSTEM_LIBRARIES.match(name) or path.startswith(str(tmp_path)), (file, name)
-    assert any(package.parent.glob("holdall-*.dist-info/licenses/libdnnl*"))
+    assert any(package.parent.glob("holdall-*.dist-info/licenses/libhwy*"))
 
 
 def test_the_same_wheel_serves_two_releases_of_pytorch_on_their_threads(wheel, tmp_path):

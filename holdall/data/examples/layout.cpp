@@ -43,12 +43,6 @@ ExampleWords select_examples(std::span<const std::uint32_t> words, std::span<con
   return selected;
 }
 
-ExampleWords blank_example(std::span<const Feature> features) {
-  ExampleWords words(fixed_words(features));
-  words.front() = fixed_words(features);
-  return words;
-}
-
 ExampleWriter::ExampleWriter(std::span<const Feature> features, std::span<const double> labels,
                              std::span<const double> weights, std::span<const std::uint32_t> bag_items,
                              ExampleTail tail)

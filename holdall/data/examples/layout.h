@@ -74,9 +74,6 @@ std::vector<Example> list_examples(std::span<const std::uint32_t> words);
 /// The examples whose item in `weights` is not negative, with that as their weight.
 ExampleWords select_examples(std::span<const std::uint32_t> words, std::span<const double> weights);
 
-/// One that has row 0 of each table, and empty bags.
-ExampleWords blank_example(std::span<const Feature> features);
-
 /// Writes examples feature by feature, in their order. Each feature comes as every example's code, and what
 /// the codes stand for.
 class ExampleWriter {

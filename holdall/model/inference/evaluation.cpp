@@ -19,11 +19,10 @@ class UsedRows {
     for (const TableCoding& table : encoder.tables) bits_.emplace_back(table.rows() / 64 + 1);
   }
 
-  // The examples after the first `count` are padding.
-  void add(const ExampleBatch& batch, std::size_t count) {
+  void add(const ExampleBatch& batch) {
     for (std::size_t feature = 0; feature < features_.size(); ++feature) {
       std::uint64_t* bits = bits_[features_[feature].table].data();
-      const std::int32_t end = batch.offsets[feature * batch.size() + count];
+      const std::int32_t end = batch.offsets[(feature + 1) * batch.size()];
       for (std::int32_t i = batch.offsets[feature * batch.size()]; i < end; ++i)
         bits[batch.indices[i] >> 6] |= std::uint64_t{1} << (batch.indices[i] & 63);
     }
@@ -91,7 +90,7 @@ Evaluation evaluate(const InferenceModel& model, const Stores& stores, bool has_
     for (std::size_t done = 0; done < most_rows; done += kPredictionBatch) {
       const Examples some = stream.next(kPredictionBatch);
       const float* next = pass.predict(some).data();
-      used.add(pass.batch, some.size());
+      used.add(pass.batch);
       for (const Example example : some) {
         scorer.add({next, labels}, example, has_groups ? example.group(tail) : 0);
         for (std::size_t label = 0; label < labels; ++label, ++next)

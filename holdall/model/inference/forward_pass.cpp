@@ -3,15 +3,12 @@
 #include <algorithm>
 
 #include "holdall/base/parallel.h"
-#include "holdall/base/round_up.h"
 
 namespace holdall::detail {
 namespace {
 
-// oneDNN's kernels take rows in fours or sixes, and add up the rows that are left over in another order.
-constexpr std::size_t kRowMultiple = 12;
-constexpr std::size_t kPredictionTile = 11 * kRowMultiple;
-constexpr std::size_t kMostCopiedWords = 1024;
+// The product's kernel takes rows in sixes.
+constexpr std::size_t kPredictionTile = 132;
 
 }  // namespace
 
@@ -53,14 +50,10 @@ void ForwardPass::score_tile(std::size_t index, Tile& tile) {
 }
 
 std::span<const float> ForwardPass::predict(Examples examples) {
-  padded_.clear();
-  std::ranges::copy_if(examples, std::back_inserter(padded_),
+  present_.clear();
+  std::ranges::copy_if(examples, std::back_inserter(present_),
                        [](Example example) { return static_cast<bool>(example); });
-  count_ = padded_.size();
-  // Copies add no distinct row, so a feature that all examples share keeps its one. But they take memory.
-  const bool copies_last = count_ != 0 && padded_.back().words().size() <= kMostCopiedWords;
-  padded_.resize(round_up(count_, kRowMultiple), copies_last ? padded_.back() : Example(blank_.data()));
-  batch.assemble(padded_, model_.encoder.features);
+  batch.assemble(present_, model_.encoder.features);
   distinct.take(batch, model_.encoder.features, true, threads_for_batch(batch.size()));
   // Before, as a file that was cut short cannot be read; after, as one that changed gave wrong rows.
   if (model_.mapped) model_.mapped->check_unchanged();
@@ -83,7 +76,7 @@ std::span<const float> ForwardPass::predict_again() {
                      its[row][label] = model_.objectives[label]->link(its[row][label]);
                  }
                });
-  return scores.span().first(count_ * model_.labels());
+  return scores.span();
 }
 
 }  // namespace holdall::detail

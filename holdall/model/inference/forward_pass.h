@@ -36,7 +36,7 @@ class ForwardPass {
   /// After that, runs the rest of the network on one tile.
   void score_tile(std::size_t index, Tile& tile);
 
-  /// Assembles the examples into `batch`, which it pads so that no prediction depends on the other rows.
+  /// Assembles the examples that are not null into `batch`. No prediction depends on the other rows.
   /// The predictions are `[examples, labels]`, and last until the next call.
   std::span<const float> predict(Examples examples);
   /// After that, for the slots of `distinct` and the batch's quantiles as they are now.
@@ -57,10 +57,7 @@ class ForwardPass {
  private:
   const InferenceModel& model_;
   std::vector<Tile> tiles_;
-  std::vector<Example> padded_;
-  /// Of those, without the padding.
-  std::size_t count_ = 0;
-  ExampleWords blank_ = blank_example(model_.encoder.features);
+  std::vector<Example> present_;
 };
 
 }  // namespace holdall::detail

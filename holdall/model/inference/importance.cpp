@@ -46,13 +46,14 @@ std::vector<InputColumn> input_columns(const InferenceModel& model) {
 }
 
 // The examples come in a random order, so to give each the next one's values is to shuffle them.
-void rotate_column(ForwardPass& pass, const InputColumn& column, std::size_t rows, std::size_t rows_on) {
+void rotate_column(ForwardPass& pass, const InputColumn& column, std::size_t rows_on) {
+  const std::size_t rows = pass.batch.size();
   for (const std::size_t feature : column.features) {
     std::uint32_t* const slots = pass.distinct.slots().of_field(feature);
     std::rotate(slots, slots + rows_on, slots + rows);
   }
   std::vector<float>& quantiles = pass.batch.quantiles;
-  const std::size_t stride = quantiles.size() / pass.batch.size();
+  const std::size_t stride = quantiles.size() / rows;
   std::vector<float> values(rows);
   for (const std::size_t number : column.numbers) {
     for (std::size_t row = 0; row < rows; ++row)
@@ -153,9 +154,9 @@ Importance measure_importance(const InferenceModel& model, const ExampleStore& e
     sums.add_plain(some, pass.predict(some));
     if (some.empty()) continue;
     for (std::size_t column = 0; column < columns.size(); ++column) {
-      rotate_column(pass, columns[column], some.size(), 1);
+      rotate_column(pass, columns[column], 1);
       sums.add_shuffled(column, some, pass.predict_again());
-      rotate_column(pass, columns[column], some.size(), some.size() - 1);
+      rotate_column(pass, columns[column], some.size() - 1);
       if (progress)
         progress({"shuffling the columns", static_cast<double>(batch) / static_cast<double>(batches),
                   sums.rows()});

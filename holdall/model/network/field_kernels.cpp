@@ -18,79 +18,6 @@ namespace {
 
 // The matrices are copies, because the compiler must assume that a store changes the originals.
 
-// A product's operands. Value (i, k) of the left one is at `left[i * row_step + k * depth_step]`.
-struct SmallProduct {
-  const float* left;
-  std::size_t row_step;
-  std::size_t depth_step;
-  std::size_t depth;
-  Matrix right;
-  Matrix product;
-  bool adds;
-};
-
-// Keeps kRows rows of kVectors vectors in registers. Unless kIsWhole, its one vector has only `lanes`.
-template <std::size_t kRows, std::size_t kVectors, bool kIsWhole>
-HWY_INLINE void multiply_block(const SmallProduct& job, std::size_t row, std::size_t column,
-                               std::size_t lanes) {
-  if (kIsWhole) lanes = kLanes;
-  FloatVectors<kRows * kVectors> sums;
-  const auto place = [&](std::size_t i) {
-    return job.product[row + i / kVectors] + column + i % kVectors * kLanes;
-  };
-#pragma GCC unroll 12
-  for (std::size_t i = 0; i < kRows * kVectors; ++i)
-    sums[i] = job.adds ? Fp32::load(place(i), lanes) : hn::Zero(kFloats);
-  const float* left = job.left + row * job.row_step;
-  const float* right = job.right.data + column;
-#pragma GCC unroll 2
-  for (std::size_t k = 0; k < job.depth; ++k, left += job.depth_step, right += job.right.stride) {
-    FloatVectors<kVectors> weights;
-#pragma GCC unroll 2
-    for (std::size_t v = 0; v < kVectors; ++v) weights[v] = Fp32::load(right + v * kLanes, lanes);
-#pragma GCC unroll 12
-    for (std::size_t i = 0; i < kRows * kVectors; ++i)
-      sums[i] = hn::MulAdd(splat(left[i / kVectors * job.row_step]), weights[i % kVectors], sums[i]);
-  }
-#pragma GCC unroll 12
-  for (std::size_t i = 0; i < kRows * kVectors; ++i) Fp32::store(sums[i], place(i), lanes);
-}
-
-template <std::size_t kRows>
-HWY_NOINLINE void multiply_rows(const SmallProduct job, std::size_t first, std::size_t end) {
-  const std::size_t columns = job.product.columns;
-  for (std::size_t row = first; row < end; row += kRows) {
-    std::size_t column = 0;
-    for (; column + 2 * kLanes <= columns; column += 2 * kLanes)
-      multiply_block<kRows, 2, true>(job, row, column, kLanes);
-    if (column + kLanes <= columns) {
-      multiply_block<kRows, 1, true>(job, row, column, kLanes);
-      column += kLanes;
-    }
-    if (column < columns) multiply_block<kRows, 1, false>(job, row, column, columns - column);
-  }
-}
-
-// A single column would fill one lane of each vector, so these two run along the left matrix's rows.
-void multiply_by_column(const Matrix left, const float* column, const Matrix product, bool adds) {
-  for (std::size_t row = 0; row < left.rows; ++row) {
-    Floats sum = hn::Zero(kFloats);
-    for_each_vector(left.columns, [&](std::size_t at, std::size_t lanes) HWY_ATTR {
-      sum = hn::MulAdd(Fp32::load(left[row] + at, lanes), Fp32::load(column + at, lanes), sum);
-    });
-    *product[row] = (adds ? *product[row] : 0) + sum_lanes(sum);
-  }
-}
-
-void multiply_transposed_by_column(const Matrix left, const Matrix right, float* column, bool adds) {
-  for_each_vector(left.columns, [&](std::size_t at, std::size_t lanes) HWY_ATTR {
-    Floats sum = adds ? Fp32::load(column + at, lanes) : hn::Zero(kFloats);
-    for (std::size_t row = 0; row < left.rows; ++row)
-      sum = hn::MulAdd(Fp32::load(left[row] + at, lanes), splat(*right[row]), sum);
-    Fp32::store(sum, column + at, lanes);
-  });
-}
-
 constexpr std::size_t kMostVectors = 4;
 
 template <std::size_t kVectors>
@@ -145,26 +72,6 @@ constexpr auto additions_by_size(std::index_sequence<kIndex...>) {
 }
 
 }  // namespace
-
-void multiply_small(const Matrix& left, const Matrix& right, const Matrix& product, Write write) {
-  const bool adds = write == Write::add;
-  if (!left.transposed && right.columns == 1 && right.stride == 1)
-    return multiply_by_column(left, right.data, product, adds);
-  if (left.transposed && product.columns == 1 && product.stride == 1)
-    return multiply_transposed_by_column(left, right, product.data, adds);
-  const SmallProduct job{.left = left.data,
-                         .row_step = left.transposed ? 1 : left.stride,
-                         .depth_step = left.transposed ? left.stride : 1,
-                         .depth = right.rows,
-                         .right = right,
-                         .product = product,
-                         .adds = adds};
-  const std::size_t in_sixes = kIsWideTarget ? product.rows / 6 * 6 : 0;
-  const std::size_t in_fours = in_sixes + (product.rows - in_sixes) / 4 * 4;
-  if constexpr (kIsWideTarget) multiply_rows<6>(job, 0, in_sixes);
-  multiply_rows<4>(job, in_sixes, in_fours);
-  multiply_rows<1>(job, in_fours, product.rows);
-}
 
 void write_plain_terms(const Matrix embeddings, const Matrix first_order, const PlainTerms terms) {
   for (std::size_t output = 0; output < terms.first_order.columns; ++output) {
@@ -264,7 +171,6 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace holdall::detail {
 
-HWY_EXPORT(multiply_small);
 HWY_EXPORT(write_plain_terms);
 HWY_EXPORT(write_plain_gradients);
 HWY_EXPORT(sum_slots);
@@ -272,10 +178,6 @@ HWY_EXPORT(add_whole_rows_to_slots);
 HWY_EXPORT(add_rows_to_slots);
 HWY_EXPORT(copy_rows_from_slots);
 HWY_EXPORT(add_scaled_rows);
-
-void multiply_small(const Matrix& left, const Matrix& right, const Matrix& product, Write write) {
-  HWY_DYNAMIC_DISPATCH(multiply_small)(left, right, product, write);
-}
 
 void write_plain_terms(const Matrix& embeddings, const Matrix& first_order, const PlainTerms& terms) {
   HWY_DYNAMIC_DISPATCH(write_plain_terms)(embeddings, first_order, terms);

@@ -10,9 +10,6 @@
 
 namespace holdall::detail {
 
-/// For a `right` that stays in the first-level cache, and is not transposed.
-void multiply_small(const Matrix& left, const Matrix& right, const Matrix& product, Write write);
-
 /// The terms of some rows that need no weights, or their gradients. An empty one is left out.
 struct PlainTerms {
   Matrix embeddings;

@@ -30,8 +30,8 @@ void pass_back_through_product(const Matrix& x, const Matrix& transposed_weight,
   fill(d_weight, 0);
   for (std::size_t first = 0; first < x.rows; first += kRowsAtOnce) {
     const std::size_t count = std::min(kRowsAtOnce, x.rows - first);
-    multiply_small(dy.some_rows(first, count), transposed_weight, dx.some_rows(first, count), write);
-    multiply_small(x.some_rows(first, count).t(), dy.some_rows(first, count), d_weight, Write::add);
+    multiply(dy.some_rows(first, count), transposed_weight, dx.some_rows(first, count), write);
+    multiply(x.some_rows(first, count).t(), dy.some_rows(first, count), d_weight, Write::add);
   }
 }
 
@@ -119,8 +119,8 @@ void FieldPass::project(std::size_t field) {
   const Matrix rows = rows_in(batch_.rows, field);
   projected_[field].embeddings.resize(rows.rows * network_.shape().dim);
   copy(its.projection->bias().in(parameters_).repeated(rows.rows), embeddings_of(field));
-  multiply_small(rows.slice(0, its.width), its.projection->weight().in(parameters_), embeddings_of(field),
-                 Write::add);
+  multiply(rows.slice(0, its.width), its.projection->weight().in(parameters_), embeddings_of(field),
+           Write::add);
 }
 
 void FieldPass::write_terms(const Panel& panel, std::size_t field, const Matrix& terms) const {
@@ -129,7 +129,7 @@ void FieldPass::write_terms(const Panel& panel, std::size_t field, const Matrix&
                     plain_terms_in(panel, terms));
   for (const Part& part : panel.parts) {
     if (part.sum->kind == FieldSumKind::product)
-      multiply_small(embeddings, block_of(part, field, parameters_), part.in(terms), Write::replace);
+      multiply(embeddings, block_of(part, field, parameters_), part.in(terms), Write::replace);
   }
 }
 

@@ -35,7 +35,8 @@ Matrix matrix_in(Scratch<float>& memory, std::size_t rows, std::size_t columns);
 
 enum class Write : std::uint8_t { replace, add };
 
-/// On the calling thread alone, so the result does not depend on the thread count.
+/// On the calling thread alone. A row of the product does not depend on how many other rows there are, or on
+/// its place among them.
 void multiply(const Matrix& left, const Matrix& right, const Matrix& product, Write write = Write::replace);
 
 bool are_finite(std::span<const float> values);
