@@ -131,6 +131,7 @@ TEST_P(Multiply, ASignalsHandlerNeverRunsOnTheHeap) {
   fill(left, 1);
   fill(right, 2);
   note_own_stack();
+  handled_signals = signals_off_the_stack = 0;
   const auto previous = std::signal(SIGUSR1, note_own_frame);
   std::thread sender([target = pthread_self()] {
     while (handled_signals < kSignals) {
