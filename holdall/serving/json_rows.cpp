@@ -10,6 +10,7 @@
 #include "holdall/base/text.h"
 #include "holdall/data/values/numbers.h"
 #include "holdall/serving/count_marks.h"
+#include "holdall/serving/json_errors.h"
 
 namespace holdall::detail {
 namespace {
@@ -43,11 +44,12 @@ class JsonRowReader {
   JsonRowReader(RequestRows& request, RequestPart part)
       : request_(request), part_(part), columns_(request.model.columns) {}
 
-  void read(json::parser& parser, std::string_view body, std::size_t capacity) {
-    body_ = body;
+  // The JSON starts after the first `mark` bytes.
+  void read(json::parser& parser, const std::string& whole, std::size_t mark) {
+    const std::string_view body = body_ = std::string_view(whole).substr(mark);
     has_escapes_ = body.find('\\') != std::string_view::npos;
     try {
-      json::document document = parser.iterate(body, capacity);
+      json::document document = parser.iterate(body, whole.capacity() - mark);
       if (document.type().value() != json::json_type::object)
         fail("the body is no object; {}", kRequestShape);
       // The rows need the shared cells, which may come after them. Most requests are spared that first pass.
@@ -73,7 +75,7 @@ class JsonRowReader {
       if (document.current_location().error() == simdjson::SUCCESS) fail("the body goes on after its object");
       if (!has_rows_) fail(R"(the field "rows" is missing; {})", kRequestShape);
     } catch (const simdjson::simdjson_error& error) {
-      fail("{} is not valid JSON: {}", place_of_syntax_error(), error.what());
+      fail("{} is not valid JSON: {}", place_of_syntax_error(), describe_json_error(error, whole));
     }
   }
 
@@ -240,9 +242,7 @@ void read_json_rows(const std::string& body, RequestRows& request, RequestPart p
   request.memory.add(parser_bytes(body));
   thread_local json::parser kept;
   json::parser own;
-  JsonRowReader(request, part)
-      .read(body.size() <= kLargestKeptBody ? kept : own, std::string_view(body).substr(mark),
-            body.capacity() - mark);
+  JsonRowReader(request, part).read(body.size() <= kLargestKeptBody ? kept : own, body, mark);
 }
 
 }  // namespace holdall::detail

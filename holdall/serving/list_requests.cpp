@@ -9,6 +9,7 @@
 #include "holdall/base/text.h"
 #include "holdall/data/values/numbers.h"
 #include "holdall/model/lists/list_maker.h"
+#include "holdall/serving/json_errors.h"
 #include "holdall/serving/json_rows.h"
 #include "holdall/serving/refusal.h"
 
@@ -100,7 +101,7 @@ ListQuery read_json_query(std::string& body, Route route, std::size_t most_ids) 
     }
     if (document.current_location().error() == simdjson::SUCCESS) fail("the body goes on after its object");
   } catch (const simdjson::simdjson_error& error) {
-    fail("the body is not valid JSON: {}", error.what());
+    fail("the body is not valid JSON: {}", describe_json_error(error, body));
   }
   if (!given.contains("user") && !given.contains("history") && !given.contains("item"))
     fail("a field is missing; {}", shape);

@@ -58,6 +58,7 @@ def test_lists_are_those_of_the_commands(holdall, recommenders, server, tmp_path
         ("/recommend", {"history": "i1"}, 400, "an array of ids"),
         ("/recommend", '{"user": 1, "user": 2}', 400, "twice"),
         ("/recommend", '{"user": 1', 400, "not valid JSON"),
+        ("/recommend", b'{"user": "\xe9"}', 400, "the byte at offset 10 is not UTF-8"),
         ("/recommend", {"user": 1, "k": 2**40}, 413, "serve.max_request_rows"),
         ("/recommend", {"history": ["i1"] * 51}, 413, "history"),
         ("/similar", {"item": "unknown"}, 400, "catalogue"),
