@@ -26,16 +26,13 @@ std::size_t first_control_in_string(std::string_view body) {
 
 }  // namespace
 
-// The parser finds these two in a pass over the whole body, before it has come to any field.
+// The parser finds bad characters in a pass over the whole body, before it has come to any field.
 std::string describe_json_error(const simdjson::simdjson_error& error, std::string_view body) {
-  switch (error.error()) {
-    case simdjson::UTF8_ERROR:
-      return fmt::format("the byte at offset {} is not UTF-8", utf8_prefix_length(body));
-    case simdjson::UNESCAPED_CHARS:
-      return fmt::format(R"(a string has a control character at offset {}; escape it, as in \t or \n)",
-                         first_control_in_string(body));
-    default: return error.what();
-  }
+  // This comes first, as the parser takes the zero bytes of UTF-16 for control characters.
+  if (!is_utf8(body)) return fmt::format("the byte at offset {} is not UTF-8", utf8_prefix_length(body));
+  if (error.error() != simdjson::UNESCAPED_CHARS) return error.what();
+  return fmt::format(R"(a string has a control character at offset {}; escape it, as in \t or \n)",
+                     first_control_in_string(body));
 }
 
 }  // namespace holdall::detail

@@ -162,6 +162,7 @@ def second_row(text):
         (second_row('{"user": "u1", "item" 3}'), "rows[1] is not valid JSON"),
         (b'{"rows": [{"user": "\xff"}]}', "the byte at offset 20 is not UTF-8"),
         (b'\xef\xbb\xbf{"rows": [{"user": "\xc3\xa9\xe9"}]}', "the byte at offset 25 is not UTF-8"),
+        ('{"rows": []}'.encode("utf-16"), "the byte at offset 0 is not UTF-8"),
         ('{"rows":\t[{"a\\\\":\n"\\"\t"}]}', "a string has a control character at offset 21"),
         ('{"rows": [' + "[" * 100_000 + "]" * 100_000 + "]}", "rows[0] is no object"),
         (second_row("7"), "rows[1] is no object"),
