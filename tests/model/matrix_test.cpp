@@ -8,11 +8,11 @@
 #include <chrono>
 #include <csignal>
 #include <cstdint>
-#include <random>
 #include <thread>
 #include <utility>
 #include <vector>
 
+#include "holdall/base/random.h"
 #include "tests/support/support.h"
 
 namespace holdall::detail {
@@ -21,10 +21,10 @@ namespace {
 // A matrix of random values as `multiply` sees it. It ends with its last value, for the sanitizer's sake.
 class Operand {
  public:
-  Operand(std::size_t rows, std::size_t columns, bool is_transposed, std::size_t gap, std::mt19937& random) {
+  Operand(std::size_t rows, std::size_t columns, bool is_transposed, std::size_t gap, RandomStream& random) {
     if (is_transposed) std::swap(rows, columns);
     values.resize(rows == 0 ? 0 : rows * (columns + gap) - gap);
-    for (float& value : values) value = std::uniform_real_distribution<float>(-1, 1)(random);
+    for (float& value : values) value = random.symmetric(1);
     matrix = {values.data(), rows, columns, columns + gap, is_transposed};
   }
 
@@ -37,8 +37,8 @@ class Operand {
 };
 
 template <class Choices>
-auto one_of(const Choices& choices, std::mt19937& random) {
-  return choices.at(random() % choices.size());
+auto one_of(const Choices& choices, RandomStream& random) {
+  return choices.at(random.below(choices.size()));
 }
 
 // Around the edges of vectors and blocks.
@@ -48,7 +48,7 @@ constexpr std::array<std::size_t, 4> kGaps = {0, 0, 3, 250};
 HOLDALL_ON_EVERY_INSTRUCTION_SET(Multiply);
 
 TEST_P(Multiply, AgreesWithDoublePrecisionAndWritesNothingElse) {
-  std::mt19937 random(1);
+  RandomStream random(1);
   for (int trial = 0; trial < 200; ++trial) {
     const std::size_t rows = one_of(kSides, random);
     const std::size_t columns = one_of(kSides, random);
@@ -71,7 +71,7 @@ TEST_P(Multiply, AgreesWithDoublePrecisionAndWritesNothingElse) {
 }
 
 TEST_P(Multiply, ARowHasTheSameBitsAmongAnyOthers) {
-  std::mt19937 random(2);
+  RandomStream random(2);
   for (int trial = 0; trial < 60; ++trial) {
     constexpr std::size_t kRows = 23;
     const std::size_t columns = one_of(kSides, random);
