@@ -16,14 +16,6 @@ constexpr std::size_t kRowsAtOnce = 72;
 constexpr std::size_t kPanelColumns = 32;
 constexpr std::size_t kLineFloats = kCacheLine / sizeof(float);
 
-Matrix transposed_in(Scratch<float>& memory, const Matrix& matrix) {
-  const Matrix result = matrix_in(memory, matrix.columns, matrix.rows);
-  for (std::size_t column = 0; column < matrix.columns; ++column) {
-    for (std::size_t row = 0; row < matrix.rows; ++row) result[column][row] = matrix[row][column];
-  }
-  return result;
-}
-
 // For y = x W. It replaces the gradient of W.
 void pass_back_through_product(const Matrix& x, const Matrix& transposed_weight, const Matrix& dy,
                                const Matrix& d_weight, const Matrix& dx, Write write) {

@@ -32,6 +32,8 @@ struct Matrix {
 
 /// A matrix in `memory`, with whatever values it holds.
 Matrix matrix_in(Scratch<float>& memory, std::size_t rows, std::size_t columns);
+/// A copy of the transpose in `memory`, for several products to share.
+Matrix transposed_in(Scratch<float>& memory, const Matrix& matrix);
 
 enum class Write : std::uint8_t { replace, add };
 

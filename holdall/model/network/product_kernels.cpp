@@ -124,9 +124,7 @@ Matrix packed(const Matrix from, float* memory) {
   return to;
 }
 
-// The transpose of what is stored in `from`.
-Matrix packed_transpose(const Matrix from, float* memory) {
-  const Matrix to{memory, from.columns, from.rows, round_up(from.rows, kLanes)};
+void copy_transposed(const Matrix from, const Matrix to) {
   std::size_t rows = 0;
   std::size_t columns = 0;
 #if HWY_TARGET != HWY_SCALAR
@@ -151,6 +149,11 @@ Matrix packed_transpose(const Matrix from, float* memory) {
     for (std::size_t column = row < rows ? columns : 0; column < from.columns; ++column)
       to[column][row] = from[row][column];
   }
+}
+
+Matrix packed_transpose(const Matrix& from, float* memory) {
+  const Matrix to{memory, from.columns, from.rows, round_up(from.rows, kLanes)};
+  copy_transposed(from, to);
   return to;
 }
 
@@ -216,9 +219,16 @@ HWY_AFTER_NAMESPACE();
 namespace holdall::detail {
 
 HWY_EXPORT(multiply);
+HWY_EXPORT(copy_transposed);
 
 void multiply(const Matrix& left, const Matrix& right, const Matrix& product, Write write) {
   HWY_DYNAMIC_DISPATCH(multiply)(left, right, product, write);
+}
+
+Matrix transposed_in(Scratch<float>& memory, const Matrix& matrix) {
+  const Matrix result = matrix_in(memory, matrix.columns, matrix.rows);
+  HWY_DYNAMIC_DISPATCH(copy_transposed)(matrix, result);
+  return result;
 }
 
 }  // namespace holdall::detail
